@@ -1,0 +1,102 @@
+// The gather and its backward on the CPU, with the bytes that the GPU gives.
+#include <torch/csrc/stable/ops.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <vector>
+
+#include "gather.h"
+#include "vendor/pairwise_sum.h"
+
+namespace samebits::cpu {
+namespace {
+
+constexpr int64_t kGrain = 1 << 15;  // Elements that are worth a thread.
+constexpr int kStrip = 256;          // Columns summed together: their waiting sums stay in L1.
+constexpr int kLevels = 25;
+static_assert((int64_t{kLeaf} << kLevels) >= RowIndex::kMaxCount);
+
+// Row r is read by positions[offsets[r]] < ... < positions[offsets[r + 1] - 1].
+struct SortedRows {
+  std::vector<int> offsets, positions;
+
+  explicit SortedRows(const RowIndex& index) : offsets(index.rows + 1), positions(index.positions) {
+    for (int s = 0; s < index.positions; ++s) ++offsets[index.row(s)];
+    std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
+    for (int s = index.positions - 1; s >= 0; --s) positions[--offsets[index.row(s)]] = s;
+  }
+};
+
+template <typename T>
+void copy_row(const T* from, int64_t stride, T* to, int64_t width) {
+  if (stride == 1) {
+    std::memcpy(to, from, width * sizeof(T));
+  } else {
+    for (int64_t c = 0; c < width; ++c) std::memcpy(to + c, from + c * stride, sizeof(T));
+  }
+}
+
+// Columns [column, column + width) of `part`, summed over `count` positions.
+template <typename T>
+Pack<float, kStrip> sum_strip(const Matrix& part, int64_t column, int width, const int* positions,
+                              int count) {
+  Pack<float, kStrip> waiting[kLevels];
+  PairwiseSum leaves(waiting, 1);
+  for (int leaf = 0;; leaf += kLeaf) {
+    Pack<float, kStrip> sum{};
+    for (int i = leaf; i < std::min(leaf + kLeaf, count); ++i) {
+      const T* terms = part.at<T>(positions[i], column);
+      for (int c = 0; c < width; ++c)
+        sum.at[c] += static_cast<float>(terms[c * part.column_stride]);
+    }
+    if (leaf + kLeaf >= count) return leaves.finish(sum);
+    leaves.push(sum);
+  }
+}
+
+}  // namespace
+
+void gather_forward(const Gather& gather) {
+  dispatch(gather.dtype, [&](auto element) {
+    using T = decltype(element);
+    const int64_t grain = ceil_div(kGrain, gather.width * gather.part_count);
+    torch::stable::parallel_for(0, gather.index.positions, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t s = begin; s < end; ++s) {
+        const int row = gather.index.row(s);
+        for (int p = 0; p < gather.part_count; ++p) {
+          copy_row(gather.table.at<T>(row, p * gather.width), gather.table.column_stride,
+                   gather.parts[p].at<T>(s, 0), gather.width);
+        }
+      }
+    });
+  });
+}
+
+// Threads share out the strips rather than the rows, because one row may hold most positions.
+void gather_backward(const Gather& gather) {
+  const SortedRows sorted(gather.index);
+  const int64_t strips = ceil_div(gather.width, kStrip);
+  const int64_t grain = ceil_div(kGrain / kStrip, gather.index.positions + int64_t{1});
+  dispatch(gather.dtype, [&](auto element) {
+    using T = decltype(element);
+    torch::stable::parallel_for(
+        0, gather.part_count * strips, grain, [&](int64_t begin, int64_t end) {
+          for (int64_t task = begin; task < end; ++task) {
+            const int p = task / strips;
+            const int64_t column = task % strips * kStrip;
+            const int width = std::min<int64_t>(gather.width - column, kStrip);
+            for (int row = 0; row < gather.index.rows; ++row) {
+              const int first = sorted.offsets[row];
+              const int count = gather.parts[p].data ? sorted.offsets[row + 1] - first : 0;
+              const auto sum = sum_strip<T>(gather.parts[p], column, width,
+                                            sorted.positions.data() + first, count);
+              T* out = gather.table.at<T>(row, p * gather.width + column);
+              for (int c = 0; c < width; ++c) out[c] = static_cast<T>(sum.at[c]);
+            }
+          }
+        });
+  });
+}
+
+}  // namespace samebits::cpu
