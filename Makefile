@@ -1,0 +1,52 @@
+PYTHON ?= python3
+# The torch that a new environment gets. Any from 2.10 on works.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+READY := .venv/.ready
+CXX_SOURCES = $(shell find kernels src -name '*.h' -o -name '*.cuh' -o -name '*.cu' -o -name '*.cpp')
+
+.PHONY: demo test lint format sanitize setup nvcc
+
+demo: setup
+	$(BIN)/samebits demo
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy src
+	for op in kernels/*/torch-ext; do \
+	  $(BIN)/mypy $$op && $(BIN)/mypy --namespace-packages --explicit-package-bases \
+	    $${op%/torch-ext}/evidence || exit 1; \
+	done
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	$(BIN)/samebits check
+
+format: setup
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CXX_SOURCES)
+	$(BIN)/samebits sync
+
+# Without torch's cache every tensor is an allocation of its own, so memcheck sees each overrun.
+sanitize: setup
+	for tool in memcheck racecheck; do \
+	  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
+	    --kernel-name kns=samebits $(BIN)/pytest tests/ops -m 'gpu and not asserts' || exit 1; \
+	done
+
+setup: $(READY)
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/pip install --quiet '$(TORCH)'
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	if command -v nvidia-smi >/dev/null; then $(MAKE) nvcc; fi
+	touch $@
+
+# Installs NVIDIA's compiler wheels, unless an nvcc that fits torch is at hand.
+nvcc:
+	$(BIN)/python -c 'import torch; from samebits.build.toolchain import find_nvcc; \
+	  find_nvcc(torch.version.cuda)' 2>/dev/null || $(BIN)/pip install --quiet --editable '.[nvcc]'

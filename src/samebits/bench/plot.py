@@ -1,0 +1,78 @@
+"""The chart: each headline workload's time, for the op and its peers."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import SamebitsError
+from ..files import write_atomic
+from ..registry import Op
+from .results import COMPILED, EAGER, OURS, Result, read_results
+
+_COLOURS = {EAGER: "#b4bac2", COMPILED: "#6f7a88", OURS: "#0b6fd1"}
+_KINDS = (".svg", ".png", ".pdf")
+
+
+def recorded(ops: Sequence[Op]) -> list[Result]:
+    """Each op's newest recorded run of its current sources, on a GPU if there is one."""
+    chosen = []
+    for op in ops:
+        runs = [read_results(path) for path in sorted(op.package.benchmarks_dir.glob("*.jsonl"))]
+        current = [run for run in runs if run and run[0].tags.source_hash == op.source_hash]
+        if not current:
+            raise SamebitsError(f"{op.name} has no current timings; run `samebits bench --record`")
+        chosen += max(current, key=lambda run: (run[0].env.device != "cpu", run[0].ts))
+    return chosen
+
+
+def require_drawable(path: Path) -> None:
+    if path.suffix not in _KINDS:
+        raise SamebitsError(f"cannot draw {path}; end its name with one of {', '.join(_KINDS)}")
+    try:
+        import matplotlib  # noqa: F401
+    except ImportError:
+        raise SamebitsError("--plot needs matplotlib; run `pip install matplotlib`") from None
+
+
+def draw(results: Sequence[Result], path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    groups: dict[str, dict[str, Result]] = {}
+    for result in (result for result in results if result.wl.headline):
+        groups.setdefault(f"{result.wl.function}: {result.wl.name}", {})[result.impl] = result
+    if not groups:
+        raise SamebitsError("there is nothing to draw; mark a workload with headline=True")
+
+    figure = Figure(figsize=(8, 0.4 + 1.05 * len(groups)), layout="constrained", facecolor="white")
+    panels = figure.subplots(len(groups), squeeze=False)[:, 0]
+    for axes, (title, group) in zip(panels, groups.items(), strict=True):
+        shown = [group[name] for name in _COLOURS if name in group]
+        bars = axes.barh(
+            [result.impl for result in shown],
+            [result.ms for result in shown],
+            color=[_COLOURS[result.impl] for result in shown],
+        )
+        axes.bar_label(bars, [_label(result, group[EAGER]) for result in shown], padding=4, size=9)
+        axes.set_title(title, loc="left", size=10, weight="bold")
+        axes.set(xlim=(0, 1.75 * max(result.ms for result in shown)), xticks=[])
+        axes.invert_yaxis()
+        axes.tick_params(length=0, labelsize=9)
+        axes.spines[:].set_visible(False)
+    places = sorted({f"{r.env.device}, torch {r.env.torch}, {r.wl.dtype}" for r in results})
+    figure.supxlabel(f"Median time; shorter is faster. {'; '.join(places)}", size=9)
+
+    # With no date and no random ids, the same results give the same file.
+    picture = io.BytesIO()
+    metadata = {".svg": {"Date": None}, ".pdf": {"CreationDate": None}}.get(path.suffix)
+    with matplotlib.rc_context({"svg.hashsalt": "samebits"}):
+        figure.savefig(picture, format=path.suffix[1:], dpi=150, metadata=metadata)
+    write_atomic(path, picture.getvalue())
+
+
+def _label(result: Result, eager: Result) -> str:
+    time = f"{result.ms:.2f} ms"
+    if result.impl != OURS:
+        return time
+    share = f"{result.ceiling.share:.0%} of the {result.ceiling.kind} ceiling"
+    return f"{time}: {eager.ms / result.ms:.1f}x eager, {share}"

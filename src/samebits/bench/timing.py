@@ -1,0 +1,69 @@
+"""Clocks. Rivals are timed in turns, so that a drift in the machine reaches them all alike."""
+
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+from .results import Ceiling, Times
+
+Call = Callable[[], object]
+
+_WARMUP = 3
+_FLUSH_BYTES = 256 * 2**20  # Several times any GPU's L2.
+_HEAD_START_CYCLES = 2_000_000  # About 1 ms.
+
+
+def device_times(calls: Mapping[str, Call], reps: int = 25) -> dict[str, Times]:
+    """Between two CUDA events, with L2 flushed and the call queued before the first is reached."""
+    flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+
+    def once(call: Call) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        flush.zero_()
+        torch.cuda._sleep(_HEAD_START_CYCLES)
+        start.record()
+        call()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end))
+
+    return _in_turns(calls, once, reps)
+
+
+def wall_times(calls: Mapping[str, Call], device: torch.device) -> dict[str, Times]:
+    """Per call in a loop, so the slower of host and GPU sets the figure."""
+    loop = 20 if device.type == "cuda" else 1
+    return _in_turns(calls, lambda call: wall_ms(call, device, loop), reps=7)
+
+
+def wall_ms(call: Call, device: torch.device, loop: int = 1) -> float:
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    for _ in range(loop):
+        call()
+    synchronize()
+    return (time.perf_counter() - start) * 1e3 / loop
+
+
+def measure_ceiling(kind: Ceiling, device: torch.device) -> float:
+    """In GB/s: the best that torch's plainest kernels do with this kind of traffic."""
+    on_gpu = device.type == "cuda"
+    values = torch.empty(2**29 if on_gpu else 2**26, dtype=torch.float32, device=device)
+    values.uniform_(generator=torch.Generator(device))
+    source, target = values.chunk(2)
+    candidates: dict[Ceiling, dict[str, Call]] = {
+        "read": {"sum": values.sum, "max": values.max, "dot": lambda: source.dot(target)},
+        "fill": {"fill": lambda: values.fill_(0.1)},
+        "copy": {"copy": lambda: target.copy_(source)},
+    }
+    times = device_times(candidates[kind]) if on_gpu else wall_times(candidates[kind], device)
+    return values.nbytes / min(found.p50 for found in times.values()) / 1e6
+
+
+def _in_turns(
+    calls: Mapping[str, Call], once: Callable[[Call], float], reps: int
+) -> dict[str, Times]:
+    rounds = [{name: once(call) for name, call in calls.items()} for _ in range(_WARMUP + reps)]
+    return {name: Times.of([r[name] for r in rounds[_WARMUP:]], _WARMUP) for name in calls}

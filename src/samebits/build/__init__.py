@@ -1,0 +1,6 @@
+"""Turns a package into variants that the stock `kernels` loader accepts."""
+
+from .store import build, default_backend, find_cached, install
+from .variant import Variant
+
+__all__ = ["Variant", "build", "default_backend", "find_cached", "install"]

@@ -1,0 +1,144 @@
+"""Everything that decides a variant's bytes: sources, compilers, flags and architectures."""
+
+import platform
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ..errors import SamebitsError
+from ..files import content_hash
+from ..manifest import ARCH_PATTERN, Backend, Kernel, Sources
+from ..package import Package
+from .toolchain import Cxx, Nvcc, Release, find_cxx, find_nvcc, parse_release
+
+TEMPLATES = Path(__file__).with_name("templates")
+LINK_FLAGS = ["-shared", "-s", "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-Wl,--as-needed"]
+_HOST_FLAGS = ["-fPIC", "-fvisibility=hidden"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    package: Package
+    backend: Backend
+    cxx: Cxx
+    nvcc: Nvcc | None
+    narrowed_to: Sequence[str]
+    torch_dir: Path
+    torch_version: str
+
+    @classmethod
+    def plan(cls, package: Package, backend: Backend, archs: Sequence[str] = ()) -> "Recipe":
+        import torch
+
+        if sys.platform != "linux":
+            raise SamebitsError(f"kernels are built on Linux only, and this is {sys.platform}")
+        if backend not in package.manifest.general.backends:
+            raise SamebitsError(f"{package.name} has no {backend} backend in its build.toml")
+        if archs and backend != "cuda":
+            raise SamebitsError("--arch applies to CUDA builds; add --backend cuda")
+        cxx = find_cxx()
+        nvcc = find_nvcc(torch.version.cuda) if backend == "cuda" else None
+        torch_dir = Path(torch.__file__).parent
+        recipe = cls(package, backend, cxx, nvcc, archs, torch_dir, str(torch.__version__))
+        if nvcc:
+            recipe._require_targets(nvcc)
+        return recipe
+
+    @cached_property
+    def id(self) -> str:
+        """Also the op namespace, so that different builds can share a process."""
+        content = {
+            "sources": self.package.source_hash,
+            "variant": self.variant,
+            "compilers": self.compilers,
+            "flags": self.flags,
+            "templates": {path.name: path.read_text() for path in TEMPLATES.iterdir()},
+        }
+        return f"_{self.package.python_name}_{self.backend}_{content_hash(content)[:12]}"
+
+    @property
+    def variant(self) -> str:
+        return variant_name(self.package, self.nvcc.release if self.nvcc else None)
+
+    @property
+    def compilers(self) -> dict[str, str]:
+        cxx = " ".join([self.cxx.version, *self.cxx.command[1:]])
+        versions = {"cxx": cxx, "torch headers": self.torch_version}
+        return versions | ({"nvcc": self.nvcc.version} if self.nvcc else {})
+
+    @cached_property
+    def archs(self) -> list[str]:
+        found = {arch for kernel in self._kernels for arch in self._archs_of(kernel)}
+        return sorted(found, key=lambda arch: (capability(arch), arch))
+
+    @cached_property
+    def flags(self) -> dict[str, list[str]]:
+        """For each file to compile. No path of this machine is among them."""
+        major, minor = parse_release(self.package.manifest.torch.stable_abi)
+        common = ["-std=c++17", "-O2", f"-DTORCH_TARGET_VERSION=0x{major:02x}{minor:02x}{0:012x}"]
+        common += ["-DCUDA_KERNEL", "-DUSE_CUDA"] if self.nvcc else ["-DCPU_KERNEL"]
+        # GCC's unique symbols would be shared between two builds in one process.
+        host = _HOST_FLAGS + ([] if "clang" in self.cxx.version else ["-fno-gnu-unique"])
+        sections: list[Sources] = [self.package.manifest.torch, *self._kernels]
+        flags = {}
+        for section in sections:
+            base = common + [f"-I{folder}" for folder in section.include]
+            for source in section.src:
+                if source.endswith((".cpp", ".cc", ".cxx")):
+                    flags[source] = base + host + section.cxx_flags
+                elif source.endswith(".cu") and isinstance(section, Kernel) and self.nvcc:
+                    targets = [flag for arch in self._archs_of(section) for flag in _gencode(arch)]
+                    passed_on = [f"-Xcompiler={flag}" for flag in host]
+                    flags[source] = base + passed_on + targets + section.cuda_flags
+        return flags | {"link": LINK_FLAGS}
+
+    @property
+    def _kernels(self) -> list[Kernel]:
+        return self.package.manifest.kernels(self.backend)
+
+    def _archs_of(self, kernel: Kernel) -> list[str]:
+        """As with the official builder, those that this nvcc is too old for are left out."""
+        wanted = {capability(arch) for arch in self.narrowed_to}
+        return [
+            arch
+            for arch in kernel.cuda_capabilities
+            if (not wanted or capability(arch) in wanted)
+            and self.nvcc
+            and self.nvcc.can_target(arch)
+        ]
+
+    def _require_targets(self, nvcc: Nvcc) -> None:
+        listed = sorted({a for k in self._kernels for a in k.cuda_capabilities}, key=capability)
+        for arch in self.narrowed_to:
+            if not re.match(ARCH_PATTERN, arch) or capability(arch) not in map(capability, listed):
+                raise SamebitsError(
+                    f"{self.package.name} has no architecture {arch!r}; choose from "
+                    + ", ".join(listed)
+                )
+        for kernel in self._kernels:
+            too_old = kernel.cuda_minver and nvcc.release < parse_release(kernel.cuda_minver)
+            if too_old or not self._archs_of(kernel):
+                targets = ", ".join(self.narrowed_to or kernel.cuda_capabilities)
+                raise SamebitsError(
+                    f"nvcc {nvcc.version} cannot build {self.package.name} for {targets}; "
+                    "install a newer CUDA toolkit"
+                )
+
+
+def variant_name(package: Package, cuda: Release | None) -> str:
+    abi = package.manifest.torch.stable_abi.replace(".", "")
+    backend = f"cu{cuda[0]}{cuda[1]}" if cuda else "cpu"
+    return f"torch-stable-abi{abi}-{backend}-{platform.machine()}-linux"
+
+
+def capability(arch: str) -> Release:
+    return parse_release(arch.removesuffix("+PTX").rstrip("af"))
+
+
+def _gencode(arch: str) -> list[str]:
+    name = arch.removesuffix("+PTX").replace(".", "")
+    codes = ["sm", "compute"] if arch.endswith("+PTX") else ["sm"]
+    return [f"-gencode=arch=compute_{name},code={code}_{name}" for code in codes]

@@ -1,0 +1,31 @@
+"""The `samebits` command. Commands import torch when they run, so that `list` never does."""
+
+import sys
+
+import typer
+
+from ..console import err
+from ..errors import SamebitsError
+from . import kernel_commands, registry_commands
+
+app = typer.Typer(
+    help="Fast GPU kernels that give the same bits as the PyTorch code they replace.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command("list")(registry_commands.list_ops)
+app.command()(kernel_commands.build)
+app.command()(kernel_commands.verify)
+app.command()(kernel_commands.bench)
+app.command()(registry_commands.check)
+app.command()(registry_commands.sync)
+app.command()(kernel_commands.demo)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="samebits")
+    except (SamebitsError, OSError) as error:
+        err.print(f"error: {error}", style="red")
+        sys.exit(1)

@@ -1,0 +1,48 @@
+"""The commands that read and maintain the registry."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from .. import upkeep
+from ..console import err, out
+from ..registry import Registry, nearest_path
+from . import tables
+
+
+def list_ops(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Show ops, versions, claims, and the status on each device."""
+    ops = Registry(nearest_path()).all_versions()
+    if not as_json:
+        tables.show_ops(ops)
+        return
+    entries = [
+        {
+            "name": op.name,
+            "version": op.version,
+            "repo_id": op.repo_id,
+            "records": [{"device": device, "status": status} for device, status in op.statuses()],
+        }
+        for op in ops
+    ]
+    print(json.dumps(entries, indent=2))
+
+
+def check() -> None:
+    """Find what is out of date among the registry, packages and vendored headers."""
+    registry = Registry(nearest_path())
+    if problems := upkeep.check(registry):
+        err.print("\n".join(problems), style="red")
+        raise typer.Exit(1)
+    for op in registry.select(None):
+        for device, status in op.statuses():
+            if status != "verified":
+                out.print(f"note: {op.name} is {status} on {device}")
+    out.print(f"{registry.path} is up to date")
+
+
+def sync() -> None:
+    """Refresh the vendored headers and rewrite the registry from the packages."""
+    written = upkeep.sync(Registry(nearest_path()))
+    out.print("\n".join(f"wrote {path}" for path in written) or "nothing to change")

@@ -1,0 +1,142 @@
+"""Strict reading of the YAML, JSON and TOML files that people edit, copy and commit."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+import yaml
+
+from .errors import SamebitsError
+
+SIZE_LIMIT = 8 * 2**20
+_LIMIT_TEXT = f"the limit of {SIZE_LIMIT // 2**20} MiB"
+_YAML_NODE_SIZE = 16  # What a value counts for beside its text, so that empty ones add up too.
+
+
+def _whole_number(value: object) -> int:
+    if type(value) not in (int, str) or not re.fullmatch(r"0|[1-9][0-9]{0,8}", str(value)):
+        raise ValueError(f"expected a whole number such as 1, not {value!r}")
+    return int(str(value))
+
+
+Number = Annotated[int, pydantic.BeforeValidator(_whole_number)]
+"""A version or format number, quoted or not."""
+
+
+class Schema(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
+
+
+S = TypeVar("S", bound=Schema)
+
+
+def read(path: Path, schema: type[S], *, format: int | None = None) -> S:
+    """Reads a file by its suffix. `format` is the newest value of its `format` key that we know."""
+    return validate(parse(path), path, schema, format=format)
+
+
+def read_lines(path: Path, schema: type[S], *, format: int) -> list[S]:
+    """Reads JSON Lines."""
+    lines = _parse_with(path, lambda text: [_json(s) for s in text.splitlines() if s.strip()])
+    return [validate(line, path, schema, format=format) for line in lines]
+
+
+def parse(path: Path) -> Any:
+    parsers: dict[str, Callable[[str], Any]] = {".json": _json, ".toml": _toml}
+    return _parse_with(path, parsers.get(path.suffix, _yaml))
+
+
+def validate(data: object, path: Path, schema: type[S], *, format: int | None = None) -> S:
+    if not isinstance(data, dict):
+        raise SamebitsError(f"{path}: expected keys and values at the top level")
+    if format is not None:
+        require_known(path, "format", data.get("format"), format)
+    try:
+        return schema.model_validate(data)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(str(part) for part in first["loc"])
+        cause = "unknown key" if first["type"] == "extra_forbidden" else first["msg"]
+        cause = cause.removeprefix("Value error, ")
+        raise SamebitsError(f"{path}: {where + ': ' if where else ''}{cause}") from None
+
+
+def require_known(path: Path, key: str, value: object, newest: int) -> None:
+    """Comes before the schema, which a newer file would fail in ways that explain nothing."""
+    try:
+        number = _whole_number(value)
+    except ValueError as error:
+        raise SamebitsError(f"{path}: {key}: {'missing' if value is None else error}") from None
+    if number > newest:
+        raise SamebitsError(
+            f"{path}: {key} {number} is newer than this samebits reads ({newest}); upgrade samebits"
+        )
+    if number < newest:
+        raise SamebitsError(f"{path}: {key} {number} is not supported; expected {newest}")
+
+
+def _parse_with(path: Path, parser: Callable[[str], Any]) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = file.read(SIZE_LIMIT + 1)
+        if len(content) > SIZE_LIMIT:
+            raise ValueError(f"the file is larger than {_LIMIT_TEXT}")
+        utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+        return parser(content.decode("utf-16" if utf16 else "utf-8-sig"))
+    except OSError as error:
+        cause = error.strerror or str(error)
+    except UnicodeDecodeError as error:
+        cause = f"byte {error.start} is not UTF-8; save the file as UTF-8"
+    except RecursionError:
+        cause = "it is nested too deeply, or refers to itself"
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        cause = f"{line}{error.problem}"
+    except (ValueError, yaml.YAMLError) as error:
+        cause = " ".join(str(error).split())
+    raise SamebitsError(f"{path}: {cause}")
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"duplicate key {key!r}; keep one")
+        mapping[key] = value
+    return mapping
+
+
+def _json(text: str) -> Any:
+    return json.loads(text, object_pairs_hook=_unique)
+
+
+def _toml(text: str) -> Any:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        if re.search("overwrite|twice|Duplicate", str(error)):
+            raise ValueError(f"duplicate key: {error}; keep one") from None
+        raise
+
+
+def _yaml(text: str) -> Any:
+    """Scalars stay text for the schema to convert: YAML would read a hash like 12e45 as a float."""
+    size = 0
+
+    def expand(node: yaml.Node) -> Any:
+        nonlocal size
+        size += _YAML_NODE_SIZE + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
+        if size > SIZE_LIMIT:
+            raise ValueError(f"it expands past {_LIMIT_TEXT}")
+        if isinstance(node, yaml.MappingNode):
+            return _unique((str(expand(key)), expand(value)) for key, value in node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return [expand(item) for item in node.value]
+        return None if node.tag == "tag:yaml.org,2002:null" else node.value
+
+    root = yaml.compose(text, Loader=yaml.SafeLoader)
+    return None if root is None else expand(root)

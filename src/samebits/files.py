@@ -1,0 +1,57 @@
+"""Where files may live, and writing them so that a reader never sees half of one."""
+
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+from .errors import SamebitsError
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("SAMEBITS_CACHE")
+    return (
+        Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("samebits")
+    )
+
+
+def inside(root: Path, relative: str, named_in: Path) -> Path:
+    """Resolves a path that the file `named_in` gives, which must not leave `root`."""
+    try:
+        path = (root / relative).resolve()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise SamebitsError(f"{named_in}: {relative!r} is not a usable path: {error}") from None
+    if Path(relative).is_absolute() or not path.is_relative_to(root.resolve()):
+        raise SamebitsError(
+            f"{named_in}: the path {relative!r} is outside {root}; give a relative path inside it"
+        )
+    return path
+
+
+def write_atomic(path: Path, content: str | bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read_source(path: Path) -> bytes:
+    """A source file without a BOM or CRLF, so that it hashes alike in every checkout."""
+    content = path.read_bytes()
+    if b"\0" in content:
+        return content
+    return content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+
+
+def content_hash(value: object) -> str:
+    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

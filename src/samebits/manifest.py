@@ -1,0 +1,98 @@
+"""build.toml, edition 6: the part of the official builder's format that `samebits build` reads."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import pydantic
+
+from . import documents
+from .documents import Number, Schema
+
+EDITION = 6
+ARCH_PATTERN = r"^[0-9]{1,2}\.[0-9][af]?(\+PTX)?$"
+
+Backend = Literal["cpu", "cuda"]
+OpName = Annotated[str, pydantic.Field(pattern=r"^[a-z][-a-z0-9]*[a-z0-9]$")]
+RepoId = Annotated[str, pydantic.Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
+Arch = Annotated[str, pydantic.Field(pattern=ARCH_PATTERN)]
+Release = Annotated[str, pydantic.Field(pattern=r"^[0-9]+\.[0-9]+$")]
+
+
+def _exact_math(flags: list[str]) -> list[str]:
+    for flag in flags:
+        if flag in ("--use_fast_math", "-use_fast_math", "-Ofast") or "-ffast-math" in flag:
+            raise ValueError(f"{flag} changes results; remove it")
+    return flags
+
+
+Flags = Annotated[list[str], pydantic.AfterValidator(_exact_math)]
+
+
+class Table(Schema):
+    model_config = pydantic.ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
+
+
+class Hub(Table):
+    repo_id: RepoId
+
+
+class General(Table):
+    name: OpName
+    version: Number
+    edition: Number
+    license: str
+    backends: Annotated[list[Backend], pydantic.Field(min_length=1)]
+    python_depends: list[str] = []
+    hub: Hub
+
+
+class Sources(Table):
+    src: list[str]
+    include: list[str] = []
+    cxx_flags: Flags = []
+
+
+class Torch(Sources):
+    stable_abi: Release
+    pyext: list[str] = ["py", "pyi"]
+
+
+class Kernel(Sources):
+    language: Literal["cpp-cpu", "cpp-cuda"]
+    depends: list[Literal["torch"]]
+    cuda_capabilities: list[Arch] = []
+    cuda_flags: Flags = []
+    cuda_minver: Release | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _names_its_architectures(self) -> Self:
+        if self.language == "cpp-cuda" and not self.cuda_capabilities:
+            raise ValueError('list the architectures, as in cuda-capabilities = ["9.0"]')
+        return self
+
+
+class Manifest(Table):
+    general: General
+    torch: Torch
+    kernel: dict[str, Kernel]
+
+    @pydantic.model_validator(mode="after")
+    def _has_code_for_each_backend(self) -> Self:
+        for backend in self.general.backends:
+            if not self.kernels(backend):
+                raise ValueError(f'backend {backend} needs a kernel with language "cpp-{backend}"')
+        return self
+
+    def kernels(self, backend: Backend) -> list[Kernel]:
+        return [kernel for kernel in self.kernel.values() if kernel.language == f"cpp-{backend}"]
+
+    @property
+    def sections(self) -> list[Sources]:
+        return [self.torch, *self.kernel.values()]
+
+
+def read_manifest(path: Path) -> Manifest:
+    data = documents.parse(path)
+    if isinstance(general := data.get("general"), dict):
+        documents.require_known(path, "general.edition", general.get("edition"), EDITION)
+    return documents.validate(data, path, Manifest)

@@ -1,0 +1,154 @@
+"""A record: what `samebits verify` found for one op version in one environment."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import pydantic
+
+from . import documents
+from .documents import Number, Schema
+from .files import write_atomic
+
+FORMAT = 1
+
+ClaimKind = Literal["bitwise", "repeatable", "batch-invariant", "portable", "bounded"]
+Status = Literal["verified", "failed", "stale", "untested"]
+
+
+class Comparison(Schema):
+    """Two tensors, by their bytes. The distances are over pairs of finite values."""
+
+    equal: bool
+    differ: int
+    numel: int
+    max_abs: float
+    max_ulp: int
+    first_index: list[int] | None = None
+
+
+class Accuracy(Schema):
+    """A tensor against its exact value."""
+
+    outside_bound: int
+    correctly_rounded: float
+    max_abs: float
+    first_index: list[int] | None = None
+
+
+class TensorResult(Schema):
+    claims: list[ClaimKind]
+    fingerprint: str | None = None
+    vs_reference: Comparison
+    vs_rerun: Comparison
+    vs_cpu: Comparison | None = None
+    accuracy: Accuracy | None = None
+    reference_accuracy: Accuracy | None = None
+    reference_vs_rerun: Comparison | None = None
+
+
+class CaseResult(Schema):
+    function: str
+    name: str
+    full: bool
+    inputs_fingerprint: str | None = None
+    tensors: dict[str, TensorResult]
+
+
+class Verdict(Schema):
+    function: str
+    check: str
+    status: Literal["passed", "failed", "skipped"]
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.function}: {self.check}: {self.detail or self.status}"
+
+
+class Build(Schema):
+    id: str
+    variant: str
+    digest: str
+    archs: list[str]
+    compilers: dict[str, str]
+    flags: dict[str, list[str]]
+
+
+class Environment(Schema):
+    device: str
+    capability: str | None = None
+    instruction_set: str
+    torch: str
+    cuda: str | None = None
+    python: str
+    tf32: bool
+    libraries: dict[str, str]
+
+
+class Reference(Schema):
+    name: str
+    dispatched_to: list[str]
+
+
+class Record(Schema):
+    format: Number = FORMAT
+    op: str
+    version: Number
+    source_hash: str
+    date: str
+    quick: bool
+    build: Build
+    environment: Environment
+    references: dict[str, Reference]
+    claims: Annotated[list[Verdict], pydantic.Field(min_length=1)]
+    faults: list[Verdict]
+    controls: list[Verdict]
+    cases: list[CaseResult]
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [*self.claims, *self.faults, *self.controls]
+
+    @property
+    def failures(self) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if verdict.status == "failed"]
+
+    def status(self, source_hash: str) -> Status:
+        if self.source_hash != source_hash:
+            return "stale"
+        if self.failures:
+            return "failed"
+        return "verified" if any(v.status == "passed" for v in self.claims) else "untested"
+
+    def to_json(self) -> str:
+        return _dump(self.model_dump(mode="json", exclude_none=True))
+
+    def write(self, directory: Path) -> Path:
+        path = directory / f"{file_stem(self.version, self.environment)}.json"
+        write_atomic(path, self.to_json() + "\n")
+        return path
+
+
+def read_record(path: Path) -> Record:
+    return documents.read(path, Record, format=FORMAT)
+
+
+def file_stem(version: int, environment: Environment) -> str:
+    """A later run replaces an earlier one of the same version, device and torch release."""
+    device = environment.device
+    if device == "cpu":
+        device = f"cpu-{environment.instruction_set}"
+    release = ".".join(environment.torch.split(".")[:2])
+    return f"v{version}-{re.sub(r'[^a-z0-9_]+', '-', device.lower())}-torch{release}"
+
+
+def _dump(value: object, indent: str = "") -> str:
+    """JSON with each innermost object or list on one line, so that a record reads as a table."""
+    inner = indent + "  "
+    if isinstance(value, dict) and any(isinstance(item, dict) for item in value.values()):
+        lines = [f"{inner}{json.dumps(key)}: {_dump(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        return "[\n" + ",\n".join(inner + _dump(item, inner) for item in value) + f"\n{indent}]"
+    return json.dumps(value, allow_nan=False)

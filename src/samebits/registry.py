@@ -1,0 +1,159 @@
+"""registry.yaml: op names, their versions, and the claims and records of each."""
+
+import difflib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+import pydantic
+import yaml
+
+from . import documents
+from .documents import Number, Schema
+from .errors import SamebitsError
+from .files import inside, write_atomic
+from .manifest import Backend, OpName, RepoId
+from .package import Package
+from .record import ClaimKind, Record, Status, read_record
+
+FORMAT = 1
+FILE_NAME = "registry.yaml"
+_HEADER = "# Written by `samebits sync` from each package's build.toml, spec and records.\n"
+
+
+class ClaimEntry(Schema):
+    kind: ClaimKind
+    tensors: list[str]
+    devices: list[Backend]
+    dtypes: list[str] | None = None
+    bound: str | None = None
+
+
+class FunctionEntry(Schema):
+    reference: str
+    claims: list[ClaimEntry]
+
+
+class VersionEntry(Schema):
+    source_hash: str
+    backends: list[Backend]
+    functions: dict[str, FunctionEntry]
+    records: list[str]
+
+
+class OpEntry(Schema):
+    path: str
+    repo_id: RepoId
+    versions: Annotated[dict[Number, VersionEntry], pydantic.Field(min_length=1)]
+
+
+class Contents(Schema):
+    format: Number = FORMAT
+    ops: dict[OpName, OpEntry]
+
+    def write(self, path: Path) -> None:
+        data = self.model_dump(exclude_none=True)
+        text = yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=100)
+        write_atomic(path, _HEADER + text)
+
+
+@dataclass(frozen=True)
+class Op:
+    """One version of one op."""
+
+    registry: "Registry"
+    name: str
+    version: int
+
+    @property
+    def repo_id(self) -> str:
+        return self.registry.contents.ops[self.name].repo_id
+
+    @property
+    def entry(self) -> VersionEntry:
+        return self.registry.contents.ops[self.name].versions[self.version]
+
+    @cached_property
+    def _in_tree(self) -> Package:
+        return Package(self.registry.resolve(self.registry.contents.ops[self.name].path))
+
+    @property
+    def package(self) -> Package:
+        """The tree holds the sources of one version only."""
+        package = self._in_tree
+        if (package.name, package.version) != (self.name, self.version):
+            listed = package.version in self.registry.contents.ops[self.name].versions
+            older = listed and package.name == self.name
+            raise SamebitsError(
+                f"{package.root} holds {package.name} version {package.version}, not {self.name} "
+                f"version {self.version}; "
+                + ("use a checkout that has that version" if older else "run `samebits sync`")
+            )
+        return package
+
+    @property
+    def source_hash(self) -> str:
+        """Of the files as they are now, or for an earlier version as they last were."""
+        current = self._in_tree.version == self.version
+        return self._in_tree.source_hash if current else self.entry.source_hash
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return [read_record(self.registry.resolve(path)) for path in self.entry.records]
+
+    def verified_records(self) -> list[Record]:
+        return [record for record in self.records if record.status(self.source_hash) == "verified"]
+
+    def statuses(self) -> list[tuple[str, Status]]:
+        """Each record's device and status, then each backend that has no record."""
+        found = [(r.environment.device, r.status(self.source_hash)) for r in self.records]
+        tested = {"cpu" if device == "cpu" else "cuda" for device, _ in found}
+        return found + [(name, "untested") for name in self.entry.backends if name not in tested]
+
+
+class Registry:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve() / FILE_NAME if path.is_dir() else path.resolve()
+        self.root = self.path.parent
+        self.contents = documents.read(self.path, Contents, format=FORMAT)
+        for op in self.contents.ops.values():
+            for relative in (op.path, *(r for v in op.versions.values() for r in v.records)):
+                self.resolve(relative)
+
+    def resolve(self, relative: str) -> Path:
+        return inside(self.root, relative, self.path)
+
+    def op(self, name: str, version: int | None = None) -> Op:
+        """Finds an op by its name or repo id; by default its newest version."""
+        ops = self.contents.ops
+        names = {entry.repo_id: key for key, entry in ops.items()} | {key: key for key in ops}
+        if name not in names:
+            close = difflib.get_close_matches(name, names, n=1)
+            cure = f"did you mean {close[0]!r}?" if close else "`samebits list` shows its ops"
+            raise SamebitsError(f"{self.path} has no op {name!r}; {cure}")
+        versions = sorted(ops[names[name]].versions)
+        if version is not None and version not in versions:
+            raise SamebitsError(f"{names[name]} has no version {version!r}; it has {versions}")
+        return Op(self, names[name], versions[-1] if version is None else version)
+
+    def select(self, names: list[str] | None) -> list[Op]:
+        """The newest version of each named op, or of every op."""
+        return [self.op(name) for name in dict.fromkeys(names or self.contents.ops)]
+
+    def all_versions(self) -> list[Op]:
+        ops = self.contents.ops
+        return [Op(self, name, version) for name in ops for version in sorted(ops[name].versions)]
+
+
+def shipped_path() -> Path:
+    """The registry in the wheel, or the checkout's for an editable install."""
+    here = Path(__file__).resolve().parent
+    in_wheel = here / "_shipped" / FILE_NAME
+    return in_wheel if in_wheel.exists() else here.parents[1] / FILE_NAME
+
+
+def nearest_path() -> Path:
+    """The registry at or above the working directory, or else the shipped one."""
+    candidates = (folder / FILE_NAME for folder in (Path.cwd(), *Path.cwd().parents))
+    return next((path for path in candidates if path.is_file()), None) or shipped_path()

@@ -1,0 +1,205 @@
+"""What a package's evidence/spec.py declares: functions, references, cases and claims."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor
+
+from .manifest import Backend
+from .record import ClaimKind
+from .registry import ClaimEntry, FunctionEntry
+
+Arguments = dict[str, Any]
+Implementation = Callable[..., Tensor | Sequence[Tensor]]
+Edge = Literal["odd width", "empty", "past 2^31 elements", "past 65,535 rows"]
+
+
+class Draw:
+    """Seeded inputs that leave torch's global generator alone.
+
+    A portable draw is made on the CPU from integers, so every machine gets the same bytes: torch's
+    own normals vary with the instruction set. The others are made on the device, for speed.
+    """
+
+    def __init__(self, seed: str, device: torch.device, *, portable: bool) -> None:
+        self.device = device
+        self._portable = portable
+        self._generator = torch.Generator("cpu" if portable else device)
+        self._generator.manual_seed(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4]))
+
+    def integers(self, high: int, *shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
+        """Uniform in [0, high)."""
+        return self._integers(high, shape).to(self.device, dtype)
+
+    def normal(self, *shape: int, dtype: torch.dtype, scale: float = 1.0) -> Tensor:
+        """Mean 0 and deviation `scale`. A portable value is the sum of four uniform ones."""
+        if not self._portable:
+            values = torch.empty(shape, dtype=dtype, device=self.device)
+            return values.normal_(std=scale, generator=self._generator)
+        bits = self._integers(2**60, shape)
+        total = sum((bits >> shift) & 0x7FFF for shift in (0, 15, 30, 45))
+        centred = torch.as_tensor(total - 2 * 0x7FFF, device="cpu").float()
+        # The factor is sqrt(3) / 2^15. It fills the mantissa, so that sums of these round.
+        return (centred * (scale * 5.28579e-5)).to(dtype).to(self.device)
+
+    def _integers(self, high: int, shape: tuple[int, ...]) -> Tensor:
+        return torch.randint(high, shape, generator=self._generator, device=self._generator.device)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A call's keyword arguments, and the incoming gradient of each output that has one."""
+
+    arguments: Arguments
+    grads: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One set of arguments.
+
+    Attributes:
+        dtype: The dtype that claims are scoped by.
+        full: A real size. Only a GPU's complete run has it, and it has no fingerprint.
+        probe: The fault checks vary this case. It should be small.
+        edges: The edges of shape that it stands for in the record.
+    """
+
+    name: str
+    dtype: torch.dtype
+    make: Callable[[Draw], Arguments]
+    full: bool = False
+    probe: bool = False
+    edges: Sequence[Edge] = ()
+
+
+@dataclass(frozen=True)
+class Exact:
+    """A tensor's value in float64, and how far from it each element may be."""
+
+    value: Tensor
+    limit: Tensor
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A stated limit on error. `correctly_rounded` is the least share of elements, per dtype."""
+
+    text: str
+    exact: Callable[[Inputs], Mapping[str, Exact]]
+    correctly_rounded: Mapping[torch.dtype, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`tensors` are outputs by name, and gradients as "ARGUMENT.grad"."""
+
+    kind: ClaimKind
+    tensors: Sequence[str]
+    devices: Sequence[Backend] = ("cpu", "cuda")
+    dtypes: Sequence[torch.dtype] | None = None
+    bound: Bound | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(ClaimKind):
+            raise ValueError(f"{self.kind!r} is no claim; choose from {get_args(ClaimKind)}")
+        if (self.kind == "bounded") != (self.bound is not None):
+            raise ValueError("a bounded claim, and no other, needs a bound")
+
+    def applies(self, device: str, dtype: torch.dtype) -> bool:
+        return device in self.devices and (self.dtypes is None or dtype in self.dtypes)
+
+
+@dataclass(frozen=True)
+class Control:
+    """A plausible other implementation, which must break a claim: proof that the check can fail."""
+
+    name: str
+    implementation: Implementation
+    case: str
+    breaks: Literal["bitwise", "portable", "bounded"]
+    tensor: str
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Arguments that must raise `error`, with `mentions` in the message."""
+
+    name: str
+    make: Callable[[Draw], Arguments]
+    error: type[Exception]
+    mentions: str
+
+
+@dataclass(frozen=True)
+class Function:
+    """One public function of a kernel.
+
+    Attributes:
+        reference: The code that it replaces, taking the same keyword arguments.
+        differentiable: The arguments that get a gradient.
+        batch_axes: For each argument, output and gradient that has one, the axis of the rows.
+    """
+
+    name: str
+    reference: Implementation
+    reference_name: str
+    outputs: Sequence[str]
+    differentiable: Sequence[str]
+    batch_axes: Mapping[str, int]
+    cases: Sequence[Case]
+    claims: Sequence[Claim]
+    controls: Sequence[Control] = ()
+    refusals: Sequence[Refusal] = ()
+
+    def __post_init__(self) -> None:
+        names = [case.name for case in self.cases]
+        if len(set(names)) != len(names):
+            raise ValueError(f"{self.name}: two cases share a name")
+        if not self.claims or not any(case.probe and not case.full for case in self.cases):
+            raise ValueError(f"{self.name}: it needs a claim, and a small case with probe=True")
+        for claim in self.claims:
+            known = self.batch_axes if claim.kind == "batch-invariant" else self.tensors
+            if unknown := [name for name in claim.tensors if name not in known]:
+                raise ValueError(f"{self.name}: {claim.kind} names {unknown}, not in {list(known)}")
+        for control in self.controls:
+            if control.case not in names or control.tensor not in self.tensors:
+                raise ValueError(f"{self.name}: control {control.name!r} names no case or tensor")
+
+    @property
+    def tensors(self) -> list[str]:
+        return [*self.outputs, *(f"{name}.grad" for name in self.differentiable)]
+
+    def case(self, name: str) -> Case:
+        return {case.name: case for case in self.cases}[name]
+
+    def entry(self) -> FunctionEntry:
+        claims = [
+            ClaimEntry(
+                kind=claim.kind,
+                tensors=list(claim.tensors),
+                devices=list(claim.devices),
+                dtypes=[dtype_name(dtype) for dtype in claim.dtypes] if claim.dtypes else None,
+                bound=claim.bound.text if claim.bound else None,
+            )
+            for claim in self.claims
+        ]
+        return FunctionEntry(reference=self.reference_name, claims=claims)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """`libraries` are the distributions, beside torch, whose versions the references depend on."""
+
+    functions: Sequence[Function]
+    libraries: Sequence[str] = ()
+
+    def function(self, name: str) -> Function:
+        return {function.name: function for function in self.functions}[name]
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

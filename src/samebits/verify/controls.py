@@ -1,0 +1,29 @@
+"""Controls: other implementations that the same comparisons must tell from the op."""
+
+from ..spec import Control
+from .compare import accuracy, compare, difference
+from .measure import exact_values, exceeds
+from .outcome import Failure, Skip
+from .subject import Subject
+
+
+def check_control(subject: Subject, control: Control) -> str:
+    """Returns how the control broke its claim."""
+    case, name = subject.function.case(control.case), control.tensor
+    if case not in subject.cases or name not in subject.claimed(case, control.breaks):
+        raise Skip(f"case {case.name} is not held to that claim in this run")
+    inputs = subject.inputs(case)
+    result = subject.run(inputs, control.implementation)[name]
+
+    if control.breaks == "bounded":
+        bound = next(c.bound for c in subject.claims(case) if c.bound and name in c.tensors)
+        broken = exceeds(accuracy(result, exact_values(subject, case, inputs)[name]), bound, case)
+    else:
+        standard = subject.function.reference if control.breaks == "bitwise" else None
+        comparison = compare(result, subject.run(inputs, standard)[name])
+        broken = None if comparison.equal else difference(comparison)
+    if broken is None:
+        raise Failure(
+            f"its {name} passes as {control.breaks}, so case {case.name} proves too little"
+        )
+    return f"its {name} is not {control.breaks} in case {case.name}: {broken}"

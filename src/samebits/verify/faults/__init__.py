@@ -1,0 +1,41 @@
+"""The kinds of fault that every op is checked for, whatever it computes."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ...record import Verdict
+from ..outcome import judge
+from ..subject import Subject
+from . import batch, compiled, derivatives, layout, modes, purity, refusals, shapes, streams, values
+
+if TYPE_CHECKING:
+    from ..claims import ClaimCheck
+
+Check = Callable[[Subject], str | None]
+
+_KINDS: list[tuple[str, dict[str, Check]]] = [
+    ("layout", layout.CHECKS),
+    ("size", {"strides past 2^31": layout.far_strides}),
+    ("values", values.CHECKS),
+    ("purity", purity.CHECKS),
+    ("batch", batch.CHECKS),
+    ("modes", modes.CHECKS | derivatives.CHECKS | {"opcheck": compiled.opcheck}),
+    ("streams", streams.CHECKS),
+]
+
+
+def before_any_call(subject: Subject) -> Verdict:
+    return judge(subject.function.name, "modes: torch.compile", partial(compiled.compiles, subject))
+
+
+def after_cases(subject: Subject, claims: "ClaimCheck") -> Iterator[Verdict]:
+    function = subject.function
+    for edge, kind in shapes.KINDS.items():
+        yield judge(function.name, f"{kind}: {edge}", partial(shapes.covered, claims, edge))
+    for kind, checks in _KINDS:
+        for name, check in checks.items():
+            yield judge(function.name, f"{kind}: {name}", partial(check, subject))
+    for refusal in function.refusals:
+        check_refusal = partial(refusals.refuses, subject, refusal)
+        yield judge(function.name, f"errors: {refusal.name}", check_refusal)

@@ -1,0 +1,64 @@
+"""The same bytes whatever autograd is doing, and the reference's bytes under autocast."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils.checkpoint import checkpoint
+
+from ...spec import Case, Inputs
+from ..compare import require_same
+from ..outcome import Skip, during
+from ..subject import Subject
+
+
+def _without_grad(subject: Subject, mode: Callable[[], AbstractContextManager[object]]) -> None:
+    def check(case: Case, inputs: Inputs) -> None:
+        expected = subject.run(inputs)
+        arguments = subject.with_leaves(inputs.arguments)
+        with mode():
+            actual = subject.call(arguments)
+        require_same(actual, expected, [name for name in subject.settled(case) if name in actual])
+
+    subject.on_each_probe(check)
+
+
+def _checkpointing(subject: Subject) -> None:
+    def check(case: Case, inputs: Inputs) -> None:
+        recomputed = partial(checkpoint, subject.implementation, use_reentrant=False)
+        require_same(subject.run(inputs, recomputed), subject.run(inputs), subject.settled(case))
+
+    subject.on_each_probe(check)
+
+
+def _autocast(subject: Subject) -> str | None:
+    refusals = []
+
+    def check(case: Case, inputs: Inputs) -> None:
+        for dtype in (torch.bfloat16, torch.float16):
+            autocast: Any = torch.autocast(subject.device.type, dtype)
+            with during(str(dtype)):
+                try:
+                    actual = subject.run(inputs, autocast(subject.implementation))
+                except (RuntimeError, ValueError, TypeError) as error:
+                    if "autocast" not in str(error):
+                        raise
+                    refusals.append(str(error))
+                    continue
+                expected = subject.run(inputs, autocast(subject.function.reference))
+                require_same(actual, expected, subject.claimed(case, "bitwise"))
+
+    if not any(subject.claimed(case, "bitwise") for case in subject.probes):
+        raise Skip("nothing is claimed to be bitwise here")
+    subject.on_each_probe(check)
+    return f"refused: {refusals[0]}" if refusals else None
+
+
+CHECKS: dict[str, Callable[[Subject], str | None]] = {
+    "no_grad": partial(_without_grad, mode=torch.no_grad),
+    "inference_mode": partial(_without_grad, mode=torch.inference_mode),
+    "checkpointing": _checkpointing,
+    "autocast": _autocast,
+}

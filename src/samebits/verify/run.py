@@ -1,0 +1,103 @@
+"""The order of a verification, and the record that it ends in."""
+
+import datetime
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+
+import torch
+
+from ..build import Variant
+from ..errors import SamebitsError
+from ..manifest import Backend
+from ..record import CaseResult, Environment, Record, Reference, Verdict
+from ..registry import Op
+from ..spec import Function, Implementation, Spec
+from . import faults
+from .claims import ClaimCheck
+from .controls import check_control
+from .environment import describe_environment, reference_kernels, torch_device
+from .outcome import judge
+from .subject import Subject
+
+
+@dataclass(frozen=True)
+class Findings:
+    claims: list[Verdict]
+    faults: list[Verdict]
+    controls: list[Verdict]
+    cases: list[CaseResult]
+
+
+def verify(op: Op, variant: Variant, module: ModuleType, device: Backend, *, quick: bool) -> Record:
+    """Checks every claim and kind of fault. `quick` is the small cases, with no torch.compile."""
+    spec = op.package.import_evidence("spec", "SPEC", Spec)
+    environment = describe_environment(op.package, device)
+    subjects = [
+        Subject(function, implementation_of(module, function), torch_device(device), quick)
+        for function in spec.functions
+    ]
+    found = examine(subjects, environment, op.verified_records())
+    with plain_modes(device):
+        references = {
+            subject.function.name: Reference(
+                name=subject.function.reference_name,
+                dispatched_to=[] if quick else reference_kernels(subject),
+            )
+            for subject in subjects
+        }
+    return Record(
+        op=op.name,
+        version=op.version,
+        source_hash=op.source_hash,
+        date=datetime.datetime.now(datetime.UTC).date().isoformat(),
+        quick=quick,
+        build=variant.describe(),
+        environment=environment,
+        references=references,
+        **vars(found),
+    )
+
+
+def examine(
+    subjects: Sequence[Subject], environment: Environment, others: Sequence[Record] = ()
+) -> Findings:
+    found = Findings([], [], [], [])
+    with plain_modes(subjects[0].device.type):
+        # Compilation comes first: an eager call could set up something that it silently needs.
+        for subject in subjects:
+            found.faults.append(faults.before_any_call(subject))
+        for subject in subjects:
+            claims = ClaimCheck(subject, environment, others)
+            for case in subject.cases:
+                claims.run(case)
+            found.claims.extend(claims.verdicts())
+            found.cases.extend(claims.cases)
+            found.faults.extend(faults.after_cases(subject, claims))
+            for control in subject.function.controls:
+                check = partial(check_control, subject, control)
+                found.controls.append(judge(subject.function.name, control.name, check))
+    return found
+
+
+def implementation_of(module: ModuleType, function: Function) -> Implementation:
+    implementation: Implementation | None = getattr(module, function.name, None)
+    if implementation is None:
+        raise SamebitsError(f"the spec names {function.name}, which the kernel does not export")
+    return implementation
+
+
+@contextmanager
+def plain_modes(device: str) -> Iterator[None]:
+    """Steps out of the caller's modes, and leaves the random generators as they were."""
+    gpus = [torch.cuda.current_device()] if device == "cuda" else []
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast(device, enabled=False),
+        torch.random.fork_rng(gpus),
+    ):
+        yield

@@ -1,0 +1,100 @@
+"""`verify`, `bench` and `demo` as a user runs them."""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+from samebits.bench.results import Times, read_results
+from samebits.bench.run import Bench
+from samebits.errors import VerificationError
+from samebits.package import Package
+
+
+def files(root):
+    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def small_bench(checkout):
+    with (checkout.op / "evidence/bench.py").open("a") as bench:
+        bench.write(
+            "small = [workload(way, 64, headline=True) for way in ('forward', 'backward')]\n"
+        )
+        bench.write("BENCHMARK = Benchmark(small, small)\n")
+    shutil.rmtree(checkout.op / "evidence/benchmarks", ignore_errors=True)
+    return checkout
+
+
+def test_verify_from_a_folder_prints_records(checkout, cli, edit, tmp_path):
+    assert "has no builds" in cli("verify", "--from", tmp_path).err
+    cli("build", "--out", tmp_path)
+    result = cli("verify", "--from", tmp_path, "--device", "cpu", "--quick", "--json")
+    (record,) = json.loads(result.out)
+    assert (result.code, record["op"], record["quick"]) == (0, "adaln-row-gather", True)
+    published = next(case for case in record["cases"] if case["name"] == "1")["tensors"]
+    assert published["shift_msa"]["vs_reference"]["numel"] == 5376
+    assert published["table.grad"]["vs_reference"]["numel"] == 290304
+
+    edit(checkout.op / "csrc/gather.h", "#pragma once", "#pragma once\n")
+    assert "built from other sources" in cli("verify", "--from", tmp_path, "--quick").err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["verify", "--quick", "--record"], "drop --quick or --record"),
+        (["build", "adaln"], "has no op 'adaln'"),
+        (["build", "--backend", "cpu", "--arch", "9.0"], "--arch applies to CUDA builds"),
+        (["build", "--backend", "cpu", "--out", "registry.yaml"], "Not a directory"),
+        (["bench", "--plot", "chart.txt"], "end its name with one of .svg"),
+    ],
+)
+def test_a_mistake_is_one_line_and_exit_1(checkout, cli, gather, arguments, message):
+    result = cli(*arguments)
+    assert result.code == 1
+    assert message in result.err.splitlines()[-1]
+
+
+def test_cuda_without_a_gpu_is_refused(checkout, cli, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "sees no CUDA GPU; use --device cpu" in cli("verify", "--device", "cuda").err
+
+
+def test_bench_records_the_op_and_its_peers_and_draws_them(small_bench, cli, tmp_path):
+    assert "has no current timings" in cli("bench", "--plot", tmp_path / "chart.svg").err
+    assert cli("bench", "--record").code == 0
+    results = read_results(next((small_bench.op / "evidence/benchmarks").iterdir()))
+    assert [result.impl for result in results] == ["samebits", "eager", "torch.compile"] * 2
+    assert (results[0].corr.differ, results[0].corr.numel) == (0, 64 * 6 * 5376)
+    for result in results:
+        floor_ms = result.wl.bytes_moved / result.ceiling.gb_per_s / 1e6
+        assert result.ceiling.share == pytest.approx(floor_ms / result.ms, rel=0.02, abs=1e-4)
+
+    for name in ("a.svg", "b.svg"):
+        assert cli("bench", "--plot", tmp_path / name).code == 0
+    assert f"{results[1].ms:.2f} ms" in (tmp_path / "a.svg").read_text()
+    assert (tmp_path / "a.svg").read_bytes() == (tmp_path / "b.svg").read_bytes()
+
+
+def test_a_wrong_result_is_not_timed(small_bench, gather, gather_variant, monkeypatch):
+    right = gather.adaln_row_gather
+    monkeypatch.setattr(gather, "adaln_row_gather", lambda **given: right(**given)[::-1])
+    bench = Bench(Package(small_bench.op), gather_variant, gather, "cpu", brief=True)
+    with pytest.raises(VerificationError, match="not timed: shift_msa is not bitwise"):
+        bench.run()
+
+
+def test_percentiles():
+    times = Times.of([float(n) for n in range(101)], warmup=0)
+    assert (times.p10, times.p50, times.p90, times.iqr) == (10, 50, 90, 50)
+
+
+def test_the_demo_runs_the_main_job_and_changes_nothing(small_bench, cli):
+    before = files(small_bench.root)
+    result = cli("demo")
+    assert result.code == 0
+    assert "cases: verified" in result.out
+    assert "backward S=64" in result.out
+    assert files(small_bench.root) == before

@@ -1,0 +1,27 @@
+"""The committed registry and records hold for this checkout, on this machine."""
+
+import pytest
+
+from samebits import upkeep
+from samebits.load import open_kernel
+from samebits.registry import Registry, shipped_path
+from samebits.verify import verify
+
+OPS = Registry(shipped_path()).select(None)
+
+
+def test_the_registry_is_up_to_date(registry):
+    assert upkeep.check(registry) == []
+
+
+@pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+def test_every_claim_and_fault_check_holds(op, device):
+    record = verify(op, *open_kernel(op.package, device, None), device, quick=device == "cuda")
+    assert record.failures == []
+    assert record.status(op.source_hash) == "verified"
+    assert {verdict.status for verdict in record.controls} == {"passed"}
+
+    # With a current GPU record, the CPU has just reproduced that record's fingerprints.
+    on_gpu = any(other.environment.device != "cpu" for other in op.verified_records())
+    portable = {v.status for v in record.claims if v.check.startswith("portable")}
+    assert portable <= {"passed" if on_gpu or device == "cuda" else "skipped"}

@@ -1,0 +1,159 @@
+"""Status, `check` and `sync`."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from samebits.files import write_atomic
+from samebits.package import Package
+
+
+def statuses(cli, version=1):
+    (entry,) = (op for op in json.loads(cli("list", "--json").out) if op["version"] == version)
+    return {record["device"]: record["status"] for record in entry["records"]}
+
+
+def rewrite(path, change, to=None):
+    record = json.loads(path.read_text())
+    change(record)
+    (to or path).write_text(json.dumps(record))
+
+
+def test_importing_and_listing_do_not_import_torch(checkout):
+    script = """
+import sys, samebits.cli
+try:
+    samebits.cli.main(["list"])
+finally:
+    assert "torch" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "table.grad: repeatable, portable, bounded" in done.stdout
+
+
+def test_the_nearest_registry_is_used(checkout, cli, edit, monkeypatch):
+    edit(checkout.registry, "repo_id: samebits/", "repo_id: nearest/")
+    monkeypatch.chdir(checkout.op / "csrc")
+    assert "nearest/adaln-row-gather" in cli("list").out
+    monkeypatch.chdir(checkout.root.parent)
+    assert "samebits/adaln-row-gather" in cli("list").out
+
+
+@pytest.mark.parametrize(
+    ("file", "covered"),
+    [
+        ("csrc/gather_backward.cuh", True),
+        ("csrc/vendor/scalar.h", True),
+        ("torch-ext/adaln_row_gather/layers.py", True),
+        ("torch-ext/adaln_row_gather/added.py", True),
+        ("evidence/spec.py", True),
+        ("evidence/bench.py", False),
+        ("CARD.md", False),
+        ("flake.nix", False),
+    ],
+)
+def test_a_record_goes_stale_with_the_sources_alone(checkout, cli, file, covered):
+    with (checkout.op / file).open("a") as opened:
+        opened.write("\n")
+    assert statuses(cli)["cpu"] == ("stale" if covered else "verified")
+
+
+def test_the_source_hash_covers_flags_but_not_line_endings(checkout, edit):
+    clean = Package(checkout.op).source_hash
+    source = checkout.op / "csrc/gather.h"
+    source.write_bytes(b"\xef\xbb\xbf" + source.read_bytes().replace(b"\n", b"\r\n"))
+    assert Package(checkout.op).source_hash == clean
+    edit(checkout.manifest, "-O3", "-O2")
+    assert Package(checkout.op).source_hash != clean
+
+
+def test_an_op_without_records_is_untested(checkout, cli):
+    for record in checkout.cpu_record.parent.iterdir():
+        record.unlink()
+    assert "out of date; run `samebits sync`" in cli("check").err
+    assert cli("sync").code == 0
+    assert statuses(cli) == {"cpu": "untested", "cuda": "untested"}
+
+
+def test_a_failed_record_fails_the_check(checkout, cli):
+    rewrite(checkout.cpu_record, lambda r: r["faults"][3].update(status="failed", detail="oops"))
+    assert statuses(cli)["cpu"] == "failed"
+    assert "oops" in cli("check").err
+
+
+def test_a_stale_record_fails_the_check_on_cpu_only(checkout, cli):
+    def stale_gpu(record):
+        record["environment"]["device"], record["source_hash"] = "Old GPU", "0"
+
+    rewrite(checkout.cpu_record, stale_gpu, to=checkout.cpu_record.with_name("old.json"))
+    cli("sync")
+    result = cli("check")
+    assert (result.code, statuses(cli)["Old GPU"]) == (0, "stale")
+    assert "stale on Old GPU" in result.out
+
+    rewrite(checkout.cpu_record, lambda record: record.update(source_hash="0"))
+    assert "the CPU record is stale" in cli("check").err
+
+
+def test_records_that_disagree_fail_the_check(checkout, cli):
+    def other_bytes(record):
+        record["environment"]["device"] = "Odd GPU"
+        record["cases"][0]["tensors"]["table.grad"]["fingerprint"] = "0"
+
+    rewrite(checkout.cpu_record, other_bytes, to=checkout.cpu_record.with_name("odd.json"))
+    cli("sync")
+    assert "table.grad of case bf16 on Odd GPU: the bytes differ" in cli("check").err
+
+
+def test_sync_refreshes_vendored_headers(checkout, cli, edit):
+    original = checkout.root / "kernels/_shared/scalar.h"
+    edit(original, "#pragma once", "#pragma once  // edited")
+    (checkout.op / "csrc/vendor/warp.cuh").unlink()
+    result = cli("check")
+    assert result.code == 1
+    assert "scalar.h differs from" in result.err
+    assert "warp.cuh is missing" in result.err
+
+    assert cli("sync").code == 0
+    assert (checkout.op / "csrc/vendor/scalar.h").read_text() == original.read_text()
+    assert cli("sync").out == "nothing to change\n"
+
+
+def test_a_new_version_keeps_the_earlier_entry(checkout, cli, edit):
+    edit(checkout.manifest, "version = 1", "version = 2")
+    assert "run `samebits sync`" in cli("build").err
+    cli("sync")
+    assert statuses(cli, version=1)["cpu"] == "verified"
+    assert statuses(cli, version=2)["cpu"] == "untested"
+    assert cli("check").code == 0
+
+
+def test_a_new_op_is_a_new_folder(checkout, cli, edit):
+    for record in checkout.cpu_record.parent.iterdir():
+        record.unlink()
+    folder = checkout.op.rename(checkout.op.with_name("other-op"))
+    (folder / "torch-ext/adaln_row_gather").rename(folder / "torch-ext/other_op")
+    assert "name its folder so" in cli("sync").err
+    edit(folder / "build.toml", '"adaln-row-gather"', '"other-op"')
+    cli("sync")
+    assert [op["name"] for op in json.loads(cli("list", "--json").out)] == ["other-op"]
+
+
+def test_a_spec_that_does_not_run_is_named(checkout, cli, edit):
+    edit(checkout.op / "evidence/spec.py", "HIDDEN = 5376", "HIDDEN = 1 / 0")
+    assert "spec.py: ZeroDivisionError" in cli("check").err
+
+
+def test_a_write_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
+    def disk_full(_):
+        raise OSError("no space")
+
+    path = tmp_path / "file"
+    path.write_text("old")
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(OSError, match="no space"):
+        write_atomic(path, "new")
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("file", "old")]
