@@ -9,7 +9,7 @@ class Calls(TorchDispatchMode):
     """`last` has the arguments and keyword arguments of each op's last call."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.last: dict[Any, tuple[Any, Any]] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
