@@ -17,9 +17,9 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src
-	for op in kernels/*/torch-ext; do \
-	  $(BIN)/mypy $$op && $(BIN)/mypy --namespace-packages --explicit-package-bases \
-	    $${op%/torch-ext}/evidence || exit 1; \
+	for op in $(dir $(wildcard kernels/*/build.toml)); do \
+	  $(BIN)/mypy $${op}torch-ext && \
+	  MYPYPATH=$$op $(BIN)/mypy --namespace-packages --package evidence || exit 1; \
 	done
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(BIN)/samebits check

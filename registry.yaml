@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: 14f3d9b06049d47128cc6c00c68449fa7dd326f9361038dedda81dce49646061
+        source_hash: c0c6e7b48eb7beb7283359ffb83679af40cc076207e6f857390a7815bc81b003
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:

@@ -17,8 +17,8 @@ namespace samebits::backward {
 
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarp;
-constexpr int kInFlight = 16;    // Loads that a thread issues before it uses the first.
-constexpr int kBlocksPerSm = 4;  // Left to aim at more, ptxas saves registers by delaying loads.
+constexpr int kInFlight = 8;     // Loads that a thread issues before it uses the first.
+constexpr int kBlocksPerSm = 8;  // Left to aim at more, ptxas saves registers by delaying loads.
 static_assert(kLeaf == kWarp, "each lane holds one position of a leaf");
 static_assert(kLeaf % kInFlight == 0 && (kInFlight & (kInFlight - 1)) == 0);
 
@@ -110,7 +110,7 @@ __device__ __forceinline__ void add_terms(Pack<float, N>& sum, const T* column, 
   for (int i = 0; i < kInFlight; ++i) {
     const uint32_t position = __shfl_sync(kAllLanes, lane_position, first + i);
     const auto* term = reinterpret_cast<const Word<T, N>*>(column + position * row_stride);
-    if (i < count) terms[i] = __ldcs(term);  // Read once, so the first to be evicted.
+    if (i < count) terms[i] = __ldg(term);
   }
 #pragma unroll
   for (int i = 0; i < kInFlight; ++i) sum = sum + widen<T, N>(terms[i]);
