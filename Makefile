@@ -34,7 +34,8 @@ format: setup
 sanitize: setup
 	for tool in memcheck racecheck; do \
 	  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-	    --kernel-name kns=samebits $(BIN)/pytest tests/ops -m 'gpu and not asserts' || exit 1; \
+	    --target-processes application-only --kernel-name kns=samebits \
+	    $(BIN)/pytest tests/ops -m 'gpu and not provokes' || exit 1; \
 	done
 
 setup: $(READY)

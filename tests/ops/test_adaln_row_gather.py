@@ -107,6 +107,22 @@ def test_gradient_does_not_depend_on_the_number_of_threads(gather):
         torch.set_num_threads(before)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("positions", "offset"), [(4097, 0), (257, 1)], ids=["packed", "unaligned"])
+def test_the_gpu_gives_the_cpus_bytes_at_the_real_width(gather, positions, offset):
+    torch.manual_seed(0)
+    values = [torch.randn(offset + rows * 6 * 5376).bfloat16() for rows in (9, positions)]
+    indices = torch.randint(3, (2, positions))
+
+    def run(device):
+        table, grads = (tensor.to(device)[offset:] for tensor in values)
+        table = table.view(9, -1).requires_grad_()
+        parts = gather.adaln_row_gather(table, *indices.to(device))
+        return *parts, *torch.autograd.grad(parts, table, grads.view(6, positions, -1).unbind())
+
+    assert all(map(same_bytes, run("cuda"), run("cpu")))
+
+
 def test_long_segment_does_not_stall_in_bf16(gather, device):
     table = torch.zeros(1, 8, dtype=torch.bfloat16, device=device, requires_grad=True)
     gather.row_gather(table, torch.zeros(4096, dtype=torch.long, device=device)).sum().backward()
@@ -232,7 +248,7 @@ def test_a_value_out_of_range_raises_index_error(gather, device, timestep, tag, 
 
 
 @pytest.mark.gpu
-@pytest.mark.asserts
+@pytest.mark.provokes
 @pytest.mark.parametrize(
     "call",
     [
@@ -270,6 +286,7 @@ def test_bad_arguments_are_named(gather, table, indices, message):
         gather.adaln_row_gather(table, indices, indices)
 
 
+@pytest.mark.provokes
 def test_a_result_too_large_says_out_of_memory(gather, device):
     table = torch.zeros(1, 1, device=device).expand(1, 2**46)
     with pytest.raises(RuntimeError, match="out of memory"):

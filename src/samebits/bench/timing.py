@@ -1,5 +1,6 @@
 """Clocks. Rivals are timed in turns, so that a drift in the machine reaches them all alike."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 
@@ -10,6 +11,7 @@ from .results import Ceiling, Times
 Call = Callable[[], object]
 
 _WARMUP = 3
+_LOOP_MS = 50
 _FLUSH_BYTES = 256 * 2**20  # Several times any GPU's L2.
 _HEAD_START_CYCLES = 2_000_000  # About 1 ms.
 
@@ -33,8 +35,12 @@ def device_times(calls: Mapping[str, Call], reps: int = 25) -> dict[str, Times]:
 
 def wall_times(calls: Mapping[str, Call], device: torch.device) -> dict[str, Times]:
     """Per call in a loop, so the slower of host and GPU sets the figure."""
-    loop = 20 if device.type == "cuda" else 1
-    return _in_turns(calls, lambda call: wall_ms(call, device, loop), reps=7)
+
+    def once(call: Call) -> float:
+        wall_ms(call, device)  # Wakes the threads that slept through a rival's turn.
+        return wall_ms(call, device, loop=math.ceil(_LOOP_MS / wall_ms(call, device)))
+
+    return _in_turns(calls, once, reps=7)
 
 
 def wall_ms(call: Call, device: torch.device, loop: int = 1) -> float:
