@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: c0c6e7b48eb7beb7283359ffb83679af40cc076207e6f857390a7815bc81b003
+        source_hash: 61c2ef93d43730105c6bb7869026c08ab5b2a8764153beba011d653b60a99d6b
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -28,8 +28,8 @@ ops:
               tensors: [table.grad]
               devices: [cpu, cuda]
               bound: 'against the fp64 sum of a row''s n terms: (min(n, 32) + ceil(log2(ceil(n / 32))))
-                * 2^-24 * sum(|term|), then one rounding; in bfloat16, 99.9% of each case is correctly
-                rounded'
+                * 2^-24 * sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each
+                case is correctly rounded'
           row_gather:
             reference: torch.index_select
             claims:
@@ -49,6 +49,6 @@ ops:
               tensors: [table.grad]
               devices: [cpu, cuda]
               bound: 'against the fp64 sum of a row''s n terms: (min(n, 32) + ceil(log2(ceil(n / 32))))
-                * 2^-24 * sum(|term|), then one rounding; in bfloat16, 99.9% of each case is correctly
-                rounded'
+                * 2^-24 * sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each
+                case is correctly rounded'
         records: [kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]

@@ -93,7 +93,7 @@ def test_a_cached_build_needs_no_compiler(gather, monkeypatch):
 
 def test_a_wrong_kernel_is_never_returned(checkout, cli, edit, gather):
     functions = checkout.op / "torch-ext/adaln_row_gather/functions.py"
-    edit(functions, "None, check)[0]", "None, check)[0] + 0.0")
+    edit(functions, "return rows", "return rows + 0.0")
     for _ in range(2):
         with pytest.raises(VerificationError, match="row_gather: values: signed zeros: case bf16"):
             samebits.get_kernel("adaln-row-gather", registry=checkout.root)

@@ -244,6 +244,11 @@ def test_a_graph_break_and_a_wrapped_offset_are_caught(verdicts):
     assert FIRST in found["size: strides past 2^31"].detail
 
 
+def test_a_gradient_that_only_a_wrapper_supplies_fails_export(verdicts):
+    wrapped = altered(lambda y, _: y.detach())
+    assert verdicts(wrapped, quick=False)["modes: torch.export"].status == "failed"
+
+
 def test_a_wrong_fake_fails_opcheck(verdicts):
     @torch.library.custom_op("samebits_test::scale", mutates_args=())
     def op(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
@@ -108,7 +109,9 @@ def test_gradient_does_not_depend_on_the_number_of_threads(gather):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("positions", "offset"), [(4097, 0), (257, 1)], ids=["packed", "unaligned"])
+@pytest.mark.parametrize(
+    ("positions", "offset"), [(4097, 0), (257, 1)], ids=["packed", "unaligned"]
+)
 def test_the_gpu_gives_the_cpus_bytes_at_the_real_width(gather, positions, offset):
     torch.manual_seed(0)
     values = [torch.randn(offset + rows * 6 * 5376).bfloat16() for rows in (9, positions)]
@@ -121,6 +124,35 @@ def test_the_gpu_gives_the_cpus_bytes_at_the_real_width(gather, positions, offse
         return *parts, *torch.autograd.grad(parts, table, grads.view(6, positions, -1).unbind())
 
     assert all(map(same_bytes, run("cuda"), run("cpu")))
+
+
+def test_flushing_subnormals_on_the_cpu_changes_no_sum(gather):
+    grad = torch.ones(256, 1024, dtype=torch.int32).view(torch.float32)
+    torch.set_flush_denormal(True)
+    try:
+        found = table_gradient(gather, grad, torch.zeros(256, dtype=torch.long), 1, "cpu")
+        still_flushing = (grad[0, :1] * 2).view(torch.int32).item() == 0
+    finally:
+        torch.set_flush_denormal(False)
+    assert found.view(torch.int32).eq(256).all()
+    assert still_flushing
+
+
+def test_second_derivative_with_outputs_unused(gather):
+    table, weight = torch.zeros(3, 6, requires_grad=True), torch.ones(2, 1, requires_grad=True)
+    out = gather.adaln_row_gather(table, torch.tensor([0, 0]), torch.tensor([2, 1]))[4]
+    (grad,) = torch.autograd.grad(out, table, weight, create_graph=True)
+    grad.backward(torch.arange(18.0).view(3, 6))
+    assert weight.grad.tolist() == [[16], [10]]
+
+
+def test_a_tangent_on_the_incoming_gradient_is_refused(gather):
+    table = torch.zeros(2, 4, requires_grad=True)
+    out = gather.row_gather(table, torch.tensor([1]))
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(torch.ones(1, 4), torch.ones(1, 4))
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            torch.autograd.grad(out, table, dual)
 
 
 def test_long_segment_does_not_stall_in_bf16(gather, device):
@@ -284,6 +316,11 @@ torch.cuda.synchronize()
 def test_bad_arguments_are_named(gather, table, indices, message):
     with pytest.raises(ValueError, match=message):
         gather.adaln_row_gather(table, indices, indices)
+
+
+def test_tags_are_not_optional(gather):
+    with pytest.raises(ValueError, match="token_tags is None"):
+        gather.adaln_row_gather(torch.zeros(3, 6), torch.tensor([0]), None)
 
 
 @pytest.mark.provokes

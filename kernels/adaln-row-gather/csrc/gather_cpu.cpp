@@ -2,6 +2,7 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <cstring>
 #include <numeric>
 #include <vector>
@@ -26,6 +27,18 @@ struct SortedRows {
     std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
     for (int s = index.positions - 1; s >= 0; --s) positions[--offsets[index.row(s)]] = s;
   }
+};
+
+// While it lives, this thread rounds to nearest and keeps subnormals, as the GPU does. The mode is
+// per thread, so otherwise torch.set_flush_denormal would make a sum depend on who computed it.
+struct DefaultFloatMode {
+  std::fenv_t before;
+
+  DefaultFloatMode() {
+    std::fegetenv(&before);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultFloatMode() { std::fesetenv(&before); }
 };
 
 template <typename T>
@@ -55,6 +68,20 @@ Pack<float, kStrip> sum_strip(const Matrix& part, int64_t column, int width, con
   }
 }
 
+// The strip of part p that starts at `column`, in every row of the table's gradient.
+template <typename T>
+void write_strip(const Gather& gather, const SortedRows& sorted, int p, int64_t column) {
+  const Matrix& part = gather.parts[p];
+  const int width = std::min<int64_t>(gather.width - column, kStrip);
+  for (int row = 0; row < gather.index.rows; ++row) {
+    const int first = sorted.offsets[row];
+    const int count = part.data ? sorted.offsets[row + 1] - first : 0;
+    const auto sum = sum_strip<T>(part, column, width, sorted.positions.data() + first, count);
+    T* out = gather.table.at<T>(row, p * gather.width + column);
+    for (int c = 0; c < width; ++c) out[c] = static_cast<T>(sum.at[c]);
+  }
+}
+
 }  // namespace
 
 void gather_forward(const Gather& gather) {
@@ -77,26 +104,16 @@ void gather_forward(const Gather& gather) {
 void gather_backward(const Gather& gather) {
   const SortedRows sorted(gather.index);
   const int64_t strips = ceil_div(gather.width, kStrip);
-  const int64_t grain = ceil_div(kGrain / kStrip, gather.index.positions + int64_t{1});
-  dispatch(gather.dtype, [&](auto element) {
-    using T = decltype(element);
-    torch::stable::parallel_for(
-        0, gather.part_count * strips, grain, [&](int64_t begin, int64_t end) {
-          for (int64_t task = begin; task < end; ++task) {
-            const int p = task / strips;
-            const int64_t column = task % strips * kStrip;
-            const int width = std::min<int64_t>(gather.width - column, kStrip);
-            for (int row = 0; row < gather.index.rows; ++row) {
-              const int first = sorted.offsets[row];
-              const int count = gather.parts[p].data ? sorted.offsets[row + 1] - first : 0;
-              const auto sum = sum_strip<T>(gather.parts[p], column, width,
-                                            sorted.positions.data() + first, count);
-              T* out = gather.table.at<T>(row, p * gather.width + column);
-              for (int c = 0; c < width; ++c) out[c] = static_cast<T>(sum.at[c]);
-            }
-          }
-        });
-  });
+  const int64_t grain = ceil_div(kGrain / kStrip, gather.index.positions + 1);
+  const auto run = [&](int64_t begin, int64_t end) {
+    const DefaultFloatMode mode;
+    for (int64_t task = begin; task < end; ++task) {
+      dispatch(gather.dtype, [&](auto element) {
+        write_strip<decltype(element)>(gather, sorted, task / strips, task % strips * kStrip);
+      });
+    }
+  };
+  torch::stable::parallel_for(0, gather.part_count * strips, grain, run);
 }
 
 }  // namespace samebits::cpu

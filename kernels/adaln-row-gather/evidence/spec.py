@@ -147,7 +147,8 @@ def row_case(
 def claims(outputs: Sequence[str]) -> list[Claim]:
     bound = Bound(
         "against the fp64 sum of a row's n terms: (min(n, 32) + ceil(log2(ceil(n / 32)))) * 2^-24 *"
-        " sum(|term|), then one rounding; in bfloat16, 99.9% of each case is correctly rounded",
+        " sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each case is"
+        " correctly rounded",
         exact_table_gradient,
         correctly_rounded={torch.bfloat16: 0.999},
     )
@@ -215,6 +216,7 @@ ADALN_ROW_GATHER = Function(
         adaln_case("1", 1, HIDDEN),
         # "1", "257", "4097" and "32768" are the cases that RL-Kernel published.
         *(adaln_case(str(s), s, HIDDEN, full=True) for s in (257, 4097, 32768)),
+        # Past 2^31 over the six outputs together. row_gather's "66577 wide" passes it in one.
         adaln_case(
             "131072", 131072, HIDDEN, full=True, edges=["past 2^31 elements", "past 65,535 rows"]
         ),

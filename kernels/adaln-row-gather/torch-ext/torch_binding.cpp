@@ -1,8 +1,9 @@
-// Checks the arguments, allocates the results, and registers the two ops with torch.
-//
-// Both public functions are one op. With tags the table has six parts; without, it has one.
+// Checks the arguments, allocates the results, and registers the ops with torch.
 #include <torch/csrc/stable/library.h>
 
+#include <algorithm>
+#include <functional>
+#include <tuple>
 #include <vector>
 
 #include "gather.h"
@@ -12,20 +13,17 @@
 namespace samebits {
 namespace {
 
-const char* op_name(bool tagged) { return tagged ? "adaln_row_gather" : "row_gather"; }
-int part_count(bool tagged) { return tagged ? kAdaLnParts : 1; }
+using Grad = std::optional<Tensor>;  // Missing for an output that was not used.
 
-std::vector<Tensor> forward(const Tensor& table, const Tensor& indices,
-                            const std::optional<Tensor>& tags, bool check) {
-  const char* op = op_name(tags.has_value());
+std::vector<Tensor> forward(const Tensor& table, const IndexArguments& arguments, int parts,
+                            bool check) {
+  const char* op = arguments.op;
   if (table.dim() != 2) {
     fail(op, "table has shape ", shape_name(table.sizes()), "; expected two dimensions");
   }
-  const int parts = part_count(tags.has_value());
   if (table.size(1) % parts != 0) {
-    fail(op, "table has ", table.size(1), " columns; expected 6 times the hidden size");
+    fail(op, "table has ", table.size(1), " columns; expected ", parts, " times the hidden size");
   }
-  const IndexArguments arguments{op, indices, tags};
   Gather gather{floating_dtype(op, "table", table),
                 arguments.describe(table.size(0), "table", table), table.size(1) / parts, parts,
                 matrix_to_read(table)};
@@ -48,32 +46,27 @@ std::vector<Tensor> forward(const Tensor& table, const Tensor& indices,
   return outputs;
 }
 
-// grads[i] is the gradient of output present[i]. The other outputs have none.
-Tensor backward(const std::vector<Tensor>& grads, const std::vector<int64_t>& present,
-                const Tensor& indices, const std::optional<Tensor>& tags, int64_t rows) {
-  const char* op = op_name(tags.has_value());
-  if (grads.empty() || grads.size() != present.size() || grads[0].dim() != 2) {
-    fail(op, "the backward needs at least one gradient, a matrix, and each one's output number");
+Tensor backward(const std::vector<Grad>& grads, const IndexArguments& arguments, int64_t rows) {
+  const char* op = arguments.op;
+  const auto found = std::find_if(grads.begin(), grads.end(), std::mem_fn(&Grad::has_value));
+  if (found == grads.end() || (*found)->dim() != 2) {
+    fail(op, "the backward needs at least one gradient, of two dimensions");
   }
-  const Tensor& first = grads[0];
-  const IndexArguments arguments{op, indices, tags};
+  const Tensor& first = **found;
   Gather gather{floating_dtype(op, "the gradient", first),
                 arguments.describe(rows, "the gradient", first), first.size(1),
-                part_count(tags.has_value())};
-  for (size_t i = 0; i < grads.size(); ++i) {
-    const Tensor& grad = grads[i];
-    if (present[i] < (i ? present[i - 1] + 1 : 0) || present[i] >= gather.part_count) {
-      fail(op, "got a gradient for output ", present[i], "; expected rising numbers less than ",
-           gather.part_count);
-    }
+                static_cast<int>(grads.size())};
+  for (int p = 0; p < gather.part_count; ++p) {
+    if (!grads[p]) continue;
+    const Tensor& grad = *grads[p];
     require_same_device(op, "a gradient", grad, "the first", first);
     if (grad.scalar_type() != first.scalar_type() || grad.dim() != 2 ||
         grad.size(0) != gather.index.positions || grad.size(1) != gather.width) {
-      fail(op, "the gradient of output ", present[i], " is ", dtype_name(grad), " ",
+      fail(op, "the gradient of output ", p, " is ", dtype_name(grad), " ",
            shape_name(grad.sizes()), "; expected ", dtype_name(first), " ",
            shape_name({gather.index.positions, gather.width}));
     }
-    gather.parts[present[i]] = matrix_to_read(grad);
+    gather.parts[p] = matrix_to_read(grad);
   }
   if (first.is_cpu()) arguments.require_in_range(rows);
 
@@ -93,19 +86,46 @@ Tensor backward(const std::vector<Tensor>& grads, const std::vector<int64_t>& pr
   return table_grad;
 }
 
+// The six tensors are spelled out, because autograd's handling of a list takes longer than the op.
+auto adaln_row_gather(Tensor table, Tensor timestep_indices, Tensor token_tags, bool check) {
+  const auto parts =
+      forward(table, {"adaln_row_gather", timestep_indices, token_tags}, kAdaLnParts, check);
+  return std::make_tuple(parts[0], parts[1], parts[2], parts[3], parts[4], parts[5]);
+}
+
+Tensor adaln_row_gather_backward(Grad g0, Grad g1, Grad g2, Grad g3, Grad g4, Grad g5,
+                                 Tensor timestep_indices, Tensor token_tags, int64_t rows) {
+  return backward({g0, g1, g2, g3, g4, g5}, {"adaln_row_gather", timestep_indices, token_tags},
+                  rows);
+}
+
+Tensor row_gather(Tensor table, Tensor indices, bool check) {
+  return forward(table, {"row_gather", indices, std::nullopt}, 1, check)[0];
+}
+
+Tensor row_gather_backward(Tensor grad, Tensor indices, int64_t rows) {
+  return backward({Grad(grad)}, {"row_gather", indices, std::nullopt}, rows);
+}
+
 void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("gather", TORCH_BOX(&forward));
-  library.impl("gather_backward", TORCH_BOX(&backward));
+  library.impl("adaln_row_gather", TORCH_BOX(&adaln_row_gather));
+  library.impl("adaln_row_gather_backward", TORCH_BOX(&adaln_row_gather_backward));
+  library.impl("row_gather", TORCH_BOX(&row_gather));
+  library.impl("row_gather_backward", TORCH_BOX(&row_gather_backward));
 }
 
 }  // namespace
 }  // namespace samebits
 
 STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def("gather(Tensor table, Tensor indices, Tensor? tags, bool check) -> Tensor[]");
   m.def(
-      "gather_backward(Tensor[] grads, int[] present, Tensor indices, Tensor? tags, SymInt rows)"
-      " -> Tensor");
+      "adaln_row_gather(Tensor table, Tensor timestep_indices, Tensor token_tags, bool check)"
+      " -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)");
+  m.def(
+      "adaln_row_gather_backward(Tensor? g0, Tensor? g1, Tensor? g2, Tensor? g3, Tensor? g4,"
+      " Tensor? g5, Tensor timestep_indices, Tensor token_tags, SymInt rows) -> Tensor");
+  m.def("row_gather(Tensor table, Tensor indices, bool check) -> Tensor");
+  m.def("row_gather_backward(Tensor grad, Tensor indices, SymInt rows) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) { samebits::implement(m); }

@@ -1,68 +1,46 @@
-"""Autograd. The gather and its backward are linear, and each is the other's derivative."""
+"""Autograd. A gather and its backward are linear, and each is the other's derivative.
+
+The formulas are registered on the ops themselves, so a traced or exported graph keeps them.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from ._call import call
 from ._ops import ops
 
-_gather = ops.gather.default
-_gather_backward = ops.gather_backward.default
+Grads = tuple[Tensor | None, ...]
 
 
-def gather(table: Tensor, indices: Tensor, tags: Tensor | None, check: bool) -> tuple[Tensor, ...]:
-    # The bare op would drop the tangent without a word.
-    if forward_ad.unpack_dual(table).tangent is not None:
-        raise NotImplementedError("adaln-row-gather has no forward-mode derivative")
-    if table.requires_grad and torch.is_grad_enabled():
-        return tuple(_Gather.apply(table, indices, tags, check))
-    return tuple(_gather(table, indices, tags, check))
+def _differentiate(gather: Any, gather_backward: Any, parts: int) -> None:
+    """For gather(table, *vectors, check) and gather_backward(*grads, *vectors, rows)."""
 
-
-class _Gather(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, table: Tensor, indices: Tensor, tags: Tensor | None, check: bool
-    ) -> tuple[Tensor, ...]:
-        outputs = tuple(_gather(table, indices, tags, check))
-        ctx.save_for_backward(indices, tags)
+    def save_gather(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+        table, *vectors, _ = inputs
+        ctx.save_for_backward(*vectors)
         ctx.rows = table.shape[0]
-        # Dynamo cannot trace this call. There a missing gradient is zeros, with the same result.
-        if not torch.compiler.is_compiling():
-            ctx.set_materialize_grads(False)
-        return outputs
+        ctx.set_materialize_grads(False)
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, None, None, None]:
-        present = [part for part, grad in enumerate(grads) if grad is not None]
-        if not present:
-            return None, None, None, None
-        indices, tags = ctx.saved_tensors
-        given = [grads[part] for part in present]
-        if torch.is_grad_enabled():
-            return _GatherBackward.apply(present, indices, tags, ctx.rows, *given), None, None, None
-        return _gather_backward(given, present, indices, tags, ctx.rows), None, None, None
+    def table_grad(ctx: Any, *grads: Tensor | None) -> Grads:
+        vectors = ctx.saved_tensors
+        any_given = any(grad is not None for grad in grads)
+        grad = call(gather_backward, *grads, *vectors, ctx.rows) if any_given else None
+        return grad, *(None for _ in vectors), None
+
+    def save_backward(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+        ctx.save_for_backward(*inputs[parts:-1])
+
+    def part_grads(ctx: Any, grad: Tensor) -> Grads:
+        gathered = call(gather, grad, *ctx.saved_tensors, False)
+        grads = dict(enumerate(gathered if parts > 1 else [gathered]))
+        return tuple(grads[i] if needed else None for i, needed in enumerate(ctx.needs_input_grad))
+
+    torch.library.register_autograd(gather, table_grad, setup_context=save_gather)
+    torch.library.register_autograd(gather_backward, part_grads, setup_context=save_backward)
 
 
-class _GatherBackward(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        present: list[int],
-        indices: Tensor,
-        tags: Tensor | None,
-        rows: int,
-        *grads: Tensor,
-    ) -> Tensor:
-        ctx.save_for_backward(indices, tags)
-        ctx.present = present
-        table_grad: Tensor = _gather_backward(list(grads), present, indices, tags, rows)
-        return table_grad
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        indices, tags = ctx.saved_tensors
-        parts = gather(grad, indices, tags, False)
-        return None, None, None, None, *(parts[part] for part in ctx.present)
+def register() -> None:
+    _differentiate(ops.adaln_row_gather.default, ops.adaln_row_gather_backward.default, parts=6)
+    _differentiate(ops.row_gather.default, ops.row_gather_backward.default, parts=1)

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from ._gradients import gather
+from ._call import call
+from ._ops import ops
 
 
 def adaln_row_gather(
@@ -21,7 +22,10 @@ def adaln_row_gather(
         shift_msa, scale_msa, gate_msa, shift_mlp, scale_mlp and gate_mlp, each a contiguous (S, H):
         row `3 * timestep_indices + token_tags` of each sixth of the table's columns.
     """
-    return gather(table, timestep_indices, token_tags, check)
+    parts: tuple[Tensor, ...] = call(
+        ops.adaln_row_gather.default, table, timestep_indices, token_tags, check
+    )
+    return parts
 
 
 def row_gather(table: Tensor, indices: Tensor, *, check: bool = False) -> Tensor:
@@ -29,4 +33,5 @@ def row_gather(table: Tensor, indices: Tensor, *, check: bool = False) -> Tensor
 
     Dtypes, strides and `check` are as for `adaln_row_gather`.
     """
-    return gather(table, indices, None, check)[0]
+    rows: Tensor = call(ops.row_gather.default, table, indices, check)
+    return rows

@@ -20,7 +20,7 @@ _KINDS: list[tuple[str, dict[str, Check]]] = [
     ("values", values.CHECKS),
     ("purity", purity.CHECKS),
     ("batch", batch.CHECKS),
-    ("modes", modes.CHECKS | derivatives.CHECKS | {"opcheck": compiled.opcheck}),
+    ("modes", modes.CHECKS | derivatives.CHECKS | compiled.CHECKS),
     ("streams", streams.CHECKS),
 ]
 

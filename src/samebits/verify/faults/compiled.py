@@ -1,9 +1,12 @@
-"""The op traces whole under torch.compile, and its registration is sound."""
+"""The op traces whole under torch.compile and torch.export, and its registration is sound."""
+
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from ...spec import Arguments
 from ..calls import Calls
 from ..compare import require_same
 from ..outcome import Skip, during
@@ -24,6 +27,26 @@ def compiles(subject: Subject) -> None:
     )
 
 
+def exports(subject: Subject) -> None:
+    """An exported graph holds the bare ops, so a gradient kept in a Python wrapper is lost."""
+    if subject.quick:
+        raise Skip(_QUICK)
+
+    class Call(torch.nn.Module):
+        def forward(self, arguments: Arguments) -> Tensor | Sequence[Tensor]:
+            return subject.implementation(**arguments)
+
+    case = subject.probes[0]
+    inputs = subject.inputs(case)
+    module = torch.export.export(Call(), (inputs.arguments,)).module()
+    actual = subject.run(inputs, lambda **arguments: module(arguments))
+    require_same(actual, subject.run(inputs), subject.settled(case))
+
+
+def _leaf(tensor: Tensor) -> Tensor:
+    return tensor.detach().requires_grad_(tensor.requires_grad)
+
+
 def opcheck(subject: Subject) -> str:
     if subject.quick:
         raise Skip(_QUICK)
@@ -35,5 +58,8 @@ def opcheck(subject: Subject) -> str:
         raise Skip("the function calls only torch's own ops")
     for op, call in custom.items():
         with during(op.__name__):
-            torch.library.opcheck(op, *tree_map_only(Tensor, Tensor.detach, call))
+            torch.library.opcheck(op, *tree_map_only(Tensor, _leaf, call))
     return ", ".join(op.__name__ for op in custom)
+
+
+CHECKS: dict[str, Callable[[Subject], str | None]] = {"torch.export": exports, "opcheck": opcheck}
