@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: 61c2ef93d43730105c6bb7869026c08ab5b2a8764153beba011d653b60a99d6b
+        source_hash: eae85039c6fe3734b23885f093cc2457d9fd47c5561631f3dfab652c2d86e744
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:

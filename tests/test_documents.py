@@ -55,6 +55,7 @@ def test_a_resaved_file_reads_the_same(checkout, cli, name, saved_as):
         ("manifest", "version = 1", "version = true", "expected a whole number"),
         ("manifest", "version = 1", "version = 1\nverison = 1", "general.verison: unknown key"),
         ("manifest", '["-O3"]', '["--use_fast_math"]', "--use_fast_math changes results"),
+        ("manifest", '["-O3"]', '["--ftz=true"]', "--ftz=true changes results"),
         ("manifest", '"csrc/gather.h"', '"csrc/gone.h"', "lacks csrc/gone.h"),
         ("registry", "ops:", "ops: [", "line "),
         ("registry", "ops:", "loop: &loop [*loop]\nops:", "refers to itself"),

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import samebits
 from samebits.build import default_backend
 from samebits.errors import VerificationError
+from samebits.record import Verdict, read_record
+from samebits.verify import describe_environment
 
 
 @pytest.fixture
@@ -77,6 +80,39 @@ def test_the_check_runs_inside_the_callers_modes_and_leaves_them(unchecked, caps
     finally:
         torch.set_default_dtype(torch.float32)
     assert "Checking" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("state", ["anomaly", "checkpoint", "deterministic", "flush"])
+def test_the_check_passes_whatever_the_caller_is_doing(unchecked, gather, state):
+    def load(*_):
+        return samebits.get_kernel("adaln-row-gather", registry=unchecked.root)
+
+    switches = {
+        "anomaly": torch.autograd.set_detect_anomaly,
+        "deterministic": torch.use_deterministic_algorithms,
+        "flush": torch.set_flush_denormal,
+    }
+    switch = switches.get(state, lambda on: None)
+    switch(True)
+    try:
+        loaded = checkpoint(load, use_reentrant=False) if state == "checkpoint" else load()
+    finally:
+        switch(False)
+    assert loaded is gather
+    (cached,) = Path(os.environ["SAMEBITS_CACHE"], "checks").iterdir()
+    assert "could not be poisoned" not in cached.read_text()
+
+
+def test_a_recorded_failure_outweighs_a_quick_check(checkout, cli, package):
+    failure = Verdict(function="row_gather", check="size", status="failed", detail="it wrapped")
+    here = describe_environment(package, default_backend())
+    record = read_record(checkout.cpu_record)
+    record.model_copy(update={"environment": here, "faults": [failure]}).write(
+        checkout.cpu_record.parent
+    )
+    cli("sync")
+    with pytest.raises(VerificationError, match="it wrapped"):
+        samebits.get_kernel("adaln-row-gather", registry=checkout.root)
 
 
 def test_a_record_of_this_very_build_spares_the_check(unchecked, cli, capsys):

@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
+from samebits import SamebitsError
 from samebits.files import write_atomic
 from samebits.package import Package
+from samebits.record import Verdict, read_record
 
 
 def statuses(cli, version=1):
@@ -40,6 +42,8 @@ def test_the_nearest_registry_is_used(checkout, cli, edit, monkeypatch):
     assert "nearest/adaln-row-gather" in cli("list").out
     monkeypatch.chdir(checkout.root.parent)
     assert "samebits/adaln-row-gather" in cli("list").out
+    assert "run this in a checkout" in cli("sync").err
+    assert "run this in a checkout" in cli("verify", "--record").err
 
 
 @pytest.mark.parametrize(
@@ -82,6 +86,22 @@ def test_a_failed_record_fails_the_check(checkout, cli):
     rewrite(checkout.cpu_record, lambda r: r["faults"][3].update(status="failed", detail="oops"))
     assert statuses(cli)["cpu"] == "failed"
     assert "oops" in cli("check").err
+
+
+def test_a_failure_is_kept_beside_the_last_pass_until_the_next(checkout):
+    good, folder = read_record(checkout.cpu_record), checkout.root / "records"
+
+    def with_case(status):
+        verdict = Verdict(function="f", check="case 131072", status=status, detail="no memory")
+        return good.model_copy(update={"claims": [verdict, *good.claims]})
+
+    path = good.write(folder)
+    assert with_case("failed").write(folder) != path
+    with pytest.raises(SamebitsError, match="needs every case"):
+        with_case("skipped").write(folder)
+    assert read_record(path) == good
+    good.write(folder)
+    assert list(folder.iterdir()) == [path]
 
 
 def test_a_stale_record_fails_the_check_on_cpu_only(checkout, cli):
@@ -138,6 +158,9 @@ def test_a_new_op_is_a_new_folder(checkout, cli, edit):
     (folder / "torch-ext/adaln_row_gather").rename(folder / "torch-ext/other_op")
     assert "name its folder so" in cli("sync").err
     edit(folder / "build.toml", '"adaln-row-gather"', '"other-op"')
+    assert "adaln-row-gather has no package; restore its folder" in cli("sync").err
+    checkout.registry.unlink()
+    assert "has packages but no registry.yaml" in cli("list").err
     cli("sync")
     assert [op["name"] for op in json.loads(cli("list", "--json").out)] == ["other-op"]
 

@@ -110,6 +110,15 @@ def refusing_empty(x, weight):
     return x * weight
 
 
+def reusing(result, _):
+    return BUFFERS.setdefault((result.shape, result.device), result.detach().clone()).copy_(result)
+
+
+def crashing_when_recorded(result, _):
+    return result.view(7, -1) if torch.is_grad_enabled() else result
+
+
+BUFFERS = {}
 RUNS = itertools.count()
 FIRST = "1 of 1536 elements differ, first at [3, 5]"
 
@@ -210,6 +219,24 @@ WRONG = {
         "modes: autocast",
         FIRST,
     ),
+    "a gradient lost under autocast": (
+        lambda x, weight: altered(
+            backward=(lambda g, _: g * 0) if torch.is_autocast_enabled(x.device.type) else None
+        )(x, weight),
+        "modes: autocast",
+        "x.grad: 1536 of 1536",
+    ),
+    "a buffer reused": (altered(backward=reusing), "purity: results not shared", "x.grad shares"),
+    "a transposed output": (
+        altered(lambda y, _: y.t().contiguous().t()),
+        "case plain",
+        "y has strides (1, 24)",
+    ),
+    "a crash in place of a refusal": (
+        altered(backward=crashing_when_recorded),
+        "modes: second derivative",
+        "is invalid",
+    ),
     "a tangent dropped": (dropping_tangents, "modes: forward-mode derivative", "neither right nor"),
     "a second derivative dropped": (
         altered(backward=lambda g, _: g.detach()),
@@ -232,6 +259,19 @@ def test_a_wrong_implementation_is_caught_and_placed(verdicts, device, fault):
     verdict = verdicts(implementation, device)[check]
     assert verdict.status == "failed"
     assert where in verdict.detail
+
+
+def test_a_tensor_that_is_only_bounded_is_held_to_its_bound_in_every_layout(verdicts):
+    function = dataclasses.replace(SCALE, claims=SCALE.claims[-1:])
+    wrong = altered(backward=lambda result, grad: result * (1 if grad.is_contiguous() else 2))
+    assert verdicts(scale, function=function)["layout: sliced"].status == "passed"
+    assert "outside the bound" in verdicts(wrong, function=function)["layout: sliced"].detail
+
+
+def test_nothing_passes_on_a_device_without_claims(verdicts):
+    function = dataclasses.replace(SCALE, claims=[Claim("bitwise", ["y"], devices=["cuda"])])
+    found = verdicts(lambda x, weight: x + weight, function=function)
+    assert {found[name].status for name in ("values: NaN", "layout: sliced")} == {"skipped"}
 
 
 def test_a_graph_break_and_a_wrapped_offset_are_caught(verdicts):

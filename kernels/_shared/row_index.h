@@ -1,6 +1,8 @@
 // Which table row each position of a sequence reads.
 #pragma once
 
+#include <torch/headeronly/macros/Macros.h>
+
 #include "scalar.h"
 
 namespace samebits {
@@ -43,5 +45,14 @@ struct RowIndex {
     return in_range ? static_cast<int>(index * tag_limit() + tag) : kOutOfRange;
   }
 };
+
+#ifdef __CUDACC__
+// Stops the kernel, as torch's own indexing does, before a bad index can be used.
+__device__ __forceinline__ int checked_row(const RowIndex& index, int64_t position) {
+  const int row = index.row(position);
+  CUDA_KERNEL_ASSERT(row != RowIndex::kOutOfRange && "index or tag out of range");
+  return row;
+}
+#endif
 
 }  // namespace samebits

@@ -6,13 +6,10 @@ from pathlib import Path
 from types import ModuleType
 
 from .build import Variant, build, default_backend, find_cached
-from .console import progress
-from .errors import SamebitsError, VerificationError
-from .files import cache_dir, content_hash, write_atomic
+from .errors import SamebitsError
 from .manifest import Backend
 from .package import Package
-from .record import Record, read_record
-from .registry import Op, Registry, shipped_path
+from .registry import Registry, shipped_path
 
 _lock = threading.RLock()
 
@@ -43,7 +40,9 @@ def get_kernel(
         variant = find_cached(op.package, backend) or build(op.package, backend)
         module = import_variant(op.package, variant)
         if verify:
-            _confirm(op, variant, module, backend)
+            from .verify.confirm import confirm  # It imports torch.
+
+            confirm(op, variant, module, backend)
     return module
 
 
@@ -94,7 +93,7 @@ def _stock_get_kernel(package: Package, repo: Path, backend: Backend) -> ModuleT
                 f"{repo} has no {backend} variant for this torch and machine; "
                 f"build one with `samebits build --backend {backend}`"
             ) from error
-        except (OSError, RuntimeError, ValueError) as error:
+        except Exception as error:  # The kernel's own Python runs here, and may raise anything.
             raise SamebitsError(f"{repo} does not load: {' '.join(str(error).split())}") from error
         finally:
             if before is None:
@@ -102,38 +101,3 @@ def _stock_get_kernel(package: Package, repo: Path, backend: Backend) -> ModuleT
             else:
                 os.environ["LOCAL_KERNELS"] = before
     return module
-
-
-def _confirm(op: Op, variant: Variant, module: ModuleType, device: Backend) -> None:
-    from .verify import describe_environment, verify
-
-    environment = describe_environment(op.package, device)
-
-    def proves(record: Record) -> bool:
-        same_run = record.build.digest == variant.digest and record.environment == environment
-        return same_run and record.status(op.source_hash) == "verified"
-
-    cached = (
-        cache_dir() / "checks" / f"{content_hash([variant.digest, environment.model_dump()])}.json"
-    )
-    if any(map(proves, [*op.records, *_cached_record(cached)])):
-        return
-    progress(f"Checking {op.name} on {environment.device}")
-    record = verify(op, variant, module, device, quick=True)
-    if not proves(record):
-        cause = record.failures[0] if record.failures else "no claim could be checked"
-        raise VerificationError(
-            f"{op.name} does not hold on {environment.device}: {cause}\n"
-            f"`samebits verify {op.name}` shows every check; verify=False loads it regardless"
-        )
-    try:
-        write_atomic(cached, record.to_json())
-    except OSError as error:
-        progress(f"The check passed, but it will run again next time: {error}")
-
-
-def _cached_record(path: Path) -> list[Record]:
-    try:
-        return [read_record(path)]
-    except SamebitsError:  # Missing or damaged: the check runs again.
-        return []

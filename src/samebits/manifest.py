@@ -1,5 +1,6 @@
 """build.toml, edition 6: the part of the official builder's format that `samebits build` reads."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -18,9 +19,12 @@ Arch = Annotated[str, pydantic.Field(pattern=ARCH_PATTERN)]
 Release = Annotated[str, pydantic.Field(pattern=r"^[0-9]+\.[0-9]+$")]
 
 
+_INEXACT = re.compile("fast.math|-Ofast|unsafe-math|finite-math|ftz.true|prec-(div|sqrt).false")
+
+
 def _exact_math(flags: list[str]) -> list[str]:
     for flag in flags:
-        if flag in ("--use_fast_math", "-use_fast_math", "-Ofast") or "-ffast-math" in flag:
+        if _INEXACT.search(flag):
             raise ValueError(f"{flag} changes results; remove it")
     return flags
 

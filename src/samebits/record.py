@@ -9,6 +9,7 @@ import pydantic
 
 from . import documents
 from .documents import Number, Schema
+from .errors import SamebitsError
 from .files import write_atomic
 
 FORMAT = 1
@@ -85,6 +86,11 @@ class Environment(Schema):
     tf32: bool
     libraries: dict[str, str]
 
+    @property
+    def place(self) -> tuple[str, str, str]:
+        """Within one place, a repeatable result has the same bytes."""
+        return self.device, self.instruction_set, self.torch
+
 
 class Reference(Schema):
     name: str
@@ -125,9 +131,20 @@ class Record(Schema):
         return _dump(self.model_dump(mode="json", exclude_none=True))
 
     def write(self, directory: Path) -> Path:
-        path = directory / f"{file_stem(self.version, self.environment)}.json"
-        write_atomic(path, self.to_json() + "\n")
-        return path
+        """A failure is kept beside the last pass, whose fingerprints the next run must meet."""
+        stem = file_stem(self.version, self.environment)
+        passed, failed = directory / f"{stem}.json", directory / f"{stem}-failed.json"
+        if self.failures:
+            write_atomic(failed, self.to_json() + "\n")
+            return failed
+        for verdict in self.claims:
+            if verdict.check.startswith("case "):
+                raise SamebitsError(
+                    f"a record needs every case, and this one was skipped: {verdict}"
+                )
+        write_atomic(passed, self.to_json() + "\n")
+        failed.unlink(missing_ok=True)
+        return passed
 
 
 def read_record(path: Path) -> Record:
@@ -135,11 +152,13 @@ def read_record(path: Path) -> Record:
 
 
 def file_stem(version: int, environment: Environment) -> str:
-    """A later run replaces an earlier one of the same version, device and torch release."""
+    """Runs share a name if they have the same version, device, torch release and CUDA major."""
     device = environment.device
     if device == "cpu":
         device = f"cpu-{environment.instruction_set}"
     release = ".".join(environment.torch.split(".")[:2])
+    if environment.device != "cpu" and environment.cuda:
+        release += f"-cu{environment.cuda.partition('.')[0]}"
     return f"v{version}-{re.sub(r'[^a-z0-9_]+', '-', device.lower())}-torch{release}"
 
 

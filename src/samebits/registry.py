@@ -19,6 +19,7 @@ from .record import ClaimKind, Record, Status, read_record
 
 FORMAT = 1
 FILE_NAME = "registry.yaml"
+MANIFESTS = "kernels/*/build.toml"
 _HEADER = "# Written by `samebits sync` from each package's build.toml, spec and records.\n"
 
 
@@ -100,7 +101,12 @@ class Op:
 
     @cached_property
     def records(self) -> list[Record]:
-        return [read_record(self.registry.resolve(path)) for path in self.entry.records]
+        paths = [self.registry.resolve(relative) for relative in self.entry.records]
+        if gone := [path for path in paths if not path.exists()]:
+            raise SamebitsError(
+                f"{gone[0]} is listed but missing; restore it or run `samebits sync`"
+            )
+        return [read_record(path) for path in paths]
 
     def verified_records(self) -> list[Record]:
         return [record for record in self.records if record.status(self.source_hash) == "verified"]
@@ -133,9 +139,9 @@ class Registry:
             cure = f"did you mean {close[0]!r}?" if close else "`samebits list` shows its ops"
             raise SamebitsError(f"{self.path} has no op {name!r}; {cure}")
         versions = sorted(ops[names[name]].versions)
-        if version is not None and version not in versions:
+        if version is not None and str(version) not in map(str, versions):
             raise SamebitsError(f"{names[name]} has no version {version!r}; it has {versions}")
-        return Op(self, names[name], versions[-1] if version is None else version)
+        return Op(self, names[name], versions[-1] if version is None else int(version))
 
     def select(self, names: list[str] | None) -> list[Op]:
         """The newest version of each named op, or of every op."""
@@ -153,7 +159,20 @@ def shipped_path() -> Path:
     return in_wheel if in_wheel.exists() else here.parents[1] / FILE_NAME
 
 
-def nearest_path() -> Path:
-    """The registry at or above the working directory, or else the shipped one."""
-    candidates = (folder / FILE_NAME for folder in (Path.cwd(), *Path.cwd().parents))
-    return next((path for path in candidates if path.is_file()), None) or shipped_path()
+def nearest_registry(*, to_write: bool = False, create: bool = False) -> Registry:
+    """The one at or above the working directory. With none there, the shipped one may be read."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (folder / FILE_NAME).is_file():
+            return Registry(folder)
+    if any(Path.cwd().glob(MANIFESTS)):
+        if not create:
+            raise SamebitsError(
+                f"{Path.cwd()} has packages but no {FILE_NAME}; run `samebits sync`"
+            )
+        Contents(ops={}).write(Path.cwd() / FILE_NAME)
+        return Registry(Path.cwd())
+    if to_write:
+        raise SamebitsError(
+            f"there is no {FILE_NAME} at or above {Path.cwd()}; run this in a checkout"
+        )
+    return Registry(shipped_path())

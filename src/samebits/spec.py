@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
+from .errors import SamebitsError
 from .manifest import Backend
 from .record import ClaimKind
 from .registry import ClaimEntry, FunctionEntry
@@ -198,7 +199,10 @@ class Spec:
     libraries: Sequence[str] = ()
 
     def function(self, name: str) -> Function:
-        return {function.name: function for function in self.functions}[name]
+        functions = {function.name: function for function in self.functions}
+        if name not in functions:
+            raise SamebitsError(f"the spec has no function {name!r}; it has {list(functions)}")
+        return functions[name]
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -9,7 +9,7 @@ from .errors import SamebitsError
 from .files import read_source, write_atomic
 from .package import Package
 from .record import read_record
-from .registry import Contents, Op, OpEntry, Registry, VersionEntry
+from .registry import MANIFESTS, Contents, Op, OpEntry, Registry, VersionEntry
 
 SHARED = "kernels/_shared"
 VENDOR = "csrc/vendor/"
@@ -51,7 +51,7 @@ def update_registry(registry: Registry) -> list[Path]:
 
 
 def _packages(registry: Registry) -> Iterator[Package]:
-    for manifest in sorted(registry.root.glob("kernels/*/build.toml")):
+    for manifest in sorted(registry.root.glob(MANIFESTS)):
         folder = manifest.parent
         package = Package(registry.resolve(folder.relative_to(registry.root).as_posix()))
         if package.name != folder.name:
@@ -75,7 +75,13 @@ def _outdated_headers(registry: Registry) -> Iterator[tuple[Path, Path]]:
 
 
 def _expected(registry: Registry) -> Contents:
-    return Contents(ops={p.name: _op_entry(registry, p) for p in _packages(registry)})
+    packages = {package.name: package for package in _packages(registry)}
+    # Its earlier versions could not be written again from any file.
+    if gone := sorted(registry.contents.ops.keys() - packages.keys()):
+        raise SamebitsError(
+            f"{registry.path}: {gone[0]} has no package; restore its folder, or delete its entry"
+        )
+    return Contents(ops={name: _op_entry(registry, package) for name, package in packages.items()})
 
 
 def _op_entry(registry: Registry, package: Package) -> OpEntry:

@@ -62,7 +62,8 @@ struct Chunks {
     return chunk;
   }
 
-  // Where this thread's columns of the sum of a row's nth chunk are kept.
+  // Where this thread's columns of the sum of a row's nth chunk are kept: under the window that the
+  // chunk begins in, with first chunks after all the later ones.
   template <int N>
   __device__ Pack<float, N>* sum_of(const Gather& gather, int row_begin, int nth,
                                     int64_t table_column) const {
@@ -148,9 +149,8 @@ __device__ __forceinline__ Pack<float, N> sum_chunk(const T* column, int64_t row
 
 // Tasks: each window's later chunk, then each row's first.
 template <typename T, int N>
-__global__ __launch_bounds__(kThreads,
-                             kBlocksPerSm) void sum_chunks(const __grid_constant__ Gather gather,
-                                                           const Chunks chunks) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+    sum_chunks(const __grid_constant__ Gather gather, const Chunks chunks) {
   const Strip<N, kWarps> strip(gather.width);
   const int64_t row = strip.task - chunks.windows;
   if (row >= gather.index.rows) return;
@@ -176,9 +176,8 @@ __global__ __launch_bounds__(kThreads,
 
 // Tasks: the windows. The one in which a row's second chunk begins finishes that row.
 template <typename T, int N>
-__global__ __launch_bounds__(kThreads,
-                             kBlocksPerSm) void fold_chunks(const __grid_constant__ Gather gather,
-                                                            const Chunks chunks) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
+    fold_chunks(const __grid_constant__ Gather gather, const Chunks chunks) {
   const Strip<N, kWarps> strip(gather.width);
   if (strip.task >= chunks.windows || !strip.in_row || !gather.parts[blockIdx.y].data) return;
   const Chunk chunk = chunks.later_in_window(strip.task);

@@ -12,7 +12,7 @@ void launch_forward(const Gather& gather, cudaStream_t stream) {
   using namespace forward;
   const int64_t runs = ceil_div(gather.index.positions, kRun);
   const dim3 grid(Strip<N, kWarps>::blocks(runs, gather.width), gather.part_count);
-  copy_rows<T, N><<<grid, kWarps * kWarp, 0, stream>>>(gather);
+  copy_rows<T, N><<<grid, kThreads, 0, stream>>>(gather);
   check_launch("gather_forward");
 }
 

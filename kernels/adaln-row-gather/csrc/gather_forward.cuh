@@ -6,16 +6,17 @@
 #pragma once
 
 #include "gather.h"
-#include "vendor/row_sort.cuh"
+#include "vendor/warp.cuh"
 
 namespace samebits::forward {
 
 constexpr int kWarps = 4;
-constexpr int kRun = 4;
+constexpr int kThreads = kWarps * kWarp;
+constexpr int kRun = 4;  // With fewer, the wait for an index shows; more gain nothing.
 static_assert(kRun <= kWarp, "each lane looks up at most one position's row");
 
 template <typename T, int N>
-__global__ __launch_bounds__(kWarps* kWarp) void copy_rows(const __grid_constant__ Gather gather) {
+__global__ void __launch_bounds__(kThreads) copy_rows(const __grid_constant__ Gather gather) {
   using W = Word<T, N>;
   const Strip<N, kWarps> strip(gather.width);
   const int64_t first = strip.task * kRun;

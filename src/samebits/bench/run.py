@@ -42,6 +42,7 @@ class Bench:
         brief: bool,
     ) -> None:
         self._package, self._module, self._brief = package, module, brief
+        self.skipped: list[str] = []
         self._device = torch_device(device)
         self._ceiling = cache(partial(timing.measure_ceiling, device=self._device))
         self._about = {
@@ -73,6 +74,7 @@ class Bench:
                 ):
                     results += self._time(workload)
             except Skip as reason:
+                self.skipped.append(name)
                 progress(f"Skipped {name}: {reason}")
             except Failure as failure:
                 raise VerificationError(

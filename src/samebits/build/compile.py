@@ -1,5 +1,6 @@
 """Carries out a recipe with ninja."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -24,7 +25,12 @@ def compile_variant(recipe: Recipe, work: Path, variant: Path, log: Path) -> Non
     (work / "build.ninja").write_text(_ninja_file(recipe))
 
     program = shutil.which("ninja", path=ninja.BIN_DIR) or "ninja"
-    done = subprocess.run([program], cwd=work, capture_output=True, text=True, errors="replace")
+    # nvcc would add these flags, and neither the id nor a record would show them.
+    hidden = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+    env = {name: value for name, value in os.environ.items() if name not in hidden}
+    done = subprocess.run(
+        [program], cwd=work, env=env, capture_output=True, text=True, errors="replace"
+    )
     if done.returncode != 0:
         output = done.stdout + done.stderr
         write_atomic(log, output)

@@ -13,7 +13,7 @@ from ..errors import SamebitsError
 from ..files import cache_dir
 from ..load import open_kernel
 from ..manifest import Backend
-from ..registry import Op, Registry, nearest_path
+from ..registry import Op, Registry, nearest_registry
 from . import tables
 
 
@@ -58,7 +58,7 @@ def verify(
     """Check every claim and every kind of fault. Exits with 1 if one fails."""
     if quick and save:
         raise SamebitsError("a record comes from a complete run; drop --quick or --record")
-    selected, chosen = _select(ops), _device(device)
+    selected, chosen = _select(ops, to_write=save), _device(device)
     from ..verify import verify as run
 
     records = []
@@ -88,7 +88,7 @@ def bench(
     ] = None,
 ) -> None:
     """Check each workload's outputs, then time the op, its peers and the ceiling."""
-    selected = _select(ops)
+    selected = _select(ops, to_write=save)
     from ..bench import plot as chart
     from ..bench.results import write_results
     from ..bench.run import Bench
@@ -99,8 +99,12 @@ def bench(
         chosen = _device(device)
         for op in selected:
             kernel = open_kernel(op.package, chosen, builds)
-            results = Bench(op.package, *kernel, chosen, brief=False).run()
-            tables.show_results(results)
+            timed = Bench(op.package, *kernel, chosen, brief=False)
+            tables.show_results(results := timed.run())
+            if save and timed.skipped:
+                raise SamebitsError(
+                    f"a record needs every workload, and {timed.skipped[0]} was skipped"
+                )
             if save:
                 progress(f"Wrote {write_results(results, op.package.benchmarks_dir)}")
     if plot:
@@ -122,7 +126,8 @@ def demo() -> None:
         out.print("\n2. Load with the stock kernels.get_kernel", style="bold")
         variant, module = open_kernel(op.package, device, builds)
         out.print(f"LOCAL_KERNELS={op.repo_id}={builds / op.name}")
-        out.print(f'get_kernel("{op.repo_id}", version={op.version}, trust_remote_code=True)')
+        arguments = f'version={op.version}, backend="{device}", trust_remote_code=True'
+        out.print(f'get_kernel("{op.repo_id}", {arguments})')
 
         out.print("\n3. Prove it on this machine", style="bold")
         record = run(op, variant, module, device, quick=True)
@@ -137,8 +142,8 @@ def demo() -> None:
     tables.show_ops(selected)
 
 
-def _select(names: list[str] | None) -> list[Op]:
-    registry = Registry(nearest_path())
+def _select(names: list[str] | None, *, to_write: bool = False) -> list[Op]:
+    registry = nearest_registry(to_write=to_write)
     if not registry.contents.ops:
         raise SamebitsError(f"{registry.path} lists no op; add a package and run `samebits sync`")
     return registry.select(names)

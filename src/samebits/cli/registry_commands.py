@@ -7,13 +7,13 @@ import typer
 
 from .. import upkeep
 from ..console import err, out
-from ..registry import Registry, nearest_path
+from ..registry import nearest_registry
 from . import tables
 
 
 def list_ops(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """Show ops, versions, claims, and the status on each device."""
-    ops = Registry(nearest_path()).all_versions()
+    ops = nearest_registry().all_versions()
     if not as_json:
         tables.show_ops(ops)
         return
@@ -31,7 +31,7 @@ def list_ops(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")
 
 def check() -> None:
     """Find what is out of date among the registry, packages and vendored headers."""
-    registry = Registry(nearest_path())
+    registry = nearest_registry()
     if problems := upkeep.check(registry):
         err.print("\n".join(problems), style="red")
         raise typer.Exit(1)
@@ -44,5 +44,5 @@ def check() -> None:
 
 def sync() -> None:
     """Refresh the vendored headers and rewrite the registry from the packages."""
-    written = upkeep.sync(Registry(nearest_path()))
+    written = upkeep.sync(nearest_registry(to_write=True, create=True))
     out.print("\n".join(f"wrote {path}" for path in written) or "nothing to change")

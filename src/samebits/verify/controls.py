@@ -16,7 +16,7 @@ def check_control(subject: Subject, control: Control) -> str:
     result = subject.run(inputs, control.implementation)[name]
 
     if control.breaks == "bounded":
-        bound = next(c.bound for c in subject.claims(case) if c.bound and name in c.tensors)
+        bound = subject.bound(case, name)
         broken = exceeds(accuracy(result, exact_values(subject, case, inputs)[name]), bound, case)
     else:
         standard = subject.function.reference if control.breaks == "bitwise" else None

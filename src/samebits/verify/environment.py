@@ -36,8 +36,15 @@ def describe_environment(package: Package, device: Backend) -> Environment:
         cuda=torch.version.cuda,
         python=platform.python_version(),
         tf32=gpu is not None and torch.backends.cuda.matmul.fp32_precision == "tf32",
-        libraries={name: importlib.metadata.version(name) for name in libraries},
+        libraries={name: _version(package, name) for name in libraries},
     )
+
+
+def _version(package: Package, library: str) -> str:
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        raise SamebitsError(f"the spec of {package.name} needs {library}; install it") from None
 
 
 def reference_kernels(subject: Subject) -> list[str]:

@@ -1,13 +1,13 @@
 """Runs one set of inputs through the op, its reference and the CPU, and holds it to its claims."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
 from ..record import Accuracy, ClaimKind, Comparison, TensorResult
 from ..spec import Bound, Case, Exact, Inputs
-from .compare import accuracy, compare, difference, fingerprint
-from .outcome import Failure, during
+from .compare import accuracy, compare, difference, fingerprint, require_same
+from .outcome import Failure, Skip, during
 from .subject import Results, Subject, changed
 
 
@@ -22,6 +22,7 @@ def measure(
     drift = _compare_all(subject.run(inputs, reference), expected, inexact) if inexact else {}
 
     actual = subject.run(inputs)
+    _require_placed_alike(actual, expected, subject.function.outputs)
     vs_reference = _compare_all(actual, expected, list(actual))
     vs_rerun = _compare_all(subject.run(inputs), actual, list(actual))
     vs_cpu = {}
@@ -79,6 +80,21 @@ def require_claims(subject: Subject, case: Case, inputs: Inputs) -> dict[str, Te
     return results
 
 
+def require_as_good(
+    subject: Subject, case: Case, inputs: Inputs, actual: Results, plain: Results
+) -> None:
+    """Holds a varied run to the plain run's bytes, or where none are claimed, to its bound."""
+    settled = [name for name in subject.settled(case) if name in actual]
+    bounded = [n for n in subject.claimed(case, "bounded") if n in actual and n not in settled]
+    if not settled and not bounded:
+        raise Skip("nothing is claimed of these tensors")
+    require_same(actual, plain, settled)
+    exact = exact_values(subject, case, inputs) if bounded else {}
+    for name in bounded:
+        if problem := exceeds(accuracy(actual[name], exact[name]), subject.bound(case, name), case):
+            raise Failure(f"{name}: {problem}")
+
+
 def exceeds(found: Accuracy, bound: Bound, case: Case) -> str | None:
     if found.outside_bound:
         return f"{found.outside_bound} elements are outside the bound, first at {found.first_index}"
@@ -86,6 +102,14 @@ def exceeds(found: Accuracy, bound: Bound, case: Case) -> str | None:
     if found.correctly_rounded < least:
         return f"{found.correctly_rounded:.3%} are correctly rounded; expected at least {least:.3%}"
     return None
+
+
+def _require_placed_alike(actual: Results, expected: Results, names: Sequence[str]) -> None:
+    for name in names:
+        if actual[name].device != expected[name].device:
+            raise Failure(f"{name} is on {actual[name].device}; expected {expected[name].device}")
+        if expected[name].is_contiguous() and not actual[name].is_contiguous():
+            raise Failure(f"{name} has strides {actual[name].stride()}; expected it contiguous")
 
 
 def _differs(comparison: Comparison, how: str) -> str | None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
+from typing import Any
 
 import torch
 
@@ -40,11 +41,13 @@ def verify(op: Op, variant: Variant, module: ModuleType, device: Backend, *, qui
         for function in spec.functions
     ]
     found = examine(subjects, environment, op.verified_records())
+    failed = any(v.status == "failed" for v in (*found.claims, *found.faults))
     with plain_modes(device):
+        # After a failure the reference or the device may be broken, and the verdicts matter more.
         references = {
             subject.function.name: Reference(
                 name=subject.function.reference_name,
-                dispatched_to=[] if quick else reference_kernels(subject),
+                dispatched_to=[] if quick or failed else reference_kernels(subject),
             )
             for subject in subjects
         }
@@ -99,5 +102,18 @@ def plain_modes(device: str) -> Iterator[None]:
         torch.autocast("cpu", enabled=False),
         torch.autocast(device, enabled=False),
         torch.random.fork_rng(gpus),
+        torch.autograd.set_detect_anomaly(False),  # Some checks feed it NaN.
+        _memory_left_unfilled(),
     ):
         yield
+
+
+@contextmanager
+def _memory_left_unfilled() -> Iterator[None]:
+    """Deterministic mode would paint over the poison in fresh memory."""
+    settings: Any = torch.utils.deterministic
+    before, settings.fill_uninitialized_memory = settings.fill_uninitialized_memory, False
+    try:
+        yield
+    finally:
+        settings.fill_uninitialized_memory = before

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..record import ClaimKind
-from ..spec import Arguments, Case, Claim, Draw, Function, Implementation, Inputs
-from .outcome import Failure, during
+from ..spec import Arguments, Bound, Case, Claim, Draw, Function, Implementation, Inputs
+from .outcome import Failure, Skip, during
 
 Results = dict[str, Tensor]
 
@@ -38,6 +38,9 @@ class Subject:
         named = {name for kind in kinds for c in self.claims(case, kind) for name in c.tensors}
         return [name for name in self.function.tensors if name in named]
 
+    def bound(self, case: Case, name: str) -> Bound:
+        return next(c.bound for c in self.claims(case) if c.bound and name in c.tensors)
+
     def settled(self, case: Case) -> list[str]:
         """The tensors whose bytes are claimed to follow from the inputs' values alone."""
         return self.claimed(case, "bitwise", "repeatable", "portable", "batch-invariant")
@@ -53,7 +56,10 @@ class Subject:
         return Inputs(arguments, grads)
 
     def on_each_probe(self, check: Callable[[Case, Inputs], object]) -> None:
-        for case in self.probes:
+        cases = [case for case in self.probes if self.claims(case)]
+        if not cases:
+            raise Skip("nothing is claimed on this device")
+        for case in cases:
             with during(f"case {case.name}"):
                 check(case, self.inputs(case))
 

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map_only
 
 from ...spec import Arguments
 from ..calls import Calls
-from ..compare import require_same
+from ..measure import require_as_good
 from ..outcome import Skip, during
 from ..subject import Subject
 
@@ -21,8 +21,8 @@ def compiles(subject: Subject) -> None:
     torch.compiler.reset()
     compiled = torch.compile(subject.implementation, fullgraph=True, dynamic=True)
     subject.on_each_probe(
-        lambda case, inputs: require_same(
-            subject.run(inputs, compiled), subject.run(inputs), subject.settled(case)
+        lambda case, inputs: require_as_good(
+            subject, case, inputs, subject.run(inputs, compiled), subject.run(inputs)
         )
     )
 
@@ -40,7 +40,7 @@ def exports(subject: Subject) -> None:
     inputs = subject.inputs(case)
     module = torch.export.export(Call(), (inputs.arguments,)).module()
     actual = subject.run(inputs, lambda **arguments: module(arguments))
-    require_same(actual, subject.run(inputs), subject.settled(case))
+    require_as_good(subject, case, inputs, actual, subject.run(inputs))
 
 
 def _leaf(tensor: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Every derivative is either right or refused; none is silently zero."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -8,12 +9,13 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ...spec import Case, Implementation, Inputs
-from ..compare import require_same
+from ..measure import require_as_good
 from ..outcome import Failure, Skip, during, summary
 from ..subject import Results, Subject, changed
 
 Derivative = Callable[[Subject, Inputs, Results, Implementation], dict[str, Tensor | None]]
 
+_REFUSAL = re.compile("once_differentiable|no autograd formula|not implemented")  # torch's words.
 _TOLERANCE = 0.05  # These derivatives carry no claim. This only tells a right one from a lost one.
 
 
@@ -23,7 +25,7 @@ def _missing_gradients(subject: Subject) -> None:
             zeros = changed(inputs, torch.zeros_like, set(inputs.grads) - {name})
             with during(f"with only the gradient of {name}"):
                 alone = subject.run(Inputs(inputs.arguments, {name: grad}))
-                require_same(alone, subject.run(zeros), subject.settled(case))
+                require_as_good(subject, case, zeros, alone, subject.run(zeros))
 
     if len(subject.function.outputs) < 2 or not subject.function.differentiable:
         raise Skip("the function does not take several gradients")
@@ -63,6 +65,8 @@ def _right_or_refused(subject: Subject, derivative: Derivative) -> str:
     try:
         actual = derivative(subject, inputs, directions, subject.implementation)
     except RuntimeError as error:
+        if not isinstance(error, NotImplementedError) and not _REFUSAL.search(str(error)):
+            raise
         return f"refused: {summary(error)}"
     for name, expected in derivative(
         subject, inputs, directions, subject.function.reference

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...spec import Case, Inputs
-from ..compare import require_same
+from ..measure import require_as_good
 from ..outcome import Skip, during, needing_memory
 from ..subject import Subject, changed, floating, tensors_of
 
@@ -50,7 +50,7 @@ _LAYOUTS: dict[str, list[Layout]] = {
 
 def _require_as_contiguous(subject: Subject, case: Case, inputs: Inputs) -> None:
     plain = changed(inputs, lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
-    require_same(subject.run(inputs), subject.run(plain), subject.settled(case))
+    require_as_good(subject, case, plain, subject.run(inputs), subject.run(plain))
 
 
 def _laid_out(subject: Subject, layouts: list[Layout]) -> None:

@@ -9,7 +9,8 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from ...spec import Case, Inputs
-from ..compare import require_same
+from ..compare import fingerprint, require_same
+from ..measure import require_as_good
 from ..outcome import Skip, during
 from ..subject import Subject
 
@@ -20,7 +21,7 @@ def _without_grad(subject: Subject, mode: Callable[[], AbstractContextManager[ob
         arguments = subject.with_leaves(inputs.arguments)
         with mode():
             actual = subject.call(arguments)
-        require_same(actual, expected, [name for name in subject.settled(case) if name in actual])
+        require_as_good(subject, case, inputs, actual, expected)
 
     subject.on_each_probe(check)
 
@@ -28,7 +29,7 @@ def _without_grad(subject: Subject, mode: Callable[[], AbstractContextManager[ob
 def _checkpointing(subject: Subject) -> None:
     def check(case: Case, inputs: Inputs) -> None:
         recomputed = partial(checkpoint, subject.implementation, use_reentrant=False)
-        require_same(subject.run(inputs, recomputed), subject.run(inputs), subject.settled(case))
+        require_as_good(subject, case, inputs, subject.run(inputs, recomputed), subject.run(inputs))
 
     subject.on_each_probe(check)
 
@@ -49,9 +50,13 @@ def _autocast(subject: Subject) -> str | None:
                     continue
                 expected = subject.run(inputs, autocast(subject.function.reference))
                 require_same(actual, expected, subject.claimed(case, "bitwise"))
+                # Where autocast leaves the reference alone, it must leave the op's gradients too.
+                usual = subject.call(inputs.arguments, subject.function.reference)
+                if fingerprint(usual) == fingerprint({name: expected[name] for name in usual}):
+                    require_as_good(subject, case, inputs, actual, subject.run(inputs))
+                elif not subject.claimed(case, "bitwise"):
+                    raise Skip("autocast changes the reference, whose bytes are not claimed")
 
-    if not any(subject.claimed(case, "bitwise") for case in subject.probes):
-        raise Skip("nothing is claimed to be bitwise here")
     subject.on_each_probe(check)
     return f"refused: {refusals[0]}" if refusals else None
 

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ...spec import Case, Inputs
 from ..compare import require_same
-from ..outcome import Skip, during
+from ..measure import require_as_good
+from ..outcome import Failure, Skip, during
 from ..subject import Results, Subject, changed, tensors_of
 
 _POISONS = (0x5A, 0xC3)  # Finite in every dtype, since any two NaNs would match.
@@ -23,6 +24,19 @@ def _inputs_unchanged(subject: Subject) -> None:
         subject.run(inputs)
         with during("an input or incoming gradient changed"):
             require_same(tensors_of(inputs), before, before)
+
+    subject.on_each_probe(check)
+
+
+def _results_not_shared(subject: Subject) -> None:
+    """A reused buffer would also make any two runs compare equal."""
+
+    def check(case: Case, inputs: Inputs) -> None:
+        first, second = subject.run(inputs), subject.run(changed(inputs, Tensor.clone))
+        held = {result.untyped_storage().data_ptr() for result in first.values()}
+        for name, result in second.items():
+            if result.numel() and result.untyped_storage().data_ptr() in held:
+                raise Failure(f"{name} shares its memory with a result of an earlier call")
 
     subject.on_each_probe(check)
 
@@ -77,12 +91,13 @@ def _every_element_written(subject: Subject) -> None:
     def check(case: Case, inputs: Inputs) -> None:
         first, second = (_run_poisoned(subject, inputs, byte) for byte in _POISONS)
         with during("the result depends on what its memory held"):
-            require_same(second, first, subject.settled(case))
+            require_as_good(subject, case, inputs, second, first)
 
     subject.on_each_probe(check)
 
 
 CHECKS: dict[str, Callable[[Subject], str | None]] = {
     "inputs unchanged": _inputs_unchanged,
+    "results not shared": _results_not_shared,
     "every element written": _every_element_written,
 }

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...spec import Case, Inputs
-from ..compare import require_same
+from ..measure import require_as_good
 from ..outcome import Failure, Skip
 from ..subject import Subject, changed, tensors_of
 
@@ -37,7 +37,7 @@ def _side_stream(subject: Subject, case: Case, inputs: Inputs) -> None:
         _refill(buffers, inputs)
         actual = subject.run(buffers)
     torch.cuda.synchronize()
-    require_same(actual, expected, subject.settled(case))
+    require_as_good(subject, case, inputs, actual, expected)
 
 
 def _graph_replay(subject: Subject, case: Case, inputs: Inputs) -> None:
@@ -51,7 +51,7 @@ def _graph_replay(subject: Subject, case: Case, inputs: Inputs) -> None:
     graph.replay()
     _refill(buffers, inputs)
     graph.replay()
-    require_same(actual, expected, subject.settled(case))
+    require_as_good(subject, case, inputs, actual, expected)
 
 
 def _no_host_sync(subject: Subject, case: Case, inputs: Inputs) -> None:
@@ -77,7 +77,7 @@ def _device_guard(subject: Subject, case: Case, inputs: Inputs) -> None:
     expected = subject.run(inputs)
     with torch.cuda.device((subject.device.index + 1) % torch.cuda.device_count()):
         actual = subject.run(inputs)
-    require_same(actual, expected, subject.settled(case))
+    require_as_good(subject, case, inputs, actual, expected)
 
 
 def _mixed_devices(subject: Subject, case: Case, inputs: Inputs) -> None:
@@ -87,8 +87,10 @@ def _mixed_devices(subject: Subject, case: Case, inputs: Inputs) -> None:
     for name in names:
         try:
             subject.call(changed(inputs, Tensor.cpu, [name]).arguments)
-        except (RuntimeError, ValueError):
-            continue
+        except (RuntimeError, ValueError) as error:
+            if "cpu" in str(error).lower():
+                continue
+            raise
         raise Failure(f"it accepted {name} on the CPU beside tensors on the GPU")
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..measure import require_claims
+from ..outcome import Skip
 from ..subject import Subject, changed, floating
 
 
@@ -22,7 +23,6 @@ _VALUES: dict[str, Callable[[Tensor], Tensor]] = {
     "NaN": lambda t: _sprinkled(t, torch.nan),
     "infinities": lambda t: _sprinkled(t, torch.inf, -torch.inf),
     "signed zeros": lambda t: torch.zeros_like(t).copysign(t),
-    "subnormals": lambda t: (t.double() * (torch.finfo(t.dtype).tiny / 8)).to(t.dtype),
 }
 
 
@@ -34,6 +34,14 @@ def _holds_for(subject: Subject, change: Callable[[Tensor], Tensor]) -> None:
     )
 
 
+def _subnormals(subject: Subject) -> None:
+    smallest = torch.ones(1, dtype=torch.int32, device=subject.device).view(torch.float32)
+    if not (smallest + smallest).view(torch.int32):
+        raise Skip("torch.set_flush_denormal is on, so the reference loses subnormals")
+    _holds_for(subject, lambda t: (t.double() * (torch.finfo(t.dtype).tiny / 8)).to(t.dtype))
+
+
 CHECKS: dict[str, Callable[[Subject], str | None]] = {
-    name: partial(_holds_for, change=change) for name, change in _VALUES.items()
+    **{name: partial(_holds_for, change=change) for name, change in _VALUES.items()},
+    "subnormals": _subnormals,
 }
