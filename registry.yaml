@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: eae85039c6fe3734b23885f093cc2457d9fd47c5561631f3dfab652c2d86e744
+        source_hash: 98441e162d9430d3a9fda9c3bd6d58a8812c598f955c3a6605682512a21d4189
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:

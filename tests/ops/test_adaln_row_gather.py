@@ -97,7 +97,7 @@ def test_a_rows_gradient_does_not_depend_on_the_other_rows(gather, device):
 
 
 def test_gradient_does_not_depend_on_the_number_of_threads(gather):
-    grad, indices = cancelling([900, 50], 1000, torch.float32, seed=2)
+    grad, indices = cancelling([900, 50], 4000, torch.float32, seed=2)
     before = torch.get_num_threads()
     try:
         for threads in (1, 3):
@@ -127,7 +127,7 @@ def test_the_gpu_gives_the_cpus_bytes_at_the_real_width(gather, positions, offse
 
 
 def test_flushing_subnormals_on_the_cpu_changes_no_sum(gather):
-    grad = torch.ones(256, 1024, dtype=torch.int32).view(torch.float32)
+    grad = torch.ones(256, 4096, dtype=torch.int32).view(torch.float32)
     torch.set_flush_denormal(True)
     try:
         found = table_gradient(gather, grad, torch.zeros(256, dtype=torch.long), 1, "cpu")

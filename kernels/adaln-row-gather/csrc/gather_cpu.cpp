@@ -14,7 +14,8 @@ namespace samebits::cpu {
 namespace {
 
 constexpr int64_t kGrain = 1 << 15;  // Elements that are worth a thread.
-constexpr int kStrip = 256;          // Columns summed together: their waiting sums stay in L1.
+constexpr int kStrip = 1024;         // Columns summed together: their waiting sums stay in L1.
+constexpr int kCacheLine = 64;
 constexpr int kLevels = 25;
 static_assert((int64_t{kLeaf} << kLevels) >= RowIndex::kMaxCount);
 
@@ -50,6 +51,15 @@ void copy_row(const T* from, int64_t stride, T* to, int64_t width) {
   }
 }
 
+template <typename T>
+void add_row(float* __restrict sum, const T* __restrict terms, int64_t stride, int width) {
+  if (stride == 1) {  // Apart, so that the compiler vectorises it.
+    for (int c = 0; c < width; ++c) sum[c] += static_cast<float>(terms[c]);
+  } else {
+    for (int c = 0; c < width; ++c) sum[c] += static_cast<float>(terms[c * stride]);
+  }
+}
+
 // Columns [column, column + width) of `part`, summed over `count` positions.
 template <typename T>
 Pack<float, kStrip> sum_strip(const Matrix& part, int64_t column, int width, const int* positions,
@@ -59,9 +69,12 @@ Pack<float, kStrip> sum_strip(const Matrix& part, int64_t column, int width, con
   for (int leaf = 0;; leaf += kLeaf) {
     Pack<float, kStrip> sum{};
     for (int i = leaf; i < std::min(leaf + kLeaf, count); ++i) {
-      const T* terms = part.at<T>(positions[i], column);
-      for (int c = 0; c < width; ++c)
-        sum.at[c] += static_cast<float>(terms[c * part.column_stride]);
+      // The hardware cannot guess which row comes next.
+      const T* next = part.at<T>(positions[std::min(i + 1, count - 1)], column);
+      for (int c = 0; c < width; c += kCacheLine / sizeof(T)) {
+        __builtin_prefetch(next + c * part.column_stride);
+      }
+      add_row(sum.at, part.at<T>(positions[i], column), part.column_stride, width);
     }
     if (leaf + kLeaf >= count) return leaves.finish(sum);
     leaves.push(sum);
