@@ -74,7 +74,7 @@ def test_bench_records_the_op_and_its_peers_and_draws_them(small_bench, cli, tmp
 
     for name in ("a.svg", "b.svg"):
         assert cli("bench", "--plot", tmp_path / name).code == 0
-    assert f"{results[1].ms:.2f} ms" in (tmp_path / "a.svg").read_text()
+    assert f"{results[1].ms:.3f} ms" in (tmp_path / "a.svg").read_text()
     assert (tmp_path / "a.svg").read_bytes() == (tmp_path / "b.svg").read_bytes()
 
 

@@ -71,7 +71,7 @@ def draw(results: Sequence[Result], path: Path) -> None:
 
 
 def _label(result: Result, eager: Result) -> str:
-    time = f"{result.ms:.2f} ms"
+    time = f"{result.ms:.3f} ms"
     if result.impl != OURS:
         return time
     share = f"{result.ceiling.share:.0%} of the {result.ceiling.kind} ceiling"
