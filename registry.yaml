@@ -51,4 +51,4 @@ ops:
               bound: 'against the fp64 sum of a row''s n terms: (min(n, 32) + ceil(log2(ceil(n / 32))))
                 * 2^-24 * sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each
                 case is correctly rounded'
-        records: [kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-row-gather/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
