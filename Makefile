@@ -31,10 +31,11 @@ format: setup
 	$(BIN)/samebits sync
 
 # Without torch's cache every tensor is an allocation of its own, so memcheck sees each overrun.
+# Importing torch can outlast the time that the sanitizer waits for a first CUDA call.
 sanitize: setup
 	for tool in memcheck racecheck; do \
 	  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-	    --target-processes application-only --kernel-name kns=samebits \
+	    --launch-timeout 300 --target-processes application-only --kernel-name kns=samebits \
 	    $(BIN)/pytest tests/ops -m 'gpu and not provokes' || exit 1; \
 	done
 
