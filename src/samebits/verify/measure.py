@@ -72,12 +72,10 @@ def findings(
                 yield claim.kind, name, exceeds(result.accuracy, claim.bound, case)
 
 
-def require_claims(subject: Subject, case: Case, inputs: Inputs) -> dict[str, TensorResult]:
-    results = measure(subject, case, inputs)
-    for kind, name, problem in findings(subject, case, results):
+def require_claims(subject: Subject, case: Case, inputs: Inputs) -> None:
+    for kind, name, problem in findings(subject, case, measure(subject, case, inputs)):
         if problem:
             raise Failure(f"{name} is not {kind}: {problem}")
-    return results
 
 
 def require_as_good(

@@ -55,7 +55,7 @@ class Subject:
         grads = {name: draw.normal(*out.shape, dtype=out.dtype) for name, out in outputs.items()}
         return Inputs(arguments, grads)
 
-    def on_each_probe(self, check: Callable[[Case, Inputs], object]) -> None:
+    def on_each_probe(self, check: Callable[[Case, Inputs], None]) -> None:
         cases = [case for case in self.probes if self.claims(case)]
         if not cases:
             raise Skip("nothing is claimed on this device")
