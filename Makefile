@@ -36,7 +36,7 @@ sanitize: setup
 	for tool in memcheck racecheck; do \
 	  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
 	    --launch-timeout 300 --target-processes application-only --kernel-name kns=samebits \
-	    $(BIN)/pytest tests/ops -m 'gpu and not provokes' || exit 1; \
+	    $(BIN)/pytest tests/ops -m 'gpu and not provokes and not heavy' || exit 1; \
 	done
 
 setup: $(READY)

@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: 98441e162d9430d3a9fda9c3bd6d58a8812c598f955c3a6605682512a21d4189
+        source_hash: b0b7bfbf7ec559afeb29e7c70abdf0dea63bd578694b0b952d52c617e71adde0
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -52,3 +52,99 @@ ops:
                 * 2^-24 * sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each
                 case is correctly rounded'
         records: [kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-row-gather/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+  rotary:
+    path: kernels/rotary
+    repo_id: samebits/rotary
+    versions:
+      1:
+        source_hash: 1b8fd8384758aacdf871bc7b7a46e1471bfe6b31cc22ee2c31ca500b22f8de9a
+        backends: [cpu, cuda]
+        functions:
+          rotate_qk:
+            reference: (x1 * cos - x2 * sin, x1 * sin + x2 * cos) in eager PyTorch
+            claims:
+            - kind: bitwise
+              tensors: [q_out, k_out]
+              devices: [cpu, cuda]
+            - kind: bitwise
+              tensors: [q.grad, k.grad]
+              devices: [cpu, cuda]
+              unless: [rounding="once"]
+            - kind: batch-invariant
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
+            - kind: portable
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [cos.grad, sin.grad]
+              devices: [cpu, cuda]
+              bound: the fp64 sum of the terms, rounded to float32 and then to the tables' dtype
+          apply_rotary_transformers:
+            reference: transformers' apply_rotary_pos_emb
+            claims:
+            - kind: bitwise
+              tensors: [q_out, k_out]
+              devices: [cpu, cuda]
+            - kind: bitwise
+              tensors: [q.grad, k.grad]
+              devices: [cpu, cuda]
+              unless: [rounding="once"]
+            - kind: batch-invariant
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
+            - kind: portable
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [cos.grad, sin.grad]
+              devices: [cpu, cuda]
+              bound: the fp64 sum of the terms, rounded to float32 and then to the tables' dtype
+          apply_rotary:
+            reference: (x1 * cos - x2 * sin, x1 * sin + x2 * cos) in eager PyTorch
+            claims:
+            - kind: bitwise
+              tensors: [out1, out2]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out1, out2]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out1, out2]
+              devices: [cpu, cuda]
+            - kind: portable
+              tensors: [out1, out2]
+              devices: [cpu, cuda]
+        records: []
+  timestep-sinusoid:
+    path: kernels/timestep-sinusoid
+    repo_id: samebits/timestep-sinusoid
+    versions:
+      1:
+        source_hash: 932d12ed0bd7685bf91eb3d0fd33e6d4e15855cf432cfd7996f053a3e0b77836
+        backends: [cpu, cuda]
+        functions:
+          timestep_sinusoid:
+            reference: diffusers' get_timestep_embedding
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, timesteps.grad]
+              devices: [cuda]
+            - kind: batch-invariant
+              tensors: [out, timesteps.grad]
+              devices: [cuda]
+            - kind: bounded
+              tensors: [timesteps.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64 at the forward''s float32 frequencies and angles: (ceil(half / 32)
+                + 13) * 2^-24 * sum(|term|) short of overflow and underflow, then one rounding'
+        records: []

@@ -1,6 +1,9 @@
+import functools
 import http.server
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -15,10 +18,12 @@ from samebits.build import build, default_backend
 from samebits.build.toolchain import find_nvcc
 from samebits.cli import main
 from samebits.load import import_variant
-from samebits.registry import Registry
+from samebits.registry import Contents, Registry
 
 ROOT = Path(__file__).parents[1]
 HUB_REQUESTS = []
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+USERS_ENVIRONMENT = dict(os.environ)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -89,12 +94,53 @@ def gather(package, gather_variant):
     return import_variant(package, gather_variant)
 
 
+@pytest.fixture(scope="session")
+def kernel(registry):
+    """Any op by its name, through the stock loader."""
+
+    @functools.cache
+    def load(name):
+        package = registry.op(name).package
+        return import_variant(package, build(package, default_backend()))
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def layer_repo(registry):
+    """A layer of an op, as `kernelize` takes it."""
+    from kernels import LocalLayerRepository
+
+    def make(name, layer):
+        variant = build(registry.op(name).package, default_backend())
+        return LocalLayerRepository(variant.repo, layer_name=layer)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The folder of a real model. Its download alone uses the hub that the user has set."""
+    script = (
+        "from huggingface_hub import snapshot_download as get;"
+        f"print(get({MODEL!r}, allow_patterns=['*.json', '*.txt', 'model.safetensors'],"
+        " ignore_patterns=['*/*']))"
+    )
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, env=USERS_ENVIRONMENT, capture_output=True, text=True)
+    if done.returncode:
+        pytest.skip(f"could not download {MODEL}: {done.stderr.strip().splitlines()[-1]}")
+    return done.stdout.splitlines()[-1]
+
+
 @pytest.fixture
-def checkout(tmp_path, monkeypatch):
-    """A copy of the registry and its packages to damage, as the working directory."""
+def checkout(tmp_path, monkeypatch, registry):
+    """A registry of adaln-row-gather alone, to damage, as the working directory."""
     root = tmp_path / "check out"
-    shutil.copytree(ROOT / "kernels", root / "kernels")
-    shutil.copy(ROOT / "registry.yaml", root)
+    for folder in ("kernels/_shared", "kernels/adaln-row-gather"):
+        shutil.copytree(ROOT / folder, root / folder)
+    ops = {"adaln-row-gather": registry.contents.ops["adaln-row-gather"]}
+    Contents(ops=ops).write(root / "registry.yaml")
     monkeypatch.chdir(root)
     op = root / "kernels/adaln-row-gather"
     return SimpleNamespace(

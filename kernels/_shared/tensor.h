@@ -5,17 +5,19 @@
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
+#include <algorithm>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "scalar.h"
 
 namespace samebits {
 
-using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
+using Sizes = torch::headeronly::IntHeaderOnlyArrayRef;
 
 // Python sees std::invalid_argument as ValueError and std::out_of_range as IndexError.
 template <typename Error = std::invalid_argument, typename... Parts>
@@ -25,7 +27,7 @@ template <typename Error = std::invalid_argument, typename... Parts>
   throw Error(message.str());
 }
 
-inline std::string shape_name(torch::headeronly::IntHeaderOnlyArrayRef sizes) {
+inline std::string shape_name(Sizes sizes) {
   std::string name = "(";
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     name += (axis ? ", " : "") + std::to_string(sizes[axis]);
@@ -42,9 +44,13 @@ inline const char* dtype_name(const Tensor& tensor) {
   return torch::headeronly::toString(tensor.scalar_type());
 }
 
+inline void require_tensor(const char* op, const char* name, const Tensor& tensor) {
+  if (!tensor.defined()) fail(op, name, " is None; expected a tensor");
+}
+
 inline void require_same_device(const char* op, const char* name, const Tensor& tensor,
                                 const char* other_name, const Tensor& other) {
-  if (!tensor.defined()) fail(op, name, " is None; expected a tensor");
+  require_tensor(op, name, tensor);
   if (tensor.device() == other.device()) return;
   fail(op, name, " is on ", device_name(tensor), "; expected ", device_name(other), ", like ",
        other_name);
@@ -71,19 +77,32 @@ inline Matrix matrix_to_write(const Tensor& tensor) {
   return {tensor.mutable_data_ptr(), tensor.stride(0), tensor.stride(1)};
 }
 
-// An uninitialised contiguous tensor on the device of `like`. The stable ABI turns torch's
-// OutOfMemoryError into a bare error code, so the message says it again in the words that callers
-// who retry with less look for.
-inline Tensor allocate(const char* op, const Tensor& like,
-                       torch::headeronly::IntHeaderOnlyArrayRef sizes,
-                       std::optional<ScalarType> dtype = std::nullopt) {
-  try {
-    return torch::stable::new_empty(like, sizes, dtype);
-  } catch (const std::runtime_error&) {
+// An uninitialised tensor on the device of `like`. It avoids the boxed new_empty, which looks the
+// operator up by name on every call. The stable ABI turns torch's OutOfMemoryError into a bare
+// error code, so the message says it again in the words that callers who retry with less look for.
+inline Tensor allocate_strided(const char* op, const Tensor& like, Sizes sizes, Sizes strides,
+                               ScalarType dtype) {
+  const auto code = torch::stable::detail::to<int32_t>(torch::stable::detail::from(dtype));
+  const int32_t device_type =
+      like.is_cuda() ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
+  AtenTensorHandle handle;
+  if (aoti_torch_empty_strided(sizes.size(), sizes.data(), strides.data(), code, device_type,
+                               like.get_device_index(), &handle)) {
     fail<std::runtime_error>(op, like.is_cuda() ? "CUDA" : "CPU",
                              " out of memory. Could not allocate ", shape_name(sizes),
                              "; if the cause was another, torch has just logged it");
   }
+  return Tensor(handle);
+}
+
+// The same, contiguous, and by default of the dtype of `like`.
+inline Tensor allocate(const char* op, const Tensor& like, Sizes sizes,
+                       std::optional<ScalarType> dtype = std::nullopt) {
+  std::vector<int64_t> strides(sizes.size(), 1);
+  for (size_t axis = sizes.size(); axis-- > 1;) {
+    strides[axis - 1] = strides[axis] * std::max<int64_t>(sizes[axis], 1);
+  }
+  return allocate_strided(op, like, sizes, strides, dtype ? *dtype : like.scalar_type());
 }
 
 #ifdef CUDA_KERNEL

@@ -4,12 +4,10 @@
 #include <cuda_runtime.h>
 
 #include <climits>
-#include <cstring>
 #include <stdexcept>
 #include <string>
-#include <type_traits>
 
-#include "scalar.h"
+#include "pack.h"
 
 namespace samebits {
 
@@ -21,10 +19,6 @@ __device__ __forceinline__ int lane_id() { return threadIdx.x % kWarp; }
 // The shuffle shows the compiler that branches on this value keep the warp together.
 __device__ __forceinline__ int warp_id() { return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0); }
 
-// The elements that a thread moves at once where the layout allows it.
-template <typename T>
-constexpr int kPackSize = 16 / sizeof(T);
-
 // Whether every pack of a row of `width` elements is whole and aligned.
 template <typename T>
 bool is_packed(const Matrix& matrix, int64_t width) {
@@ -33,17 +27,9 @@ bool is_packed(const Matrix& matrix, int64_t width) {
          reinterpret_cast<uintptr_t>(matrix.data) % sizeof(Pack<T, kPackSize<T>>) == 0;
 }
 
-// The bits of a pack, as the type that one load or store moves.
-template <typename T, int N>
-using Word = std::conditional_t<sizeof(T) * N == 16, uint4,
-                                std::conditional_t<sizeof(T) * N == 4, uint32_t, uint16_t>>;
-
 template <typename T, int N>
 __device__ __forceinline__ Pack<float, N> widen(Word<T, N> word) {
-  Pack<T, N> pack;
-  static_assert(sizeof(word) == sizeof(pack));
-  memcpy(&pack, &word, sizeof(pack));
-  return convert<float>(pack);
+  return convert<float>(same_bits<Pack<T, N>>(word));
 }
 
 // A warp's share of a job made of tasks over rows of `width` elements: one task, and one strip of

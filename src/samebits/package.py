@@ -5,11 +5,14 @@ import sys
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from .errors import SamebitsError
 from .files import content_hash, inside, read_source
 from .manifest import read_manifest
+
+if TYPE_CHECKING:
+    from .spec import Spec
 
 SPEC = "evidence/spec.py"
 T = TypeVar("T")
@@ -56,6 +59,12 @@ class Package:
         manifest = self.manifest.model_dump(by_alias=True, exclude_unset=True)
         files = {path: hashlib.sha256(text).hexdigest() for path, text in self.sources.items()}
         return content_hash({"build.toml": manifest, "files": files})
+
+    @property
+    def spec(self) -> "Spec":
+        from .spec import Spec  # It imports torch, which listing and loading do not need.
+
+        return self.import_evidence("spec", "SPEC", Spec)
 
     def import_evidence(self, module: str, attribute: str, kind: type[T]) -> T:
         """Runs evidence/MODULE.py for one of its values. It may import `.spec`."""

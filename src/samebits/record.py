@@ -16,6 +16,8 @@ FORMAT = 1
 
 ClaimKind = Literal["bitwise", "repeatable", "batch-invariant", "portable", "bounded"]
 Status = Literal["verified", "failed", "stale", "untested"]
+RivalStatus = Literal["same", "faulty", "different", "crashed", "not imported"]
+CASE_CHECK = "case "  # Begins the check's name in the verdict on a case that did not run.
 
 
 class Comparison(Schema):
@@ -44,6 +46,7 @@ class TensorResult(Schema):
     vs_reference: Comparison
     vs_rerun: Comparison
     vs_cpu: Comparison | None = None
+    vs_samebits: Comparison | None = None
     accuracy: Accuracy | None = None
     reference_accuracy: Accuracy | None = None
     reference_vs_rerun: Comparison | None = None
@@ -97,6 +100,18 @@ class Reference(Schema):
     dispatched_to: list[str]
 
 
+class Rival(Schema):
+    """Another implementation, run in place of one of the op's functions."""
+
+    source: str
+    function: str | None = None
+    status: RivalStatus
+    detail: str
+    claims: list[Verdict] = pydantic.Field(default_factory=list)
+    faults: list[Verdict] = pydantic.Field(default_factory=list)
+    cases: list[CaseResult] = pydantic.Field(default_factory=list)
+
+
 class Record(Schema):
     format: Number = FORMAT
     op: str
@@ -107,10 +122,12 @@ class Record(Schema):
     build: Build
     environment: Environment
     references: dict[str, Reference]
+    dispatched_to: dict[str, list[str]] | None = None
     claims: Annotated[list[Verdict], pydantic.Field(min_length=1)]
     faults: list[Verdict]
     controls: list[Verdict]
     cases: list[CaseResult]
+    against: list[Rival] | None = None
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -138,7 +155,7 @@ class Record(Schema):
             write_atomic(failed, self.to_json() + "\n")
             return failed
         for verdict in self.claims:
-            if verdict.check.startswith("case "):
+            if verdict.check.startswith(CASE_CHECK):
                 raise SamebitsError(
                     f"a record needs every case, and this one was skipped: {verdict}"
                 )

@@ -29,6 +29,7 @@ class ClaimEntry(Schema):
     devices: list[Backend]
     dtypes: list[str] | None = None
     bound: str | None = None
+    unless: list[str] | None = None
 
 
 class FunctionEntry(Schema):

@@ -35,6 +35,10 @@ class Draw:
         """Uniform in [0, high)."""
         return self._integers(high, shape).to(self.device, dtype)
 
+    def uniform(self, *shape: int) -> Tensor:
+        """In float32: the multiples of 2^-24 in [0, 1)."""
+        return (self._integers(2**24, shape).float() * 2.0**-24).to(self.device)
+
     def normal(self, *shape: int, dtype: torch.dtype, scale: float = 1.0) -> Tensor:
         """Mean 0 and deviation `scale`. A portable value is the sum of four uniform ones."""
         if not self._portable:
@@ -67,6 +71,8 @@ class Case:
         full: A real size. Only a GPU's complete run has it, and it has no fingerprint.
         probe: The fault checks vary this case. It should be small.
         edges: The edges of shape that it stands for in the record.
+        traits: What sets it apart, in words that a claim's `unless` can name.
+        differentiable: False if its arguments take no gradient, as integers do not.
     """
 
     name: str
@@ -75,6 +81,8 @@ class Case:
     full: bool = False
     probe: bool = False
     edges: Sequence[Edge] = ()
+    traits: Sequence[str] = ()
+    differentiable: bool = True
 
 
 @dataclass(frozen=True)
@@ -96,13 +104,17 @@ class Bound:
 
 @dataclass(frozen=True)
 class Claim:
-    """`tensors` are outputs by name, and gradients as "ARGUMENT.grad"."""
+    """`tensors` are outputs by name, and gradients as "ARGUMENT.grad".
+
+    It is not made of a case that has one of the traits in `unless`.
+    """
 
     kind: ClaimKind
     tensors: Sequence[str]
     devices: Sequence[Backend] = ("cpu", "cuda")
     dtypes: Sequence[torch.dtype] | None = None
     bound: Bound | None = None
+    unless: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(ClaimKind):
@@ -110,8 +122,16 @@ class Claim:
         if (self.kind == "bounded") != (self.bound is not None):
             raise ValueError("a bounded claim, and no other, needs a bound")
 
-    def applies(self, device: str, dtype: torch.dtype) -> bool:
-        return device in self.devices and (self.dtypes is None or dtype in self.dtypes)
+    def applies(self, device: str, case: Case) -> bool:
+        in_scope = device in self.devices and (self.dtypes is None or case.dtype in self.dtypes)
+        return in_scope and not set(self.unless) & set(case.traits)
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """The op's own sources, compiled with more nvcc flags."""
+
+    cuda_flags: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -119,7 +139,7 @@ class Control:
     """A plausible other implementation, which must break a claim: proof that the check can fail."""
 
     name: str
-    implementation: Implementation
+    implementation: Implementation | Rebuild
     case: str
     breaks: Literal["bitwise", "portable", "bounded"]
     tensor: str
@@ -143,6 +163,8 @@ class Function:
         reference: The code that it replaces, taking the same keyword arguments.
         differentiable: The arguments that get a gradient.
         batch_axes: For each argument, output and gradient that has one, the axis of the rows.
+        through: For a function that writes to its arguments: makes of it one that is called as the
+            reference is, and returns its results.
     """
 
     name: str
@@ -155,6 +177,7 @@ class Function:
     claims: Sequence[Claim]
     controls: Sequence[Control] = ()
     refusals: Sequence[Refusal] = ()
+    through: Callable[[Callable[..., Any]], Implementation] | None = None
 
     def __post_init__(self) -> None:
         names = [case.name for case in self.cases]
@@ -185,6 +208,7 @@ class Function:
                 devices=list(claim.devices),
                 dtypes=[dtype_name(dtype) for dtype in claim.dtypes] if claim.dtypes else None,
                 bound=claim.bound.text if claim.bound else None,
+                unless=list(claim.unless) or None,
             )
             for claim in self.claims
         ]

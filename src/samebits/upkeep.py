@@ -1,4 +1,4 @@
-"""Keeps the registry and the vendored headers in step with the packages: `check` and `sync`."""
+"""Keeps the registry and the vendored files in step with the packages: `check` and `sync`."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -17,13 +17,13 @@ VENDOR = "csrc/vendor/"
 
 def check(registry: Registry) -> list[str]:
     """Everything that is out of date, each with its cure."""
-    headers = [
+    copies = [
         f"{copy} {'differs from' if copy.exists() else 'is missing; it is a copy of'} {original}; "
         "run `samebits sync`"
-        for original, copy in _outdated_headers(registry)
+        for original, copy in _outdated_copies(registry)
     ]
-    if headers:
-        return headers
+    if copies:
+        return copies
     actual, expected = registry.contents.ops, _expected(registry).ops
     entries = [
         f"{registry.path}: the entry for {name} is out of date; run `samebits sync`"
@@ -36,7 +36,7 @@ def check(registry: Registry) -> list[str]:
 def sync(registry: Registry) -> list[Path]:
     """Mends what can be mended without running an op. Returns the files that it wrote."""
     written = []
-    for original, copy in list(_outdated_headers(registry)):
+    for original, copy in list(_outdated_copies(registry)):
         write_atomic(copy, read_source(original))
         written.append(copy)
     return written + update_registry(registry)
@@ -59,12 +59,14 @@ def _packages(registry: Registry) -> Iterator[Package]:
         yield package
 
 
-def _outdated_headers(registry: Registry) -> Iterator[tuple[Path, Path]]:
+def _outdated_copies(registry: Registry) -> Iterator[tuple[Path, Path]]:
+    """Headers in csrc/vendor, and Python modules that have the name of a shared one."""
+    shared_modules = sorted((registry.root / SHARED).glob("*.py"))
     for package in _packages(registry):
-        for relative in package.listed:
-            if not relative.startswith(VENDOR):
-                continue
-            original = registry.resolve(f"{SHARED}/{relative.removeprefix(VENDOR)}")
+        headers = [relative for relative in package.listed if relative.startswith(VENDOR)]
+        modules = [f"{package.python_dir}/{path.name}" for path in shared_modules]
+        for relative in (*headers, *(name for name in modules if name in package.python_files)):
+            original = registry.resolve(f"{SHARED}/{Path(relative).name}")
             if not original.is_file():
                 raise SamebitsError(
                     f"{package.manifest_path}: {relative} has no original {original}"
@@ -85,8 +87,6 @@ def _expected(registry: Registry) -> Contents:
 
 
 def _op_entry(registry: Registry, package: Package) -> OpEntry:
-    from .spec import Spec  # It imports torch, which listing and loading the registry do not need.
-
     records = []
     for path in sorted(package.records_dir.glob("*.json")):
         relative = path.relative_to(registry.root).as_posix()
@@ -103,11 +103,10 @@ def _op_entry(registry: Registry, package: Package) -> OpEntry:
             f"{package.manifest_path}: version {package.version} is older than the registry's "
             f"{max(versions)}; raise it, or remove that version from {registry.path.name}"
         )
-    spec = package.import_evidence("spec", "SPEC", Spec)
     versions[package.version] = VersionEntry(
         source_hash=package.source_hash,
         backends=package.manifest.general.backends,
-        functions={function.name: function.entry() for function in spec.functions},
+        functions={function.name: function.entry() for function in package.spec.functions},
         records=records,
     )
     folder = package.root.relative_to(registry.root).as_posix()

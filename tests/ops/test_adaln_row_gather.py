@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from bytewise import same_bytes
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -13,13 +14,6 @@ from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
-
-
-def same_bytes(a, b):
-    def raw(tensor):
-        return tensor.detach().cpu().flatten().contiguous().view(torch.uint8)
-
-    return a.shape == b.shape and a.dtype == b.dtype and torch.equal(raw(a), raw(b))
 
 
 def defined_sum(terms):

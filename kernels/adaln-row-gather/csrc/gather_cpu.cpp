@@ -2,19 +2,19 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
-#include <cfenv>
 #include <cstring>
 #include <numeric>
 #include <vector>
 
 #include "gather.h"
+#include "vendor/cpu.h"
+#include "vendor/pack.h"
 #include "vendor/pairwise_sum.h"
 
 namespace samebits::cpu {
 namespace {
 
-constexpr int64_t kGrain = 1 << 15;  // Elements that are worth a thread.
-constexpr int kStrip = 1024;         // Columns summed together: their waiting sums stay in L1.
+constexpr int kStrip = 1024;  // Columns summed together: their waiting sums stay in L1.
 constexpr int kCacheLine = 64;
 constexpr int kLevels = 25;
 static_assert((int64_t{kLeaf} << kLevels) >= RowIndex::kMaxCount);
@@ -28,18 +28,6 @@ struct SortedRows {
     std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
     for (int s = index.positions - 1; s >= 0; --s) positions[--offsets[index.row(s)]] = s;
   }
-};
-
-// While it lives, this thread rounds to nearest and keeps subnormals, as the GPU does. The mode is
-// per thread, so otherwise torch.set_flush_denormal would make a sum depend on who computed it.
-struct DefaultFloatMode {
-  std::fenv_t before;
-
-  DefaultFloatMode() {
-    std::fegetenv(&before);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~DefaultFloatMode() { std::fesetenv(&before); }
 };
 
 template <typename T>

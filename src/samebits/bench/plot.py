@@ -1,6 +1,7 @@
 """The chart: each headline workload's time, for the op and its peers."""
 
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from ..registry import Op
 from .results import COMPILED, EAGER, OURS, Result, read_results
 
 _COLOURS = {EAGER: "#b4bac2", COMPILED: "#6f7a88", OURS: "#0b6fd1"}
+_COLUMNS = 2
 _KINDS = (".svg", ".png", ".pdf")
 
 
@@ -39,14 +41,17 @@ def draw(results: Sequence[Result], path: Path) -> None:
     from matplotlib.figure import Figure
 
     groups: dict[str, dict[str, Result]] = {}
-    for result in (result for result in results if result.wl.headline):
-        groups.setdefault(f"{result.wl.function}: {result.wl.name}", {})[result.impl] = result
+    for result in (result for result in results if result.wl.headline and result.ok):
+        title = f"{result.tags.op}: {result.wl.name}"
+        clock = ", wall clock" if result.wl.clock == "wall" else ""
+        groups.setdefault(title + clock, {})[result.impl] = result
     if not groups:
         raise SamebitsError("there is nothing to draw; mark a workload with headline=True")
 
-    figure = Figure(figsize=(8, 0.4 + 1.05 * len(groups)), layout="constrained", facecolor="white")
-    panels = figure.subplots(len(groups), squeeze=False)[:, 0]
-    for axes, (title, group) in zip(panels, groups.items(), strict=True):
+    rows = math.ceil(len(groups) / _COLUMNS)
+    figure = Figure(figsize=(11, 0.4 + 1.15 * rows), layout="constrained", facecolor="white")
+    for number, (title, group) in enumerate(groups.items(), start=1):
+        axes = figure.add_subplot(rows, _COLUMNS, number)
         shown = [group[name] for name in _COLOURS if name in group]
         bars = axes.barh(
             [result.impl for result in shown],
@@ -55,11 +60,11 @@ def draw(results: Sequence[Result], path: Path) -> None:
         )
         axes.bar_label(bars, [_label(result, group[EAGER]) for result in shown], padding=4, size=9)
         axes.set_title(title, loc="left", size=10, weight="bold")
-        axes.set(xlim=(0, 1.75 * max(result.ms for result in shown)), xticks=[])
+        axes.set(xlim=(0, 1.6 * max(result.ms for result in shown)), xticks=[])
         axes.invert_yaxis()
         axes.tick_params(length=0, labelsize=9)
         axes.spines[:].set_visible(False)
-    places = sorted({f"{r.env.device}, torch {r.env.torch}, {r.wl.dtype}" for r in results})
+    places = sorted({f"{r.env.device}, torch {r.env.torch}" for r in results})
     figure.supxlabel(f"Median time; shorter is faster. {'; '.join(places)}", size=9)
 
     # With no date and no random ids, the same results give the same file.
@@ -71,8 +76,11 @@ def draw(results: Sequence[Result], path: Path) -> None:
 
 
 def _label(result: Result, eager: Result) -> str:
-    time = f"{result.ms:.3f} ms"
-    if result.impl != OURS:
-        return time
-    share = f"{result.ceiling.share:.0%} of the {result.ceiling.kind} ceiling"
-    return f"{time}: {eager.ms / result.ms:.1f}x eager, {share}"
+    label = f"{result.ms:.3f} ms" if eager.ms >= 0.5 else f"{result.ms * 1e3:.0f} µs"
+    if result.impl == OURS:
+        label += f": {eager.ms / result.ms:.1f}x eager"
+        if result.ceiling and result.wl.clock == "device":
+            label += f", {result.ceiling.share:.0%} of the {result.ceiling.kind} ceiling"
+    elif result.corr and result.corr.differ and result.impl != EAGER:
+        label += f", {result.corr.differ / result.corr.numel:.0%} differ"
+    return label

@@ -1,19 +1,27 @@
-"""Benchmark results: JSON Lines, with one line per workload and implementation."""
+"""Benchmark results: JSON Lines, with one line per workload and implementation.
 
+A line has every field of huggingface/kernels-benchmarks' lines, under the same name, and more.
+"""
+
+import math
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+import pydantic
+
 from .. import documents
 from ..documents import Number, Schema
 from ..files import write_atomic
-from ..record import Environment, file_stem
+from ..manifest import Backend
 
 FORMAT = 1
 OURS, EAGER, COMPILED = "samebits", "eager", "torch.compile"
 
 Ceiling = Literal["read", "fill", "copy"]
+Clock = Literal["device", "wall"]
+_NOISY = 0.1  # The interquartile range, over the median, past which times carry a warning.
 
 
 class Times(Schema):
@@ -25,6 +33,7 @@ class Times(Schema):
     mean: float
     iqr: float
     raw_times: list[float]
+    has_warnings: bool
     reps: int
     warmup: int
 
@@ -38,12 +47,15 @@ class Times(Schema):
             mean=round(statistics.fmean(times), 6),
             iqr=round(at[14] - at[4], 6),
             raw_times=[round(time, 6) for time in times],
+            has_warnings=at[14] - at[4] > _NOISY * at[9],
             reps=len(times),
             warmup=warmup,
         )
 
 
 class Tags(Schema):
+    family: str
+    backend: Backend
     op: str
     version: Number
     source_hash: str
@@ -51,12 +63,32 @@ class Tags(Schema):
 
 
 class WorkloadEntry(Schema):
+    """Its other keys are the workload's sizes."""
+
+    model_config = pydantic.ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, int] = pydantic.Field(init=False)
+
     name: str
     function: str
     dtype: str
-    shape: dict[str, int]
+    device: Backend
+    seed: int
     bytes_moved: int
+    clock: Clock
     headline: bool
+
+
+class Machine(Schema):
+    torch: str
+    cuda: str | None
+    gpu: str | None
+    sm: str | None
+    py: str
+    plat: str
+
+    @property
+    def device(self) -> str:
+        return self.gpu or "cpu"
 
 
 class CeilingEntry(Schema):
@@ -66,37 +98,48 @@ class CeilingEntry(Schema):
 
 
 class Agreement(Schema):
-    """The timed call's results against eager's."""
+    """Against eager. Its other keys are absmax_NAME, mae_NAME and mse_NAME, for each result."""
 
+    model_config = pydantic.ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, float] = pydantic.Field(init=False)
+
+    ok: bool
+    rtol: float
+    atol: float
+    ref: str
     differ: int
     numel: int
 
 
 class Result(Schema):
+    """A peer that raised has `err`, and no measurement. A yardstick has no ceiling or agreement."""
+
     format: Number = FORMAT
     ts: str
     run: str
     impl: str
     tags: Tags
     wl: WorkloadEntry
-    env: Environment
-    lat_ms: Times
-    device_ms: Times | None
-    ceiling: CeilingEntry
-    compile_ms: float
-    peak_bytes: int | None
-    scratch_bytes: int | None
-    absmax: float
-    corr: Agreement
+    env: Machine
+    lat_ms: Times | None = None
+    device_ms: Times | None = None
+    ceiling: CeilingEntry | None = None
+    compile_ms: float | None = None
+    peak_bytes: int | None = None
+    scratch_bytes: int | None = None
+    ok: bool
+    absmax: float | None = None
+    corr: Agreement | None = None
+    err: str | None = None
 
     @property
     def ms(self) -> float:
-        """The median time on the GPU, or on the clock for a CPU."""
-        return (self.device_ms or self.lat_ms).p50
+        """The median on the workload's clock. A CPU has only the one on the wall."""
+        times = self.device_ms if self.wl.clock == "device" and self.device_ms else self.lat_ms
+        return times.p50 if times else math.nan
 
 
-def write_results(results: Sequence[Result], directory: Path) -> Path:
-    path = directory / f"{file_stem(results[0].tags.version, results[0].env)}.jsonl"
+def write_results(results: Sequence[Result], path: Path) -> Path:
     write_atomic(path, "".join(result.model_dump_json() + "\n" for result in results))
     return path
 

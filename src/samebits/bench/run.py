@@ -1,10 +1,12 @@
 """Checks each workload's outputs, then times it."""
 
 import datetime
+import platform
 import uuid
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from types import ModuleType
+from typing import Any
 
 import torch
 import torch._functorch.config
@@ -15,22 +17,29 @@ from ..console import progress
 from ..errors import SamebitsError, VerificationError
 from ..manifest import Backend
 from ..package import Package
-from ..spec import Implementation, Inputs, Spec, dtype_name
-from ..verify.compare import compare
+from ..record import file_stem
+from ..spec import Implementation, Inputs, dtype_name
 from ..verify.environment import describe_environment, torch_device
 from ..verify.measure import require_claims
-from ..verify.outcome import Failure, Skip, during, needing_memory
+from ..verify.outcome import Failure, Skip, during, needing_memory, summary
 from ..verify.run import implementation_of, plain_modes
 from ..verify.subject import Subject
 from . import timing
-from .results import COMPILED, EAGER, OURS, Agreement, CeilingEntry, Result, Tags, WorkloadEntry
+from .agreement import agreement
+from .results import COMPILED, EAGER, OURS, CeilingEntry, Machine, Result, Tags, WorkloadEntry
 from .workload import Benchmark, Workload
 
-TimedCall = Callable[[], Sequence[Tensor]]
+TimedCall = Callable[[], Tensor | Sequence[Tensor]]
+_SEED = 0
 
 
 class Bench:
-    """One run. A `brief` one is the headline workloads, against eager alone."""
+    """One run. A `brief` one is the headline workloads, without torch.compile.
+
+    Attributes:
+        path: Where its results belong.
+        skipped: The workloads that did not fit in memory.
+    """
 
     def __init__(
         self,
@@ -41,26 +50,29 @@ class Bench:
         *,
         brief: bool,
     ) -> None:
-        self._package, self._module, self._brief = package, module, brief
-        self.skipped: list[str] = []
-        self._device = torch_device(device)
+        self._package, self._variant, self._module, self._brief = package, variant, module, brief
+        self._backend, self._device = device, torch_device(device)
         self._ceiling = cache(partial(timing.measure_ceiling, device=self._device))
+        here = describe_environment(package, device)
+        self.path = package.benchmarks_dir / f"{file_stem(package.version, here)}.jsonl"
+        self.skipped: list[str] = []
         self._about = {
             "ts": datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             "run": uuid.uuid4().hex,
-            "env": describe_environment(package, device),
-            "tags": Tags(
-                op=package.name,
-                version=package.version,
-                source_hash=package.source_hash,
-                digest=variant.digest,
+            "env": Machine(
+                torch=here.torch,
+                cuda=here.cuda,
+                gpu=here.device if device == "cuda" else None,
+                sm=here.capability,
+                py=here.python,
+                plat=platform.platform(),
             ),
         }
 
     def run(self) -> list[Result]:
         benchmark = self._package.import_evidence("bench", "BENCHMARK", Benchmark)
         results = []
-        for workload in benchmark.cuda if self._device.type == "cuda" else benchmark.cpu:
+        for workload in benchmark.cuda if self._backend == "cuda" else benchmark.cpu:
             if self._brief and not workload.headline:
                 continue
             name = f"{self._package.name}: {workload.case.name}"
@@ -69,7 +81,7 @@ class Bench:
                 # The backward is run many times on one graph, which must keep its buffers.
                 with (
                     needing_memory(),
-                    plain_modes(self._device.type),
+                    plain_modes(self._backend),
                     torch._functorch.config.patch(donated_buffer=False),
                 ):
                     results += self._time(workload)
@@ -81,15 +93,14 @@ class Bench:
                     f"{name} is wrong, so it was not timed: {failure}"
                 ) from None
         if not results:
-            raise SamebitsError(f"{self._package.name}: no workload ran on {self._device.type}")
+            raise SamebitsError(f"{self._package.name}: no workload ran on {self._backend}")
         return results
 
     def _time(self, workload: Workload) -> list[Result]:
-        spec = self._package.import_evidence("spec", "SPEC", Spec)
-        function, device = spec.function(workload.function), self._device
+        function, device = self._package.spec.function(workload.function), self._device
         subject = Subject(function, implementation_of(self._module, function), device, quick=False)
-        inputs = subject.inputs(workload.case)
-        if not workload.backward:
+        inputs = subject.inputs(workload.case, _SEED)
+        if not workload.gradients:
             inputs = Inputs(inputs.arguments, {})
         with during(""):
             require_claims(subject, workload.case, inputs)
@@ -100,67 +111,91 @@ class Bench:
             rivals[COMPILED] = torch.compile(workload.eager, fullgraph=True, dynamic=False)
         calls: dict[str, TimedCall] = {}
 
-        def prepare(name: str) -> None:
-            calls[name] = _timed_call(subject, inputs, rivals[name])
-            calls[name]()
+        def prepare(name: str, implementation: Implementation) -> None:
+            call = _timed_call(implementation, inputs, workload.gradients)
+            call()
+            calls[name] = call
 
-        first_ms = {name: timing.wall_ms(partial(prepare, name), device) for name in rivals}
+        lines: dict[str, dict[str, Any]] = {}
+        for name, implementation in {**rivals, **workload.yardsticks}.items():
+            try:
+                first_ms = timing.wall_ms(partial(prepare, name, implementation), device)
+                lines[name] = {"ok": True, "compile_ms": round(first_ms, 3)}
+            except Exception as error:
+                if name in (OURS, EAGER):
+                    raise
+                lines[name] = {"ok": False, "err": summary(error)}
+
         on_device = timing.device_times(calls) if device.type == "cuda" else {}
         on_clock = timing.wall_times(calls, device)
-        gb_per_s = self._ceiling(workload.ceiling)
-        expected = calls[EAGER]()
-
-        results = []
+        names = [f"{name}.grad" for name in workload.gradients] or function.outputs
+        expected = dict(zip(names, _tensors(calls[EAGER]), strict=True))
         for name, call in calls.items():
-            ms = on_device.get(name, on_clock[name]).p50
-            share = round(workload.bytes_moved / ms / 1e6 / gb_per_s, 4)
-            peak, scratch = _memory(call) if device.type == "cuda" else (None, None)
-            found = [compare(a, b) for a, b in zip(call(), expected, strict=True)]
-            measured = {
-                "impl": name,
-                "wl": _entry(workload),
-                "lat_ms": on_clock[name],
-                "device_ms": on_device.get(name),
-                "ceiling": CeilingEntry(
-                    kind=workload.ceiling, gb_per_s=round(gb_per_s, 1), share=share
-                ),
-                "compile_ms": round(first_ms[name], 3),
-                "peak_bytes": peak,
-                "scratch_bytes": scratch,
-                "absmax": max(c.max_abs for c in found),
-                "corr": Agreement(
-                    differ=sum(c.differ for c in found), numel=sum(c.numel for c in found)
-                ),
-            }
-            results.append(Result.model_validate(self._about | measured))
-        return results
+            line = lines[name]
+            line.update(lat_ms=on_clock[name], device_ms=on_device.get(name))
+            if device.type == "cuda":
+                line["peak_bytes"], line["scratch_bytes"] = _memory(call)
+            if name in rivals:
+                line["ceiling"] = self._share(workload, on_device.get(name, on_clock[name]).p50)
+                actual = dict(zip(names, _tensors(call), strict=True))
+                line["corr"], line["absmax"] = agreement(actual, expected, workload.tolerance)
+        return [
+            Result.model_validate(self._about | self._labels(name, workload) | line)
+            for name, line in lines.items()
+        ]
+
+    def _share(self, workload: Workload, ms: float) -> CeilingEntry:
+        gb_per_s = self._ceiling(workload.ceiling)
+        share = workload.bytes_moved / ms / 1e6 / gb_per_s
+        return CeilingEntry(
+            kind=workload.ceiling, gb_per_s=round(gb_per_s, 1), share=round(share, 4)
+        )
+
+    def _labels(self, name: str, workload: Workload) -> dict[str, object]:
+        package = self._package
+        tags = Tags(
+            family=OURS if name == OURS else "pytorch",
+            backend=self._backend,
+            op=package.name,
+            version=package.version,
+            source_hash=package.source_hash,
+            digest=self._variant.digest,
+        )
+        entry = WorkloadEntry(
+            name=workload.case.name,
+            function=workload.function,
+            dtype=dtype_name(workload.case.dtype),
+            device=self._backend,
+            seed=_SEED,
+            bytes_moved=workload.bytes_moved,
+            clock=workload.clock,
+            headline=workload.headline,
+            **workload.shape,
+        )
+        return {"impl": name, "tags": tags, "wl": entry}
 
 
-def _timed_call(subject: Subject, inputs: Inputs, implementation: Implementation) -> TimedCall:
-    if not inputs.grads:
-        return lambda: list(subject.call(inputs.arguments, implementation).values())
-    arguments = subject.with_leaves(inputs.arguments)
-    outputs = list(subject.call(arguments, implementation).values())
-    leaves = [arguments[name] for name in subject.function.differentiable]
-    grads = list(inputs.grads.values())
-    return partial(torch.autograd.grad, outputs, leaves, grads, retain_graph=True)
+def _timed_call(
+    implementation: Implementation, inputs: Inputs, gradients: Sequence[str]
+) -> TimedCall:
+    """With no Python of ours around it, which would flatter a slow call beside a fast one."""
+    leaves = {name: inputs.arguments[name].detach().requires_grad_() for name in gradients}
+    forward = partial(implementation, **(inputs.arguments | leaves))
+    if not gradients:
+        return forward
+    graph = (_tensors(forward), list(leaves.values()), list(inputs.grads.values()))
+    return partial(torch.autograd.grad, *graph, retain_graph=True)
+
+
+def _tensors(call: TimedCall) -> list[Tensor]:
+    returned = call()
+    return [returned] if isinstance(returned, Tensor) else list(returned)
 
 
 def _memory(call: TimedCall) -> tuple[int, int]:
     """The most that a call holds at once, and how much of that is not its results."""
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    results = call()
+    results = _tensors(call)
     peak = torch.cuda.max_memory_allocated() - before
     return peak, peak - sum(result.nbytes for result in results)
-
-
-def _entry(workload: Workload) -> WorkloadEntry:
-    return WorkloadEntry(
-        name=workload.case.name,
-        function=workload.function,
-        dtype=dtype_name(workload.case.dtype),
-        shape=dict(workload.shape),
-        bytes_moved=workload.bytes_moved,
-        headline=workload.headline,
-    )

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..spec import Case, Implementation
-from .results import Ceiling
+from .results import Ceiling, Clock
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,12 @@ class Workload:
     Attributes:
         function: The name of a function in the spec.
         eager: The stock PyTorch code. It is timed as it is and under torch.compile.
-        backward: Time `torch.autograd.grad` instead of the call.
         bytes_moved: The fewest that any implementation must read and write.
         ceiling: The kind of traffic that those bytes are.
+        gradients: If any, time `torch.autograd.grad` for these arguments instead of the call.
+        clock: The one that matters: "wall" for a call so small that the host sets its pace.
+        yardsticks: Other work on the same arguments, timed in turns with the op but not compared.
+        tolerance: Relative and absolute, for the `corr.ok` of peers that do not have eager's bytes.
         shape: Sizes to keep beside the result.
         headline: The demo runs it and the chart shows it.
     """
@@ -24,9 +27,12 @@ class Workload:
     function: str
     case: Case
     eager: Implementation
-    backward: bool
     bytes_moved: int
     ceiling: Ceiling
+    gradients: Sequence[str] = ()
+    clock: Clock = "device"
+    yardsticks: Mapping[str, Implementation] = field(default_factory=dict)
+    tolerance: float = 0.0
     shape: Mapping[str, int] = field(default_factory=dict)
     headline: bool = False
 

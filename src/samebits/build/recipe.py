@@ -28,9 +28,16 @@ class Recipe:
     narrowed_to: Sequence[str]
     torch_dir: Path
     torch_version: str
+    control_flags: Sequence[str]
 
     @classmethod
-    def plan(cls, package: Package, backend: Backend, archs: Sequence[str] = ()) -> "Recipe":
+    def plan(
+        cls,
+        package: Package,
+        backend: Backend,
+        archs: Sequence[str] = (),
+        control_flags: Sequence[str] = (),
+    ) -> "Recipe":
         import torch
 
         if sys.platform != "linux":
@@ -42,7 +49,9 @@ class Recipe:
         cxx = find_cxx()
         nvcc = find_nvcc(torch.version.cuda) if backend == "cuda" else None
         torch_dir = Path(torch.__file__).parent
-        recipe = cls(package, backend, cxx, nvcc, archs, torch_dir, str(torch.__version__))
+        recipe = cls(
+            package, backend, cxx, nvcc, archs, torch_dir, str(torch.__version__), control_flags
+        )
         if nvcc:
             recipe._require_targets(nvcc)
         return recipe
@@ -92,7 +101,9 @@ class Recipe:
                 elif source.endswith(".cu") and isinstance(section, Kernel) and self.nvcc:
                     targets = [flag for arch in self._archs_of(section) for flag in _gencode(arch)]
                     passed_on = [f"-Xcompiler={flag}" for flag in host]
-                    flags[source] = base + passed_on + targets + section.cuda_flags
+                    flags[source] = (
+                        base + passed_on + targets + [*section.cuda_flags, *self.control_flags]
+                    )
         return flags | {"link": LINK_FLAGS}
 
     @property

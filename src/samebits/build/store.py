@@ -25,9 +25,16 @@ def default_backend() -> Backend:
     return "cuda" if torch.version.cuda and torch.cuda.is_available() else "cpu"
 
 
-def build(package: Package, backend: Backend, archs: Sequence[str] = ()) -> Variant:
-    recipe = Recipe.plan(package, backend, archs)
-    entry = _entries(package) / recipe.id
+def build(
+    package: Package,
+    backend: Backend,
+    archs: Sequence[str] = (),
+    *,
+    control_flags: Sequence[str] = (),
+) -> Variant:
+    """A build with `control_flags` for nvcc is meant to be wrong. It is kept where none is sought."""
+    recipe = Recipe.plan(package, backend, archs, control_flags)
+    entry = (cache_dir() / "controls" if control_flags else _entries(package)) / recipe.id
     path = entry / "build" / recipe.variant
     if variant := _intact(path):
         return variant
@@ -35,7 +42,8 @@ def build(package: Package, backend: Backend, archs: Sequence[str] = ()) -> Vari
         if variant := _intact(path):
             return variant
         targets = f" for {', '.join(recipe.archs)}" if recipe.archs else ""
-        progress(f"Building {package.name} ({recipe.variant}){targets}")
+        flags = f" with {' '.join(control_flags)}, as a control" if control_flags else ""
+        progress(f"Building {package.name} ({recipe.variant}){targets}{flags}")
         log = cache_dir() / "logs" / f"{recipe.id}.log"
         compile_variant(recipe, work / "source", work / "entry/build" / recipe.variant, log)
         _move_into_place(work / "entry", entry, work)

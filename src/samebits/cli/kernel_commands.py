@@ -53,19 +53,31 @@ def verify(
     device: DeviceOption = None,
     quick: Annotated[bool, typer.Option("--quick", help="Small cases, no torch.compile.")] = False,
     save: Save = False,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODULE:FUNCTION", help="Judge this implementation too. Repeatable."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the records as a list.")] = False,
 ) -> None:
     """Check every claim and every kind of fault. Exits with 1 if one fails."""
     if quick and save:
         raise SamebitsError("a record comes from a complete run; drop --quick or --record")
     selected, chosen = _select(ops, to_write=save), _device(device)
+    from ..verify import rivals
     from ..verify import verify as run
 
+    if against and len(selected) != 1:
+        raise SamebitsError("--against compares with one op; name it: samebits verify OP --against")
+    sources = [rivals.Source.parse(text, selected[0].package.spec) for text in against or ()]
     records = []
     for op in selected:
         variant, module = open_kernel(op.package, chosen, builds)
         progress(f"Verifying {op.name} on {chosen}")
-        records.append(record := run(op, variant, module, chosen, quick=quick))
+        record = run(op, variant, module, chosen, quick=quick)
+        if sources:
+            judged = [rivals.judge(op.package, variant, s, chosen, quick=quick) for s in sources]
+            record = record.model_copy(update={"against": judged})
+        records.append(record)
         if not as_json:
             tables.show_record(record)
         if save:
@@ -106,7 +118,7 @@ def bench(
                     f"a record needs every workload, and {timed.skipped[0]} was skipped"
                 )
             if save:
-                progress(f"Wrote {write_results(results, op.package.benchmarks_dir)}")
+                progress(f"Wrote {write_results(results, timed.path)}")
     if plot:
         chart.draw(chart.recorded(selected), plot)
         progress(f"Wrote {plot}")

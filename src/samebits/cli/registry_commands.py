@@ -30,7 +30,7 @@ def list_ops(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")
 
 
 def check() -> None:
-    """Find what is out of date among the registry, packages and vendored headers."""
+    """Find what is out of date among the registry, packages and vendored files."""
     registry = nearest_registry()
     if problems := upkeep.check(registry):
         err.print("\n".join(problems), style="red")
@@ -43,6 +43,6 @@ def check() -> None:
 
 
 def sync() -> None:
-    """Refresh the vendored headers and rewrite the registry from the packages."""
+    """Refresh the vendored files and rewrite the registry from the packages."""
     written = upkeep.sync(nearest_registry(to_write=True, create=True))
     out.print("\n".join(f"wrote {path}" for path in written) or "nothing to change")

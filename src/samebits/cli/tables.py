@@ -9,13 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from ..console import out
-from ..record import Record, Verdict
+from ..record import Comparison, Record, Rival, Verdict
 from ..registry import Op
 
 if TYPE_CHECKING:
     from ..bench.results import Result
 
-_STYLES = {"verified": "green", "passed": "green", "failed": "red"}
+_STYLES = {"verified": "green", "passed": "green", "same": "green", "failed": "red"}
 
 
 def show_ops(ops: Sequence[Op]) -> None:
@@ -28,6 +28,7 @@ def show_ops(ops: Sequence[Op]) -> None:
                 scope = [
                     *(claim.devices if claim.devices != op.entry.backends else ()),
                     *(claim.dtypes or ()),
+                    *(f"not with {trait}" for trait in claim.unless or ()),
                 ]
                 for tensor in claim.tensors:
                     kinds[tensor].append(claim.kind + (f" ({', '.join(scope)})" if scope else ""))
@@ -65,6 +66,36 @@ def show_record(record: Record) -> None:
     status = record.status(record.source_hash)
     where = f"{record.op} on {record.environment.device}, {len(record.cases)} cases: "
     out.print(Text.assemble(where, _coloured(status, status)))
+    for rival in record.against or ():
+        _show_rival(rival)
+
+
+def _show_rival(rival: Rival) -> None:
+    stands_for = f", as {rival.function}" if rival.function else ""
+    out.print(f"\n{rival.source}{stands_for}", style="bold")
+    table = _table("case", "elements", "unlike reference", "max abs", "unlike ours", "max abs")
+    for case in rival.cases:
+        outputs = [t for name, t in case.tensors.items() if not name.endswith(".grad")]
+        gradients = [t for name, t in case.tensors.items() if name.endswith(".grad")]
+        for label, tensors in ((case.name, outputs), ("  gradients", gradients)):
+            if tensors:
+                table.add_row(
+                    Text(label),
+                    str(sum(t.vs_reference.numel for t in tensors)),
+                    *_differences([t.vs_reference for t in tensors]),
+                    *_differences([t.vs_samebits for t in tensors if t.vs_samebits]),
+                )
+    if rival.cases:
+        out.print(table)
+    for verdict in (*rival.claims, *rival.faults):
+        if verdict.status == "failed":
+            out.print(f"fails {verdict.check}: {verdict.detail}", style="yellow")
+    out.print(Text.assemble(_coloured(rival.status, rival.status), f": {rival.detail}"))
+
+
+def _differences(comparisons: Sequence[Comparison]) -> tuple[str, str]:
+    differ = sum(comparison.differ for comparison in comparisons)
+    return str(differ), f"{max(c.max_abs for c in comparisons):.2g}" if differ else ""
 
 
 def show_results(results: Sequence["Result"]) -> None:
@@ -73,17 +104,23 @@ def show_results(results: Sequence["Result"]) -> None:
     for name, baseline in eager.items():
         table.add_row(Text(name.replace(", ", " "), style="bold"))
         for result in (result for result in results if result.wl.name == name):
+            if not result.lat_ms:
+                table.add_row(f"  {result.impl}", _coloured("failed", "failed"))
+                continue
+            corr = result.corr
             table.add_row(
                 f"  {result.impl}",
-                f"{result.ms:.3f}",
-                f"{result.lat_ms.p50:.3f}",
+                f"{(result.device_ms or result.lat_ms).p50:.4f}",
+                f"{result.lat_ms.p50:.4f}",
                 f"{baseline.ms / result.ms:.2f}",
-                f"{result.ceiling.share:.0%}",
+                f"{result.ceiling.share:.0%}" if result.ceiling else "",
                 "" if result.scratch_bytes is None else f"{result.scratch_bytes / 1e6:.1f}",
-                f"{result.corr.differ / result.corr.numel:.2%}" if result.corr.differ else "0",
+                "" if not corr else f"{corr.differ / corr.numel:.2%}" if corr.differ else "0",
             )
     out.print(table)
-    ceilings = {result.ceiling.kind: result.ceiling.gb_per_s for result in results}
+    for result in (result for result in results if result.err):
+        out.print(f"{result.impl} failed on {result.wl.name}: {result.err}", style="yellow")
+    ceilings = {r.ceiling.kind: r.ceiling.gb_per_s for r in results if r.ceiling}
     measured = ", ".join(f"{kind} {rate:.0f} GB/s" for kind, rate in ceilings.items())
     out.print(f"{results[0].env.device}; ceilings: {measured}.")
     out.print("differ: elements unlike eager's. Ours were checked against the op's claims first.")

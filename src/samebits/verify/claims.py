@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .. import fingerprints
-from ..record import CaseResult, ClaimKind, Environment, Record, Verdict
+from ..record import CASE_CHECK, CaseResult, ClaimKind, Environment, Record, Verdict
 from ..spec import Case
 from .compare import fingerprint
 from .faults.batch import ARRANGEMENTS, rearranged_problems
@@ -27,7 +27,7 @@ class ClaimCheck:
 
     def run(self, case: Case) -> None:
         name = self.subject.function.name
-        self.case_verdicts[case.name] = judge(name, f"case {case.name}", lambda: self._run(case))
+        self.case_verdicts[case.name] = judge(name, CASE_CHECK + case.name, lambda: self._run(case))
 
     def problems(self, case: Case) -> list[str]:
         found = ((key, by_case.get(case.name)) for key, by_case in self._found.items())

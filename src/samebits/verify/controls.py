@@ -1,19 +1,28 @@
 """Controls: other implementations that the same comparisons must tell from the op."""
 
-from ..spec import Control
+from collections.abc import Callable
+
+from ..spec import Control, Implementation, Rebuild
 from .compare import accuracy, compare, difference
 from .measure import exact_values, exceeds
 from .outcome import Failure, Skip
 from .subject import Subject
 
+Rebuilder = Callable[[Subject, Rebuild], Implementation]
 
-def check_control(subject: Subject, control: Control) -> str:
+
+def check_control(subject: Subject, control: Control, rebuild: Rebuilder | None) -> str:
     """Returns how the control broke its claim."""
     case, name = subject.function.case(control.case), control.tensor
     if case not in subject.cases or name not in subject.claimed(case, control.breaks):
         raise Skip(f"case {case.name} is not held to that claim in this run")
+    implementation = control.implementation
+    if isinstance(implementation, Rebuild):
+        if subject.quick or subject.device.type != "cuda" or rebuild is None:
+            raise Skip("only a complete run on a GPU builds a control")
+        implementation = rebuild(subject, implementation)
     inputs = subject.inputs(case)
-    result = subject.run(inputs, control.implementation)[name]
+    result = subject.run(inputs, implementation)[name]
 
     if control.breaks == "bounded":
         bound = subject.bound(case, name)

@@ -21,8 +21,11 @@ def measure(
     inexact = [name for name in expected if name not in subject.claimed(case, "bitwise")]
     drift = _compare_all(subject.run(inputs, reference), expected, inexact) if inexact else {}
 
+    ours = subject.run(inputs, subject.ours) if subject.ours else {}
     actual = subject.run(inputs)
-    _require_placed_alike(actual, expected, subject.function.outputs)
+    if not subject.ours:
+        _require_placed_alike(actual, expected, subject.function.outputs)
+    vs_ours = _compare_all(actual, ours, list(actual)) if ours else {}
     vs_reference = _compare_all(actual, expected, list(actual))
     vs_rerun = _compare_all(subject.run(inputs), actual, list(actual))
     vs_cpu = {}
@@ -37,6 +40,7 @@ def measure(
             vs_reference=vs_reference[name],
             vs_rerun=vs_rerun[name],
             vs_cpu=vs_cpu.get(name),
+            vs_samebits=vs_ours.get(name),
             accuracy=accuracy(tensor, exact[name]) if name in exact else None,
             reference_accuracy=accuracy(expected[name], exact[name]) if name in exact else None,
             reference_vs_rerun=drift.get(name),

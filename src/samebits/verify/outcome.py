@@ -51,5 +51,5 @@ def needing_memory() -> Iterator[None]:
         raise Skip("this device has too little free memory") from None
 
 
-def summary(error: Exception) -> str:
+def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"

@@ -10,17 +10,21 @@ from typing import Any
 
 import torch
 
-from ..build import Variant
+from ..build import Variant, build
+from ..build.toolchain import find_nvcc
 from ..errors import SamebitsError
+from ..load import import_variant
 from ..manifest import Backend
+from ..package import Package
 from ..record import CaseResult, Environment, Record, Reference, Verdict
 from ..registry import Op
-from ..spec import Function, Implementation, Spec
+from ..spec import Function, Implementation, Rebuild
 from . import faults
+from .calls import dispatched_to
 from .claims import ClaimCheck
-from .controls import check_control
-from .environment import describe_environment, reference_kernels, torch_device
-from .outcome import judge
+from .controls import Rebuilder, check_control
+from .environment import describe_environment, torch_device
+from .outcome import Skip, judge
 from .subject import Subject
 
 
@@ -34,23 +38,21 @@ class Findings:
 
 def verify(op: Op, variant: Variant, module: ModuleType, device: Backend, *, quick: bool) -> Record:
     """Checks every claim and kind of fault. `quick` is the small cases, with no torch.compile."""
-    spec = op.package.import_evidence("spec", "SPEC", Spec)
     environment = describe_environment(op.package, device)
     subjects = [
         Subject(function, implementation_of(module, function), torch_device(device), quick)
-        for function in spec.functions
+        for function in op.package.spec.functions
     ]
-    found = examine(subjects, environment, op.verified_records())
-    failed = any(v.status == "failed" for v in (*found.claims, *found.faults))
+    found = examine(subjects, environment, op.verified_records(), partial(_rebuilt, op.package))
+    # After a failure the reference or the device may be broken, and the verdicts matter more.
+    watch = not quick and all(v.status != "failed" for v in (*found.claims, *found.faults))
+    references, ours = {}, {}
     with plain_modes(device):
-        # After a failure the reference or the device may be broken, and the verdicts matter more.
-        references = {
-            subject.function.name: Reference(
-                name=subject.function.reference_name,
-                dispatched_to=[] if quick or failed else reference_kernels(subject),
-            )
-            for subject in subjects
-        }
+        for subject in subjects:
+            function = subject.function
+            ran = dispatched_to(subject, function.reference) if watch else []
+            references[function.name] = Reference(name=function.reference_name, dispatched_to=ran)
+            ours[function.name] = dispatched_to(subject, subject.implementation) if watch else []
     return Record(
         op=op.name,
         version=op.version,
@@ -60,12 +62,16 @@ def verify(op: Op, variant: Variant, module: ModuleType, device: Backend, *, qui
         build=variant.describe(),
         environment=environment,
         references=references,
+        dispatched_to=ours,
         **vars(found),
     )
 
 
 def examine(
-    subjects: Sequence[Subject], environment: Environment, others: Sequence[Record] = ()
+    subjects: Sequence[Subject],
+    environment: Environment,
+    others: Sequence[Record] = (),
+    rebuild: Rebuilder | None = None,
 ) -> Findings:
     found = Findings([], [], [], [])
     with plain_modes(subjects[0].device.type):
@@ -80,7 +86,7 @@ def examine(
             found.cases.extend(claims.cases)
             found.faults.extend(faults.after_cases(subject, claims))
             for control in subject.function.controls:
-                check = partial(check_control, subject, control)
+                check = partial(check_control, subject, control, rebuild)
                 found.controls.append(judge(subject.function.name, control.name, check))
     return found
 
@@ -89,7 +95,16 @@ def implementation_of(module: ModuleType, function: Function) -> Implementation:
     implementation: Implementation | None = getattr(module, function.name, None)
     if implementation is None:
         raise SamebitsError(f"the spec names {function.name}, which the kernel does not export")
-    return implementation
+    return function.through(implementation) if function.through else implementation
+
+
+def _rebuilt(package: Package, subject: Subject, rebuild: Rebuild) -> Implementation:
+    try:
+        find_nvcc(torch.version.cuda)
+    except SamebitsError as error:
+        raise Skip(str(error)) from None
+    variant = build(package, "cuda", control_flags=rebuild.cuda_flags)
+    return implementation_of(import_variant(package, variant), subject.function)
 
 
 @contextmanager

@@ -15,10 +15,13 @@ Results = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Subject:
+    """Where the implementation is someone else's, `ours` is the op's, to compare it with."""
+
     function: Function
     implementation: Implementation
     device: torch.device
     quick: bool
+    ours: Implementation | None = None
 
     @property
     def cases(self) -> list[Case]:
@@ -30,13 +33,14 @@ class Subject:
         return [case for case in self.function.cases if case.probe and not case.full]
 
     def claims(self, case: Case, kind: ClaimKind | None = None) -> list[Claim]:
-        applying = (c for c in self.function.claims if c.applies(self.device.type, case.dtype))
+        applying = (c for c in self.function.claims if c.applies(self.device.type, case))
         return [claim for claim in applying if kind in (None, claim.kind)]
 
     def claimed(self, case: Case, *kinds: ClaimKind) -> list[str]:
         """The tensors that have one of these claims in this case."""
         named = {name for kind in kinds for c in self.claims(case, kind) for name in c.tensors}
-        return [name for name in self.function.tensors if name in named]
+        tensors = self.function.tensors if case.differentiable else self.function.outputs
+        return [name for name in tensors if name in named]
 
     def bound(self, case: Case, name: str) -> Bound:
         return next(c.bound for c in self.claims(case) if c.bound and name in c.tensors)
@@ -49,7 +53,7 @@ class Subject:
         """New tensors each time, so that an op which damages them spoils no other check."""
         draw = Draw(f"{self.function.name}/{case.name}/{seed}", self.device, portable=not case.full)
         arguments = case.make(draw)
-        if not self.function.differentiable:
+        if not (self.function.differentiable and case.differentiable):
             return Inputs(arguments, {})
         outputs = self.call(arguments, self.function.reference)
         grads = {name: draw.normal(*out.shape, dtype=out.dtype) for name, out in outputs.items()}
@@ -72,7 +76,7 @@ class Subject:
 
     def with_leaves(self, arguments: Arguments) -> Arguments:
         """The same memory and strides, with each differentiable argument a new autograd leaf."""
-        names = self.function.differentiable
+        names = [n for n in self.function.differentiable if arguments[n].is_floating_point()]
         return arguments | {name: arguments[name].detach().requires_grad_() for name in names}
 
     def run(self, inputs: Inputs, implementation: Implementation | None = None) -> Results:

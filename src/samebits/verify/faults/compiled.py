@@ -51,6 +51,8 @@ def opcheck(subject: Subject) -> str:
     if subject.quick:
         raise Skip(_QUICK)
     inputs = subject.inputs(subject.probes[0])
+    with Calls() as forward:
+        subject.call(inputs.arguments)
     with Calls() as seen:
         subject.run(inputs)
     custom = {op: call for op, call in seen.last.items() if op.namespace not in ("aten", "prim")}
@@ -58,7 +60,9 @@ def opcheck(subject: Subject) -> str:
         raise Skip("the function calls only torch's own ops")
     for op, call in custom.items():
         with during(op.__name__):
-            torch.library.opcheck(op, *tree_map_only(Tensor, _leaf, call))
+            # A backward op may refuse a derivative of its own. Another check covers that.
+            prepare = _leaf if op in forward.last else Tensor.detach
+            torch.library.opcheck(op, *tree_map_only(Tensor, prepare, call))
     return ", ".join(op.__name__ for op in custom)
 
 

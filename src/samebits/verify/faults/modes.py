@@ -42,13 +42,19 @@ def _autocast(subject: Subject) -> str | None:
             autocast: Any = torch.autocast(subject.device.type, dtype)
             with during(str(dtype)):
                 try:
+                    expected = subject.run(inputs, autocast(subject.function.reference))
+                except RuntimeError as error:
+                    if "autocast" not in str(error):
+                        raise
+                    # The CPU's torch.cat refuses the other half type, so autocast defines nothing.
+                    expected = subject.run(inputs, subject.function.reference)
+                try:
                     actual = subject.run(inputs, autocast(subject.implementation))
                 except (RuntimeError, ValueError, TypeError) as error:
                     if "autocast" not in str(error):
                         raise
                     refusals.append(str(error))
                     continue
-                expected = subject.run(inputs, autocast(subject.function.reference))
                 require_same(actual, expected, subject.claimed(case, "bitwise"))
                 # Where autocast leaves the reference alone, it must leave the op's gradients too.
                 usual = subject.call(inputs.arguments, subject.function.reference)

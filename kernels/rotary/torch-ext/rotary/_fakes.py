@@ -1,0 +1,49 @@
+"""The shapes and strides of the ops' results, for torch.compile and meta tensors."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._ops import add_op_namespace_prefix
+
+
+def _dense_like(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """The rows in the order in which x has them in memory, as in arguments.h."""
+    outermost_first: list[int] = []
+    for axis in range(x.dim() - 1):
+        place = sum(bool(x.stride(other) >= x.stride(axis)) for other in outermost_first)
+        outermost_first.insert(place, axis)
+    order = [*outermost_first, x.dim() - 1]
+    return torch.empty_permuted(x.shape, order, dtype=dtype, device=x.device)
+
+
+def _require_one_device(*arguments: Any) -> None:
+    """One meta argument is enough to land here, and real ones would get unwritten results."""
+    devices = {str(tensor.device) for tensor in arguments if isinstance(tensor, Tensor)}
+    if len(devices) > 1:
+        raise ValueError(f"rotary: the tensors are on {sorted(devices)}; expected one device")
+
+
+def _rotate(q: Tensor, k: Tensor, cos: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    _require_one_device(q, k, cos, *others)
+    return _dense_like(q, cos.dtype), _dense_like(k, cos.dtype)
+
+
+def _rotate_backward(
+    q_grad: Tensor, k_grad: Tensor, cos: Tensor, sin: Tensor, dtype: torch.dtype, *style: bool
+) -> tuple[Tensor, Tensor]:
+    return _dense_like(q_grad, dtype), _dense_like(k_grad, dtype)
+
+
+def _tables_backward(
+    q_grad: Tensor, k_grad: Tensor, q: Tensor, k: Tensor, cos: Tensor, *style: bool
+) -> tuple[Tensor, Tensor]:
+    return cos.new_empty(cos.shape), cos.new_empty(cos.shape)
+
+
+def register() -> None:
+    torch.library.register_fake(add_op_namespace_prefix("rotate"), _rotate)
+    torch.library.register_fake(add_op_namespace_prefix("rotate_backward"), _rotate_backward)
+    torch.library.register_fake(add_op_namespace_prefix("tables_backward"), _tables_backward)
+    torch.library.register_fake(add_op_namespace_prefix("rotate_into"), _require_one_device)

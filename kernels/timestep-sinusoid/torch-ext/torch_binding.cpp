@@ -1,0 +1,105 @@
+// Checks the arguments, allocates the results, and registers the ops with torch.
+#include <torch/csrc/stable/library.h>
+
+#include <cmath>
+
+#include "registration.h"
+#include "sinusoid.h"
+#include "vendor/tensor.h"
+
+namespace samebits {
+namespace {
+
+constexpr const char* kOp = "timestep_sinusoid";
+
+// All but the embedding itself.
+Sinusoid describe(const Tensor& timesteps, int64_t width, bool flip, double shift, double scale,
+                  double period) {
+  require_tensor(kOp, "timesteps", timesteps);
+  if (timesteps.dim() != 1) {
+    fail(kOp, "timesteps has shape ", shape_name(timesteps.sizes()), "; expected one dimension");
+  }
+  const ScalarType dtype = timesteps.scalar_type();
+  if (!Timesteps::dispatch(dtype, [](auto) {})) {
+    fail(kOp, "timesteps has dtype ", dtype_name(timesteps),
+         "; expected an integer dtype, bfloat16, float16, float32 or float64");
+  }
+  if (width < 0) fail(kOp, "embedding_dim is ", width, "; expected 0 or more");
+  if (period <= 0) fail(kOp, "max_period is ", period, "; expected more than 0");
+
+  Sinusoid s{{timesteps.const_data_ptr(), timesteps.size(0), timesteps.stride(0), dtype}};
+  s.half = width / 2;
+  s.sin_column = flip ? s.half : 0;
+  s.cos_column = flip ? 0 : s.half;
+  s.padded = width % 2;
+  s.log_factor = static_cast<float>(-std::log(period));
+  s.divisor = s.half - shift;
+  s.scale = static_cast<float>(scale);
+  return s;
+}
+
+Tensor forward(Tensor timesteps, int64_t width, bool flip, double shift, double scale,
+               double period) {
+  Sinusoid s = describe(timesteps, width, flip, shift, scale, period);
+  const Tensor embedding = allocate(kOp, timesteps, {s.timesteps.count, width}, ScalarType::Float);
+  if (s.timesteps.count == 0 || width == 0) return embedding;
+  s.embedding = matrix_to_write(embedding);
+
+#ifdef CUDA_KERNEL
+  if (timesteps.is_cuda()) {
+    cuda::embed(s, OnDevice(timesteps).stream);
+    return embedding;
+  }
+#endif
+  cpu::embed(s);
+  return embedding;
+}
+
+// The result is in float32, whatever the dtype of the timesteps.
+Tensor backward(Tensor grad, Tensor timesteps, bool flip, double shift, double scale,
+                double period) {
+  require_same_device(kOp, "the gradient", grad, "timesteps", timesteps);
+  if (grad.scalar_type() != ScalarType::Float || grad.dim() != 2 ||
+      grad.size(0) != timesteps.numel()) {
+    fail(kOp, "the gradient is ", dtype_name(grad), " ", shape_name(grad.sizes()),
+         "; expected float32 with a row for each of ", timesteps.numel(), " timesteps");
+  }
+  Sinusoid s = describe(timesteps, grad.size(1), flip, shift, scale, period);
+  const Tensor result = allocate(kOp, grad, {s.timesteps.count});
+  if (s.timesteps.count == 0) return result;
+  s.embedding = matrix_to_read(grad);
+
+#ifdef CUDA_KERNEL
+  if (grad.is_cuda()) {
+    cuda::embed_backward(s, result.mutable_data_ptr<float>(), OnDevice(grad).stream);
+    return result;
+  }
+#endif
+  cpu::embed_backward(s, result.mutable_data_ptr<float>());
+  return result;
+}
+
+void implement(torch::stable::detail::StableLibrary& library) {
+  library.impl("timestep_sinusoid", TORCH_BOX(&forward));
+  library.impl("timestep_sinusoid_backward", TORCH_BOX(&backward));
+}
+
+}  // namespace
+}  // namespace samebits
+
+STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
+  m.def(
+      "timestep_sinusoid(Tensor timesteps, SymInt embedding_dim, bool flip_sin_to_cos,"
+      " float downscale_freq_shift, float scale, float max_period) -> Tensor");
+  m.def(
+      "timestep_sinusoid_backward(Tensor grad, Tensor timesteps, bool flip_sin_to_cos,"
+      " float downscale_freq_shift, float scale, float max_period) -> Tensor");
+}
+
+STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) { samebits::implement(m); }
+
+#ifdef CUDA_KERNEL
+STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) { samebits::implement(m); }
+#endif
+
+REGISTER_EXTENSION(TORCH_EXTENSION_NAME)

@@ -1,0 +1,87 @@
+"""`verify --against`: a verdict on someone else's implementation, from a process of its own.
+
+The process saves its findings after every step, so a segmentation fault or a device-side assert
+loses neither them nor the verdicts on other implementations.
+"""
+
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Self
+
+from .. import documents
+from ..build import Variant
+from ..console import progress
+from ..documents import Schema
+from ..errors import SamebitsError
+from ..manifest import Backend
+from ..package import Package
+from ..record import Rival
+from ..spec import Spec
+
+ENDED = "<ended>"  # Left in a report that a crash may cut short, for the reader to fill in.
+_STANDARD_ERROR = 2
+
+
+class Source(Schema):
+    """`module` is a name to import or a .py file. `stands_for` is one of the op's functions."""
+
+    module: str
+    attribute: str
+    stands_for: str | None
+
+    @classmethod
+    def parse(cls, text: str, spec: Spec) -> Self:
+        found = re.fullmatch(r"(?:(\w+)=)?(.+):([\w.]+)", text)
+        if not found:
+            raise SamebitsError(f"--against is {text!r}; expected [OURS=]MODULE:FUNCTION")
+        stands_for = spec.function(found[1]).name if found[1] else None
+        return cls(module=found[2], attribute=found[3], stands_for=stands_for)
+
+    def __str__(self) -> str:
+        return f"{self.module}:{self.attribute}"
+
+
+class Request(Schema):
+    source: Source
+    package: Path
+    variant: Path
+    device: Backend
+    quick: bool
+    report: Path
+
+
+def judge(
+    package: Package, variant: Variant, source: Source, device: Backend, *, quick: bool
+) -> Rival:
+    progress(f"Running {source}")
+    if device == "cuda":
+        import torch
+
+        torch.cuda.empty_cache()  # The other process needs the memory for the full cases.
+    with tempfile.TemporaryDirectory() as folder:
+        request = Request(
+            source=source,
+            package=package.root,
+            variant=variant.path,
+            device=device,
+            quick=quick,
+            report=Path(folder, "report.json"),
+        )
+        command = [sys.executable, "-m", f"{__package__}.rival_process", request.model_dump_json()]
+        # What the implementation prints must not land among our results.
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=_STANDARD_ERROR)
+        ending = _ending(done.returncode)
+        if not request.report.exists():
+            raise SamebitsError(f"the process that was to run {source} {ending} before it began")
+        rival = documents.read(request.report, Rival)
+    return rival.model_copy(update={"detail": rival.detail.replace(ENDED, ending)})
+
+
+def _ending(code: int) -> str:
+    if code < 0:
+        return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+    return f"exited with status {code}"

@@ -1,0 +1,239 @@
+"""What the op promises beyond the generic checks, against expectations from outside it."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+from bytewise import OpsRun, same_bytes
+from hypothesis import given
+from hypothesis import strategies as st
+from kernels import Mode, kernelize, use_kernel_mapping
+
+DTYPES = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
+
+
+@pytest.fixture(scope="module")
+def rotary(kernel):
+    return kernel("rotary")
+
+
+def normals(device, *shapes, dtype=torch.bfloat16):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=generator).to(device, dtype) for shape in shapes]
+
+
+def eager(x, cos, sin, interleaved=False):
+    """As model code spells it: full-width tables, and a rotated copy of x."""
+    pairs = cos.shape[-1]
+    turning, rest = x[..., : 2 * pairs], x[..., 2 * pairs :]
+    if interleaved:
+        cos, sin = (table.repeat_interleave(2, dim=-1) for table in (cos, sin))
+        turned = torch.stack([-turning[..., 1::2], turning[..., ::2]], dim=-1).flatten(-2)
+    else:
+        cos, sin = (torch.cat([table, table], dim=-1) for table in (cos, sin))
+        turned = torch.cat([-turning[..., pairs:], turning[..., :pairs]], dim=-1)
+    return torch.cat([turning * cos + turned * sin, rest], dim=-1)
+
+
+@st.composite
+def shapes(draw):
+    """q's leading sizes, their order in memory, and the sizes of tables that broadcast to them."""
+    leading = draw(st.lists(st.integers(1, 4), max_size=5))
+    order = draw(st.permutations(range(len(leading))))
+    table = [draw(st.sampled_from([1, size])) for size in leading]
+    return leading, order, table[draw(st.integers(0, len(leading))) :]
+
+
+def laid_out(tensor, order):
+    axes = [*order, len(order)]
+    return tensor.permute(axes).contiguous().permute([axes.index(a) for a in range(len(axes))])
+
+
+@given(
+    shape=shapes(),
+    pairs=st.sampled_from([1, 3, 8, 24]),
+    rest=st.sampled_from([0, 1, 8, 24]),
+    dtype=st.sampled_from(DTYPES),
+    table_dtype=st.sampled_from(DTYPES),
+    interleaved=st.booleans(),
+    conj=st.booleans(),
+)
+def test_any_rank_layout_and_dtypes_give_eagers_bytes_and_the_order_of_q(
+    rotary, device, shape, pairs, rest, dtype, table_dtype, interleaved, conj
+):
+    leading, order, table = shape
+    q, k = normals(device, *[(*leading, 2 * pairs + rest)] * 2, dtype=dtype)
+    cos, sin = normals(device, *[(*table, pairs)] * 2, dtype=table_dtype)
+    q = laid_out(q, order)
+    results = rotary.rotate_qk(q, k, cos, sin, conj=conj, interleaved=interleaved)
+    for result, x in zip(results, (q, k), strict=True):
+        assert same_bytes(result, eager(x, cos, -sin if conj else sin, interleaved))
+
+    def strides(tensor):
+        return [step for step, size in zip(tensor.stride(), q.shape, strict=True) if size > 1]
+
+    meta = rotary.rotate_qk(*(tensor.to("meta") for tensor in (q, k, cos, sin)))[0]
+    assert strides(results[0]) == strides(meta) == strides(q)
+
+
+@given(shape=shapes(), interleaved=st.booleans(), conj=st.booleans())
+def test_every_gradient_is_the_derivative(rotary, device, shape, interleaved, conj):
+    leading, order, table = shape
+    sizes = [(*leading, 10)] * 4 + [(*table, 4)] * 2
+    q_grad, k_grad, q, *others = normals(device, *sizes, dtype=torch.float64)
+    q, k, cos, sin = leaves = [t.requires_grad_() for t in (laid_out(q, order), *others)]
+    ours = rotary.rotate_qk(*leaves, conj=conj, interleaved=interleaved)
+    theirs = [eager(x, cos, -sin if conj else sin, interleaved) for x in (q, k)]
+    gradients = [torch.autograd.grad(outs, leaves, [q_grad, k_grad]) for outs in (ours, theirs)]
+    torch.testing.assert_close(*gradients, rtol=1e-12, atol=1e-12)
+
+
+def test_q_and_k_are_not_kept_for_tables_that_take_no_gradient(rotary, device):
+    q, k, cos, sin = normals(device, (5, 2, 8), (5, 2, 8), (5, 1, 4), (5, 1, 4))
+    rotated, _ = rotary.rotate_qk(q.requires_grad_(), k, cos, sin)
+    assert [tensor.shape for tensor in rotated.grad_fn.saved_tensors] == [cos.shape, sin.shape]
+
+
+def test_once_fuses_one_product_into_each_sum(rotary, device):
+    x, cos, sin = normals(device, (200, 2), (200, 1), (200, 1), dtype=torch.float32)
+    rotated, _ = rotary.rotate_qk(x, x, cos, sin, rounding="once")
+
+    def fused(a, b, c):
+        return np.float32(Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c)))
+
+    expected = [
+        [fused(x1, c, -(x2 * s)), fused(x1, s, x2 * c)]
+        for x1, x2, c, s in torch.cat([x, cos, sin], dim=1).cpu().numpy()
+    ]
+    assert same_bytes(rotated, torch.tensor(expected))
+    assert not same_bytes(rotated, eager(x, cos, sin))
+
+
+def test_the_gradient_under_once_is_the_conjugate_rotation_under_once(rotary, device):
+    q, grad, cos, sin = normals(device, (50, 16), (50, 16), (50, 8), (50, 8))
+    rotary.rotate_qk(q.requires_grad_(), q.detach(), cos, sin, rounding="once")[0].backward(grad)
+    assert same_bytes(q.grad, rotary.rotate_qk(grad, grad, cos, sin, conj=True, rounding="once")[0])
+
+
+@pytest.mark.parametrize("how", ["eager", "compiled"])
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_apply_rotary_rotates_views_in_place(rotary, device, interleaved, how):
+    def rotate(x, cos, sin):
+        x1, x2 = (x[..., 0:16:2], x[..., 1:16:2]) if interleaved else (x[..., :8], x[..., 8:16])
+        assert rotary.apply_rotary(x1, x2, cos, sin, x1, x2, False) is None
+
+    x, cos, sin = normals(device, (2, 5, 3, 24), (5, 1, 8), (5, 1, 8))
+    expected = eager(x, cos, sin, interleaved)
+    if how == "compiled":
+        rotate = torch.compile(rotate, fullgraph=True, backend="aot_eager")
+    rotate(x, cos, sin)
+    assert same_bytes(x, expected)
+
+
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize(
+    ("x1", "x2", "cos", "sin", "out"),
+    [
+        ((), (), (), (), ()),
+        ((7,), (7,), (), (1,), (7,)),
+        ((3, 1), (4,), (2, 1, 1), (3, 4), (2, 3, 4)),
+        ((70001,), (70001,), (70001,), (70001,), (70001,)),
+    ],
+)
+def test_apply_rotary_broadcasts_every_input(rotary, device, x1, x2, cos, sin, out, grad):
+    x1, x2, cos, sin, out1, out2 = normals(device, x1, x2, cos, sin, out, out)
+    rotary.apply_rotary(x1.requires_grad_(grad), x2, cos, sin, out1, out2, True)
+    assert same_bytes(out1, x1 * cos + x2 * sin)
+    assert same_bytes(out2, -x1 * sin + x2 * cos)
+
+
+def test_a_gradient_through_apply_rotary_in_place_is_rotated(rotary, device):
+    leaf, grad, cos, sin = normals(device, (5, 16), (5, 16), (5, 8), (5, 8))
+    x = leaf.requires_grad_().clone()
+    rotary.apply_rotary(x[:, :8], x[:, 8:], cos, sin, x[:, :8], x[:, 8:], False)
+    x.backward(grad)
+    assert same_bytes(leaf.grad, eager(grad, cos, -sin))
+
+
+def test_autograd_notices_that_apply_rotary_overwrote_a_saved_tensor(rotary, device):
+    weight, x1, x2, cos = normals(device, *[(8,)] * 4)
+    product = weight.requires_grad_() * x1
+    rotary.apply_rotary(x1, x2, cos, cos, x1, x2, False)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("outputs", "message"),
+    [
+        (lambda x, y: (y[0], y[0]), "out2 overlaps out1"),
+        (lambda x, y: (x.flatten()[1:17].view(4, 4), y[0]), "out1 overlaps x1"),
+        (lambda x, y: (x[0].T, y[0]), "out1 overlaps x1"),
+        (lambda x, y: (y[0, 0].expand(4, 4), y[1]), "out1 is expanded"),
+        (lambda x, y: (y[0], y[1, :2]), "out2 has shape"),
+        (lambda x, y: (y[0], y[1].float()), "out2 has dtype"),
+    ],
+)
+def test_apply_rotary_refuses_outputs_that_it_cannot_write(rotary, device, outputs, message):
+    x, y, cos = normals(device, (2, 4, 4), (2, 4, 4), (4,))
+    before = x.clone(), y.clone()
+    with pytest.raises(ValueError, match=message):
+        rotary.apply_rotary(x[0], x[1], cos, cos, *outputs(x, y), False)
+    assert all(map(same_bytes, (x, y), before))
+
+
+def test_the_heads_may_be_on_another_axis(rotary, device):
+    from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
+
+    arguments = normals(device, (2, 5, 4, 16), (2, 5, 1, 16), (1, 5, 16), (1, 5, 16))
+    ours = rotary.apply_rotary_transformers(*arguments, unsqueeze_dim=2)
+    assert all(map(same_bytes, ours, apply_rotary_pos_emb(*arguments, unsqueeze_dim=2)))
+
+
+def logits_and_gradient(model, tokens):
+    """Also how often the rotation and its backward were ours."""
+    with OpsRun() as ran:
+        output = model(tokens, labels=tokens)
+        first = model.model.layers[0].self_attn
+        (gradient,) = torch.autograd.grad(output.loss, first.k_proj.weight)
+    return (
+        output.logits,
+        gradient,
+        [ran.count("_rotary", op) for op in ("rotate", "rotate_backward")],
+    )
+
+
+def assert_kernelized_is_the_same(model, tokens, layer_repo):
+    logits, gradient, calls = logits_and_gradient(model, tokens)
+    assert calls == [0, 0]
+    layer = layer_repo("rotary", "apply_rotary_transformers")
+    with use_kernel_mapping({"rotary_pos_emb": {model.device.type: layer}}, inherit_mapping=False):
+        kernelize(model, mode=Mode.TRAINING, device=model.device.type)
+    our_logits, our_gradient, calls = logits_and_gradient(model, tokens)
+    assert calls == [model.config.num_hidden_layers] * 2
+    assert same_bytes(our_logits, logits)
+    assert same_bytes(our_gradient, gradient)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_smollm2_gives_the_same_logits_with_our_layer(smollm, layer_repo, dtype):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model = AutoModelForCausalLM.from_pretrained(smollm, dtype=dtype)
+    text = "A rotation keeps the length of a vector, and"
+    tokens = AutoTokenizer.from_pretrained(smollm)(text, return_tensors="pt").input_ids
+    assert_kernelized_is_the_same(model, tokens, layer_repo)
+
+
+@pytest.mark.heavy
+def test_a_small_llama_gives_the_same_logits_with_our_layer(layer_repo, device):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 256, "intermediate_size": 64, "vocab_size": 100}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = LlamaConfig(num_hidden_layers=2, attn_implementation="eager", **sizes, **heads)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model = LlamaForCausalLM(config).to(device, torch.bfloat16)
+    assert_kernelized_is_the_same(model, torch.arange(66, device=device).view(2, 33), layer_repo)
