@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: b0b7bfbf7ec559afeb29e7c70abdf0dea63bd578694b0b952d52c617e71adde0
+        source_hash: 50924481be0f8ce7e12d7586cec0493546ab52ad813d253bce6ae4caaacacdf6
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -57,7 +57,7 @@ ops:
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: 1b8fd8384758aacdf871bc7b7a46e1471bfe6b31cc22ee2c31ca500b22f8de9a
+        source_hash: 64a2e19c81cadc1099cebc291262336da378d402298eda05c4903d20250a41f1
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -121,13 +121,13 @@ ops:
             - kind: portable
               tensors: [out1, out2]
               devices: [cpu, cuda]
-        records: []
+        records: [kernels/rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
   timestep-sinusoid:
     path: kernels/timestep-sinusoid
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: 932d12ed0bd7685bf91eb3d0fd33e6d4e15855cf432cfd7996f053a3e0b77836
+        source_hash: f4174dbbbcbadcb5221e0a50667f4d1fff1abeb8dbff197814af0b535b7b2a99
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -147,4 +147,4 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64 at the forward''s float32 frequencies and angles: (ceil(half / 32)
                 + 13) * 2^-24 * sum(|term|) short of overflow and underflow, then one rounding'
-        records: []
+        records: [kernels/timestep-sinusoid/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]

@@ -18,6 +18,7 @@ from samebits.build import build, find_cached
 from samebits.build.recipe import Recipe
 from samebits.build.store import runs_on
 from samebits.build.toolchain import find_nvcc
+from samebits.files import cache_dir
 from samebits.package import Package
 
 BUILD = [sys.executable, "-m", "samebits", "build", "--backend", "cpu"]
@@ -175,3 +176,11 @@ def test_nvcc_must_fit_torch(tmp_path, monkeypatch, nvcc, torch_cuda, cure):
         mismatch = f"is CUDA {nvcc}, but torch is built for CUDA {torch_cuda}"
         with pytest.raises(SamebitsError, match=f"{mismatch}.*{re.escape(cure)}"):
             find_nvcc(torch_cuda)
+
+
+@pytest.mark.nvcc
+def test_a_control_is_built_with_its_flags_and_never_found_as_the_op(registry):
+    package = registry.op("timestep-sinusoid").package
+    control = build(package, "cuda", ["9.0"], control_flags=["--use_fast_math"])
+    assert control.provenance.flags["csrc/sinusoid_cuda.cu"][-1] == "--use_fast_math"
+    assert not control.path.is_relative_to(cache_dir() / "builds")

@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 
+from samebits.bench.agreement import agreement
 from samebits.bench.results import Times, read_results
 from samebits.bench.run import Bench
 from samebits.errors import VerificationError
@@ -45,6 +46,8 @@ def test_verify_from_a_folder_prints_records(checkout, cli, edit, tmp_path):
     ("arguments", "message"),
     [
         (["verify", "--quick", "--record"], "drop --quick or --record"),
+        (["verify", "--against", "mine.py"], "expected [OURS=]MODULE:FUNCTION"),
+        (["verify", "--against", "gather=mine.py:f"], "has no function 'gather'"),
         (["build", "adaln"], "has no op 'adaln'"),
         (["build", "--backend", "cpu", "--arch", "9.0"], "--arch applies to CUDA builds"),
         (["build", "--backend", "cpu", "--out", "registry.yaml"], "Not a directory"),
@@ -74,8 +77,41 @@ def test_bench_records_the_op_and_its_peers_and_draws_them(small_bench, cli, tmp
 
     for name in ("a.svg", "b.svg"):
         assert cli("bench", "--plot", tmp_path / name).code == 0
-    assert f"{results[1].ms:.3f} ms" in (tmp_path / "a.svg").read_text()
+    assert f"{results[1].ms / results[0].ms:.1f}x eager" in (tmp_path / "a.svg").read_text()
     assert (tmp_path / "a.svg").read_bytes() == (tmp_path / "b.svg").read_bytes()
+
+
+def test_a_line_has_the_fields_of_the_published_rotary_benchmark(small_bench, cli):
+    with (small_bench.op / "evidence/bench.py").open("a") as bench:
+        bench.write("from dataclasses import replace\n")
+        bench.write("sticks = {'copy': lambda table, **_: table.clone(), 'broken': lambda: 1}\n")
+        bench.write("one = [replace(small[0], yardsticks=sticks)]\n")
+        bench.write("BENCHMARK = Benchmark(one, one)\n")
+    assert "broken failed on forward, S=64" in cli("bench", "--record").out
+    (path,) = (small_bench.op / "evidence/benchmarks").iterdir()
+    ours, _, _, copy, broken = map(json.loads, path.read_text().splitlines())
+    published = {
+        None: "ts run impl tags wl env lat_ms compile_ms peak_bytes ok absmax corr err",
+        "tags": "family backend",
+        "wl": "name dtype device seed positions",
+        "env": "torch cuda gpu sm py plat",
+        "lat_ms": "p10 p50 p90 mean iqr raw_times has_warnings reps warmup",
+        "corr": "ok rtol atol ref absmax_shift_msa mae_shift_msa mse_shift_msa",
+    }
+    for key, fields in published.items():
+        assert set(fields.split()) <= set(ours[key] if key else ours)
+    assert (ours["ok"], ours["corr"]["ok"], ours["err"]) == (True, True, None)
+    assert (copy["ok"], copy["corr"], copy["lat_ms"]["p50"] > 0) == (True, None, True)
+    assert (broken["ok"], broken["lat_ms"], broken["err"][:9]) == (False, None, "TypeError")
+
+
+def test_agreement_with_eager():
+    expected = {"q_out": torch.zeros(4), "k_out": torch.ones(4)}
+    actual = expected | {"q_out": torch.tensor([0.0, 0.5, -0.25, 0.0])}
+    found, largest = agreement(actual, expected, tolerance=0.25)
+    assert (found.ok, found.differ, found.numel, largest) == (False, 2, 8, 0.5)
+    assert (found.mae_q, found.mse_q, found.absmax_k) == (0.1875, 0.078125, 0)
+    assert agreement(actual, expected, tolerance=0.5)[0].ok
 
 
 def test_a_wrong_result_is_not_timed(small_bench, gather, gather_variant, monkeypatch):

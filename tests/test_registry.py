@@ -128,14 +128,16 @@ def test_records_that_disagree_fail_the_check(checkout, cli):
     assert "table.grad of case bf16 on Odd GPU: the bytes differ" in cli("check").err
 
 
-def test_sync_refreshes_vendored_headers(checkout, cli, edit):
+def test_sync_refreshes_vendored_files(checkout, cli, edit):
     original = checkout.root / "kernels/_shared/scalar.h"
     edit(original, "#pragma once", "#pragma once  // edited")
     (checkout.op / "csrc/vendor/warp.cuh").unlink()
+    (checkout.op / "torch-ext/adaln_row_gather/_call.py").write_text("")
     result = cli("check")
     assert result.code == 1
     assert "scalar.h differs from" in result.err
     assert "warp.cuh is missing" in result.err
+    assert "_call.py differs from" in result.err
 
     assert cli("sync").code == 0
     assert (checkout.op / "csrc/vendor/scalar.h").read_text() == original.read_text()

@@ -1,5 +1,6 @@
 """The one way in which a package calls its ops. The original is kernels/_shared/_call.py."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,23 +8,23 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 
-def call(op: Any, *arguments: object) -> Any:
+def call(op: Any, tensors: Sequence[Tensor | None], *options: object) -> Any:
     # torch would drop a tangent without a word.
-    if forward_ad._current_level >= 0 and any(map(_has_tangent, arguments)):
+    if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
         raise NotImplementedError(f"{_name(op)} has no forward-mode derivative")
-    if is_traced(*arguments):
-        return op(*arguments)
+    if is_traced(tensors):
+        return op(*tensors, *options)
     # The op's autograd kernel is Python. With no graph to record, it would only add to the latency.
     with torch._C._AutoDispatchBelowAutograd():
-        return op(*arguments)
+        return op(*tensors, *options)
 
 
-def is_traced(*arguments: object) -> bool:
-    """Whether a compiler or autograd may be recording a call with these arguments."""
+def is_traced(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether a compiler or autograd may be recording a call with these tensors."""
     return torch.compiler.is_compiling() or (
         torch.is_grad_enabled()
         # Under vmap a tensor does not show that it requires a gradient.
-        and (torch._C._any_requires_grad(*arguments) or torch._C._are_functorch_transforms_active())
+        and (torch._C._any_requires_grad(*tensors) or torch._C._are_functorch_transforms_active())
     )
 
 

@@ -89,6 +89,16 @@ def test_every_gradient_is_the_derivative(rotary, device, shape, interleaved, co
     torch.testing.assert_close(*gradients, rtol=1e-12, atol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_random_bit_patterns_round_as_in_eager(rotary, device, dtype):
+    """Overflow, subnormal products and ties, in the paths that take several halves at once."""
+    bits = torch.randint(-(2**15), 2**15, (2**16, 32), generator=torch.Generator().manual_seed(0))
+    x, cos, sin = bits.short().view(dtype).to(device).split([16, 8, 8], dim=1)
+    ours, theirs = rotary.rotate_qk(x, x[:1].expand_as(x), cos, sin)[0], eager(x, cos, sin)
+    assert torch.equal(ours.isnan(), theirs.isnan())
+    assert same_bytes(ours[~ours.isnan()], theirs[~ours.isnan()])
+
+
 def test_q_and_k_are_not_kept_for_tables_that_take_no_gradient(rotary, device):
     q, k, cos, sin = normals(device, (5, 2, 8), (5, 2, 8), (5, 1, 4), (5, 1, 4))
     rotated, _ = rotary.rotate_qk(q.requires_grad_(), k, cos, sin)
@@ -205,6 +215,10 @@ def logits_and_gradient(model, tokens):
 
 
 def assert_kernelized_is_the_same(model, tokens, layer_repo):
+    import transformers
+
+    if not transformers.utils.is_kernels_available():
+        pytest.skip(f"transformers {transformers.__version__} refuses this release of kernels")
     logits, gradient, calls = logits_and_gradient(model, tokens)
     assert calls == [0, 0]
     layer = layer_repo("rotary", "apply_rotary_transformers")

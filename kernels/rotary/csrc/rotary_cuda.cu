@@ -6,13 +6,13 @@
 namespace samebits::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 128;
 constexpr int kMaxGridY = 65535;
 
 // One launch does q and k: the first `q_blocks` along grid.x take q. A block is blockDim.y whole
 // rows, in the order in which the output lies in memory. grid.y is for rows longer than a block.
 template <typename Row>
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kThreads, 8)
     rotate_rows(const __grid_constant__ Rotation rotation, unsigned q_blocks) {
   const bool is_k = blockIdx.x >= q_blocks;
   const Rotated& tensor = rotation.tensors[is_k];
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kThreads, 4)
 }
 
 template <typename Units>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, 4)
     sum_terms(const __grid_constant__ TableGradient gradient) {
   const int64_t unit = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (unit < Units::count(gradient)) Units::run(gradient, unit);

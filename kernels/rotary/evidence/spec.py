@@ -26,12 +26,9 @@ from samebits.spec import (
 BF16, FP16, FP32, FP64 = torch.bfloat16, torch.float16, torch.float32, torch.float64
 DTYPES = {"bf16": BF16, "fp16": FP16, "fp32": FP32}
 ONCE = 'rounding="once"'
-OUTPUTS, INPUT_GRADS, TABLE_GRADS = (
-    ["q_out", "k_out"],
-    ["q.grad", "k.grad"],
-    ["cos.grad", "sin.grad"],
-)
-# (batch, positions, heads, channels) of the workloads that huggingface/kernels-benchmarks published.
+OUTPUTS = ["q_out", "k_out"]
+INPUT_GRADS, TABLE_GRADS = ["q.grad", "k.grad"], ["cos.grad", "sin.grad"]
+# (batch, positions, heads, channels) of the workloads published by huggingface/kernels-benchmarks.
 PUBLISHED = list(product((1, 2), (128, 512, 2048), (8, 32), (64, 128)))
 
 Two = tuple[Tensor, Tensor]
@@ -123,7 +120,7 @@ def in_dtype(dtype: torch.dtype, reference: Implementation) -> Implementation:
 
 
 def exact_table_gradients(reference: Implementation, inputs: Inputs) -> dict[str, Exact]:
-    """Autograd through the reference in fp64. The limit bounds sum(|term|) by n * max|g| * max|x|."""
+    """Autograd through the reference in fp64. sum(|term|) is at most n * max|g| * max|x|."""
     arguments = {k: v for k, v in inputs.arguments.items() if k != "rounding"}
     wide = {name: arguments[name].detach().double() for name in ("q", "k", "cos", "sin")}
     tables = [wide["cos"].requires_grad_(), wide["sin"].requires_grad_()]
@@ -303,7 +300,7 @@ ROTATE_QK = Function(
     claims=claims(eager_qk),
     controls=[
         *controls(eager_qk),
-        Control("fused products", partial(eager_qk, **_ONCE), "fp32", "bitwise", "q_out"),
+        Control("fused products", partial(eager_qk, rounding="once"), "fp32", "bitwise", "q_out"),
     ],
     refusals=[
         _qk_refusal("too many columns", "at most 4 columns", **both(lambda t: t.repeat(1, 1, 2))),

@@ -14,7 +14,7 @@ namespace samebits::sinusoid {
 
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarp;
-constexpr int kRun = 8;  // Timesteps that share one evaluation of the frequencies.
+constexpr int kRun = 4;  // Timesteps that share one evaluation of the frequencies.
 static_assert(kRun <= kWarp, "each lane reads at most one timestep");
 
 __device__ __forceinline__ float frequency(const Sinusoid& s, float reciprocal, int64_t i) {

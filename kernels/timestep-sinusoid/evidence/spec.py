@@ -93,7 +93,8 @@ def case(
     def make(draw: Draw) -> Arguments:
         return {"timesteps": timesteps(draw), "embedding_dim": width, **options}
 
-    return Case(name, dtype, make, **{"differentiable": dtype.is_floating_point} | marks)
+    marks.setdefault("differentiable", dtype.is_floating_point)
+    return Case(name, dtype, make, **marks)
 
 
 def typed(name: str, dtype: torch.dtype, high: float, width: int = 64, **marks: Any) -> Case:
@@ -102,7 +103,7 @@ def typed(name: str, dtype: torch.dtype, high: float, width: int = 64, **marks: 
 
 def refusal(name: str, mentions: str, **changes: Any) -> Refusal:
     def make(draw: Draw) -> Arguments:
-        arguments = {"timesteps": torch.zeros(3), "embedding_dim": 8} | changes
+        arguments: Arguments = {"timesteps": torch.zeros(3), "embedding_dim": 8} | changes
         return arguments | {"timesteps": arguments["timesteps"].to(draw.device)}
 
     return Refusal(name, make, ValueError, mentions)

@@ -32,7 +32,7 @@ def build(
     *,
     control_flags: Sequence[str] = (),
 ) -> Variant:
-    """A build with `control_flags` for nvcc is meant to be wrong. It is kept where none is sought."""
+    """`control_flags` for nvcc make a build that is meant to be wrong. It is cached apart."""
     recipe = Recipe.plan(package, backend, archs, control_flags)
     entry = (cache_dir() / "controls" if control_flags else _entries(package)) / recipe.id
     path = entry / "build" / recipe.variant

@@ -26,14 +26,14 @@ def _differentiate(gather: Any, gather_backward: Any, parts: int) -> None:
     def table_grad(ctx: Any, *grads: Tensor | None) -> Grads:
         vectors = ctx.saved_tensors
         any_given = any(grad is not None for grad in grads)
-        grad = call(gather_backward, *grads, *vectors, ctx.rows) if any_given else None
+        grad = call(gather_backward, (*grads, *vectors), ctx.rows) if any_given else None
         return grad, *(None for _ in vectors), None
 
     def save_backward(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
         ctx.save_for_backward(*inputs[parts:-1])
 
     def part_grads(ctx: Any, grad: Tensor) -> Grads:
-        gathered = call(gather, grad, *ctx.saved_tensors, False)
+        gathered = call(gather, (grad, *ctx.saved_tensors), False)
         grads = dict(enumerate(gathered if parts > 1 else [gathered]))
         return tuple(grads[i] if needed else None for i, needed in enumerate(ctx.needs_input_grad))
 

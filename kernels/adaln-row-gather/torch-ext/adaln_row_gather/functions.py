@@ -23,7 +23,7 @@ def adaln_row_gather(
         row `3 * timestep_indices + token_tags` of each sixth of the table's columns.
     """
     parts: tuple[Tensor, ...] = call(
-        ops.adaln_row_gather.default, table, timestep_indices, token_tags, check
+        ops.adaln_row_gather.default, (table, timestep_indices, token_tags), check
     )
     return parts
 
@@ -33,5 +33,5 @@ def row_gather(table: Tensor, indices: Tensor, *, check: bool = False) -> Tensor
 
     Dtypes, strides and `check` are as for `adaln_row_gather`.
     """
-    rows: Tensor = call(ops.row_gather.default, table, indices, check)
+    rows: Tensor = call(ops.row_gather.default, (table, indices), check)
     return rows

@@ -21,9 +21,9 @@ def _gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
     of_inputs = of_tables = (None, None)
     if any(ctx.needs_input_grad[:2]):
         backward = ops.rotate_backward.default
-        of_inputs = call(backward, *grads, cos, sin, ctx.dtype, *ctx.style, ctx.once)
+        of_inputs = call(backward, (*grads, cos, sin), ctx.dtype, *ctx.style, ctx.once)
     if q_and_k:
-        of_tables = call(ops.tables_backward.default, *grads, *q_and_k, cos, *ctx.style)
+        of_tables = call(ops.tables_backward.default, (*grads, *q_and_k, cos), *ctx.style)
     return *of_inputs, *of_tables, *(None for _ in ctx.style), None
 
 

@@ -71,9 +71,9 @@ def apply_rotary(
     """
     tensors = (x1, x2, cos, sin, out1, out2)
     if x1.dtype is cos.dtype is out1.dtype and not (
-        is_traced(*tensors) or forward_ad._current_level >= 0
+        is_traced(tensors) or forward_ad._current_level >= 0
     ):
-        call(ops.rotate_into.default, *tensors, conj, _rounds_once(rounding))
+        call(ops.rotate_into.default, tensors, conj, _rounds_once(rounding))
         torch.autograd.graph.increment_version((out1, out2))
         return
 
@@ -109,7 +109,7 @@ def _rotate(
         if dtype is torch.float64 and k.dtype is q.dtype:
             q, k = q.double(), k.double()
     rotated: tuple[Tensor, Tensor] = call(
-        ops.rotate.default, q, k, cos, sin, conj, interleaved, wide, _rounds_once(rounding)
+        ops.rotate.default, (q, k, cos, sin), conj, interleaved, wide, _rounds_once(rounding)
     )
     return rotated
 

@@ -16,7 +16,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _timesteps_grad(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (timesteps,) = ctx.saved_tensors
-    result = call(ops.timestep_sinusoid_backward.default, grad, timesteps, *ctx.options)
+    result = call(ops.timestep_sinusoid_backward.default, (grad, timesteps), *ctx.options)
     return result.to(timesteps.dtype), None, *(None for _ in ctx.options)
 
 

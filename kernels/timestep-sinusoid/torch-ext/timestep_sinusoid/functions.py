@@ -5,6 +5,8 @@ from torch import Tensor
 from ._call import call
 from ._ops import ops
 
+_EMBED = ops.timestep_sinusoid.default
+
 
 def timestep_sinusoid(
     timesteps: Tensor,
@@ -25,8 +27,8 @@ def timestep_sinusoid(
         max_period: See `downscale_freq_shift`.
     """
     embedding: Tensor = call(
-        ops.timestep_sinusoid.default,
-        timesteps,
+        _EMBED,
+        (timesteps,),
         embedding_dim,
         flip_sin_to_cos,
         downscale_freq_shift,
