@@ -57,7 +57,7 @@ ops:
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: 64a2e19c81cadc1099cebc291262336da378d402298eda05c4903d20250a41f1
+        source_hash: 4934f52d776c6cb37b808b62fe538516c07ae61b7e518cf23fa19dc2caaa6aa0
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -127,7 +127,7 @@ ops:
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: f4174dbbbcbadcb5221e0a50667f4d1fff1abeb8dbff197814af0b535b7b2a99
+        source_hash: 4c5fffbc69ecfef0e0aa5a741223cbd720ed31eca472821b6f96dffcc4fbe86a
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:

@@ -7,9 +7,10 @@ import sys
 import pytest
 import torch
 
+from samebits.build import build
 from samebits.cli import tables
 from samebits.record import Record
-from samebits.verify.rivals import Source
+from samebits.verify.rivals import Source, judge
 from samebits.verify.stand_in import replaced_function
 
 THEIRS = """
@@ -34,6 +35,15 @@ def segfaults(timesteps, embedding_dim, **options):
         ctypes.string_at(0)
     return get_timestep_embedding(timesteps, embedding_dim, **options)
 
+def in_place(timesteps, embedding_dim, flip_sin_to_cos=False, downscale_freq_shift=1):
+    options = flip_sin_to_cos, downscale_freq_shift
+    out = get_timestep_embedding(timesteps.clone(), embedding_dim, *options)
+    timesteps.detach().zero_()
+    return out
+
+def half(timesteps, embedding_dim, **options):
+    return get_timestep_embedding(timesteps, embedding_dim, **options).half()
+
 def raises(*arguments, **options):
     raise RuntimeError("no kernel image")
 """
@@ -41,6 +51,8 @@ SOURCES = [
     "absent:embed",
     "theirs:segfaults",
     "theirs:raises",
+    "theirs:in_place",
+    "theirs:half",
     "theirs.py:one_ulp_off",
     "theirs:even_widths_only",
     "diffusers.models.embeddings:get_timestep_embedding",
@@ -89,6 +101,39 @@ def test_a_case_that_raises_is_named_and_the_others_run(rivals):
     assert rival.status == "faulty"
     assert "layout: odd width" in [v.check for v in rival.faults if v.status == "failed"]
     assert "H3" in [case.name for case in rival.cases]
+
+
+def test_another_dtype_is_different(rivals):
+    assert rivals["half"].status == "different"
+    assert "is torch.float16 [43, 256]; expected torch.float32" in rivals["half"].detail
+
+
+def test_working_in_place_is_one_fault_and_a_missing_option_none(rivals):
+    rival = rivals["in_place"]
+    verdicts = {verdict.check: verdict for verdict in (*rival.claims, *rival.faults)}
+    assert [k for k, v in verdicts.items() if v.status == "failed"] == ["purity: inputs unchanged"]
+    assert verdicts["case every option"].detail == "it takes no scale"
+
+
+def judged(registry, op, text):
+    package = registry.op(op).package
+    source = Source.parse(text, package.spec)
+    return judge(package, build(package, "cpu"), source, "cpu", quick=True)
+
+
+def test_transformers_own_function_is_the_same_but_lacks_our_table_gradient(registry):
+    text = "transformers.models.gpt_neox.modeling_gpt_neox:apply_rotary_pos_emb"
+    rival = judged(registry, "rotary", text)
+    assert (rival.function, rival.status) == ("apply_rotary_transformers", "same")
+    assert "unlike ours it is not" in rival.detail
+    assert "bounded: cos.grad" in rival.detail
+
+
+def test_a_hang_is_stopped(registry, tmp_path, monkeypatch):
+    (tmp_path / "hangs.py").write_text("import time; time.sleep(600)")
+    monkeypatch.setattr("samebits.verify.rivals.PATIENCE", 1)
+    rival = judged(registry, "timestep-sinusoid", f"{tmp_path}/hangs.py:embed")
+    assert rival.detail == "the process was stopped after 1 seconds during the import"
 
 
 def test_a_failed_import_and_a_crash_are_reported_as_that(rivals):

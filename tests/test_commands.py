@@ -87,9 +87,7 @@ def test_a_line_has_the_fields_of_the_published_rotary_benchmark(small_bench, cl
         bench.write("sticks = {'copy': lambda table, **_: table.clone(), 'broken': lambda: 1}\n")
         bench.write("one = [replace(small[0], yardsticks=sticks)]\n")
         bench.write("BENCHMARK = Benchmark(one, one)\n")
-    assert "broken failed on forward, S=64" in cli("bench", "--record").out
-    (path,) = (small_bench.op / "evidence/benchmarks").iterdir()
-    ours, _, _, copy, broken = map(json.loads, path.read_text().splitlines())
+    ours, _, _, copy, broken = map(json.loads, cli("bench", "--json").out.splitlines())
     published = {
         None: "ts run impl tags wl env lat_ms compile_ms peak_bytes ok absmax corr err",
         "tags": "family backend",

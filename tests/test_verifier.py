@@ -8,9 +8,11 @@ import torch
 from torch.autograd import forward_ad
 
 from samebits.record import Build, Record
-from samebits.spec import Bound, Case, Claim, Control, Exact, Function, Refusal
+from samebits.spec import Bound, Case, Claim, Control, Exact, Function, Rebuild, Refusal
 from samebits.verify import describe_environment, examine
+from samebits.verify.controls import check_control
 from samebits.verify.environment import torch_device
+from samebits.verify.outcome import Failure, Skip
 from samebits.verify.subject import Subject
 
 
@@ -401,3 +403,17 @@ def test_fingerprints_from_another_device_decide_portability(verdicts, package):
 def test_a_spec_that_would_check_nothing_is_refused(change, message):
     with pytest.raises(ValueError, match=message):
         dataclasses.replace(SCALE, **change)
+
+
+def test_a_rebuilt_control_is_judged_on_a_gpu_and_skipped_elsewhere(device):
+    control = Control("fast", Rebuild(("--use_fast_math",)), "plain", "bitwise", "y")
+    subject = Subject(SCALE, scale, torch_device(device), quick=False)
+    if device == "cpu":
+        with pytest.raises(Skip, match="only a complete run on a GPU"):
+            check_control(subject, control, lambda *_: scale)
+        return
+    assert "1 of 1536" in check_control(
+        subject, control, lambda *_: altered(lambda y, _: nudged(y))
+    )
+    with pytest.raises(Failure, match="proves too little"):
+        check_control(subject, control, lambda *_: scale)

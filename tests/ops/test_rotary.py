@@ -105,6 +105,23 @@ def test_q_and_k_are_not_kept_for_tables_that_take_no_gradient(rotary, device):
     assert [tensor.shape for tensor in rotated.grad_fn.saved_tensors] == [cos.shape, sin.shape]
 
 
+def test_q_and_k_are_as_independent_as_in_eager(rotary, device):
+    q, k, cos, sin = normals(device, (5, 2, 8), (5, 2, 8), (5, 1, 4), (5, 1, 4))
+    assert not rotary.rotate_qk(q.requires_grad_(), k, cos, sin)[1].requires_grad
+
+    k = torch.full_like(k, torch.inf, requires_grad=True)
+    rotary.rotate_qk(q, k, cos.requires_grad_(), sin)[0].sum().backward()
+    assert k.grad is None
+    assert cos.grad.isfinite().all()
+
+
+def test_an_expanded_q_gives_a_contiguous_result(rotary, device):
+    q, cos = normals(device, (1, 3, 5, 8), (5, 4))
+    for where in (device, "meta"):
+        x, table = q.to(where).expand(2, 3, 5, 8), cos.to(where)
+        assert rotary.rotate_qk(x, x, table, table)[0].is_contiguous()
+
+
 def test_once_fuses_one_product_into_each_sum(rotary, device):
     x, cos, sin = normals(device, (200, 2), (200, 1), (200, 1), dtype=torch.float32)
     rotated, _ = rotary.rotate_qk(x, x, cos, sin, rounding="once")
@@ -191,6 +208,33 @@ def test_apply_rotary_refuses_outputs_that_it_cannot_write(rotary, device, outpu
     with pytest.raises(ValueError, match=message):
         rotary.apply_rotary(x[0], x[1], cos, cos, *outputs(x, y), False)
     assert all(map(same_bytes, (x, y), before))
+
+
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: {"out2": t["out1"]}, "out2 overlaps out1"),
+        (lambda t: {"out1": t["out1"].int(), "out2": t["out2"].int()}, "out1 has dtype"),
+        (lambda t: {"out1": t["out1"].float()}, "out2 has dtype"),
+        (lambda t: {"cos": t["cos"][1:]}, r"cos has shape \(3, 8\)"),
+        (lambda t: {"out1": t["out1"].to("meta")}, "meta"),
+    ],
+)
+def test_apply_rotary_refuses_the_same_with_a_gradient(rotary, device, change, message, grad):
+    names = ["x1", "x2", "cos", "sin", "out1", "out2"]
+    tensors = dict(zip(names, normals(device, *[(4, 8)] * 6), strict=True))
+    tensors["x1"].requires_grad_(grad)
+    with pytest.raises(ValueError, match=message):
+        rotary.apply_rotary(**tensors | change(tensors), conj=False)
+
+
+def test_the_layer_reads_half_width_tables_as_gpt_oss_does(rotary, device):
+    from transformers.models.gpt_oss.modeling_gpt_oss import apply_rotary_pos_emb
+
+    arguments = normals(device, (2, 4, 5, 16), (2, 1, 5, 16), (2, 5, 8), (2, 5, 8))
+    ours = rotary.layers.apply_rotary_transformers()(*arguments)
+    assert all(map(same_bytes, ours, apply_rotary_pos_emb(*arguments)))
 
 
 def test_the_heads_may_be_on_another_axis(rotary, device):

@@ -37,13 +37,17 @@ class Argument {
   Channels to_read(int64_t channel = 0) const { return from(tensor.const_data_ptr(), channel); }
   Channels to_write(int64_t channel = 0) const { return from(tensor.mutable_data_ptr(), channel); }
 
-  // The axes before the channels, innermost in memory first. _fakes.py orders them alike.
+  // The axes before the channels, innermost in memory first. One with no stride keeps its place.
+  // _fakes.py orders them alike.
   std::vector<int> row_axes() const {
     std::vector<int> axes(std::max(rank() - 1, 0));
     std::iota(axes.begin(), axes.end(), 1);
-    std::sort(axes.begin(), axes.end(), [&](int a, int b) {
-      return std::pair(strides[rank() - 1 - a], a) < std::pair(strides[rank() - 1 - b], b);
-    });
+    const auto depth = [&](int axis) { return std::pair(stride(axis), axis); };
+    for (auto a = axes.begin(); a != axes.end(); ++a) {
+      for (auto b = a + 1; b != axes.end(); ++b) {
+        if (stride(*a) && stride(*b) && depth(*b) < depth(*a)) std::iter_swap(a, b);
+      }
+    }
     return axes;
   }
 

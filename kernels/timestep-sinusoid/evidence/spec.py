@@ -101,10 +101,12 @@ def typed(name: str, dtype: torch.dtype, high: float, width: int = 64, **marks: 
     return case(name, uniform(37, high, dtype), width, {}, dtype, **marks)
 
 
-def refusal(name: str, mentions: str, **changes: Any) -> Refusal:
+def refusal(name: str, mentions: str, **edits: Callable[[Tensor], object]) -> Refusal:
+    """Each edit makes an argument from three good timesteps."""
+
     def make(draw: Draw) -> Arguments:
-        arguments: Arguments = {"timesteps": torch.zeros(3), "embedding_dim": 8} | changes
-        return arguments | {"timesteps": arguments["timesteps"].to(draw.device)}
+        good = draw.uniform(3)
+        return {"timesteps": good, "embedding_dim": 8} | {k: f(good) for k, f in edits.items()}
 
     return Refusal(name, make, ValueError, mentions)
 
@@ -170,11 +172,12 @@ TIMESTEP_SINUSOID = Function(
         ),
     ],
     refusals=[
-        refusal("a matrix of timesteps", "shape (3, 1)", timesteps=torch.zeros(3, 1)),
-        refusal("a lone number", "shape ()", timesteps=torch.zeros(())),
-        refusal("complex timesteps", "has dtype", timesteps=torch.zeros(3, dtype=torch.complex64)),
-        refusal("a negative width", "embedding_dim is -2", embedding_dim=-2),
-        refusal("a period of zero", "max_period is 0", max_period=0),
+        refusal("a matrix of timesteps", "shape (3, 1)", timesteps=lambda t: t[:, None]),
+        refusal("a lone number", "shape ()", timesteps=lambda t: t[0]),
+        refusal("complex timesteps", "has dtype", timesteps=lambda t: t * 1j),
+        refusal("a negative width", "embedding_dim is -2", embedding_dim=lambda _: -2),
+        refusal("a learned scale", "scale requires", scale=lambda t: t[0].requires_grad_()),
+        refusal("a period of zero", "max_period is 0", max_period=lambda _: 0),
     ],
 )
 

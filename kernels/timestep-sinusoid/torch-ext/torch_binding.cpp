@@ -22,7 +22,7 @@ Sinusoid describe(const Tensor& timesteps, int64_t width, bool flip, double shif
   const ScalarType dtype = timesteps.scalar_type();
   if (!Timesteps::dispatch(dtype, [](auto) {})) {
     fail(kOp, "timesteps has dtype ", dtype_name(timesteps),
-         "; expected an integer dtype, bfloat16, float16, float32 or float64");
+         "; expected a float of 16 to 64 bits, a signed integer, uint8 or bool");
   }
   if (width < 0) fail(kOp, "embedding_dim is ", width, "; expected 0 or more");
   if (period <= 0) fail(kOp, "max_period is ", period, "; expected more than 0");

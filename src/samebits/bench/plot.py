@@ -60,7 +60,9 @@ def draw(results: Sequence[Result], path: Path) -> None:
         )
         axes.bar_label(bars, [_label(result, group[EAGER]) for result in shown], padding=4, size=9)
         axes.set_title(title, loc="left", size=10, weight="bold")
-        axes.set(xlim=(0, 1.6 * max(result.ms for result in shown)), xticks=[])
+        # Our label is the longest, and takes about three fifths of the panel.
+        longest = max(1.45 * max(result.ms for result in shown), 2.7 * group[OURS].ms)
+        axes.set(xlim=(0, longest), xticks=[])
         axes.invert_yaxis()
         axes.tick_params(length=0, labelsize=9)
         axes.spines[:].set_visible(False)
@@ -82,5 +84,6 @@ def _label(result: Result, eager: Result) -> str:
         if result.ceiling and result.wl.clock == "device":
             label += f", {result.ceiling.share:.0%} of the {result.ceiling.kind} ceiling"
     elif result.corr and result.corr.differ and result.impl != EAGER:
-        label += f", {result.corr.differ / result.corr.numel:.0%} differ"
+        share = result.corr.differ / result.corr.numel
+        label += f", {share:.0%} differ" if share >= 0.01 else ", under 1% differ"
     return label

@@ -13,7 +13,6 @@ import pydantic
 
 from .. import documents
 from ..documents import Number, Schema
-from ..files import write_atomic
 from ..manifest import Backend
 
 FORMAT = 1
@@ -139,9 +138,8 @@ class Result(Schema):
         return times.p50 if times else math.nan
 
 
-def write_results(results: Sequence[Result], path: Path) -> Path:
-    write_atomic(path, "".join(result.model_dump_json() + "\n" for result in results))
-    return path
+def to_lines(results: Sequence[Result]) -> str:
+    return "".join(result.model_dump_json() + "\n" for result in results)
 
 
 def read_results(path: Path) -> list[Result]:

@@ -10,7 +10,7 @@ from .. import build as builder
 from .. import upkeep
 from ..console import out, progress
 from ..errors import SamebitsError
-from ..files import cache_dir
+from ..files import cache_dir, write_atomic
 from ..load import open_kernel
 from ..manifest import Backend
 from ..registry import Op, Registry, nearest_registry
@@ -98,27 +98,33 @@ def bench(
         Path | None,
         typer.Option(metavar="FILE", help="Draw the recorded results. Alone, it times nothing."),
     ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
 ) -> None:
     """Check each workload's outputs, then time the op, its peers and the ceiling."""
     selected = _select(ops, to_write=save)
     from ..bench import plot as chart
-    from ..bench.results import write_results
+    from ..bench.results import to_lines
     from ..bench.run import Bench
 
     if plot:
         chart.require_drawable(plot)
-    if save or not plot:
+    if save or as_json or not plot:
         chosen = _device(device)
         for op in selected:
             kernel = open_kernel(op.package, chosen, builds)
             timed = Bench(op.package, *kernel, chosen, brief=False)
-            tables.show_results(results := timed.run())
+            results = timed.run()
+            if as_json:
+                print(to_lines(results), end="")
+            else:
+                tables.show_results(results)
             if save and timed.skipped:
                 raise SamebitsError(
                     f"a record needs every workload, and {timed.skipped[0]} was skipped"
                 )
             if save:
-                progress(f"Wrote {write_results(results, timed.path)}")
+                write_atomic(timed.path, to_lines(results))
+                progress(f"Wrote {timed.path}")
     if plot:
         chart.draw(chart.recorded(selected), plot)
         progress(f"Wrote {plot}")

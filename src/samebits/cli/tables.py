@@ -56,11 +56,7 @@ def show_record(record: Record) -> None:
         table.add_row(name, *(_coloured(str(n or ""), status) for status, n in counts.items()))
     out.print(table)
 
-    skipped: dict[str, dict[str, None]] = defaultdict(dict)
-    for verdict in (verdict for verdict in record.verdicts if verdict.status == "skipped"):
-        skipped[verdict.detail][verdict.check] = None
-    for reason, checks in skipped.items():
-        out.print(f"skipped ({reason}): {'; '.join(checks)}", style="dim")
+    _show_grouped(record.verdicts, "skipped", "dim")
     for verdict in record.failures:
         out.print(f"FAILED {verdict}", style="red")
     status = record.status(record.source_hash)
@@ -87,10 +83,18 @@ def _show_rival(rival: Rival) -> None:
                 )
     if rival.cases:
         out.print(table)
-    for verdict in (*rival.claims, *rival.faults):
-        if verdict.status == "failed":
-            out.print(f"fails {verdict.check}: {verdict.detail}", style="yellow")
+    verdicts = [*rival.claims, *rival.faults]
+    _show_grouped(verdicts, "skipped", "dim")
+    _show_grouped(verdicts, "failed", "yellow")
     out.print(Text.assemble(_coloured(rival.status, rival.status), f": {rival.detail}"))
+
+
+def _show_grouped(verdicts: Sequence[Verdict], status: str, style: str) -> None:
+    by_detail: dict[str, dict[str, None]] = defaultdict(dict)
+    for verdict in (verdict for verdict in verdicts if verdict.status == status):
+        by_detail[verdict.detail][verdict.check] = None
+    for detail, checks in by_detail.items():
+        out.print(f"{status} ({detail}): {'; '.join(checks)}", style=style)
 
 
 def _differences(comparisons: Sequence[Comparison]) -> tuple[str, str]:

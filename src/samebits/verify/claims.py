@@ -31,7 +31,11 @@ class ClaimCheck:
 
     def problems(self, case: Case) -> list[str]:
         found = ((key, by_case.get(case.name)) for key, by_case in self._found.items())
-        return [f"{name} is not {kind}: {problem}" for (kind, name), problem in found if problem]
+        return [
+            f"{name} is not {kind}: {problem}"
+            for (kind, name), problem in found
+            if problem and name in self.subject.claimed(case, kind)
+        ]
 
     def verdicts(self) -> list[Verdict]:
         """A case that did not run has a verdict of its own, since no claim can count it."""

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 from ..record import Verdict
 
+RAISED = "raised "  # In the message of a Failure that stands for an unexpected error.
+
 
 class Failure(Exception):
     """The message says what differs, and where."""
@@ -37,7 +39,7 @@ def during(what: str) -> Iterator[None]:
     except Failure as failure:
         raise Failure(f"{prefix}{failure}") from None
     except Exception as error:
-        raise Failure(f"{prefix}raised {summary(error)}") from error
+        raise Failure(f"{prefix}{RAISED}{summary(error)}") from error
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Self
 
@@ -23,6 +24,7 @@ from ..record import Rival
 from ..spec import Spec
 
 ENDED = "<ended>"  # Left in a report that a crash may cut short, for the reader to fill in.
+PATIENCE = 600  # Seconds that one case or check may take.
 _STANDARD_ERROR = 2
 
 
@@ -73,15 +75,21 @@ def judge(
         )
         command = [sys.executable, "-m", f"{__package__}.rival_process", request.model_dump_json()]
         # What the implementation prints must not land among our results.
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=_STANDARD_ERROR)
-        ending = _ending(done.returncode)
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=_STANDARD_ERROR) as process:
+            ending = _wait(process, request.report)
         if not request.report.exists():
             raise SamebitsError(f"the process that was to run {source} {ending} before it began")
         rival = documents.read(request.report, Rival)
     return rival.model_copy(update={"detail": rival.detail.replace(ENDED, ending)})
 
 
-def _ending(code: int) -> str:
+def _wait(process: "subprocess.Popen[bytes]", report: Path) -> str:
+    """Returns how the process ended. Each of its steps writes the report anew."""
+    while (code := process.poll()) is None:
+        time.sleep(0.1)
+        if report.exists() and time.time() - report.stat().st_mtime > PATIENCE:
+            process.kill()
+            return f"was stopped after {PATIENCE} seconds"
     if code < 0:
         return f"was killed by signal {-code} ({signal.strsignal(-code)})"
     return f"exited with status {code}"

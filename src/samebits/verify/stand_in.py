@@ -1,38 +1,42 @@
 """Imports someone else's function, and makes it callable as one of the op's."""
 
-import importlib
+import importlib.util
 import inspect
-import runpy
 import sys
 from collections.abc import Callable, Mapping
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..spec import Function, Implementation, Spec
+from .outcome import Skip
 from .rivals import Source
 
 Foreign = Callable[..., Any]
 
 
 def import_source(source: Source) -> Foreign:
-    first, *others = source.attribute.split(".")
-    if source.module.endswith(".py"):
-        sys.path.insert(0, str(Path(source.module).resolve().parent))
-        names = runpy.run_path(source.module)
-        if first not in names:
-            raise AttributeError(f"{source.module} defines no {first!r}")
-        found = names[first]
-    else:
-        found = getattr(importlib.import_module(source.module), first)
-    foreign: Foreign = reduce(getattr, others, found)
+    name = source.module
+    if name.endswith(".py"):
+        path = Path(name).resolve(strict=True)
+        sys.path.insert(0, str(path.parent))
+        name = f"_against_{path.stem.replace('.', '_')}"  # Its own name may be a library's.
+        spec = importlib.util.spec_from_file_location(name, path)
+        if spec is None or spec.loader is None:
+            raise ImportError(f"{path} is not a module")
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    found: Any = importlib.import_module(name)
+    foreign: Foreign = reduce(getattr, source.attribute.split("."), found)
     if not callable(foreign):
         raise TypeError(f"{source} is a {type(foreign).__name__}, not a function")
     return foreign
 
 
 def replaced_function(spec: Spec, source: Source, foreign: Foreign, kernel: object) -> Function:
-    """The one that was named, or has the same name, or has the most similar parameters."""
+    """The one that was chosen, or has this name or reference, or the most similar parameters."""
     if source.stands_for:
         return spec.function(source.stands_for)
     name, theirs = source.attribute.rpartition(".")[2], _parameters(foreign)
@@ -40,28 +44,33 @@ def replaced_function(spec: Spec, source: Source, foreign: Foreign, kernel: obje
     def likeness(function: Function) -> tuple[bool, int, int]:
         ours = _parameters(getattr(kernel, function.name))
         shared = len(ours.keys() & theirs.keys())
-        return function.name == name, shared, -abs(_required(ours) - _required(theirs))
+        named = name in (function.name, *function.reference_name.split())
+        return named, shared, -abs(_required(ours) - _required(theirs))
 
     return max(spec.functions, key=likeness)
 
 
 def stand_in(function: Function, foreign: Foreign) -> Implementation:
     """Arguments go by name, but the required ones by position if it has other names for them."""
-    if function.through:
-        return function.through(foreign)
     ours, theirs = _parameters(function.reference), _parameters(foreign)
     named = {name for name, p in theirs.items() if p.kind is not p.POSITIONAL_ONLY}
+    takes_any = not theirs or any(p.kind is p.VAR_KEYWORD for p in theirs.values())
     required = list(ours)[: _required(ours)]
-    leading = [] if named.issuperset(required) else required
+    leading = [] if function.through or named.issuperset(required) else required
 
-    def call(**arguments: Any) -> Any:
+    def call(*given: Any, **arguments: Any) -> Any:
         options = {name: value for name, value in arguments.items() if name not in leading}
-        return foreign(*(arguments[name] for name in leading), **options)
+        for name in options:
+            if not takes_any and name not in named:
+                raise Skip(f"it takes no {name}")
+        return foreign(*given, *(arguments[name] for name in leading), **options)
 
-    return call
+    return function.through(call) if function.through else call
 
 
 def _parameters(function: Foreign) -> Mapping[str, inspect.Parameter]:
+    if isinstance(function, torch.nn.Module):
+        function = function.forward
     try:
         return inspect.signature(function).parameters
     except (TypeError, ValueError):  # A compiled function may have no signature.

@@ -10,11 +10,13 @@ from ._ops import add_op_namespace_prefix
 
 def _dense_like(x: Tensor, dtype: torch.dtype) -> Tensor:
     """The rows in the order in which x has them in memory, as in arguments.h."""
+    placed = [axis for axis in range(x.dim() - 1) if x.shape[axis] != 1 and x.stride(axis) != 0]
     outermost_first: list[int] = []
-    for axis in range(x.dim() - 1):
-        place = sum(bool(x.stride(other) >= x.stride(axis)) for other in outermost_first)
-        outermost_first.insert(place, axis)
-    order = [*outermost_first, x.dim() - 1]
+    for axis in placed:
+        ahead = sum(bool(x.stride(other) >= x.stride(axis)) for other in outermost_first)
+        outermost_first.insert(ahead, axis)
+    moved = dict(zip(placed, outermost_first, strict=True))
+    order = [moved.get(axis, axis) for axis in range(x.dim())]
     return torch.empty_permuted(x.shape, order, dtype=dtype, device=x.device)
 
 

@@ -78,17 +78,39 @@ def apply_rotary(
         return
 
     # Autograd, compilers and a change of dtype all understand a pure op followed by copy_.
-    if x2.dtype != x1.dtype or out2.shape != out1.shape:
-        raise ValueError(
-            f"apply_rotary: x1 and x2 are {x1.dtype} and {x2.dtype}, out1 and out2 are "
-            f"{tuple(out1.shape)} and {tuple(out2.shape)}; expected each two alike"
-        )
-    shape = (1, *(out1.shape or (1,)))
-    x = torch.stack([x1.expand(shape), x2.expand(shape)], dim=-2).flatten(-2)
-    cos, sin = (t.expand(*t.shape[:-1], shape[-1]) for t in torch.broadcast_tensors(cos, sin))
+    _require_assignable(x1=x1, x2=x2, cos=cos, sin=sin, out1=out1, out2=out2)
+    *rows, pairs = out1.shape or (1,)
+    x = x1.new_empty(1, *rows, 2 * pairs)
+    x[..., :pairs], x[..., pairs:] = x1, x2
+    cos, sin = (t.expand(*t.shape[:-1], pairs) for t in torch.broadcast_tensors(cos, sin))
     rotated, _ = _rotate(x, x[:0], cos, sin, conj, False, False, rounding)
-    out1.copy_(rotated[0, ..., : shape[-1]].reshape(out1.shape))
-    out2.copy_(rotated[0, ..., shape[-1] :].reshape(out2.shape))
+    out1.copy_(rotated[0, ..., :pairs].reshape(out1.shape))
+    out2.copy_(rotated[0, ..., pairs:].reshape(out2.shape))
+
+
+def _require_assignable(**tensors: Tensor) -> None:
+    """What the binding would refuse of apply_rotary's arguments, if it saw them."""
+    x1, out1 = tensors["x1"], tensors["out1"]
+    if out1 is tensors["out2"]:
+        raise ValueError("apply_rotary: out2 overlaps out1; expected memory of its own")
+    partners = {"x2": "x1", "sin": "cos", "out2": "out1"}
+    for name, tensor in tensors.items():
+        partner = partners.get(name, name)
+        sizes = zip(reversed(tensor.shape), reversed(out1.shape), strict=False)
+        fits = tensor.dim() <= out1.dim() and all(size == 1 or size == full for size, full in sizes)
+        if tensor.device != x1.device:
+            problem = f"is on {tensor.device}; expected {x1.device}, like x1"
+        elif not tensor.is_floating_point():
+            problem = f"has dtype {tensor.dtype}; expected a floating-point one"
+        elif tensor.dtype != tensors[partner].dtype:
+            problem = f"has dtype {tensor.dtype}; expected {tensors[partner].dtype}, like {partner}"
+        elif tensor.dim() == 0 and tensor.dtype != x1.dtype:  # Eager would not promote to it.
+            problem = f"is a lone number of dtype {tensor.dtype}; expected {x1.dtype}, like x1"
+        elif not fits or (name == "out2" and tensor.shape != out1.shape):
+            problem = f"has shape {tuple(tensor.shape)}; expected it to fit {tuple(out1.shape)}"
+        else:
+            continue
+        raise ValueError(f"apply_rotary: {name} {problem}")
 
 
 def _rotate(

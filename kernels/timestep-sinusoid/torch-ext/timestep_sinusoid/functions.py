@@ -26,6 +26,8 @@ def timestep_sinusoid(
         scale: A factor on every angle.
         max_period: See `downscale_freq_shift`.
     """
+    if type(scale) not in (int, float) and isinstance(scale, Tensor) and scale.requires_grad:
+        raise ValueError("timestep_sinusoid: scale requires a gradient; expected a plain number")
     embedding: Tensor = call(
         _EMBED,
         (timesteps,),
