@@ -21,7 +21,7 @@ lint: setup
 	  $(BIN)/mypy $${op}torch-ext && \
 	  MYPYPATH=$$op $(BIN)/mypy --namespace-packages --package evidence || exit 1; \
 	done
-	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(BIN)/samebits check
 
 format: setup

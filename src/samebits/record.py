@@ -83,6 +83,7 @@ class Environment(Schema):
     device: str
     capability: str | None = None
     instruction_set: str
+    processor: str | None = None
     torch: str
     cuda: str | None = None
     python: str
@@ -90,9 +91,10 @@ class Environment(Schema):
     libraries: dict[str, str]
 
     @property
-    def place(self) -> tuple[str, str, str]:
+    def place(self) -> tuple[str | None, ...]:
         """Within one place, a repeatable result has the same bytes."""
-        return self.device, self.instruction_set, self.torch
+        processor = self.processor if self.device == "cpu" else None
+        return self.device, self.instruction_set, processor, self.torch
 
 
 class Reference(Schema):

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import SamebitsError
@@ -58,7 +58,7 @@ def draw(results: Sequence[Result], path: Path) -> None:
             [result.ms for result in shown],
             color=[_COLOURS[result.impl] for result in shown],
         )
-        axes.bar_label(bars, [_label(result, group[EAGER]) for result in shown], padding=4, size=9)
+        axes.bar_label(bars, [_label(result, group) for result in shown], padding=4, size=9)
         axes.set_title(title, loc="left", size=10, weight="bold")
         # Our label is the longest, and takes about three fifths of the panel.
         longest = max(1.45 * max(result.ms for result in shown), 2.7 * group[OURS].ms)
@@ -77,13 +77,17 @@ def draw(results: Sequence[Result], path: Path) -> None:
     write_atomic(path, picture.getvalue())
 
 
-def _label(result: Result, eager: Result) -> str:
+def _label(result: Result, group: Mapping[str, Result]) -> str:
+    """A peer's difference from eager is shown only where we have none."""
+    eager, ours = group[EAGER], group[OURS].corr
     label = f"{result.ms:.3f} ms" if eager.ms >= 0.5 else f"{result.ms * 1e3:.0f} µs"
     if result.impl == OURS:
         label += f": {eager.ms / result.ms:.1f}x eager"
         if result.ceiling and result.wl.clock == "device":
             label += f", {result.ceiling.share:.0%} of the {result.ceiling.kind} ceiling"
-    elif result.corr and result.corr.differ and result.impl != EAGER:
+    elif result.corr and result.corr.differ and ours and not ours.differ:
         share = result.corr.differ / result.corr.numel
-        label += f", {share:.0%} differ" if share >= 0.01 else ", under 1% differ"
+        label += (
+            f", {share:.0%} of outputs differ" if share >= 0.01 else ", under 1% of outputs differ"
+        )
     return label

@@ -22,6 +22,8 @@ def compile_variant(recipe: Recipe, work: Path, variant: Path, log: Path) -> Non
     for relative in package.listed:
         _write(work / relative, package.sources[relative])
     _write(work / "generated/registration.h", (TEMPLATES / "registration.h").read_bytes())
+    # Torch's headers put their own paths in error messages, so every build sees them at this one.
+    (work / "torch").symlink_to(recipe.torch_dir)
     (work / "build.ninja").write_text(_ninja_file(recipe))
 
     program = shutil.which("ninja", path=ninja.BIN_DIR) or "ninja"
@@ -54,7 +56,7 @@ def _write(path: Path, content: bytes) -> None:
 
 def _ninja_file(recipe: Recipe) -> str:
     local = [f"-DTORCH_EXTENSION_NAME={recipe.id}", "-Igenerated"]
-    local += ["-isystem", str(recipe.torch_dir / "include")]
+    local += ["-isystem", "torch/include"]
     sources = {name: flags for name, flags in recipe.flags.items() if name != "link"}
     objects = [f"{number}.o" for number in range(len(sources))]
     lines = ["rule run", "  command = $line", "  description = $out"]
@@ -67,9 +69,12 @@ def _ninja_file(recipe: Recipe) -> str:
         compiler = recipe.cxx.command
         if recipe.nvcc and source.endswith(".cu"):
             compiler = [str(recipe.nvcc.path), "--threads=0", "-ccbin", recipe.cxx.command[0]]
+            # nvcc would mangle a hash of the source's absolute path into the kernels' names.
+            compiler += ["-Xcudafe", f"--orig_src_path_name={source}"]
+            compiler += ["-Xcicc", f"--orig_src_path_name={source}"]
         add(output, [], [*compiler, *flags, *local, "-c", source])
 
-    libraries = [f"-L{recipe.torch_dir / 'lib'}", *recipe.flags["link"]]
+    libraries = ["-Ltorch/lib", *recipe.flags["link"]]
     if recipe.nvcc:
         libraries.append(str(recipe.nvcc.runtime_library()))
     add("library.so", objects, [*recipe.cxx.command, *objects, *libraries])

@@ -17,6 +17,9 @@ from .toolchain import Cxx, Nvcc, Release, find_cxx, find_nvcc, parse_release
 TEMPLATES = Path(__file__).with_name("templates")
 LINK_FLAGS = ["-shared", "-s", "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-Wl,--as-needed"]
 _HOST_FLAGS = ["-fPIC", "-fvisibility=hidden"]
+# GCC would share its unique symbols between two builds in one process, and name a header by its
+# absolute path where that is shorter.
+_GCC_FLAGS = ["-fno-gnu-unique", "-fno-canonical-system-headers"]
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,7 @@ class Recipe:
         major, minor = parse_release(self.package.manifest.torch.stable_abi)
         common = ["-std=c++17", "-O2", f"-DTORCH_TARGET_VERSION=0x{major:02x}{minor:02x}{0:012x}"]
         common += ["-DCUDA_KERNEL", "-DUSE_CUDA"] if self.nvcc else ["-DCPU_KERNEL"]
-        # GCC's unique symbols would be shared between two builds in one process.
-        host = _HOST_FLAGS + ([] if "clang" in self.cxx.version else ["-fno-gnu-unique"])
+        host = _HOST_FLAGS + ([] if "clang" in self.cxx.version else _GCC_FLAGS)
         sections: list[Sources] = [self.package.manifest.torch, *self._kernels]
         flags = {}
         for section in sections:

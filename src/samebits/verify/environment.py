@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import platform
+from pathlib import Path
 
 import torch
 
@@ -26,12 +27,20 @@ def describe_environment(package: Package, device: Backend) -> Environment:
         device=gpu.name if gpu else "cpu",
         capability=f"{gpu.major}.{gpu.minor}" if gpu else None,
         instruction_set=f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
+        processor=_processor_maker(),
         torch=str(torch.__version__),
         cuda=torch.version.cuda,
         python=platform.python_version(),
         tf32=gpu is not None and torch.backends.cuda.matmul.fp32_precision == "tf32",
         libraries={name: _version(package, name) for name in libraries},
     )
+
+
+def _processor_maker() -> str | None:
+    """torch's math library picks its code by the maker as well as by the instruction set."""
+    with Path("/proc/cpuinfo").open() as lines:
+        makers = (line for line in lines if line.startswith(("vendor_id", "CPU implementer")))
+        return next((line.partition(":")[2].strip() for line in makers), None)
 
 
 def _version(package: Package, library: str) -> str:
