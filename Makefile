@@ -5,13 +5,16 @@ BIN := .venv/bin
 READY := .venv/.ready
 CXX_SOURCES = $(shell find kernels src -name '*.h' -o -name '*.cuh' -o -name '*.cu' -o -name '*.cpp')
 
-.PHONY: demo test lint format sanitize setup nvcc
+.PHONY: demo test test-wheel lint format sanitize setup nvcc
 
 demo: setup
 	$(BIN)/samebits demo
 
 test: setup
 	$(BIN)/pytest
+
+test-wheel: setup
+	.ci/wheel
 
 lint: setup
 	$(BIN)/ruff check .

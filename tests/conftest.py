@@ -44,7 +44,8 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="samebits-test-")
     config.add_cleanup(hub.shutdown)
     config.add_cleanup(cache.cleanup)
-    os.environ.pop("LOCAL_KERNELS", None)
+    for name in ("LOCAL_KERNELS", "KERNELS_CACHE", "HF_HUB_OFFLINE", "SAMEBITS_HUB_TOKEN"):
+        os.environ.pop(name, None)
     os.environ.update(
         HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}",
         HF_HOME=f"{cache.name}/hf",
@@ -89,9 +90,9 @@ def gather_variant(package):
 
 
 @pytest.fixture(scope="session")
-def gather(package, gather_variant):
+def gather(gather_variant):
     """The op, through the stock loader."""
-    return import_variant(package, gather_variant)
+    return import_variant(gather_variant)
 
 
 @pytest.fixture(scope="session")
@@ -101,7 +102,7 @@ def kernel(registry):
     @functools.cache
     def load(name):
         package = registry.op(name).package
-        return import_variant(package, build(package, default_backend()))
+        return import_variant(build(package, default_backend()))
 
     return load
 
@@ -113,7 +114,7 @@ def layer_repo(registry):
 
     def make(name, layer):
         variant = build(registry.op(name).package, default_backend())
-        return LocalLayerRepository(variant.repo, layer_name=layer)
+        return LocalLayerRepository(variant.path, layer_name=layer)
 
     return make
 

@@ -7,7 +7,6 @@ import sys
 import pytest
 import torch
 
-from samebits.build import build
 from samebits.cli import tables
 from samebits.record import Record
 from samebits.verify.rivals import Source, judge
@@ -118,7 +117,7 @@ def test_working_in_place_is_one_fault_and_a_missing_option_none(rivals):
 def judged(registry, op, text):
     package = registry.op(op).package
     source = Source.parse(text, package.spec)
-    return judge(package, build(package, "cpu"), source, "cpu", quick=True)
+    return judge(package, None, source, "cpu", quick=True)
 
 
 def test_transformers_own_function_is_the_same_but_lacks_our_table_gradient(registry):

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import struct
 import subprocess
@@ -15,8 +16,8 @@ from kernels import _rust
 
 from samebits import SamebitsError
 from samebits.build import build, find_cached
+from samebits.build.fit import runs_on
 from samebits.build.recipe import Recipe
-from samebits.build.store import runs_on
 from samebits.build.toolchain import find_nvcc
 from samebits.files import cache_dir
 from samebits.package import Package
@@ -184,3 +185,21 @@ def test_a_control_is_built_with_its_flags_and_never_found_as_the_op(registry):
     control = build(package, "cuda", ["9.0"], control_flags=["--use_fast_math"])
     assert control.provenance.flags["csrc/sinusoid_cuda.cu"][-1] == "--use_fast_math"
     assert not control.path.is_relative_to(cache_dir() / "builds")
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.nvcc)])
+def test_two_checkouts_give_the_same_bytes(package, tmp_path, monkeypatch, backend):
+    """Each has its own path, cache and path to torch, as a checkout with its own .venv does."""
+    here, built = Path(torch.__file__).parent, []
+    for place in (tmp_path / "a", tmp_path / "a much longer/path"):
+        shutil.copytree(package.root, place / "op")
+        shutil.copytree(here / "include/torch", place / "torch/include/torch")
+        for other in (*(here / "include").iterdir(), here / "lib"):
+            if other.name != "torch":
+                (place / "torch" / other.relative_to(here)).symlink_to(other)
+        monkeypatch.setattr(torch, "__file__", str(place / "torch/__init__.py"))
+        monkeypatch.setenv("SAMEBITS_CACHE", str(place / "cache"))
+        variant = build(Package(place / "op"), backend)
+        built.append({path.name: path.read_bytes() for path in variant.path.iterdir()})
+    assert any(name.endswith(".so") for name in built[0])
+    assert built[0] == built[1]

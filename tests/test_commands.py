@@ -9,6 +9,7 @@ import torch
 from samebits.bench.agreement import agreement
 from samebits.bench.results import Times, read_results
 from samebits.bench.run import Bench
+from samebits.cli import main
 from samebits.errors import VerificationError
 from samebits.package import Package
 
@@ -125,10 +126,15 @@ def test_percentiles():
     assert (times.p10, times.p50, times.p90, times.iqr) == (10, 50, 90, 50)
 
 
-def test_the_demo_runs_the_main_job_and_changes_nothing(small_bench, cli):
+@pytest.mark.parametrize("extra", [True, False])
+def test_the_demo_runs_the_main_job_and_changes_nothing(small_bench, capfd, monkeypatch, extra):
+    if not extra:
+        monkeypatch.setattr("samebits.hub._COMMITS_TO_KERNELS", (99, 0))
     before = files(small_bench.root)
-    result = cli("demo")
-    assert result.code == 0
-    assert "cases: verified" in result.out
-    assert "backward S=64" in result.out
+    with pytest.raises(SystemExit, match="0"):
+        main(["demo"])
+    out = capfd.readouterr().out
+    assert "cases: verified" in out
+    assert ("adaln-row-gather at http://127.0.0.1:" if extra else "Skipped: huggingface") in out
+    assert "backward S=64" in out
     assert files(small_bench.root) == before

@@ -105,7 +105,7 @@ def test_the_check_passes_whatever_the_caller_is_doing(unchecked, gather, state)
 
 def test_a_recorded_failure_outweighs_a_quick_check(checkout, cli, package):
     failure = Verdict(function="row_gather", check="size", status="failed", detail="it wrapped")
-    here = describe_environment(package, default_backend())
+    here = describe_environment(package.spec, default_backend())
     record = read_record(checkout.cpu_record)
     record.model_copy(update={"environment": here, "faults": [failure]}).write(
         checkout.cpu_record.parent

@@ -35,9 +35,9 @@ def test_format_1_benchmark_results_open_whole():
 
 def test_a_format_1_variant_description_opens_whole():
     path = FORMAT_1 / "samebits.json"
-    assert documents.read(path, Provenance, format=FORMAT).model_dump() == json.loads(
-        path.read_text()
-    )
+    assert documents.read(path, Provenance, format=FORMAT).model_dump(
+        exclude_unset=True
+    ) == json.loads(path.read_text())
 
 
 def test_inputs_are_drawn_and_hashed_as_stored_records_had_them():

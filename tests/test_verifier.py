@@ -57,7 +57,7 @@ SCALE = Function(
 def verdicts(package):
     def run(implementation, device="cpu", *, function=SCALE, others=(), quick=True):
         subject = Subject(function, implementation, torch_device(device), quick)
-        found = examine([subject], describe_environment(package, device), others)
+        found = examine([subject], describe_environment(package.spec, device), others)
         return {v.check: v for v in (*found.claims, *found.faults, *found.controls)}
 
     return run
@@ -367,7 +367,7 @@ def test_a_check_that_cannot_run_is_skipped_with_its_reason(verdicts):
 
 
 def test_fingerprints_from_another_device_decide_portability(verdicts, package):
-    here = describe_environment(package, "cpu")
+    here = describe_environment(package.spec, "cpu")
 
     def recorded_elsewhere(implementation):
         found = examine([Subject(SCALE, implementation, torch.device("cpu"), True)], here)

@@ -31,7 +31,7 @@ class Schema(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
 
 
-S = TypeVar("S", bound=Schema)
+S = TypeVar("S", bound=pydantic.BaseModel)
 
 
 def read(path: Path, schema: type[S], *, format: int | None = None) -> S:
@@ -45,9 +45,9 @@ def read_lines(path: Path, schema: type[S], *, format: int) -> list[S]:
     return [validate(line, path, schema, format=format) for line in lines]
 
 
-def parse(path: Path) -> Any:
+def parse(path: Path, suffix: str | None = None) -> Any:
     parsers: dict[str, Callable[[str], Any]] = {".json": _json, ".toml": _toml}
-    return _parse_with(path, parsers.get(path.suffix, _yaml))
+    return _parse_with(path, parsers.get(suffix or path.suffix, parse_yaml))
 
 
 def validate(data: object, path: Path, schema: type[S], *, format: int | None = None) -> S:
@@ -123,7 +123,7 @@ def _toml(text: str) -> Any:
         raise
 
 
-def _yaml(text: str) -> Any:
+def parse_yaml(text: str) -> Any:
     """Scalars stay text for the schema to convert: YAML would read a hash like 12e45 as a float."""
     size = 0
 

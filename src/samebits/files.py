@@ -18,6 +18,11 @@ def cache_dir() -> Path:
     )
 
 
+def default_builds() -> Path:
+    """Where `build` writes and `publish` reads, unless told otherwise."""
+    return cache_dir() / "kernels"
+
+
 def inside(root: Path, relative: str, named_in: Path) -> Path:
     """Resolves a path that the file `named_in` gives, which must not leave `root`."""
     try:

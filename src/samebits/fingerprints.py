@@ -1,9 +1,11 @@
-"""Whether two runs of the same sources gave the same bytes, judged from their hashes."""
+"""Whether two runs of one version gave the same bytes, judged from their hashes."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from .record import CaseResult, ClaimKind, Environment, Record
+
+_PROMISED_BY = {"repeatable": {"repeatable", "portable", "bitwise"}, "portable": {"portable"}}
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Match:
 
 
 def match(cases: Iterable[CaseResult], environment: Environment, other: Record) -> Iterator[Match]:
-    """Portable tensors agree everywhere, the others on one device, instruction set and torch."""
+    """Portable tensors agree everywhere, the others in one place. `other` says which."""
     claim: ClaimKind = "repeatable" if environment.place == other.environment.place else "portable"
     where = f"the record for {other.environment.device} with torch {other.environment.torch}"
     other_cases = {(case.function, case.name): case for case in other.cases}
@@ -29,7 +31,7 @@ def match(cases: Iterable[CaseResult], environment: Environment, other: Record) 
             continue
         for name, tensor in case.tensors.items():
             their_tensor = theirs.tensors.get(name)
-            if their_tensor is None or claim not in set(tensor.claims) & set(their_tensor.claims):
+            if their_tensor is None or not _PROMISED_BY[claim] & set(their_tensor.claims):
                 continue
             same = tensor.fingerprint == their_tensor.fingerprint
             yield Match(

@@ -11,10 +11,12 @@ from .documents import Number, Schema
 
 EDITION = 6
 ARCH_PATTERN = r"^[0-9]{1,2}\.[0-9][af]?(\+PTX)?$"
+NAME_PATTERN = r"[a-z][-a-z0-9]*[a-z0-9]"
+ORG_PATTERN = r"\w[\w.-]*"
 
 Backend = Literal["cpu", "cuda"]
-OpName = Annotated[str, pydantic.Field(pattern=r"^[a-z][-a-z0-9]*[a-z0-9]$")]
-RepoId = Annotated[str, pydantic.Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
+OpName = Annotated[str, pydantic.Field(pattern=f"^{NAME_PATTERN}$")]
+RepoId = Annotated[str, pydantic.Field(pattern=f"^{ORG_PATTERN}/{ORG_PATTERN}$")]
 Arch = Annotated[str, pydantic.Field(pattern=ARCH_PATTERN)]
 Release = Annotated[str, pydantic.Field(pattern=r"^[0-9]+\.[0-9]+$")]
 
@@ -40,6 +42,11 @@ class Hub(Table):
     repo_id: RepoId
 
 
+class Dependency(Table):
+    repo_id: RepoId
+    version: Number
+
+
 class General(Table):
     name: OpName
     version: Number
@@ -47,6 +54,7 @@ class General(Table):
     license: str
     backends: Annotated[list[Backend], pydantic.Field(min_length=1)]
     python_depends: list[str] = []
+    kernel_depends: list[Dependency] = []
     hub: Hub
 
 
@@ -56,9 +64,12 @@ class Sources(Table):
     cxx_flags: Flags = []
 
 
-class Torch(Sources):
-    stable_abi: Release
+class Python(Table):
     pyext: list[str] = ["py", "pyi"]
+
+
+class Torch(Sources, Python):
+    stable_abi: Release
 
 
 class Kernel(Sources):
@@ -76,13 +87,18 @@ class Kernel(Sources):
 
 
 class Manifest(Table):
+    """A package has `torch` and kernels to compile, or is pure Python and has `torch-noarch`."""
+
     general: General
-    torch: Torch
-    kernel: dict[str, Kernel]
+    torch: Torch | None = None
+    torch_noarch: Python | None = None
+    kernel: dict[str, Kernel] = {}
 
     @pydantic.model_validator(mode="after")
     def _has_code_for_each_backend(self) -> Self:
-        for backend in self.general.backends:
+        if (self.torch is None) == (self.torch_noarch is None) or (self.kernel and not self.torch):
+            raise ValueError("expected [torch] with kernels, or [torch-noarch] alone")
+        for backend in self.general.backends if self.torch else ():
             if not self.kernels(backend):
                 raise ValueError(f'backend {backend} needs a kernel with language "cpp-{backend}"')
         return self
@@ -92,7 +108,11 @@ class Manifest(Table):
 
     @property
     def sections(self) -> list[Sources]:
-        return [self.torch, *self.kernel.values()]
+        return [self.torch, *self.kernel.values()] if self.torch else []
+
+    @property
+    def python(self) -> Python:
+        return self.torch or self.torch_noarch or Python()
 
 
 def read_manifest(path: Path) -> Manifest:

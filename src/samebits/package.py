@@ -1,12 +1,11 @@
 """A package: one op's folder, with its sources and its evidence."""
 
 import hashlib
-import sys
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar
 
+from . import evidence
 from .errors import SamebitsError
 from .files import content_hash, inside, read_source
 from .manifest import read_manifest
@@ -14,6 +13,7 @@ from .manifest import read_manifest
 if TYPE_CHECKING:
     from .spec import Spec
 
+OPS = "kernels"
 SPEC = "evidence/spec.py"
 T = TypeVar("T")
 
@@ -21,8 +21,8 @@ T = TypeVar("T")
 class Package:
     """Each file is read once, so what is hashed is what is built and run."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, needed_by: tuple[str, ...] = ()) -> None:
+        self.root, self._needed_by = root, needed_by
         self.manifest_path = root / "build.toml"
         self.manifest = read_manifest(self.manifest_path)
         general = self.manifest.general
@@ -36,6 +36,27 @@ class Package:
                 inside(root, relative, self.manifest_path)
 
     @cached_property
+    def dependencies(self) -> list["Package"]:
+        """The packages of this tree that `kernel-depends` names."""
+        ops = self.root.parent if self.root.parent.name == OPS else self.root / OPS
+        found = []
+        for wanted in self.manifest.general.kernel_depends:
+            name, chain = wanted.repo_id.partition("/")[2], (*self._needed_by, self.name)
+            if name in chain:
+                raise SamebitsError(f"{self.manifest_path}: {' needs '.join((*chain, name))}")
+            package = Package(ops / name, chain) if (ops / name / "build.toml").exists() else None
+            if not package or (package.repo_id, package.version) != (
+                wanted.repo_id,
+                wanted.version,
+            ):
+                raise SamebitsError(
+                    f"{self.manifest_path}: it needs {wanted.repo_id} version {wanted.version}, "
+                    f"which is not in {ops}; name one of the packages there"
+                )
+            found.append(package)
+        return found
+
+    @cached_property
     def listed(self) -> list[str]:
         """The files that build.toml lists."""
         return sorted({path for section in self.manifest.sections for path in section.src})
@@ -44,7 +65,7 @@ class Package:
     def python_files(self) -> list[str]:
         found = {
             path.relative_to(self.root).as_posix()
-            for suffix in self.manifest.torch.pyext
+            for suffix in self.manifest.python.pyext
             for path in (self.root / self.python_dir).rglob(f"*.{suffix}")
         }
         return sorted({f"{self.python_dir}/__init__.py", *found})
@@ -55,10 +76,11 @@ class Package:
 
     @cached_property
     def source_hash(self) -> str:
-        """Covers what build.toml says, the files it lists, the Python package and the spec."""
+        """Covers what build.toml says, its files, the Python, the spec and dependencies."""
         manifest = self.manifest.model_dump(by_alias=True, exclude_unset=True)
         files = {path: hashlib.sha256(text).hexdigest() for path, text in self.sources.items()}
-        return content_hash({"build.toml": manifest, "files": files})
+        needed = {package.repo_id: package.source_hash for package in self.dependencies}
+        return content_hash({"build.toml": manifest, "files": files} | needed)
 
     @property
     def spec(self) -> "Spec":
@@ -68,27 +90,11 @@ class Package:
 
     def import_evidence(self, module: str, attribute: str, kind: type[T]) -> T:
         """Runs evidence/MODULE.py for one of its values. It may import `.spec`."""
-        parent = f"_samebits_evidence_{self.source_hash[:16]}"
-        if f"{parent}.spec" not in sys.modules:
-            sys.modules[parent] = ModuleType(parent)
-            self._run(f"{parent}.spec", SPEC, self.sources[SPEC])
         relative = f"evidence/{module}.py"
+        namespace = evidence.run_spec(self.root / SPEC, self.sources[SPEC])
         if relative != SPEC:
-            self._run(f"{parent}.{module}", relative, self._read(relative))
-        value = getattr(sys.modules[f"{parent}.{module}"], attribute, None)
-        if not isinstance(value, kind):
-            raise SamebitsError(f"{self.root / relative}: define {attribute} as a {kind.__name__}")
-        return value
-
-    def _run(self, name: str, relative: str, source: bytes) -> None:
-        module = sys.modules[name] = ModuleType(name)
-        module.__package__ = name.partition(".")[0]
-        module.__file__ = str(self.root / relative)
-        try:
-            exec(compile(source, module.__file__, "exec"), vars(module))
-        except Exception as error:
-            del sys.modules[name]
-            raise SamebitsError(f"{module.__file__}: {type(error).__name__}: {error}") from error
+            namespace = evidence.run_beside(namespace, self.root / relative, self._read(relative))
+        return evidence.value(namespace, attribute, kind)
 
     def _read(self, relative: str) -> bytes:
         path = inside(self.root, relative, self.manifest_path)

@@ -146,6 +146,13 @@ class Record(Schema):
             return "failed"
         return "verified" if any(v.status == "passed" for v in self.claims) else "untested"
 
+    def require_every_case(self) -> None:
+        for verdict in self.claims:
+            if verdict.check.startswith(CASE_CHECK):
+                raise SamebitsError(
+                    f"a record needs every case, and this one was skipped: {verdict}"
+                )
+
     def to_json(self) -> str:
         return _dump(self.model_dump(mode="json", exclude_none=True))
 
@@ -156,11 +163,7 @@ class Record(Schema):
         if self.failures:
             write_atomic(failed, self.to_json() + "\n")
             return failed
-        for verdict in self.claims:
-            if verdict.check.startswith(CASE_CHECK):
-                raise SamebitsError(
-                    f"a record needs every case, and this one was skipped: {verdict}"
-                )
+        self.require_every_case()
         write_atomic(passed, self.to_json() + "\n")
         failed.unlink(missing_ok=True)
         return passed

@@ -1,10 +1,11 @@
 """registry.yaml: op names, their versions, and the claims and records of each."""
 
 import difflib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import pydantic
 import yaml
@@ -14,13 +15,15 @@ from .documents import Number, Schema
 from .errors import SamebitsError
 from .files import inside, write_atomic
 from .manifest import Backend, OpName, RepoId
-from .package import Package
+from .package import OPS, Package
 from .record import ClaimKind, Record, Status, read_record
+
+if TYPE_CHECKING:
+    from .spec import Spec
 
 FORMAT = 1
 FILE_NAME = "registry.yaml"
-MANIFESTS = "kernels/*/build.toml"
-_HEADER = "# Written by `samebits sync` from each package's build.toml, spec and records.\n"
+_HEADER = "# Written by `samebits sync` from the packages, and pinned by `samebits publish`.\n"
 
 
 class ClaimEntry(Schema):
@@ -37,11 +40,35 @@ class FunctionEntry(Schema):
     claims: list[ClaimEntry]
 
 
+Sha256 = Annotated[str, pydantic.Field(pattern=r"^[0-9a-f]{64}$")]
+VariantName = Annotated[str, pydantic.Field(pattern=r"^\w[\w.-]*$")]
+
+
+class PinnedVariant(Schema):
+    """`metadata` is the hash of metadata.json, which the digest leaves out."""
+
+    digest: Sha256
+    metadata: Sha256
+    archs: list[str]
+
+
+class Pin(Schema):
+    """Where a version was published, and what is there. `spec` is the hash of its spec.py."""
+
+    endpoint: str
+    repo_id: RepoId
+    commit: Annotated[str, pydantic.Field(pattern=r"^[0-9a-f]{40,64}$")]
+    source_hash: Sha256
+    spec: Sha256
+    variants: dict[VariantName, PinnedVariant]
+
+
 class VersionEntry(Schema):
     source_hash: str
     backends: list[Backend]
     functions: dict[str, FunctionEntry]
     records: list[str]
+    published: Pin | None = None
 
 
 class OpEntry(Schema):
@@ -100,6 +127,10 @@ class Op:
         current = self._in_tree.version == self.version
         return self._in_tree.source_hash if current else self.entry.source_hash
 
+    @property
+    def spec(self) -> "Spec":
+        return self.package.spec
+
     @cached_property
     def records(self) -> list[Record]:
         paths = [self.registry.resolve(relative) for relative in self.entry.records]
@@ -132,9 +163,11 @@ class Registry:
         return inside(self.root, relative, self.path)
 
     def op(self, name: str, version: int | None = None) -> Op:
-        """Finds an op by its name or repo id; by default its newest version."""
+        """Finds an op by its name or a repo id; by default its newest version."""
         ops = self.contents.ops
-        names = {entry.repo_id: key for key, entry in ops.items()} | {key: key for key in ops}
+        pins = ((key, v.published) for key, entry in ops.items() for v in entry.versions.values())
+        names = {pin.repo_id: key for key, pin in pins if pin}
+        names |= {entry.repo_id: key for key, entry in ops.items()} | {key: key for key in ops}
         if name not in names:
             close = difflib.get_close_matches(name, names, n=1)
             cure = f"did you mean {close[0]!r}?" if close else "`samebits list` shows its ops"
@@ -153,6 +186,20 @@ class Registry:
         return [Op(self, name, version) for name in ops for version in sorted(ops[name].versions)]
 
 
+def with_dependencies(ops: Iterable[Op]) -> list[Op]:
+    """Each op once, after all that it needs."""
+    ordered: dict[str, Op] = {}
+    for op in ops:
+        needed = (op.registry.op(p.name, p.version) for p in op.package.dependencies)
+        ordered |= {other.name: other for other in (*with_dependencies(needed), op)}
+    return list(ordered.values())
+
+
+def manifests(root: Path) -> list[Path]:
+    """Those of the ops, and the root's if it is a package too."""
+    return [*sorted(root.glob(f"{OPS}/*/build.toml")), *root.glob("build.toml")]
+
+
 def shipped_path() -> Path:
     """The registry in the wheel, or the checkout's for an editable install."""
     here = Path(__file__).resolve().parent
@@ -160,12 +207,16 @@ def shipped_path() -> Path:
     return in_wheel if in_wheel.exists() else here.parents[1] / FILE_NAME
 
 
+def nearest_folder() -> Path | None:
+    folders = (Path.cwd(), *Path.cwd().parents)
+    return next((folder for folder in folders if (folder / FILE_NAME).is_file()), None)
+
+
 def nearest_registry(*, to_write: bool = False, create: bool = False) -> Registry:
     """The one at or above the working directory. With none there, the shipped one may be read."""
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / FILE_NAME).is_file():
-            return Registry(folder)
-    if any(Path.cwd().glob(MANIFESTS)):
+    if folder := nearest_folder():
+        return Registry(folder)
+    if manifests(Path.cwd()):
         if not create:
             raise SamebitsError(
                 f"{Path.cwd()} has packages but no {FILE_NAME}; run `samebits sync`"

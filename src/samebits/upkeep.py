@@ -9,7 +9,7 @@ from .errors import SamebitsError
 from .files import read_source, write_atomic
 from .package import Package
 from .record import read_record
-from .registry import MANIFESTS, Contents, Op, OpEntry, Registry, VersionEntry
+from .registry import Contents, Op, OpEntry, Pin, Registry, VersionEntry, manifests
 
 SHARED = "kernels/_shared"
 VENDOR = "csrc/vendor/"
@@ -50,11 +50,19 @@ def update_registry(registry: Registry) -> list[Path]:
     return [registry.path]
 
 
+def pin(op: Op, published: Pin) -> None:
+    contents = Registry(op.registry.path).contents  # As it is now: an upload takes a while.
+    versions = contents.ops[op.name].versions
+    if versions[op.version].published != published:
+        versions[op.version] = versions[op.version].model_copy(update={"published": published})
+        contents.write(op.registry.path)
+
+
 def _packages(registry: Registry) -> Iterator[Package]:
-    for manifest in sorted(registry.root.glob(MANIFESTS)):
+    for manifest in manifests(registry.root):
         folder = manifest.parent
         package = Package(registry.resolve(folder.relative_to(registry.root).as_posix()))
-        if package.name != folder.name:
+        if folder != registry.root and package.name != folder.name:
             raise SamebitsError(f"{manifest}: the op is named {package.name}; name its folder so")
         yield package
 
@@ -108,6 +116,7 @@ def _op_entry(registry: Registry, package: Package) -> OpEntry:
         backends=package.manifest.general.backends,
         functions={function.name: function.entry() for function in package.spec.functions},
         records=records,
+        published=versions[package.version].published if package.version in versions else None,
     )
     folder = package.root.relative_to(registry.root).as_posix()
     return OpEntry(path=folder, repo_id=package.repo_id, versions=versions)

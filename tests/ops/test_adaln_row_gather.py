@@ -249,7 +249,7 @@ def test_kernelize_swaps_in_the_layer(gather, gather_variant):
             raise AssertionError("the stock forward ran")
 
     layer = kernels.LocalLayerRepository(gather_variant.path, layer_name="AdaLNRowGather")
-    device = "cuda" if gather_variant.is_cuda else "cpu"
+    device = gather_variant.backend
     with kernels.use_kernel_mapping({"AdaLNRowGather": {device: layer}}):
         model = kernels.kernelize(Stock(), mode=kernels.Mode.TRAINING, device=device)
     parts = model(torch.arange(18.0).view(3, 6), torch.tensor([0]), torch.tensor([1]))
@@ -286,7 +286,7 @@ def test_a_value_out_of_range_raises_index_error(gather, device, timestep, tag, 
 def test_a_value_out_of_range_trips_a_device_side_assert(gather_variant, call):
     script = f"""
 import pathlib, kernels, torch
-op = kernels.get_local_kernel(pathlib.Path({str(gather_variant.repo)!r}))
+op = kernels.get_local_kernel(pathlib.Path({str(gather_variant.path)!r}))
 table = torch.zeros(6, 48, device="cuda", requires_grad=True)
 zero = torch.zeros(1, dtype=torch.long, device="cuda")
 {call}

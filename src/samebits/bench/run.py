@@ -53,7 +53,7 @@ class Bench:
         self._package, self._variant, self._module, self._brief = package, variant, module, brief
         self._backend, self._device = device, torch_device(device)
         self._ceiling = cache(partial(timing.measure_ceiling, device=self._device))
-        here = describe_environment(package, device)
+        here = describe_environment(package.spec, device)
         self.path = package.benchmarks_dir / f"{file_stem(package.version, here)}.jsonl"
         self.skipped: list[str] = []
         self._about = {

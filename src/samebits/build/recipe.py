@@ -4,7 +4,7 @@ import platform
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -26,12 +26,13 @@ _GCC_FLAGS = ["-fno-gnu-unique", "-fno-canonical-system-headers"]
 class Recipe:
     package: Package
     backend: Backend
-    cxx: Cxx
+    cxx: Cxx | None
     nvcc: Nvcc | None
     narrowed_to: Sequence[str]
     torch_dir: Path
     torch_version: str
     control_flags: Sequence[str]
+    dependency_ids: Sequence[str]
 
     @classmethod
     def plan(
@@ -40,6 +41,7 @@ class Recipe:
         backend: Backend,
         archs: Sequence[str] = (),
         control_flags: Sequence[str] = (),
+        dependency_ids: Sequence[str] = (),
     ) -> "Recipe":
         import torch
 
@@ -49,12 +51,10 @@ class Recipe:
             raise SamebitsError(f"{package.name} has no {backend} backend in its build.toml")
         if archs and backend != "cuda":
             raise SamebitsError("--arch applies to CUDA builds; add --backend cuda")
-        cxx = find_cxx()
-        nvcc = find_nvcc(torch.version.cuda) if backend == "cuda" else None
-        torch_dir = Path(torch.__file__).parent
-        recipe = cls(
-            package, backend, cxx, nvcc, archs, torch_dir, str(torch.__version__), control_flags
-        )
+        cxx = find_cxx() if package.manifest.torch else None
+        nvcc = find_nvcc(torch.version.cuda) if cxx and backend == "cuda" else None
+        installed = Path(torch.__file__).parent, str(torch.__version__)
+        recipe = cls(package, backend, cxx, nvcc, archs, *installed, control_flags, dependency_ids)
         if nvcc:
             recipe._require_targets(nvcc)
         return recipe
@@ -64,6 +64,7 @@ class Recipe:
         """Also the op namespace, so that different builds can share a process."""
         content = {
             "sources": self.package.source_hash,
+            "dependencies": list(self.dependency_ids),
             "variant": self.variant,
             "compilers": self.compilers,
             "flags": self.flags,
@@ -73,10 +74,21 @@ class Recipe:
 
     @property
     def variant(self) -> str:
-        return variant_name(self.package, self.nvcc.release if self.nvcc else None)
+        torch = self.package.manifest.torch
+        if not torch:
+            return f"torch-{self.backend}"
+        backend = "cu{}{}".format(*self.nvcc.release) if self.nvcc else "cpu"
+        abi = torch.stable_abi.replace(".", "")
+        return f"torch-stable-abi{abi}-{backend}-{platform.machine()}-linux"
+
+    @property
+    def is_narrowed(self) -> bool:
+        return self.archs != replace(self, narrowed_to=()).archs
 
     @property
     def compilers(self) -> dict[str, str]:
+        if not self.cxx:
+            return {}
         cxx = " ".join([self.cxx.version, *self.cxx.command[1:]])
         versions = {"cxx": cxx, "torch headers": self.torch_version}
         return versions | ({"nvcc": self.nvcc.version} if self.nvcc else {})
@@ -89,11 +101,14 @@ class Recipe:
     @cached_property
     def flags(self) -> dict[str, list[str]]:
         """For each file to compile. No path of this machine is among them."""
-        major, minor = parse_release(self.package.manifest.torch.stable_abi)
+        torch = self.package.manifest.torch
+        if not (torch and self.cxx):
+            return {}
+        major, minor = parse_release(torch.stable_abi)
         common = ["-std=c++17", "-O2", f"-DTORCH_TARGET_VERSION=0x{major:02x}{minor:02x}{0:012x}"]
         common += ["-DCUDA_KERNEL", "-DUSE_CUDA"] if self.nvcc else ["-DCPU_KERNEL"]
         host = _HOST_FLAGS + ([] if "clang" in self.cxx.version else _GCC_FLAGS)
-        sections: list[Sources] = [self.package.manifest.torch, *self._kernels]
+        sections: list[Sources] = [torch, *self._kernels]
         flags = {}
         for section in sections:
             base = common + [f"-I{folder}" for folder in section.include]
@@ -139,12 +154,6 @@ class Recipe:
                     f"nvcc {nvcc.version} cannot build {self.package.name} for {targets}; "
                     "install a newer CUDA toolkit"
                 )
-
-
-def variant_name(package: Package, cuda: Release | None) -> str:
-    abi = package.manifest.torch.stable_abi.replace(".", "")
-    backend = f"cu{cuda[0]}{cuda[1]}" if cuda else "cpu"
-    return f"torch-stable-abi{abi}-{backend}-{platform.machine()}-linux"
 
 
 def capability(arch: str) -> Release:

@@ -2,9 +2,11 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 
@@ -14,9 +16,11 @@ from ..files import cache_dir, content_hash
 from ..manifest import Backend
 from ..package import Package
 from .compile import compile_variant
-from .recipe import Recipe, capability, variant_name
-from .toolchain import Release, parse_release
+from .fit import fitting, runs_here
+from .recipe import Recipe
 from .variant import Variant
+
+T = TypeVar("T")
 
 
 def default_backend() -> Backend:
@@ -31,50 +35,53 @@ def build(
     archs: Sequence[str] = (),
     *,
     control_flags: Sequence[str] = (),
+    dependencies: Mapping[str, Variant] | None = None,
 ) -> Variant:
-    """`control_flags` for nvcc make a build that is meant to be wrong. It is cached apart."""
-    recipe = Recipe.plan(package, backend, archs, control_flags)
+    """Builds what the package needs too, unless `dependencies` has those variants by repo id.
+
+    `control_flags` for nvcc make a build that is meant to be wrong. It is cached apart.
+    """
+    if dependencies is None:
+        dependencies = {p.repo_id: build(p, backend, archs) for p in package.dependencies}
+    ids = [variant.metadata.id for variant in dependencies.values()]
+    recipe = Recipe.plan(package, backend, archs, control_flags, ids)
     entry = (cache_dir() / "controls" if control_flags else _entries(package)) / recipe.id
-    path = entry / "build" / recipe.variant
-    if variant := _intact(path):
-        return variant
-    with _exclusive(recipe.id, cache_dir() / "work" / recipe.id) as work:
-        if variant := _intact(path):
-            return variant
+
+    def make(work: Path, path: Path) -> None:
         targets = f" for {', '.join(recipe.archs)}" if recipe.archs else ""
         flags = f" with {' '.join(control_flags)}, as a control" if control_flags else ""
         progress(f"Building {package.name} ({recipe.variant}){targets}{flags}")
         log = cache_dir() / "logs" / f"{recipe.id}.log"
-        compile_variant(recipe, work / "source", work / "entry/build" / recipe.variant, log)
+        compile_variant(recipe, work, path / "build" / recipe.variant, log)
+
+    variant = cached(entry, lambda path: Variant.open(path / "build" / recipe.variant), make)
+    return replace(variant, dependencies=dependencies)
+
+
+def cached(entry: Path, read: Callable[[Path], T], make: Callable[[Path, Path], None]) -> T:
+    """Returns read(entry). If that fails, one process runs make(scratch, new entry) first.
+
+    An entry that reads is only read, so a cache may be read-only.
+    """
+    with suppress(SamebitsError, FileNotFoundError):
+        return read(entry)
+    with _exclusive(entry.name, cache_dir() / "work" / entry.name) as work:
+        with suppress(SamebitsError, FileNotFoundError):
+            return read(entry)
+        make(work / "scratch", work / "entry")
+        read(work / "entry")
         _move_into_place(work / "entry", entry, work)
-    return Variant.open(path)
+    return read(entry)
 
 
 def find_cached(package: Package, backend: Backend) -> Variant | None:
     """Any build of these sources that runs here. Using it takes no compiler."""
-    import torch
-
-    names, gpus = [variant_name(package, None)], []
-    if backend == "cuda":
-        major, minor = parse_release(torch.version.cuda or "0.0")
-        names = [variant_name(package, (major, older)) for older in range(minor, -1, -1)]
-        gpus = [torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())]
-    for name in names:
-        for path in sorted(_entries(package).glob(f"*/build/{name}")):
-            variant = _intact(path)
-            if variant and all(runs_on(variant.provenance.archs, gpu) for gpu in gpus):
+    paths = sorted(_entries(package).glob("*/build/*"))
+    for name in fitting([path.name for path in paths], backend):
+        for variant in (_intact(path) for path in paths if path.name == name):
+            if variant and runs_here(variant.archs):
                 return variant
     return None
-
-
-def runs_on(archs: Sequence[str], gpu: Release) -> bool:
-    def covers(arch: str) -> bool:
-        built = capability(arch)
-        if "a" in arch:
-            return built == gpu
-        return built <= gpu and (built[0] == gpu[0] or arch.endswith("+PTX"))
-
-    return any(map(covers, archs))
 
 
 def install(variant: Variant, repo: Path) -> Path:
@@ -82,7 +89,7 @@ def install(variant: Variant, repo: Path) -> Path:
     path = repo.resolve() / "build" / variant.path.name
     with _exclusive(content_hash(str(repo.resolve())), repo / ".staging") as work:
         present = _intact(path)
-        if not present or present.digest != variant.digest:
+        if not present or (present.digest, present.metadata) != (variant.digest, variant.metadata):
             shutil.copytree(
                 variant.path, work / "new", ignore=shutil.ignore_patterns("__pycache__")
             )

@@ -2,63 +2,113 @@
 
 import base64
 import hashlib
+import importlib.util
 import json
-from dataclasses import dataclass
+import marshal
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
+
+import pydantic
 
 from .. import documents
 from ..documents import Number, Schema
 from ..errors import SamebitsError
 from ..files import content_hash
+from ..manifest import Backend, Dependency
 from ..record import Build
 from .recipe import Recipe
 
 FORMAT = 1
 METADATA = "metadata.json"
+SIGNATURE = "metadata.json.sigstore"
 PROVENANCE = "samebits.json"
 
 
+class Target(pydantic.BaseModel):
+    type: Backend
+    archs: list[str] | None = None
+
+
+class Digest(pydantic.BaseModel):
+    algorithm: Literal["sha256"]
+    files: dict[str, str]
+
+
+class Metadata(pydantic.BaseModel):
+    """The part of metadata.json that matters here. The official builder writes more."""
+
+    id: str
+    name: str
+    version: Number
+    backend: Target
+    digest: Digest
+    kernel_depends: list[Dependency] = pydantic.Field(default=[], alias="kernel-depends")
+
+
 class Provenance(Schema):
-    """What a variant was made from. The digest covers this file, unlike metadata.json."""
+    """What `samebits build` made a variant from. The digest covers this file, unlike metadata."""
 
     format: Number = FORMAT
     id: str
     source_hash: str
     archs: list[str]
+    narrowed: bool = False
     compilers: dict[str, str]
     flags: dict[str, list[str]]
 
 
 @dataclass(frozen=True)
 class Variant:
+    """One from the official builder has no `provenance`. `dependencies` are by repo id."""
+
     path: Path
-    provenance: Provenance
-    digest: str
+    metadata: Metadata
+    provenance: Provenance | None
+    dependencies: Mapping[str, "Variant"] = field(default_factory=dict)
 
     @classmethod
     def open(cls, path: Path) -> "Variant":
         """Checks every file against the digest."""
-        metadata = documents.parse(path / METADATA)
+        metadata = documents.read(path / METADATA, Metadata)
         files = _hash_files(path)
-        if not isinstance(metadata, dict) or metadata.get("digest") != _digest(files):
-            raise SamebitsError(f"{path}: the files do not match their digest; build it again")
-        if PROVENANCE not in files:
-            raise SamebitsError(f"{path}: it has no {PROVENANCE}; build it with `samebits build`")
-        provenance = documents.read(path / PROVENANCE, Provenance, format=FORMAT)
-        return cls(path, provenance, content_hash(files))
+        unlike = sorted({name for name, _ in files.items() ^ metadata.digest.files.items()})
+        unlike += [name for name in files if name.endswith(".py") and _bad_bytecode(path / name)]
+        if unlike:
+            raise SamebitsError(f"{path}: {unlike[0]} does not match the digest; build it again")
+        ours = PROVENANCE in files
+        provenance = documents.read(path / PROVENANCE, Provenance, format=FORMAT) if ours else None
+        return cls(path, metadata, provenance)
 
     @property
-    def repo(self) -> Path:
-        """The folder that holds build/VARIANT, which is what LOCAL_KERNELS names."""
-        return self.path.parents[1]
+    def digest(self) -> str:
+        return content_hash(self.metadata.digest.files)
 
     @property
-    def is_cuda(self) -> bool:
-        return bool(self.provenance.archs)
+    def backend(self) -> Backend:
+        return self.metadata.backend.type
+
+    @property
+    def archs(self) -> list[str]:
+        return self.metadata.backend.archs or []
+
+    def tree(self) -> Iterator["Variant"]:
+        """All that it needs, and then itself."""
+        for dependency in self.dependencies.values():
+            yield from dependency.tree()
+        yield self
 
     def describe(self) -> Build:
-        made_from = self.provenance.model_dump(exclude={"format", "source_hash"})
-        return Build(variant=self.path.name, digest=self.digest, **made_from)
+        return Build(
+            id=self.metadata.id,
+            variant=self.path.name,
+            digest=self.digest,
+            archs=self.archs,
+            compilers=self.provenance.compilers if self.provenance else {},
+            flags=self.provenance.flags if self.provenance else {},
+        )
 
 
 def seal(path: Path, recipe: Recipe) -> None:
@@ -68,6 +118,7 @@ def seal(path: Path, recipe: Recipe) -> None:
         id=recipe.id,
         source_hash=recipe.package.source_hash,
         archs=recipe.archs,
+        narrowed=recipe.is_narrowed,
         compilers=recipe.compilers,
         flags=recipe.flags,
     )
@@ -78,22 +129,33 @@ def seal(path: Path, recipe: Recipe) -> None:
         "version": general.version,
         "license": general.license,
         "python-depends": general.python_depends,
+        "kernel-depends": [needed.model_dump(by_alias=True) for needed in general.kernel_depends],
         "backend": {"type": recipe.backend} | ({"archs": recipe.archs} if recipe.archs else {}),
-        "digest": _digest(_hash_files(path)),
+        "digest": {"algorithm": "sha256", "files": _hash_files(path)},
     }
     (path / METADATA).write_text(json.dumps(metadata, indent=2) + "\n")
 
 
-def _digest(files: dict[str, str]) -> dict[str, object]:
-    return {"algorithm": "sha256", "files": files}
+def file_hash(content: bytes) -> str:
+    return base64.b64encode(hashlib.sha256(content).digest()).decode()
 
 
 def _hash_files(path: Path) -> dict[str, str]:
-    relative = (file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file())
-    return {
-        name.as_posix(): base64.b64encode(
-            hashlib.sha256((path / name).read_bytes()).digest()
-        ).decode()
-        for name in relative
-        if name != Path(METADATA) and "__pycache__" not in name.parts
-    }
+    hashes = {}
+    for folder, folders, names in os.walk(path, followlinks=True):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        for file in (Path(folder, name) for name in names):
+            hashes[file.relative_to(path).as_posix()] = file_hash(file.read_bytes())
+    return {name: hashes[name] for name in sorted(hashes) if name not in (METADATA, SIGNATURE)}
+
+
+def _bad_bytecode(source: Path) -> bool:
+    """No digest covers __pycache__, and Python would run what is there in place of the source."""
+    cached = Path(importlib.util.cache_from_source(str(source)))
+    if not cached.exists():
+        return False
+    try:
+        expected = compile(source.read_bytes(), source, "exec", dont_inherit=True)
+        return bool(marshal.loads(cached.read_bytes()[16:]) != expected)
+    except (EOFError, SyntaxError, SystemError, TypeError, ValueError):
+        return True

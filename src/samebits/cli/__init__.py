@@ -6,7 +6,7 @@ import typer
 
 from ..console import err
 from ..errors import SamebitsError
-from . import kernel_commands, registry_commands
+from . import hub_commands, kernel_commands, registry_commands
 
 app = typer.Typer(
     help="Fast GPU kernels that give the same bits as the PyTorch code they replace.",
@@ -20,7 +20,11 @@ app.command()(kernel_commands.verify)
 app.command()(kernel_commands.bench)
 app.command()(registry_commands.check)
 app.command()(registry_commands.sync)
-app.command()(kernel_commands.demo)
+app.command()(registry_commands.compare)
+app.command()(registry_commands.new)
+app.command()(hub_commands.publish)
+app.command()(hub_commands.serve)
+app.command()(hub_commands.demo)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,11 +1,12 @@
 """The commands that read and maintain the registry."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .. import upkeep
+from .. import machines, scaffold, upkeep
 from ..console import err, out
 from ..registry import nearest_registry
 from . import tables
@@ -39,6 +40,10 @@ def check() -> None:
         for device, status in op.statuses():
             if status != "verified":
                 out.print(f"note: {op.name} is {status} on {device}")
+        if op.entry.published and op.entry.published.source_hash != op.source_hash:
+            out.print(
+                f"note: {op.name} has changed since it was published; get_kernel loads the pin"
+            )
     out.print(f"{registry.path} is up to date")
 
 
@@ -46,3 +51,25 @@ def sync() -> None:
     """Refresh the vendored files and rewrite the registry from the packages."""
     written = upkeep.sync(nearest_registry(to_write=True, create=True))
     out.print("\n".join(f"wrote {path}" for path in written) or "nothing to change")
+
+
+def compare(
+    one: Annotated[Path, typer.Argument(help="What `verify --quick --json` printed.")],
+    other: Annotated[Path, typer.Argument(help="The same, from another machine.")],
+) -> None:
+    """Name the ops whose bytes differ between two machines. Exits with 1 unless all agree."""
+    report = machines.compare(one, other)
+    out.print("\n".join(report.lines))
+    if not report.agree:
+        raise typer.Exit(1)
+
+
+def new(
+    name: Annotated[str, typer.Argument(help="Lower-case words with dashes.")],
+    org: Annotated[
+        str | None, typer.Option(help="For its repo id. By default that of the other ops.")
+    ] = None,
+) -> None:
+    """Start a working op in the nearest registry, or in a new one here."""
+    out.print(f"wrote {scaffold.create(name, org)}")
+    out.print(f"next: edit it, then run `samebits sync` and `samebits verify {name} --record`")

@@ -37,6 +37,8 @@ def show_ops(ops: Sequence[Op]) -> None:
                 tensors[", ".join(claims)].append(tensor)
             for claimed, names in tensors.items():
                 out.print(f"    {', '.join(names)}: {claimed}")
+        if pin := op.entry.published:
+            out.print(f"  pinned to {pin.repo_id} at {pin.endpoint}, commit {pin.commit[:12]}")
         for device, status in op.statuses():
             out.print(Text.assemble(f"  {device}: ", _coloured(status, status)))
 

@@ -18,7 +18,7 @@ from .run import verify
 
 
 def confirm(op: Op, variant: Variant, module: ModuleType, device: Backend) -> None:
-    environment = describe_environment(op.package, device)
+    environment = describe_environment(op.spec, device)
 
     # A complete run finds faults that the quick check would miss.
     for record in op.records:
@@ -32,7 +32,7 @@ def confirm(op: Op, variant: Variant, module: ModuleType, device: Backend) -> No
         same_run = record.build.digest == variant.digest and record.environment == environment
         return same_run and record.status(op.source_hash) == "verified"
 
-    cached = _cache_path(variant, environment)
+    cached = _cache_path(op, variant, environment)
     if any(map(proves, [*op.records, *_read_cached(cached)])):
         return
     progress(f"Checking {op.name} on {environment.device}")
@@ -55,10 +55,10 @@ def _refusal(op: Op, record: Record) -> VerificationError:
     )
 
 
-def _cache_path(variant: Variant, environment: Environment) -> Path:
+def _cache_path(op: Op, variant: Variant, environment: Environment) -> Path:
     """The verifier's own code is part of the key, so that a stricter one checks again."""
     verifier = [path.read_text() for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    key = content_hash([variant.digest, environment.model_dump(), verifier])
+    key = content_hash([op.source_hash, variant.digest, environment.model_dump(), verifier])
     return cache_dir() / "checks" / f"{key}.json"
 
 

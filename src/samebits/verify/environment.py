@@ -8,8 +8,8 @@ import torch
 
 from ..errors import SamebitsError
 from ..manifest import Backend
-from ..package import Package
 from ..record import Environment
+from ..spec import Spec
 
 
 def torch_device(device: Backend) -> torch.device:
@@ -20,8 +20,8 @@ def torch_device(device: Backend) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
-def describe_environment(package: Package, device: Backend) -> Environment:
-    libraries = ["kernels", *package.spec.libraries]
+def describe_environment(spec: Spec, device: Backend) -> Environment:
+    libraries = ["kernels", *spec.libraries]
     gpu = torch.cuda.get_device_properties(torch_device(device)) if device == "cuda" else None
     return Environment(
         device=gpu.name if gpu else "cpu",
@@ -32,7 +32,7 @@ def describe_environment(package: Package, device: Backend) -> Environment:
         cuda=torch.version.cuda,
         python=platform.python_version(),
         tf32=gpu is not None and torch.backends.cuda.matmul.fp32_precision == "tf32",
-        libraries={name: _version(package, name) for name in libraries},
+        libraries={name: _version(name) for name in libraries},
     )
 
 
@@ -43,8 +43,8 @@ def _processor_maker() -> str | None:
         return next((line.partition(":")[2].strip() for line in makers), None)
 
 
-def _version(package: Package, library: str) -> str:
+def _version(library: str) -> str:
     try:
         return importlib.metadata.version(library)
     except importlib.metadata.PackageNotFoundError:
-        raise SamebitsError(f"the spec of {package.name} needs {library}; install it") from None
+        raise SamebitsError(f"the op's reference needs {library}; install it") from None

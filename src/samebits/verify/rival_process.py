@@ -10,9 +10,8 @@ import torch._dynamo
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from ..build import Variant
 from ..files import write_atomic
-from ..load import import_variant
+from ..load import open_kernel
 from ..package import Package
 from ..record import CASE_CHECK, CaseResult, Rival, RivalStatus, Verdict
 from ..spec import Claim, Function, Inputs
@@ -37,7 +36,7 @@ class Trial:
 
     def run(self) -> None:
         request, package = self._request, Package(self._request.package)
-        kernel = import_variant(package, Variant.open(request.variant))
+        kernel = open_kernel(package, request.device, request.builds)[1]
         self._save("crashed", f"the process {ENDED} during the import")
         try:
             foreign = import_source(request.source)
@@ -63,7 +62,7 @@ class Trial:
     def _examine(self, package: Package, subject: Subject) -> None:
         self._step("in its first call")
         subject = self._without_a_missing_backward(self._on_copies_if_in_place(subject))
-        claims = ClaimCheck(subject, describe_environment(package, self._request.device), ())
+        claims = ClaimCheck(subject, describe_environment(package.spec, self._request.device), ())
         self._cases = claims.cases
         for case in subject.cases:
             self._step(f"in case {case.name}")

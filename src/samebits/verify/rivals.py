@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Self
 
 from .. import documents
-from ..build import Variant
 from ..console import progress
 from ..documents import Schema
 from ..errors import SamebitsError
@@ -50,14 +49,14 @@ class Source(Schema):
 class Request(Schema):
     source: Source
     package: Path
-    variant: Path
+    builds: Path | None
     device: Backend
     quick: bool
     report: Path
 
 
 def judge(
-    package: Package, variant: Variant, source: Source, device: Backend, *, quick: bool
+    package: Package, builds: Path | None, source: Source, device: Backend, *, quick: bool
 ) -> Rival:
     progress(f"Running {source}")
     if device == "cuda":
@@ -68,7 +67,7 @@ def judge(
         request = Request(
             source=source,
             package=package.root,
-            variant=variant.path,
+            builds=builds,
             device=device,
             quick=quick,
             report=Path(folder, "report.json"),

@@ -15,7 +15,6 @@ from ..build.toolchain import find_nvcc
 from ..errors import SamebitsError
 from ..load import import_variant
 from ..manifest import Backend
-from ..package import Package
 from ..record import CaseResult, Environment, Record, Reference, Verdict
 from ..registry import Op
 from ..spec import Function, Implementation, Rebuild
@@ -38,12 +37,12 @@ class Findings:
 
 def verify(op: Op, variant: Variant, module: ModuleType, device: Backend, *, quick: bool) -> Record:
     """Checks every claim and kind of fault. `quick` is the small cases, with no torch.compile."""
-    environment = describe_environment(op.package, device)
+    environment = describe_environment(op.spec, device)
     subjects = [
         Subject(function, implementation_of(module, function), torch_device(device), quick)
-        for function in op.package.spec.functions
+        for function in op.spec.functions
     ]
-    found = examine(subjects, environment, op.verified_records(), partial(_rebuilt, op.package))
+    found = examine(subjects, environment, op.verified_records(), partial(_rebuilt, op))
     # After a failure the reference or the device may be broken, and the verdicts matter more.
     watch = not quick and all(v.status != "failed" for v in (*found.claims, *found.faults))
     references, ours = {}, {}
@@ -98,13 +97,13 @@ def implementation_of(module: ModuleType, function: Function) -> Implementation:
     return function.through(implementation) if function.through else implementation
 
 
-def _rebuilt(package: Package, subject: Subject, rebuild: Rebuild) -> Implementation:
+def _rebuilt(op: Op, subject: Subject, rebuild: Rebuild) -> Implementation:
     try:
         find_nvcc(torch.version.cuda)
     except SamebitsError as error:
         raise Skip(str(error)) from None
-    variant = build(package, "cuda", control_flags=rebuild.cuda_flags)
-    return implementation_of(import_variant(package, variant), subject.function)
+    variant = build(op.package, "cuda", control_flags=rebuild.cuda_flags)
+    return implementation_of(import_variant(variant), subject.function)
 
 
 @contextmanager

@@ -1,0 +1,66 @@
+"""A folder of builds, as `--from` names one: DIR/OP/build/VARIANT, from either builder."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import SamebitsError
+from ..files import read_source
+from ..manifest import Backend
+from ..package import Package
+from .fit import fitting, runs_here
+from .store import default_backend
+from .variant import Variant
+
+
+def variants_in(builds: Path, package: Package) -> list[Variant]:
+    """DIR/OP may also hold the variants directly, as the result of `nix build` does."""
+    repo = builds.resolve() / package.name
+    folder = repo / "build" if (repo / "build").is_dir() else repo
+    paths = sorted(path for path in folder.glob("torch*") if path.is_dir())
+    return [Variant.open(path) for path in paths]
+
+
+def is_of(variant: Variant, package: Package) -> bool:
+    """The official builder records no hash of the sources, but it copies the Python as it is."""
+    if variant.provenance:
+        return variant.provenance.source_hash == package.source_hash
+    copies = {
+        relative: variant.path / Path(relative).relative_to(package.python_dir)
+        for relative in package.python_files
+    }
+    named = variant.metadata.name == package.name and variant.metadata.version == package.version
+    return named and all(
+        copy.is_file() and read_source(copy) == package.sources[relative]
+        for relative, copy in copies.items()
+    )
+
+
+def require_of(variant: Variant, package: Package) -> None:
+    if not is_of(variant, package):
+        raise SamebitsError(
+            f"{variant.path} was built from other sources than {package.root}; build it again"
+        )
+
+
+def pick(builds: Path, package: Package, device: Backend) -> Variant:
+    """The variant for a device of this machine, with those that it needs."""
+    variants = {variant.path.name: variant for variant in variants_in(builds, package)}
+    if not variants:
+        raise SamebitsError(
+            f"{builds / package.name} has no builds; run `samebits build --out {builds}`"
+        )
+    # A CUDA variant serves CPU tensors too.
+    for name in (*fitting(variants, device), *fitting(variants, default_backend())):
+        variant = variants[name]
+        if device in ("cpu", variant.backend) and runs_here(variant.archs):
+            require_of(variant, package)
+            return with_needs(variant, builds, package)
+    raise SamebitsError(
+        f"{builds / package.name} has no {device} variant for this torch and machine; "
+        f"build one with `samebits build --backend {device} --out {builds}`"
+    )
+
+
+def with_needs(variant: Variant, builds: Path, package: Package) -> Variant:
+    needs = {other.repo_id: pick(builds, other, variant.backend) for other in package.dependencies}
+    return replace(variant, dependencies=needs)

@@ -1,0 +1,112 @@
+"""The commands that involve a hub."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .. import upkeep
+from ..console import err, out
+from ..errors import SamebitsError
+from ..hub import TOKEN_VARIABLE, UPLOAD_LIMIT_MIB, require_extra
+from ..manifest import ORG_PATTERN
+from ..registry import Op, with_dependencies
+from .options import From, Ops, device_of, select
+
+if TYPE_CHECKING:
+    from ..publish import Upload
+
+
+def publish(
+    ops: Ops = None,
+    builds: From = None,
+    org: Annotated[
+        str | None, typer.Option(help="By default the pin's, or else build.toml's.")
+    ] = None,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="By default the pin's, HF_ENDPOINT, or Hugging Face."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, but write nothing.")] = False,
+) -> None:
+    """Upload proved builds to a hub, after what they need, and pin them in the registry."""
+    if org is not None and not re.fullmatch(ORG_PATTERN, org):
+        raise SamebitsError(f"--org is {org!r}; expected letters, digits, '-', '_' and '.'")
+    selected = with_dependencies(select(ops, to_write=True))
+    require_extra("huggingface-hub", "pyelftools")
+    from ..hub.client import HUGGING_FACE, Repository
+    from ..publish import Upload, assemble, proof
+
+    def destination(op: Op) -> Repository:
+        pins = [entry.published for entry in op.registry.contents.ops[op.name].versions.values()]
+        pin = next(filter(None, reversed(pins)), None)
+        owner, _, name = (pin.repo_id if pin else op.repo_id).partition("/")
+        fallback = pin.endpoint if pin else os.environ.get("HF_ENDPOINT") or HUGGING_FACE
+        return Repository(fallback if endpoint is None else endpoint, f"{org or owner}/{name}")
+
+    repositories = {op.name: destination(op) for op in selected}
+    for op in selected:
+        for needed in op.package.dependencies:
+            if repositories[needed.name].endpoint != repositories[op.name].endpoint:
+                raise SamebitsError(
+                    f"{op.name} and {needed.name} must share a hub; give --endpoint"
+                )
+    repo_ids = {name: repository.repo_id for name, repository in repositories.items()}
+    variants = {op.name: proof.gather(op, builds) for op in selected}
+
+    uploads = []
+    for op in selected:
+        proved = [(v, proof.prove(op, v, builds, save=not dry_run)) for v in variants[op.name]]
+        release = assemble(op, proved, repo_ids)
+        uploads.append(Upload(release, repositories[op.name], op.entry.published))
+    for upload in uploads:
+        for warning in upload.warnings:
+            err.print(f"warning: {warning}", style="yellow")
+        if dry_run:
+            _report(upload, "would be published")
+        else:
+            pin = upload.send()
+            upkeep.pin(upload.release.op, pin)
+            _report(upload, f"is pinned to commit {pin.commit}")
+
+
+def _report(upload: "Upload", outcome: str) -> None:
+    release, changes = upload.release, upload.changes
+    out.print(f"{upload.repository}, branch {release.branch}, {outcome}")
+    for name in changes.pinned:
+        changed = any(path.startswith(f"build/{name}/") for path in (*changes.add, *changes.delete))
+        out.print(f"  {'upload' if changed else 'unchanged'}: {name}")
+    for name in changes.others:
+        out.print(f"  left but not pinned, since this registry did not publish it: {name}")
+    for name in changes.deleted_variants:
+        out.print(f"  delete, as not proved of these sources: {name}")
+
+
+def serve(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the hub keeps its kernels.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8765,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    upload_limit: Annotated[
+        int, typer.Option(min=1, metavar="MIB", help="The most that one commit may send.")
+    ] = UPLOAD_LIMIT_MIB,
+) -> None:
+    """Run a kernel hub. Writes need SAMEBITS_HUB_TOKEN; with none set it is read-only."""
+    require_extra("dulwich", "starlette", "uvicorn")
+    from ..hub.server import Hub
+
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    hub = Hub(folder, token, host, port, upload_limit * 2**20)
+    print(
+        f"Serving {folder} {'for reads and writes' if token else 'read-only'} at {hub.url}",
+        flush=True,
+    )
+    hub.run()
+
+
+def demo() -> None:
+    """Build, prove, publish, load and run every op, on the GPU if there is one."""
+    from ..demo import run
+
+    run(with_dependencies(select(None)), device_of(None))

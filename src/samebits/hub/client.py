@@ -1,0 +1,144 @@
+"""A kernel repository on a hub, through huggingface_hub, with errors that a user can act on."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
+from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
+
+from ..errors import SamebitsError
+from . import TOKEN_VARIABLE
+
+HUGGING_FACE = "https://huggingface.co"
+_TYPE = "kernel"
+
+
+def normalise(endpoint: str) -> str:
+    try:
+        url = urlsplit(endpoint)
+        port = "" if url.port in (None, {"http": 80, "https": 443}.get(url.scheme)) else url.port
+    except ValueError as error:
+        raise SamebitsError(f"the endpoint is not a URL: {error}") from None
+    if url.username or url.password:
+        raise SamebitsError(f"the endpoint holds a password; put the token in {TOKEN_VARIABLE}")
+    if url.scheme not in ("http", "https") or not url.hostname or url.query or url.fragment:
+        raise SamebitsError(
+            f"the endpoint is {endpoint!r}; expected a URL such as http://HOST:PORT"
+        )
+    host = f"[{url.hostname}]" if ":" in url.hostname else url.hostname
+    return f"{url.scheme}://{host}{f':{port}' if port else ''}{url.path.rstrip('/')}"
+
+
+def is_hugging_face(endpoint: str) -> bool:
+    return normalise(endpoint) == HUGGING_FACE
+
+
+def download_endpoint(pinned: str) -> str:
+    """HF_ENDPOINT names a mirror of Hugging Face, and of no other hub."""
+    return (os.environ.get("HF_ENDPOINT") if is_hugging_face(pinned) else None) or pinned
+
+
+def token_for(endpoint: str) -> str | bool | None:
+    """To huggingface_hub, None means the user's own token and False none at all."""
+    return (
+        None if is_hugging_face(endpoint) else os.environ.get(TOKEN_VARIABLE, "").strip() or False
+    )
+
+
+def object_ids(content: bytes) -> set[str]:
+    """What a listing may call a file: its id in git, or in large-file storage."""
+    in_git = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False)
+    return {in_git.hexdigest(), hashlib.sha256(content).hexdigest()}
+
+
+class Repository:
+    def __init__(self, endpoint: str, repo_id: str, token: str | None = None) -> None:
+        self.endpoint, self.repo_id = normalise(endpoint), repo_id
+        self._api = HfApi(self.endpoint, token or token_for(endpoint), library_name="samebits")
+
+    def __str__(self) -> str:
+        return f"{self.repo_id} at {self.endpoint}"
+
+    def tip(self, branch: str) -> str | None:
+        """None if there is no such branch, or no such repository."""
+        with self._doing("list the branches of"):
+            try:
+                refs = self._api.list_repo_refs(self.repo_id, repo_type=_TYPE)
+            except RepositoryNotFoundError:
+                return None
+        return next((ref.target_commit for ref in refs.branches if ref.name == branch), None)
+
+    def listing(self, commit: str) -> dict[str, str]:
+        """Each file's path, and one of its `object_ids`."""
+        with self._doing("list the files of"):
+            entries = self._api.list_repo_tree(
+                self.repo_id, recursive=True, revision=commit, repo_type=_TYPE
+            )
+            files = [entry for entry in entries if isinstance(entry, RepoFile)]
+        return {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
+
+    def read(self, path: str, commit: str) -> bytes:
+        with self._doing(f"download {path} from"), tempfile.TemporaryDirectory() as folder:
+            saved = self._api.hf_hub_download(
+                self.repo_id, path, repo_type=_TYPE, revision=commit, local_dir=folder
+            )
+            return Path(saved).read_bytes()
+
+    def create(self, branch: str) -> None:
+        """The repository and the branch, as far as they are missing."""
+        with self._doing("create", creating=True):
+            self._api.create_repo(self.repo_id, repo_type=_TYPE, exist_ok=True)
+        with self._doing(f"create branch {branch} of"):
+            self._api.create_branch(self.repo_id, branch=branch, repo_type=_TYPE, exist_ok=True)
+
+    def commit(
+        self,
+        branch: str,
+        parent: str | None,
+        message: str,
+        add: Mapping[str, bytes],
+        delete: Sequence[str] = (),
+    ) -> str:
+        operations: list[CommitOperationAdd | CommitOperationDelete] = [
+            *(CommitOperationDelete(path, is_folder=False) for path in delete),
+            *(CommitOperationAdd(path, content) for path, content in add.items()),
+        ]
+        with self._doing("commit to"):
+            return self._api.create_commit(
+                self.repo_id,
+                operations,
+                commit_message=message,
+                repo_type=_TYPE,
+                revision=branch,
+                parent_commit=parent,
+            ).oid
+
+    @contextmanager
+    def _doing(self, what: str, *, creating: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except HfHubHTTPError as error:
+            status = error.response.status_code
+            cause = f"{status} {error.server_message or error.response.reason_phrase}"
+            cure = self._cure(status, creating)
+            raise SamebitsError(f"could not {what} {self}: {cause}{cure}") from None
+        except Exception as error:  # Its transport's errors differ from release to release.
+            root = error.__cause__ or error
+            cause = next(iter(str(root).strip().splitlines()), type(root).__name__)
+            raise SamebitsError(f"could not {what} {self}: {cause}") from None
+
+    def _cure(self, status: int, creating: bool) -> str:
+        official = is_hugging_face(self.endpoint)
+        if status == 403 and creating and official:
+            return (
+                "\nHugging Face must approve an account before it can create kernel repositories. "
+                "Ask it for that access, choose an --org of yours, or use `samebits serve`"
+            )
+        if status in (401, 403):
+            return "\nRun `hf auth login`" if official else f"\nSet {TOKEN_VARIABLE} to the hub's"
+        return "\nSomeone else has just published; run this again" if status == 412 else ""

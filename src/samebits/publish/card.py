@@ -1,0 +1,56 @@
+"""A repository's front page: the package's CARD.md, how to load it, and its evidence."""
+
+from collections.abc import Sequence
+
+from ..errors import SamebitsError
+from ..files import read_source
+from ..package import Package
+from ..record import Record
+from ..registry import Op
+
+
+def read(package: Package) -> str:
+    path = package.root / "CARD.md"
+    text = read_source(path).decode(errors="replace") if path.is_file() else ""
+    if not text.startswith("---\n") or "library_name: kernels" not in text:
+        raise SamebitsError(f"{path} must begin with front matter that has `library_name: kernels`")
+    return text
+
+
+def with_evidence(card: str, op: Op, repo_id: str, records: Sequence[Record]) -> str:
+    lines = [
+        card.rstrip(),
+        "",
+        "## Loading",
+        "",
+        "```python",
+        "from kernels import get_kernel",
+        "",
+        f'op = get_kernel("{repo_id}", version={op.version}, trust_remote_code=True)',
+        "```",
+        "",
+        "## Evidence",
+        "",
+        f"Branch `v{op.version}` has these records in `evidence/records`, beside the spec that",
+        "they were made from.",
+        "",
+        "| Variant | Digest | Device | torch | Cases | Checks passed | Skipped | Date |",
+        "|---|---|---|---|---|---|---|---|",
+        *sorted(set(map(_row, records))),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _row(record: Record) -> str:
+    statuses = [verdict.status for verdict in record.verdicts]
+    cells = [
+        record.build.variant,
+        f"`{record.build.digest[:12]}`",
+        record.environment.device,
+        record.environment.torch,
+        len(record.cases),
+        statuses.count("passed"),
+        statuses.count("skipped"),
+        record.date,
+    ]
+    return f"| {' | '.join(map(str, cells))} |"

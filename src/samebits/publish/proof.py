@@ -1,0 +1,74 @@
+"""The variants of an op that are to be published, each with a passing record of its own bytes."""
+
+from pathlib import Path
+
+from .. import upkeep
+from ..build import Variant, build, default_backend, folder, install
+from ..build.fit import fitting, runs_here
+from ..console import progress
+from ..errors import SamebitsError, VerificationError
+from ..files import default_builds
+from ..load import import_variant
+from ..record import Record
+from ..registry import Op, Registry
+
+
+def gather(op: Op, builds: Path | None) -> list[Variant]:
+    """All in a given folder. In the default one those of today's sources, or else a new build."""
+    package = op.package
+    variants = folder.variants_in(builds or default_builds(), package)
+    if builds is None:
+        variants = [variant for variant in variants if folder.is_of(variant, package)]
+        if not variants:
+            built = build(package, default_backend())
+            variants = [Variant.open(install(built, default_builds() / op.name))]
+    elif not variants:
+        raise SamebitsError(
+            f"{builds / op.name} has no builds; run `samebits build --out {builds}`"
+        )
+    for variant in variants:
+        folder.require_of(variant, package)
+        if variant.provenance and variant.provenance.narrowed:
+            raise SamebitsError(
+                f"{variant.path} was narrowed to {', '.join(variant.archs)} by --arch; "
+                "build it again without"
+            )
+    return variants
+
+
+def prove(op: Op, variant: Variant, builds: Path | None, *, save: bool) -> list[Record]:
+    """Its passing records. With none, one that is made now, if its device is at hand."""
+    on_gpu = variant.backend == "cuda"
+    own = [record for record in op.records if record.build.digest == variant.digest]
+    for record in own:
+        if record.status(op.source_hash) == "failed":
+            raise _failed(variant, record)
+    verified = [r for r in own if r.status(op.source_hash) == "verified" and not r.quick]
+    if any((record.environment.device != "cpu") == on_gpu for record in verified):
+        return verified
+
+    name = variant.path.name
+    at_hand = not on_gpu or default_backend() == "cuda"
+    if not (at_hand and fitting([name], variant.backend) and runs_here(variant.archs)):
+        raise SamebitsError(
+            f"{op.name}: no passing record has the digest of {name}, and it cannot run here\n"
+            f"Where it can, run `samebits verify {op.name} --from DIR --record`; or remove it from "
+            f"{variant.path.parent}"
+        )
+    from ..verify import verify
+
+    progress(f"Verifying {op.name} ({name}), which has no record yet")
+    variant = folder.with_needs(variant, builds or default_builds(), op.package)
+    record = verify(op, variant, import_variant(variant), variant.backend, quick=False)
+    if record.status(op.source_hash) != "verified":
+        raise _failed(variant, record)
+    record.require_every_case()
+    if save:
+        progress(f"Wrote {record.write(op.package.records_dir)}")
+        upkeep.update_registry(Registry(op.registry.path))
+    return [record]
+
+
+def _failed(variant: Variant, record: Record) -> VerificationError:
+    cause = record.failures[0] if record.failures else "no claim could be checked"
+    return VerificationError(f"{variant.path} fails on {record.environment.device}: {cause}")

@@ -1,0 +1,164 @@
+"""Brings a hub's branch in line with a release, in one commit, and then the card."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import documents, fingerprints
+from ..build.variant import METADATA
+from ..errors import SamebitsError
+from ..files import content_hash
+from ..hub.client import Repository, is_hugging_face, object_ids
+from ..package import SPEC
+from ..record import FORMAT, Record
+from ..registry import Pin, PinnedVariant
+from . import card, manylinux
+from .release import RECORDS, Release
+
+_CARD_BRANCH, _CARD = "main", "README.md"
+
+
+@dataclass
+class Changes:
+    """What the branch at `parent` lacks. `others` are variants that stay unpinned."""
+
+    parent: str | None
+    add: dict[str, bytes]
+    pinned: dict[str, PinnedVariant]
+    records: list[Record]
+    delete: list[str] = field(default_factory=list)
+    deleted_variants: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+
+
+class Upload:
+    """Making one reads the hub and raises if the release is to be refused. `send` writes."""
+
+    def __init__(self, release: Release, repository: Repository, previous: Pin | None) -> None:
+        self.release, self.repository = release, repository
+        place = repository.endpoint, repository.repo_id
+        self._pin = (
+            previous if previous and (previous.endpoint, previous.repo_id) == place else None
+        )
+        self.warnings = [
+            f"{path} needs {', '.join(versions)}, which {manylinux.POLICY} lacks"
+            for path, versions in release.unportable.items()
+        ]
+        if self.warnings and is_hugging_face(repository.endpoint):
+            raise SamebitsError(
+                f"{self.warnings[0]}\nHugging Face requires that; docs/builds.md has a toolchain"
+            )
+        self._card = card.read(release.op.package)
+        if previous and not self._pin:
+            self._require_same_bits_as(previous)
+        self.changes = self._plan()
+
+    def send(self) -> Pin:
+        """Whatever a killed run got done, the next finds done, and does the rest."""
+        release, repository, op = self.release, self.repository, self.release.op
+        if self.changes.parent is None:
+            repository.create(release.branch)
+            self.changes = self._plan()  # A new branch starts with whatever main has.
+        changes, commit = self.changes, self.changes.parent
+        if changes.add or changes.delete or commit is None:
+            message = f"Publish {', '.join(release.variants)} of sources {op.source_hash[:12]}"
+            commit = repository.commit(release.branch, commit, message, changes.add, changes.delete)
+
+        text = card.with_evidence(self._card, op, repository.repo_id, changes.records).encode()
+        tip = repository.tip(_CARD_BRANCH)
+        if (repository.listing(tip) if tip else {}).get(_CARD) not in object_ids(text):
+            repository.commit(_CARD_BRANCH, tip, f"Describe version {op.version}", {_CARD: text})
+        return Pin(
+            endpoint=repository.endpoint,
+            repo_id=repository.repo_id,
+            commit=commit,
+            source_hash=op.source_hash,
+            spec=hashlib.sha256(release.files[SPEC]).hexdigest(),
+            variants=dict(sorted(changes.pinned.items())),
+        )
+
+    def _plan(self) -> Changes:
+        release = self.release
+        tip = self.repository.tip(release.branch)
+        there = self.repository.listing(tip) if tip else {}
+        published = _records(self.repository, tip, there) if tip else []
+        self._require_same_bits(published, self.repository)
+
+        add = {p: data for p, data in release.files.items() if there.get(p) not in object_ids(data)}
+        changes = Changes(tip, add, dict(release.variants), list(release.records))
+        for name in sorted({path.split("/")[1] for path in there if path.startswith("build/")}):
+            files = _files_of(name, there)
+            if name in release.variants:
+                changes.delete += [path for path in files if path not in release.files]
+            elif not (tip and self._keep(name, files, tip, published, changes)):
+                changes.delete += files
+                changes.deleted_variants.append(name)
+        return changes
+
+    def _keep(
+        self, name: str, files: dict[str, str], tip: str, published: list[Record], changes: Changes
+    ) -> bool:
+        """A variant that another run published stays, if it was proved to be of these sources."""
+        digest, source_hash = self._digest_of(name, files, tip), self.release.op.source_hash
+        records = [r for r in published if r.build.digest == digest]
+        records = [r for r in records if r.status(source_hash) == "verified"]
+        pinned = self._pin.variants.get(name) if self._pin else None
+        if not records:
+            return False
+        if self._pin and pinned and pinned.digest == digest:
+            if files != _files_of(name, self.repository.listing(self._pin.commit)):
+                return False
+            changes.pinned[name] = pinned
+        else:
+            changes.others.append(name)
+        changes.records += records
+        return True
+
+    def _digest_of(self, name: str, files: dict[str, str], tip: str) -> str | None:
+        path = f"build/{name}/{METADATA}"
+        try:
+            metadata = json.loads(self.repository.read(path, tip)) if path in files else {}
+            return content_hash(metadata["digest"]["files"])
+        except (KeyError, TypeError, ValueError):
+            return None
+
+    def _require_same_bits_as(self, elsewhere: Pin) -> None:
+        repository = Repository(elsewhere.endpoint, elsewhere.repo_id)
+        try:
+            published = _records(repository, elsewhere.commit, repository.listing(elsewhere.commit))
+        except SamebitsError as error:
+            raise SamebitsError(
+                f"{error}\nThis version is pinned there, and must keep those bytes. If that hub is "
+                f"gone, delete its `published` from {self.release.op.registry.path.name}"
+            ) from None
+        self._require_same_bits(published, repository)
+
+    def _require_same_bits(self, published: list[Record], where: Repository) -> None:
+        op = self.release.op
+        for ours in (*self.release.records, *op.verified_records()):
+            for theirs in published:
+                for found in fingerprints.match(ours.cases, ours.environment, theirs):
+                    if found.problem:
+                        raise SamebitsError(
+                            f"{op.name} version {op.version} is published as {where}, and there "
+                            f"{found.tensor} of case {found.case.name} has other bytes\n"
+                            "Changed bits are a new version: raise `version` in build.toml"
+                        )
+
+
+def _files_of(variant: str, listing: dict[str, str]) -> dict[str, str]:
+    return {path: oid for path, oid in listing.items() if path.split("/")[:2] == ["build", variant]}
+
+
+def _records(repository: Repository, commit: str, listing: dict[str, str]) -> list[Record]:
+    """Records are never deleted from a branch: they are what its version has promised."""
+    records = []
+    for path in sorted(path for path in listing if path.startswith(RECORDS)):
+        where = Path(repository.repo_id, path)
+        try:
+            data = json.loads(repository.read(path, commit))
+        except ValueError as error:
+            raise SamebitsError(f"{where}: {error}") from None
+        records.append(documents.validate(data, where, Record, format=FORMAT))
+    return records

@@ -1,0 +1,319 @@
+"""`samebits new` and `samebits publish`, to a hub on loopback."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hubs import TOKEN, files_on, python, running, tips
+from kernels import _rust
+from starlette.responses import JSONResponse
+
+import samebits
+from samebits.hub import client
+from samebits.publish import manylinux
+from samebits.registry import Registry
+
+REPO = "acme/my-op"
+STOCK_LOAD = """
+import kernels, torch
+op = kernels.get_kernel({!r}, version=1, trust_remote_code=True, backend="cpu")
+print(op.mul_add(*torch.tensor([2.0, 3, 4]).view(3, 1, 1)).item())
+"""
+
+
+def pin_of(project, name="my-op"):
+    return Registry(project.root).op(name).entry.published
+
+
+def writes(hub):
+    return [path for method, path, _ in hub.requests if method == "POST"]
+
+
+def variants_on(hub):
+    return {path.split("/")[1] for path in files_on(hub, REPO, "v1") if path.startswith("build/")}
+
+
+def reseal(variant):
+    metadata = json.loads((variant / "metadata.json").read_text())
+    metadata["digest"]["files"] = _rust.Digest.hash_variant(
+        _rust.DigestAlgorithm.SHA256, variant
+    ).files
+    (variant / "metadata.json").write_text(json.dumps(metadata))
+
+
+def test_a_new_op_goes_from_an_empty_folder_to_a_stock_loader(hub, cli, tmp_path, monkeypatch):
+    (tmp_path / "own").mkdir()
+    monkeypatch.chdir(tmp_path / "own")
+    for command in ("new fresh-op", "check", "build", "verify --record", "check"):
+        assert cli(*command.split()).code == 0
+    assert cli("publish", "--endpoint", hub.url).code == 0
+    settings = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path / "home", "HF_HUB_DISABLE_XET": None}
+    backend = "cuda" if torch.cuda.is_available() else "cpu"
+    load = STOCK_LOAD.format("my-org/fresh-op").replace("cpu", backend)
+    assert python(load, **settings) == "10.0\n"
+    assert samebits.get_kernel("fresh-op", registry=".").mul_add(*[torch.ones(1, 1)] * 3) == 2
+
+    assert _rust.Build.open("kernels/fresh-op")
+    config = Path(__file__).parents[2] / "pyproject.toml"
+    for check in (["check"], ["format", "--check"]):
+        subprocess.run([sys.executable, "-m", "ruff", *check, "--config", config], check=True)
+
+
+@pytest.mark.nvcc
+def test_a_new_op_compiles_for_cuda(project, cli):
+    assert cli("build", "my-op", "--arch", "9.0", "--out", "narrow").code == 0
+    assert "narrowed to 9.0 by --arch" in cli("publish", "my-op", "--from", "narrow").err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["my-op"], "has my-op already"),
+        (["My_Op"], "cannot name an op"),
+        (["../up"], "cannot name an op"),
+        (["lambda"], "a word of Python's"),
+        (["other", "--org", "a/b"], "--org is 'a/b'"),
+    ],
+)
+def test_new_refuses_and_writes_nothing(project, cli, arguments, message):
+    before = sorted(project.root.rglob("*"))
+    assert message in cli("new", *arguments).err
+    assert sorted(project.root.rglob("*")) == before
+
+
+def test_one_commit_has_the_variant_and_its_evidence_and_is_pinned(project, hub, publish, cli):
+    assert publish().code == 0
+    assert writes(hub).count(f"/api/kernels/{REPO}/commit/v1") == 1
+    files = files_on(hub, REPO, "v1")
+    assert {"evidence/spec.py", f"build/{project.variant.name}/metadata.json"} < files
+    (record,) = (path for path in files if path.startswith("evidence/records/"))
+
+    pin = pin_of(project)
+    assert (pin.endpoint, pin.commit) == (hub.url, tips(hub, REPO)["v1"])
+    digest = pin.variants[project.variant.name].digest[:12]
+    assert digest in record
+    card = client.Repository(hub.url, REPO).read("README.md", "main").decode()
+    assert card.startswith((project.op / "CARD.md").read_text())
+    assert f"| {project.variant.name} | `{digest}` | cpu |" in card
+    assert (cli("sync").out, cli("check").code) == ("nothing to change\n", 0)
+    assert f"pinned to {REPO} at {hub.url}" in cli("list").out
+
+
+def test_publishing_again_changes_nothing(project, hub, publish, cli):
+    publish()
+    before = project.registry.read_bytes()
+    hub.requests.clear()
+    assert "unchanged: " in cli("publish", "my-op", "--from", "builds").out
+    assert (writes(hub), project.registry.read_bytes()) == ([], before)
+
+
+def test_a_dry_run_writes_nothing(project, hub, publish):
+    before = project.registry.read_bytes()
+    assert f"upload: {project.variant.name}" in publish("my-op", "--dry-run").out
+    assert (writes(hub), project.registry.read_bytes()) == ([], before)
+
+
+@pytest.mark.parametrize("step", ["branch/v1", "commit/v1", "commit/main"])
+def test_a_run_that_was_cut_short_can_be_run_again(project, hub, publish, step):
+    hub.intercept = lambda path: JSONResponse({}, 400) if path.endswith(step) else None
+    assert (publish().code, pin_of(project)) == (1, None)
+    hub.intercept = lambda _: None
+    assert publish().code == 0
+    assert pin_of(project).commit == tips(hub, REPO)["v1"]
+    assert "README.md" in files_on(hub, REPO, "main")
+
+
+def test_dependencies_go_first_and_org_renames_them(project, hub, publish, tmp_path):
+    assert publish("on-top", "--org", "team").code == 0
+    commits = [path.split("/")[3:5] for path in writes(hub) if path.endswith("commit/v1")]
+    assert commits == [["team", "my-op"], ["team", "on-top"]]
+    settings = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path / "home"}
+    assert python(STOCK_LOAD.format("team/on-top"), **settings) == "10.0\n"
+
+
+@pytest.fixture
+def second_variant(project, cli):
+    """The CPU variant under a second name, with bytes and a record of its own, in `more`."""
+    variant = project.root / "more/my-op/build/torch-cpu"
+    shutil.copytree(project.variant, variant)
+    (variant / "note.txt").write_text("other bytes")
+    reseal(variant)
+    (path,) = project.op.glob("evidence/records/*.json")
+    record = json.loads(path.read_text())
+    record["build"] |= {
+        "variant": variant.name,
+        "digest": samebits.build.Variant.open(variant).digest,
+    }
+    path.with_name("second.json").write_text(json.dumps(record))
+    cli("sync")
+    return variant.name
+
+
+def test_variants_of_these_sources_stay_and_others_go(
+    project, hub, publish, second_variant, cli, edit
+):
+    publish(builds="more")
+    publish()
+    assert variants_on(hub) == set(pin_of(project).variants) == {project.variant.name, "torch-cpu"}
+
+    edit(project.functions, "The public function.", "The function.")
+    cli("build", "my-op", "--backend", "cpu", "--out", "builds")
+    result = publish()
+    assert "Verifying my-op" in result.err
+    assert "delete, as not proved of these sources: torch-cpu" in result.out
+    assert variants_on(hub) == set(pin_of(project).variants) == {project.variant.name}
+    assert cli("list").out.count("cpu: verified") == 1
+
+
+def test_a_variant_that_this_registry_did_not_publish_is_never_pinned(
+    project, hub, publish, second_variant
+):
+    unpinned = project.registry.read_text()
+    publish(builds="more")
+    project.registry.write_text(unpinned)
+    assert "left but not pinned" in publish().out
+    assert (len(variants_on(hub)), list(pin_of(project).variants)) == (2, [project.variant.name])
+
+
+def test_a_binary_that_is_not_its_digests_is_refused(project, hub, publish):
+    (library,) = project.variant.glob("*.so")
+    library.write_bytes(library.read_bytes() + b"\0")
+    assert f"{library.name} does not match the digest" in publish().err
+    assert hub.requests == []
+
+
+def test_builds_of_other_sources_are_refused(project, hub, publish, edit):
+    edit(project.op / "csrc/mul_add.h", "#pragma once", "#pragma once\n")
+    assert "built from other sources" in publish().err
+    assert hub.requests == []
+
+
+def test_a_variant_with_no_record_and_no_device_is_refused(project, hub, publish):
+    variant = project.variant.with_name(project.variant.name.replace("cpu", "cu130"))
+    shutil.copytree(project.variant, variant)
+    text = (variant / "metadata.json").read_text()
+    (variant / "metadata.json").write_text(text.replace('"type": "cpu"', '"type": "cuda"'))
+    # A record from the CPU has this digest, and proves nothing of a GPU.
+    assert f"no passing record has the digest of {variant.name}" in publish().err
+    assert hub.requests == []
+
+
+def test_a_variant_that_fails_is_refused(project, hub, publish, cli, edit):
+    edit(project.functions, "return out", "return out + 0.0")
+    cli("build", "my-op", "--backend", "cpu", "--out", "builds")
+    assert "fails on cpu: mul_add: values: signed zeros" in publish().err
+    assert hub.requests == []
+
+
+def test_changed_bits_need_a_new_version(project, hub, publish, cli, edit, tmp_path):
+    publish()
+    before = tips(hub, REPO)
+    edit(project.functions, "(a, b, c))", "(-a, b, c))")
+    edit(project.op / "evidence/spec.py", "return a * b + c", "return -a * b + c")
+    cli("build", "my-op", "--backend", "cpu", "--out", "builds")
+    assert "out of case bf16 has other bytes" in publish().err
+    with running(tmp_path / "another") as other:
+        assert "has other bytes" in publish("my-op", "--endpoint", other.url).err
+        assert writes(other) == []
+    assert tips(hub, REPO) == before
+
+
+def test_variants_of_the_official_builder_are_proved_and_published(project, hub, publish, cli):
+    """They have no samebits.json, and `nix build` leaves them with no build folder around them."""
+    variant = Path(shutil.copytree(project.variant, project.root / "nix/my-op" / "torch-cpu"))
+    (variant / "samebits.json").unlink()
+    (variant / "metadata.json.sigstore").write_text("a signature")
+    reseal(variant)
+    command = "['verify', 'my-op', '--from', 'nix', '--device', 'cpu', '--record']"
+    python(f"import samebits.cli; samebits.cli.main({command})")
+    assert "Verifying" not in publish(builds="nix").err
+    assert "build/torch-cpu/metadata.json.sigstore" in files_on(hub, REPO, "v1")
+
+    (variant / "functions.py").write_text("")
+    reseal(variant)
+    assert "built from other sources" in cli("verify", "my-op", "--from", "nix").err
+
+
+@pytest.fixture
+def old_policy(monkeypatch):
+    monkeypatch.setitem(manylinux._NEWEST, "GLIBCXX", (3, 3))
+
+
+def test_a_library_that_misses_manylinux_is_a_warning(publish, old_policy):
+    result = publish()
+    assert result.code == 0
+    assert "GLIBCXX_3.4, " in result.err
+    assert "which manylinux_2_28 lacks" in result.err
+
+
+def test_and_an_error_for_hugging_face(hub, publish, old_policy, monkeypatch):
+    monkeypatch.setattr(client, "HUGGING_FACE", hub.url)
+    assert "Hugging Face requires that" in publish().err
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize(
+    ("version", "too_new"),
+    [
+        *[
+            (name, False)
+            for name in ("GLIBC_2.28", "GLIBC_2.2.5", "GLIBCXX_3.4.24", "libcudart.so.13")
+        ],
+        *[
+            (name, True)
+            for name in ("GLIBC_2.29", "GLIBCXX_3.4.26", "CXXABI_1.3.13", "GLIBC_PRIVATE")
+        ],
+    ],
+)
+def test_the_policy(version, too_new):
+    assert manylinux._is_too_new(version) == too_new
+
+
+def test_an_rpath_into_the_builders_machine_misses_it_too(tmp_path):
+    command = ["g++", "-shared", "-xc++", "/dev/null", "-Wl,-rpath,/opt/mine:$ORIGIN", "-o", "a.so"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert manylinux.misses("a.so", (tmp_path / "a.so").read_bytes()) == ["the rpath /opt/mine"]
+
+
+def test_a_403_from_hugging_face_explains_its_approval(hub, publish, monkeypatch):
+    monkeypatch.setattr(client, "HUGGING_FACE", hub.url)
+    monkeypatch.setattr(manylinux, "_NEWEST", {})
+    monkeypatch.setenv("HF_TOKEN", "hf_mine")
+    hub.intercept = lambda path: JSONResponse({}, 403) if path == "/api/repos/create" else None
+    assert "Hugging Face must approve an account" in publish().err
+    assert {token for _, _, token in hub.requests} == {"hf_mine"}
+
+
+def test_the_hugging_face_token_goes_to_no_other_hub(project, hub, publish, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_mine")
+    assert publish().code == 0
+    monkeypatch.delenv("SAMEBITS_HUB_TOKEN")
+    samebits.get_kernel("my-op", registry=project.root, verify=False)
+    assert "Set SAMEBITS_HUB_TOKEN" in publish("on-top").err
+    assert {token for _, _, token in hub.requests} == {TOKEN, ""}
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "official"),
+    [
+        ("https://huggingface.co", True),
+        ("https://HuggingFace.co:443/", True),
+        ("http://huggingface.co", False),
+        ("https://huggingface.co.example", False),
+    ],
+)
+def test_which_endpoints_get_that_token(endpoint, official):
+    assert (client.token_for(endpoint) is None) == official
+
+
+@pytest.mark.parametrize(
+    "endpoint", ["", "127.0.0.1:1", "http://me:secret@127.0.0.1", "http://a:b"]
+)
+def test_an_endpoint_that_is_no_plain_url_is_refused(publish, endpoint):
+    error = publish("my-op", "--endpoint", endpoint).err
+    assert error.startswith("error: the endpoint")
+    assert "secret" not in error
