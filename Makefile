@@ -19,8 +19,8 @@ test-wheel: setup
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy src
-	for op in $(dir $(wildcard kernels/*/build.toml)); do \
+	$(BIN)/mypy src examples
+	for op in $(dir $(wildcard kernels/*/build.toml ./build.toml)); do \
 	  $(BIN)/mypy $${op}torch-ext && \
 	  MYPYPATH=$$op $(BIN)/mypy --namespace-packages --package evidence || exit 1; \
 	done

@@ -11,13 +11,15 @@
 
       folderOf = name: ./kernels + "/${name}";
       names = filter (name: pathExists (folderOf name + "/build.toml")) (attrNames (readDir ./kernels));
-      ops = forEach names (
-        name:
-        kernel-builder.lib.genKernelFlakeOutputs {
-          inherit self;
-          path = folderOf name;
-        }
-      );
+      outputsOf = path: kernel-builder.lib.genKernelFlakeOutputs { inherit self path; };
+
+      # The builder writes a pyproject.toml over ours, so it gets a copy of the root package alone.
+      root = builtins.path {
+        name = "minimax-h3";
+        path = ./.;
+        filter = path: _: builtins.match ".*/(build\\.toml|CARD\\.md|torch-ext(/.*)?)" path != null;
+      };
+      ops = forEach names (name: outputsOf (folderOf name)) // { minimax-h3 = outputsOf root; };
       forEachSystem = forEach [ "x86_64-linux" "aarch64-linux" ];
     in
     {

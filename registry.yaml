@@ -1,6 +1,71 @@
-# Written by `samebits sync` from each package's build.toml, spec and records.
+# Written by `samebits sync` from the packages, and pinned by `samebits publish`.
 format: 1
 ops:
+  adaln-gate-residual:
+    path: kernels/adaln-gate-residual
+    repo_id: samebits/adaln-gate-residual
+    versions:
+      1:
+        source_hash: f283de7da0c11a451a546c105b1a0da171cc3728683a6c2579e7534e87f9adba
+        backends: [cpu, cuda]
+        functions:
+          gate_residual:
+            reference: the gated residual of diffusers' MiniMaxH3TransformerBlock.forward
+            claims:
+            - kind: bitwise
+              tensors: [out, residual.grad, y.grad]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, residual.grad, y.grad]
+              devices: [cpu, cuda]
+            - kind: portable
+              tensors: [out, y.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, residual.grad, y.grad, gate.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [gate.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: (max(16, B * S / 512 + 1) + 528) * 2^-24 * sum(|term|), then one rounding;
+                an RMS error no larger than eager''s, or in float32 twice that'
+        records: []
+  adaln-norm-modulate:
+    path: kernels/adaln-norm-modulate
+    repo_id: samebits/adaln-norm-modulate
+    versions:
+      1:
+        source_hash: f663067a3ce36f40da7d1f6633eb8091ca3219a3711932d273f997da26d9335f
+        backends: [cpu, cuda]
+        functions:
+          norm_modulate:
+            reference: the norm and modulation of diffusers' MiniMaxH3TransformerBlock.forward
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu]
+            - kind: bitwise
+              tensors: [out]
+              devices: [cuda]
+              unless: [a width that 4 does not divide]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: eager''s four roundings, of the sum of the terms'' sizes'
+              unless: [a width that 4 divides]
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, x.grad, weight.grad, shift.grad, scale.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [x.grad, weight.grad, shift.grad, scale.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for x and
+                2 * max(16, B * S / 256 + 1) + 320 for the others; an RMS error no larger than eager''s,
+                or in float32 twice that'
+        records: []
   adaln-row-gather:
     path: kernels/adaln-row-gather
     repo_id: samebits/adaln-row-gather
@@ -52,6 +117,42 @@ ops:
                 * 2^-24 * sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each
                 case is correctly rounded'
         records: [kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-row-gather/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  qk-norm-rotary:
+    path: kernels/qk-norm-rotary
+    repo_id: samebits/qk-norm-rotary
+    versions:
+      1:
+        source_hash: 2a9e1cfbf4f6e5f892cba0e2701f2e69d41feaf19f696589bbd651e6b6e44d99
+        backends: [cpu, cuda]
+        functions:
+          qk_norm_rotary:
+            reference: torch's rms_norm, then _apply_rotary_emb of diffusers' MiniMax-H3
+            claims:
+            - kind: bitwise
+              tensors: [q_out, k_out]
+              devices: [cpu]
+            - kind: bitwise
+              tensors: [q_out, k_out]
+              devices: [cuda]
+              unless: [a head size that 4 does not divide]
+            - kind: bounded
+              tensors: [q_out, k_out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: eager''s roundings, of the sum of the terms'' sizes'
+              unless: [a head size that 4 divides]
+            - kind: batch-invariant
+              tensors: [q_out, k_out, q.grad, k.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [q_out, k_out, q.grad, k.grad, q_weight.grad, k_weight.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [q.grad, k.grad, q_weight.grad, k_weight.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for q and
+                k and heads + B * S / 128 + 64 for the weights; an RMS error no larger than eager''s,
+                or in float32 twice that'
+        records: []
   rotary:
     path: kernels/rotary
     repo_id: samebits/rotary
@@ -122,6 +223,27 @@ ops:
               tensors: [out1, out2]
               devices: [cpu, cuda]
         records: [kernels/rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  swiglu:
+    path: kernels/swiglu
+    repo_id: samebits/swiglu
+    versions:
+      1:
+        source_hash: 41834390b84cf63f1e22ec19cca32fe481db712249c78e8eeb9d4227484ea8cf
+        backends: [cpu, cuda]
+        functions:
+          swiglu:
+            reference: diffusers' SwiGLU.forward, after its projection
+            claims:
+            - kind: bitwise
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out, x.grad]
+              devices: [cuda]
+        records: []
   timestep-sinusoid:
     path: kernels/timestep-sinusoid
     repo_id: samebits/timestep-sinusoid
@@ -148,3 +270,18 @@ ops:
               bound: 'against fp64 at the forward''s float32 frequencies and angles: (ceil(half / 32)
                 + 13) * 2^-24 * sum(|term|) short of overflow and underflow, then one rounding'
         records: [kernels/timestep-sinusoid/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/timestep-sinusoid/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  minimax-h3:
+    path: .
+    repo_id: samebits/minimax-h3
+    versions:
+      1:
+        source_hash: 1929c50523a6a6a8bcff7e1f881c67b4e15c5b7b1f98263786182eb4881c0757
+        backends: [cpu, cuda]
+        functions:
+          layers:
+            reference: diffusers' MiniMaxH3Transformer3DModel
+            claims:
+            - kind: bitwise
+              tensors: [video, audio]
+              devices: [cpu, cuda]
+        records: []

@@ -44,7 +44,8 @@ def cold(tmp_path, monkeypatch):
 
 def test_the_official_parser_accepts_every_build_toml(registry):
     for op in registry.select(None):
-        assert _rust.Build.open(op.package.root).all_kernel_depends(_rust.Backend.CPU) == []
+        needed = _rust.Build.open(op.package.root).all_kernel_depends(_rust.Backend.CPU)
+        assert {d.repo_id for d in needed} == {other.repo_id for other in op.package.dependencies}
 
 
 def test_stock_get_kernel_loads_a_build(checkout, cli, tmp_path, monkeypatch, hub_requests):

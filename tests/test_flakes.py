@@ -50,6 +50,10 @@ def test_a_packages_flake_stands_alone(evaluate, op):
 def test_the_root_flake_has_every_package_and_a_shell(evaluate, tmp_path, system):
     copy = tmp_path / "copy"  # Nix would take in .venv too.
     shutil.copytree(ROOT / "kernels", copy / "kernels")
-    shutil.copy(ROOT / "flake.nix", copy)
-    assert evaluate(copy, f"packages.{system}") == {op: f"{op}-bundle" for op in OPS}
+    shutil.copytree(ROOT / "torch-ext", copy / "torch-ext")
+    for name in ("flake.nix", "build.toml"):
+        shutil.copy(ROOT / name, copy)
+    assert evaluate(copy, f"packages.{system}") == {
+        op: f"{op}-bundle" for op in (*OPS, "minimax-h3")
+    }
     assert evaluate(copy, f"devShells.{system}")["default"].endswith("-shell")

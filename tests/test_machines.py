@@ -23,7 +23,7 @@ def test_a_quick_run_agrees_with_the_record(checkout, cli, tmp_path):
     (tmp_path / "here.json").write_text(cli("verify", "--quick", "--json").out)
     result = cli("compare", tmp_path / "here.json", checkout.cpu_record)
     assert result.code == 0
-    assert "adaln-row-gather: the same bytes in all 112 tensors" in result.out
+    assert "adaln-row-gather: the same bytes in 112 tensors" in result.out
 
 
 def test_other_bytes_are_named_with_the_difference_in_environment(compare):
@@ -46,6 +46,7 @@ def test_what_could_not_be_compared_does_not_agree(compare):
             case["inputs_fingerprint"] = "0" * 64
 
     for change, message in [
+        (lambda record: record["cases"][0].update(name="renamed"), "cases bf16, renamed"),
         (other_inputs, "no case had the same inputs"),
         (lambda record: [record, record | {"op": "rotary"}], "rotary: not compared; it is only in"),
         (lambda record: record["claims"][0].update(status="failed"), "FAILED"),

@@ -417,3 +417,14 @@ def test_a_rebuilt_control_is_judged_on_a_gpu_and_skipped_elsewhere(device):
     )
     with pytest.raises(Failure, match="proves too little"):
         check_control(subject, control, lambda *_: scale)
+
+
+def test_a_bound_can_demand_to_be_as_close_as_the_reference(verdicts):
+    def within(times):
+        bound = Bound("2 ULP", exact, times_reference={torch.float32: times})
+        function = dataclasses.replace(SCALE, claims=[Claim("bounded", ["x.grad"], bound=bound)])
+        off = altered(backward=lambda grad, _: grad.nextafter(torch.zeros_like(grad)))
+        return verdicts(off, function=function)["bounded: x.grad"]
+
+    assert within(10).status == "passed"
+    assert "its RMS error is" in within(1).detail

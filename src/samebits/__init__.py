@@ -2,5 +2,6 @@
 
 from .errors import SamebitsError, VerificationError
 from .load import get_kernel
+from .patching import patch, unpatch
 
-__all__ = ["SamebitsError", "VerificationError", "get_kernel"]
+__all__ = ["SamebitsError", "VerificationError", "get_kernel", "patch", "unpatch"]

@@ -41,11 +41,14 @@ def _compare(ours: Record, theirs: Record) -> tuple[bool, list[str]]:
     """Every fingerprint counts here, whether or not the op promises it across machines."""
     their_cases = {(case.function, case.name): case for case in theirs.cases}
     compared, differing = 0, []
+    small = (case for record in (ours, theirs) for case in record.cases if not case.full)
+    unmatched = dict.fromkeys((case.function, case.name) for case in small)
     for case in ours.cases:
         their_case = their_cases.get((case.function, case.name))
         inputs = case.inputs_fingerprint
         if not (their_case and inputs and inputs == their_case.inputs_fingerprint):
             continue
+        del unmatched[case.function, case.name]
         for name in (name for name in case.tensors if name in their_case.tensors):
             compared += 1
             if case.tensors[name].fingerprint != their_case.tensors[name].fingerprint:
@@ -53,10 +56,13 @@ def _compare(ours: Record, theirs: Record) -> tuple[bool, list[str]]:
                 differing.append(f"  {case.function}: {name} of case {case.name}{promised}")
 
     failures = [f"  FAILED {r.failures[0]}" for r in (ours, theirs) if r.failures]
+    if unmatched and compared:
+        names = ", ".join(name for _, name in unmatched)
+        failures.append(f"  NOT COMPARED, for want of the same inputs in both: cases {names}")
     if not compared:
         return False, [f"{ours.op}: not compared; no case had the same inputs in both", *failures]
     if not differing:
-        return not failures, [f"{ours.op}: the same bytes in all {compared} tensors", *failures]
+        return not failures, [f"{ours.op}: the same bytes in {compared} tensors", *failures]
     heading = f"{ours.op}: DIFFERENT bytes in {len(differing)} of {compared} tensors"
     more = [f"  and {len(differing) - 5} more"] if len(differing) > 5 else []
     return False, [heading, *differing[:5], *more, *failures]

@@ -12,7 +12,7 @@ from .documents import Number, Schema
 EDITION = 6
 ARCH_PATTERN = r"^[0-9]{1,2}\.[0-9][af]?(\+PTX)?$"
 NAME_PATTERN = r"[a-z][-a-z0-9]*[a-z0-9]"
-ORG_PATTERN = r"\w[\w.-]*"
+ORG_PATTERN = r"\w+([.-]\w+)*"
 
 Backend = Literal["cpu", "cuda"]
 OpName = Annotated[str, pydantic.Field(pattern=f"^{NAME_PATTERN}$")]

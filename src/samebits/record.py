@@ -37,6 +37,7 @@ class Accuracy(Schema):
     outside_bound: int
     correctly_rounded: float
     max_abs: float
+    rms: float | None = None
     first_index: list[int] | None = None
 
 

@@ -61,6 +61,21 @@ class Inputs:
     arguments: Arguments
     grads: dict[str, Tensor]
 
+    def in_float64(self) -> "Inputs":
+        def widen(value: Any) -> Any:
+            floating = isinstance(value, Tensor) and value.is_floating_point()
+            return value.detach().double() if floating else value
+
+        parts = (self.arguments, self.grads)
+        return Inputs(*({name: widen(value) for name, value in part.items()} for part in parts))
+
+    def gradients(self, function: Implementation, names: Sequence[str]) -> dict[str, Tensor]:
+        """Autograd's through `function`, as "NAME.grad"."""
+        leaves = {name: self.arguments[name].detach().requires_grad_() for name in names}
+        outputs = function(**self.arguments | leaves)
+        grads = torch.autograd.grad(outputs, list(leaves.values()), list(self.grads.values()))
+        return {f"{name}.grad": grad for name, grad in zip(names, grads, strict=True)}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -87,19 +102,40 @@ class Case:
 
 @dataclass(frozen=True)
 class Exact:
-    """A tensor's value in float64, and how far from it each element may be."""
+    """A tensor's value in float64, and how far from it each element may be.
+
+    With `any_non_finite`, an infinity may stand for a NaN or the other way round: which of them
+    comes out depends on how a formula is factored.
+    """
 
     value: Tensor
     limit: Tensor
+    any_non_finite: bool = False
+
+    @classmethod
+    def of_float32_work(
+        cls, value: Tensor, magnitude: Tensor, roundings: float, dtype: torch.dtype
+    ) -> "Exact":
+        """For `roundings` steps in float32 on terms whose sizes add up to `magnitude`, and then
+        one rounding to `dtype`. Underflow gets an allowance of float32's smallest normal."""
+        limit = roundings * 2.0**-24 * magnitude + 2.0**-126
+        info = torch.finfo(dtype)
+        return cls(value, limit + (value.abs() + limit).clamp(min=info.tiny) * (info.eps / 2), True)
 
 
 @dataclass(frozen=True)
 class Bound:
-    """A stated limit on error. `correctly_rounded` is the least share of elements, per dtype."""
+    """A stated limit on error.
+
+    Attributes:
+        correctly_rounded: The least share of elements, per dtype.
+        times_reference: Per dtype, the most that the RMS error may be, over the reference's own.
+    """
 
     text: str
     exact: Callable[[Inputs], Mapping[str, Exact]]
     correctly_rounded: Mapping[torch.dtype, float] = field(default_factory=dict)
+    times_reference: Mapping[torch.dtype, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -165,6 +201,7 @@ class Function:
         batch_axes: For each argument, output and gradient that has one, the axis of the rows.
         through: For a function that writes to its arguments: makes of it one that is called as the
             reference is, and returns its results.
+        exempt: Fault checks that do not apply, each with the reason. They are recorded as skipped.
     """
 
     name: str
@@ -178,6 +215,7 @@ class Function:
     controls: Sequence[Control] = ()
     refusals: Sequence[Refusal] = ()
     through: Callable[[Callable[..., Any]], Implementation] | None = None
+    exempt: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         names = [case.name for case in self.cases]

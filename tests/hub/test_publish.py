@@ -198,7 +198,7 @@ def test_a_variant_with_no_record_and_no_device_is_refused(project, hub, publish
     text = (variant / "metadata.json").read_text()
     (variant / "metadata.json").write_text(text.replace('"type": "cpu"', '"type": "cuda"'))
     # A record from the CPU has this digest, and proves nothing of a GPU.
-    assert f"no passing record has the digest of {variant.name}" in publish().err
+    assert f"no passing record has the name and digest of {variant.name}" in publish().err
     assert hub.requests == []
 
 
@@ -222,6 +222,47 @@ def test_changed_bits_need_a_new_version(project, hub, publish, cli, edit, tmp_p
     assert tips(hub, REPO) == before
 
 
+def test_renaming_a_case_does_not_hide_changed_bits(project, publish, cli, edit):
+    publish()
+    edit(project.op / "evidence/spec.py", 'case("fp16"', 'case("half"')
+    cli("build", "my-op", "--backend", "cpu", "--out", "builds")
+    assert "case fp16 of mul_add is no longer the same" in publish().err
+
+
+def test_a_checkout_that_is_behind_does_not_undo_a_later_release(project, hub, publish):
+    publish()
+    record = json.loads(next(project.op.glob("evidence/records/*")).read_text())
+    later = {"evidence/records/later.json": json.dumps(record | {"source_hash": "0" * 64}).encode()}
+    client.Repository(hub.url, REPO).commit("v1", None, "A fix", later)
+    assert "were published as acme/my-op" in publish().err
+
+
+def test_a_hub_may_move_but_not_lose_the_pinned_commit(
+    project, hub, publish, tmp_path, monkeypatch
+):
+    publish()
+    shutil.copytree(hub.folder, tmp_path / "moved")
+    shutil.rmtree(hub.folder / "repos")
+    assert "This version is pinned there" in publish().err
+    with running(tmp_path / "moved") as moved:
+        monkeypatch.setenv("SAMEBITS_HUB_MIRROR", moved.url)
+        assert samebits.get_kernel("my-op", registry=project.root, verify=False).mul_add
+        assert publish("my-op", "--endpoint", moved.url).code == 0
+        assert (pin_of(project).endpoint, writes(moved)) == (moved.url, [])
+
+
+def test_a_copy_under_another_name_is_not_proved_by_the_originals_record(project, hub, publish):
+    shutil.copytree(project.variant, f"{project.variant} copy")
+    assert "no passing record has the name and digest" in publish().err
+    assert hub.requests == []
+
+
+def test_a_bad_card_is_refused_before_anything_is_sent(project, hub, publish, edit):
+    edit(project.op / "CARD.md", "license:", "tags: [a, b\nlicense:")
+    assert "CARD.md: its front matter" in publish().err
+    assert writes(hub) == []
+
+
 def test_variants_of_the_official_builder_are_proved_and_published(project, hub, publish, cli):
     """They have no samebits.json, and `nix build` leaves them with no build folder around them."""
     variant = Path(shutil.copytree(project.variant, project.root / "nix/my-op" / "torch-cpu"))
@@ -229,7 +270,7 @@ def test_variants_of_the_official_builder_are_proved_and_published(project, hub,
     (variant / "metadata.json.sigstore").write_text("a signature")
     reseal(variant)
     command = "['verify', 'my-op', '--from', 'nix', '--device', 'cpu', '--record']"
-    python(f"import samebits.cli; samebits.cli.main({command})")
+    python(f"import samebits.cli; samebits.cli.main({command})", CXX="g++ -static-libstdc++")
     assert "Verifying" not in publish(builds="nix").err
     assert "build/torch-cpu/metadata.json.sigstore" in files_on(hub, REPO, "v1")
 

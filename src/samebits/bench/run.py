@@ -144,7 +144,9 @@ class Bench:
             for name, line in lines.items()
         ]
 
-    def _share(self, workload: Workload, ms: float) -> CeilingEntry:
+    def _share(self, workload: Workload, ms: float) -> CeilingEntry | None:
+        if workload.ceiling is None:
+            return None
         gb_per_s = self._ceiling(workload.ceiling)
         share = workload.bytes_moved / ms / 1e6 / gb_per_s
         return CeilingEntry(

@@ -15,7 +15,7 @@ class Workload:
         function: The name of a function in the spec.
         eager: The stock PyTorch code. It is timed as it is and under torch.compile.
         bytes_moved: The fewest that any implementation must read and write.
-        ceiling: The kind of traffic that those bytes are.
+        ceiling: The kind of traffic that those bytes are. None if arithmetic sets the pace.
         gradients: If any, time `torch.autograd.grad` for these arguments instead of the call.
         clock: The one that matters: "wall" for a call so small that the host sets its pace.
         yardsticks: Other work on the same arguments, timed in turns with the op but not compared.
@@ -28,7 +28,7 @@ class Workload:
     case: Case
     eager: Implementation
     bytes_moved: int
-    ceiling: Ceiling
+    ceiling: Ceiling | None
     gradients: Sequence[str] = ()
     clock: Clock = "device"
     yardsticks: Mapping[str, Implementation] = field(default_factory=dict)

@@ -22,14 +22,15 @@ def variants_in(builds: Path, package: Package) -> list[Variant]:
 
 def is_of(variant: Variant, package: Package) -> bool:
     """The official builder records no hash of the sources, but it copies the Python as it is."""
+    if (variant.metadata.name, variant.metadata.version) != (package.name, package.version):
+        return False
     if variant.provenance:
         return variant.provenance.source_hash == package.source_hash
     copies = {
         relative: variant.path / Path(relative).relative_to(package.python_dir)
         for relative in package.python_files
     }
-    named = variant.metadata.name == package.name and variant.metadata.version == package.version
-    return named and all(
+    return all(
         copy.is_file() and read_source(copy) == package.sources[relative]
         for relative, copy in copies.items()
     )

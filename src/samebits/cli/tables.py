@@ -128,7 +128,7 @@ def show_results(results: Sequence["Result"]) -> None:
         out.print(f"{result.impl} failed on {result.wl.name}: {result.err}", style="yellow")
     ceilings = {r.ceiling.kind: r.ceiling.gb_per_s for r in results if r.ceiling}
     measured = ", ".join(f"{kind} {rate:.0f} GB/s" for kind, rate in ceilings.items())
-    out.print(f"{results[0].env.device}; ceilings: {measured}.")
+    out.print(results[0].env.device + (f"; ceilings: {measured}." if measured else ""))
     out.print("differ: elements unlike eager's. Ours were checked against the op's claims first.")
 
 

@@ -39,8 +39,9 @@ def is_hugging_face(endpoint: str) -> bool:
 
 
 def download_endpoint(pinned: str) -> str:
-    """HF_ENDPOINT names a mirror of Hugging Face, and of no other hub."""
-    return (os.environ.get("HF_ENDPOINT") if is_hugging_face(pinned) else None) or pinned
+    """The bytes are pinned, so any mirror will do. HF_ENDPOINT names one of Hugging Face alone."""
+    mirror = os.environ.get("HF_ENDPOINT") if is_hugging_face(pinned) else None
+    return os.environ.get("SAMEBITS_HUB_MIRROR") or mirror or pinned
 
 
 def token_for(endpoint: str) -> str | bool | None:
@@ -128,8 +129,8 @@ class Repository:
             cure = self._cure(status, creating)
             raise SamebitsError(f"could not {what} {self}: {cause}{cure}") from None
         except Exception as error:  # Its transport's errors differ from release to release.
-            root = error.__cause__ or error
-            cause = next(iter(str(root).strip().splitlines()), type(root).__name__)
+            root = error if type(error) is ValueError else error.__cause__ or error
+            cause = " ".join(str(root).split()) or type(root).__name__
             raise SamebitsError(f"could not {what} {self}: {cause}") from None
 
     def _cure(self, status: int, creating: bool) -> str:

@@ -5,8 +5,8 @@ a branch is either at the old commit or at the whole new one.
 """
 
 import re
-import shutil
 import stat
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -66,8 +66,8 @@ class Store:
         self._owner = FileLock(self._root / "writer.lock", timeout=0, thread_local=False)
         if (root / MARKER).exists():
             documents.read(root / MARKER, Marker, format=FORMAT)
-        elif not writable and not root.is_dir():
-            raise SamebitsError(f"{root} is not a folder, and a hub with no token makes none")
+        elif not root.is_dir() and (root.exists() or not writable):
+            raise SamebitsError(f"{root} is not a folder; only a hub with a token makes a new one")
         if writable:
             self._take_over()
 
@@ -77,11 +77,10 @@ class Store:
     def create(self, repo_id: str) -> bool:
         """Returns False if it was there already."""
         path = self._path(repo_id)
-        with self._writing:
+        with self._writing, tempfile.TemporaryDirectory(dir=self._root, prefix=".new-") as staging:
             if path.exists():
                 return False
-            staged = self._root / "staging"
-            shutil.rmtree(staged, ignore_errors=True)
+            staged = Path(staging, "repository")
             with Repo.init_bare(staged, mkdir=True, default_branch=MAIN.encode()) as repo:
                 config = repo.get_config()
                 config.set(b"core", b"fsyncObjectFiles", True)

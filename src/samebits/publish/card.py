@@ -1,7 +1,11 @@
 """A repository's front page: the package's CARD.md, how to load it, and its evidence."""
 
+import re
 from collections.abc import Sequence
 
+import yaml
+
+from ..documents import parse_yaml
 from ..errors import SamebitsError
 from ..files import read_source
 from ..package import Package
@@ -12,7 +16,12 @@ from ..registry import Op
 def read(package: Package) -> str:
     path = package.root / "CARD.md"
     text = read_source(path).decode(errors="replace") if path.is_file() else ""
-    if not text.startswith("---\n") or "library_name: kernels" not in text:
+    found = re.match(r"---\n(.*?)\n---\n", text, re.DOTALL)
+    try:
+        front = parse_yaml(found[1]) if found else None
+    except (ValueError, yaml.YAMLError) as error:
+        raise SamebitsError(f"{path}: its front matter: {' '.join(str(error).split())}") from None
+    if not isinstance(front, dict) or front.get("library_name") != "kernels":
         raise SamebitsError(f"{path} must begin with front matter that has `library_name: kernels`")
     return text
 

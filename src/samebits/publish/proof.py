@@ -39,7 +39,8 @@ def gather(op: Op, builds: Path | None) -> list[Variant]:
 def prove(op: Op, variant: Variant, builds: Path | None, *, save: bool) -> list[Record]:
     """Its passing records. With none, one that is made now, if its device is at hand."""
     on_gpu = variant.backend == "cuda"
-    own = [record for record in op.records if record.build.digest == variant.digest]
+    # The digest covers neither the folder's name nor the metadata, and loaders go by those.
+    own = [record for record in op.records if record.build == variant.describe()]
     for record in own:
         if record.status(op.source_hash) == "failed":
             raise _failed(variant, record)
@@ -51,7 +52,8 @@ def prove(op: Op, variant: Variant, builds: Path | None, *, save: bool) -> list[
     at_hand = not on_gpu or default_backend() == "cuda"
     if not (at_hand and fitting([name], variant.backend) and runs_here(variant.archs)):
         raise SamebitsError(
-            f"{op.name}: no passing record has the digest of {name}, and it cannot run here\n"
+            f"{op.name}: no passing record has the name and digest of {name}, "
+            "and it cannot run here\n"
             f"Where it can, run `samebits verify {op.name} --from DIR --record`; or remove it from "
             f"{variant.path.parent}"
         )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,10 +38,6 @@ class Upload:
 
     def __init__(self, release: Release, repository: Repository, previous: Pin | None) -> None:
         self.release, self.repository = release, repository
-        place = repository.endpoint, repository.repo_id
-        self._pin = (
-            previous if previous and (previous.endpoint, previous.repo_id) == place else None
-        )
         self.warnings = [
             f"{path} needs {', '.join(versions)}, which {manylinux.POLICY} lacks"
             for path, versions in release.unportable.items()
@@ -50,6 +47,8 @@ class Upload:
                 f"{self.warnings[0]}\nHugging Face requires that; docs/builds.md has a toolchain"
             )
         self._card = card.read(release.op.package)
+        # The earlier pin, if its commit is in this repository: the hub may have a new address.
+        self._pin = previous if previous and self._has(previous) else None
         if previous and not self._pin:
             self._require_same_bits_as(previous)
         self.changes = self._plan()
@@ -84,6 +83,8 @@ class Upload:
         there = self.repository.listing(tip) if tip else {}
         published = _records(self.repository, tip, there) if tip else []
         self._require_same_bits(published, self.repository)
+        if self._pin and tip != self._pin.commit:
+            self._require_no_newer_sources(self._pin, published)
 
         add = {p: data for p, data in release.files.items() if there.get(p) not in object_ids(data)}
         changes = Changes(tip, add, dict(release.variants), list(release.records))
@@ -134,17 +135,46 @@ class Upload:
             ) from None
         self._require_same_bits(published, repository)
 
+    def _has(self, pin: Pin) -> bool:
+        if pin.repo_id != self.repository.repo_id or not self.repository.tip(self.release.branch):
+            return False
+        try:
+            return bool(self.repository.listing(pin.commit))
+        except SamebitsError:
+            return False
+
+    def _require_no_newer_sources(self, pin: Pin, published: list[Record]) -> None:
+        """Otherwise a checkout that is behind would undo what was published since."""
+        op = self.release.op
+        known = _records(self.repository, pin.commit, self.repository.listing(pin.commit))
+        if {r.source_hash for r in published} - {r.source_hash for r in known} - {op.source_hash}:
+            raise SamebitsError(
+                f"other sources of {op.name} were published as {self.repository} since this pin\n"
+                f"Update this checkout; or to replace them, delete `published` from its registry"
+            )
+
     def _require_same_bits(self, published: list[Record], where: Repository) -> None:
         op = self.release.op
         for ours in (*self.release.records, *op.verified_records()):
             for theirs in published:
-                for found in fingerprints.match(ours.cases, ours.environment, theirs):
-                    if found.problem:
-                        raise SamebitsError(
-                            f"{op.name} version {op.version} is published as {where}, and there "
-                            f"{found.tensor} of case {found.case.name} has other bytes\n"
-                            "Changed bits are a new version: raise `version` in build.toml"
-                        )
+                if change := next(_changes(ours, theirs), None):
+                    raise SamebitsError(
+                        f"{op.name} version {op.version} is published as {where}, and {change}\n"
+                        "A version keeps its small cases and their bytes: raise `version` in "
+                        "build.toml"
+                    )
+
+
+def _changes(ours: Record, theirs: Record) -> Iterator[str]:
+    """A case that was dropped or altered counts too, since nothing would show its bytes."""
+    for found in fingerprints.match(ours.cases, ours.environment, theirs):
+        if found.problem:
+            yield f"there {found.tensor} of case {found.case.name} has other bytes"
+    cases = {(case.function, case.name, case.inputs_fingerprint): case for case in ours.cases}
+    for case in (case for case in theirs.cases if case.inputs_fingerprint):
+        kept = cases.get((case.function, case.name, case.inputs_fingerprint))
+        if not kept or not case.tensors.keys() <= kept.tensors.keys():
+            yield f"case {case.name} of {case.function} is no longer the same in the spec"
 
 
 def _files_of(variant: str, listing: dict[str, str]) -> dict[str, str]:

@@ -65,6 +65,8 @@ def accuracy(actual: Tensor, exact: Exact) -> Accuracy:
     _require_like(actual, exact.value.shape, actual.dtype)
     best = round_once(exact.value, actual.dtype)
     is_best = (_bits(actual) == _bits(best)) | (actual.isnan() & best.isnan())
+    if exact.any_non_finite:
+        is_best |= ~(actual.isfinite() | best.isfinite())
     error = (actual.double() - exact.value).abs()
     outside = ~(is_best | (error.isfinite() & (error <= exact.limit)))
     count, numel = int(outside.sum()), actual.numel()
@@ -72,6 +74,7 @@ def accuracy(actual: Tensor, exact: Exact) -> Accuracy:
         outside_bound=count,
         correctly_rounded=int(is_best.sum()) / numel if numel else 1.0,
         max_abs=float(error.nan_to_num(0, 0).max()) if numel else 0.0,
+        rms=float(error.nan_to_num(0, 0).norm()) / max(numel, 1) ** 0.5,
         first_index=_unravel(int(outside.byte().argmax()), actual.shape) if count else None,
     )
 

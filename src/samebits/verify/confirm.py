@@ -20,12 +20,12 @@ from .run import verify
 def confirm(op: Op, variant: Variant, module: ModuleType, device: Backend) -> None:
     environment = describe_environment(op.spec, device)
 
-    # A complete run finds faults that the quick check would miss.
-    for record in op.records:
-        if (
-            record.environment.place == environment.place
-            and record.status(op.source_hash) == "failed"
-        ):
+    # A complete run finds faults that the quick check would miss. Only a complete run of this very
+    # build outweighs the failure of another.
+    here = [record for record in op.records if record.environment.place == environment.place]
+    own = [record for record in here if record.build.digest == variant.digest]
+    for record in [r for r in own if r.status(op.source_hash) != "stale"] or here:
+        if record.status(op.source_hash) == "failed":
             raise _refusal(op, record)
 
     def proves(record: Record) -> bool:

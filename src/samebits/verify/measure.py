@@ -73,7 +73,8 @@ def findings(
             elif claim.kind == "portable" and result.vs_cpu:
                 yield claim.kind, name, _differs(result.vs_cpu, "against the CPU")
             elif claim.bound and result.accuracy:
-                yield claim.kind, name, exceeds(result.accuracy, claim.bound, case)
+                problem = exceeds(result.accuracy, claim.bound, case)
+                yield claim.kind, name, problem or _behind_reference(result, claim.bound, case)
 
 
 def require_claims(subject: Subject, case: Case, inputs: Inputs) -> None:
@@ -103,6 +104,17 @@ def exceeds(found: Accuracy, bound: Bound, case: Case) -> str | None:
     least = bound.correctly_rounded.get(case.dtype, 0.0)
     if found.correctly_rounded < least:
         return f"{found.correctly_rounded:.3%} are correctly rounded; expected at least {least:.3%}"
+    return None
+
+
+def _behind_reference(result: TensorResult, bound: Bound, case: Case) -> str | None:
+    most, ours, theirs = (
+        bound.times_reference.get(case.dtype),
+        result.accuracy,
+        result.reference_accuracy,
+    )
+    if most and ours and theirs and (ours.rms or 0) > most * (theirs.rms or 0):
+        return f"its RMS error is {ours.rms:.3g}, and the reference's {theirs.rms:.3g}"
     return None
 
 

@@ -26,7 +26,7 @@ _KINDS: list[tuple[str, dict[str, Check]]] = [
 
 
 def before_any_call(subject: Subject) -> Verdict:
-    return judge(subject.function.name, "modes: torch.compile", partial(compiled.compiles, subject))
+    return _judge(subject, "modes: torch.compile", compiled.compiles)
 
 
 def after_cases(subject: Subject, claims: "ClaimCheck") -> Iterator[Verdict]:
@@ -35,7 +35,14 @@ def after_cases(subject: Subject, claims: "ClaimCheck") -> Iterator[Verdict]:
         yield judge(function.name, f"{kind}: {edge}", partial(shapes.covered, claims, edge))
     for kind, checks in _KINDS:
         for name, check in checks.items():
-            yield judge(function.name, f"{kind}: {name}", partial(check, subject))
+            yield _judge(subject, f"{kind}: {name}", check)
     for refusal in function.refusals:
         check_refusal = partial(refusals.refuses, subject, refusal)
         yield judge(function.name, f"errors: {refusal.name}", check_refusal)
+
+
+def _judge(subject: Subject, name: str, check: Check) -> Verdict:
+    function = subject.function
+    if reason := function.exempt.get(name):
+        return Verdict(function=function.name, check=name, status="skipped", detail=reason)
+    return judge(function.name, name, partial(check, subject))

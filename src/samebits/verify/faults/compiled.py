@@ -1,11 +1,14 @@
 """The op traces whole under torch.compile and torch.export, and its registration is sound."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from ...build.toolchain import find_cxx
+from ...errors import SamebitsError
 from ...spec import Arguments
 from ..calls import Calls
 from ..measure import require_as_good
@@ -20,11 +23,25 @@ def compiles(subject: Subject) -> None:
         raise Skip(_QUICK)
     torch.compiler.reset()
     compiled = torch.compile(subject.implementation, fullgraph=True, dynamic=True)
-    subject.on_each_probe(
-        lambda case, inputs: require_as_good(
-            subject, case, inputs, subject.run(inputs, compiled), subject.run(inputs)
+    with _inductors_compiler():
+        subject.on_each_probe(
+            lambda case, inputs: require_as_good(
+                subject, case, inputs, subject.run(inputs, compiled), subject.run(inputs)
+            )
         )
-    )
+
+
+def _inductors_compiler() -> AbstractContextManager[object]:
+    """Inductor takes all of CXX for a program's name, and ours may have flags."""
+    from torch._inductor import config
+
+    try:
+        patch: AbstractContextManager[object] = config.patch(
+            "cpp.cxx", (None, find_cxx().command[0])
+        )
+    except SamebitsError as error:
+        raise Skip(str(error)) from None
+    return patch
 
 
 def exports(subject: Subject) -> None:

@@ -1,5 +1,6 @@
 """The same bytes whatever autograd is doing, and the reference's bytes under autocast."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -63,7 +64,9 @@ def _autocast(subject: Subject) -> str | None:
                 elif not subject.claimed(case, "bitwise"):
                     raise Skip("autocast changes the reference, whose bytes are not claimed")
 
-    subject.on_each_probe(check)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Mismatch dtype")  # torch's own, of what this provokes.
+        subject.on_each_probe(check)
     return f"refused: {refusals[0]}" if refusals else None
 
 

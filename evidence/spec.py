@@ -1,0 +1,173 @@
+"""What the layers are equal to: diffusers' own model, with random weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from samebits.spec import Arguments, Case, Claim, Control, Draw, Function, Implementation, Spec
+
+TINY = {
+    "num_attention_heads": 2,
+    "attention_head_dim": 32,
+    "hidden_size": 48,
+    "ffn_dim": 64,
+    "text_dim": 16,
+    "freq_dim": 16,
+    "time_embed_hidden_dim": 16,
+    "time_embed_dim": 16,
+    "rope_freq_dim": 4,
+}
+VIDEO, TEXT, AUDIO = range(3)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A model, and where each position of its packed sequence comes from."""
+
+    model: Any = field(repr=False)
+    layout: Arguments = field(repr=False)
+
+
+def make_model(draw: Draw, dtype: torch.dtype, **config: int) -> Any:
+    """With the checkpoint's mixture of dtypes, and norms whose weights are not all 1."""
+    from diffusers import MiniMaxH3Transformer3DModel
+
+    with torch.device("meta"):
+        model: Any = MiniMaxH3Transformer3DModel(**{"num_refiner_layers": 1} | config)
+    state = {}
+    for name, weight in model.state_dict().items():
+        kept = name.partition(".")[0] in model._keep_in_fp32_modules
+        scale = weight.shape[1] ** -0.5 if weight.dim() == 2 else 0.2
+        values = draw.normal(*weight.shape, dtype=torch.float32 if kept else dtype, scale=scale)
+        state[name] = values + 1 if weight.dim() == 1 and name.endswith("weight") else values
+    model.load_state_dict(state, assign=True)
+    model.rope = type(model.rope)(model.config.rope_freq_dim).to(draw.device)
+    return model.eval().requires_grad_(False)
+
+
+def make_inputs(
+    draw: Draw, config: Any, positions: int, batch: int = 1
+) -> tuple[Arguments, Arguments]:
+    """The values and the layout of a clip: 2% text, 8% audio and the rest video."""
+    text, audio = max(positions // 50, 2), max(positions // 12, 2)
+    counts = [text, audio, positions - text - audio]
+    places = torch.arange(positions, device=draw.device).split(counts)
+    tags = torch.cat(
+        [torch.full_like(p, t) for p, t in zip(places, (TEXT, AUDIO, VIDEO), strict=True)]
+    )
+    normal = partial(draw.normal, batch, dtype=torch.float32)
+    values = {
+        "hidden_states": normal(counts[2], config.in_channels * 4),
+        "audio_hidden_states": normal(audio, config.audio_in_channels),
+        "encoder_hidden_states": normal(text, config.text_dim),
+        "timestep": draw.uniform(3),
+    }
+    layout = dict(zip(("text_indices", "audio_indices", "video_indices"), places, strict=True))
+    layout |= {"token_tags": tags, "timestep_indices": (tags + 1) % 3}
+    return values, layout | {"position_ids": draw.integers(64, positions, 3)}
+
+
+def stock(setting: Setting, **values: Tensor) -> tuple[Tensor, Tensor]:
+    outputs: tuple[Tensor, Tensor] = setting.model(**values, **setting.layout, return_dict=False)
+    return outputs
+
+
+@contextmanager
+def forwards_replaced(model: nn.Module, by_class: dict[str, Any]) -> Iterator[None]:
+    modules = [module for module in model.modules() if type(module).__name__ in by_class]
+    for module in modules:
+        vars(module)["forward"] = MethodType(by_class[type(module).__name__], module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            del module.forward
+
+
+def with_forwards(by_class: dict[str, Any]) -> Implementation:
+    def call(setting: Setting, **values: Tensor) -> tuple[Tensor, Tensor]:
+        with forwards_replaced(setting.model, by_class):
+            return stock(setting, **values)
+
+    return call
+
+
+def with_layers(layers: Any) -> Implementation:
+    classes = {name: c for name, c in vars(layers).items() if hasattr(c, "has_backward")}
+    return with_forwards({name: layer.forward for name, layer in classes.items()})
+
+
+def swiglu_rounded_once(self: Any, hidden_states: Tensor) -> Tensor:
+    value, gate = self.proj(hidden_states).float().chunk(2, dim=-1)
+    out: Tensor = (value * self.activation(gate)).to(hidden_states.dtype)
+    return out
+
+
+def case(
+    name: str,
+    positions: int,
+    dtype: torch.dtype = torch.bfloat16,
+    *,
+    blocks: int = 2,
+    batch: int = 1,
+    **marks: Any,
+) -> Case:
+    def make(draw: Draw) -> Arguments:
+        # The checks refill one draw's tensors from another's, so every draw has the same setting.
+        fixed = Draw(name, draw.device, portable=not marks.get("full"))
+        model = make_model(fixed, dtype, num_layers=blocks, **({} if marks.get("full") else TINY))
+        _, layout = make_inputs(fixed, model.config, positions, batch)
+        values, _ = make_inputs(draw, model.config, positions, batch)
+        return {"setting": Setting(model, layout), **values}
+
+    return Case(name, dtype, make, **marks)
+
+
+_NOT_OURS = "it would test torch's matrix products and attention, not these layers"
+
+LAYERS = Function(
+    name="layers",
+    reference=stock,
+    reference_name="diffusers' MiniMaxH3Transformer3DModel",
+    through=with_layers,
+    outputs=["video", "audio"],
+    differentiable=[],
+    batch_axes={},
+    cases=[
+        case("bf16", 101, batch=2, probe=True),
+        case("fp32", 67, torch.float32, probe=True),
+        case("fp16", 67, torch.float16),
+        case("4097", 4097, full=True),
+        case("32768", 32768, full=True),
+        case(
+            "109000", 109000, blocks=1, full=True, edges=["past 2^31 elements", "past 65,535 rows"]
+        ),
+    ],
+    claims=[Claim("bitwise", ["video", "audio"])],
+    controls=[
+        Control(
+            "a SwiGLU that rounds once",
+            with_forwards({"SwiGLU": swiglu_rounded_once}),
+            "bf16",
+            "bitwise",
+            "video",
+        )
+    ],
+    exempt={
+        "layout: transposed": _NOT_OURS,
+        "layout: sliced": _NOT_OURS,
+        "layout: unaligned": _NOT_OURS,
+        "layout: expanded": _NOT_OURS,
+        "size: strides past 2^31": _NOT_OURS,
+        "modes: torch.compile": "Inductor changes the bytes of all that is not one of the ops",
+        "modes: torch.export": "the model is an argument here, which export does not take",
+    },
+)
+
+SPEC = Spec([LAYERS], libraries=["diffusers"])

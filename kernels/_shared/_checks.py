@@ -1,0 +1,29 @@
+"""Checks that only Python can make. The original is kernels/_shared/_checks.py."""
+
+import torch
+from torch import Tensor
+
+# From torch 2.12 on.
+NORM_AUTOCASTS: bool = torch._C._dispatch_has_kernel_for_dispatch_key(
+    "aten::rms_norm", "AutocastCUDA"
+)
+
+
+def require_one_device(op: str, *arguments: object) -> None:
+    """For a fake: one meta argument leads there, and real ones would get unwritten results."""
+    devices = {str(tensor.device) for tensor in arguments if isinstance(tensor, Tensor)}
+    if len(devices) > 1:
+        raise ValueError(f"{op}: the tensors are on {sorted(devices)}; expected one device")
+
+
+def refuse_autocast_norm(op: str, x: Tensor) -> None:
+    if NORM_AUTOCASTS and x.is_cuda and x.dtype != torch.float32 and torch.is_autocast_enabled():
+        raise ValueError(
+            f"{op}: under CUDA autocast this torch computes RMSNorm and what follows in float32; "
+            "pass float32 tensors, or call it outside autocast"
+        )
+
+
+def as_batch(x: Tensor) -> Tensor:
+    """(..., positions, width) as (batch, positions, width). A lower rank is left to be refused."""
+    return x[None] if x.dim() == 2 else x.flatten(0, -3) if x.dim() > 3 else x

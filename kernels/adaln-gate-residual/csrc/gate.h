@@ -1,0 +1,34 @@
+// A gated residual with its arguments checked, and the functions that run it on each device.
+#pragma once
+
+#include "vendor/batch.h"
+#include "vendor/row_index.h"
+
+namespace samebits {
+
+// What the forward and the backward both read.
+struct Gated {
+  Dtype dtype;
+  int64_t batches;
+  RowIndex index;
+  Batch y, gate;
+};
+
+struct GatedGradients {
+  Batch out, y, gate;  // The first is read, and the others are written.
+};
+
+// These take indices that are known to be in range.
+namespace cpu {
+void forward(const Gated& gated, const Batch& residual, const Batch& out);
+void backward(const Gated& gated, const GatedGradients& grads);
+}  // namespace cpu
+
+// These check the indices on the device. `stream` is a cudaStream_t.
+namespace cuda {
+void forward(const Gated& gated, const Batch& residual, const Batch& out, void* stream);
+int64_t scratch_bytes(const Gated& gated);
+void backward(const Gated& gated, const GatedGradients& grads, void* scratch, void* stream);
+}  // namespace cuda
+
+}  // namespace samebits

@@ -1,0 +1,73 @@
+// Picks each kernel's element type, access width and size, lays out the scratch, and launches.
+#include "modulate_backward.cuh"
+#include "modulate_forward.cuh"
+
+namespace samebits::cuda {
+namespace {
+
+using modulation::kColumns;
+using rms_norm::kGroup;
+using rms_norm::kLanes;
+
+// The kernels for rows up to this wide hold fewer of them in registers, and so run more threads.
+constexpr int kUsualWidth = 6144;
+
+int64_t partial_floats(const Windows& windows, int64_t width) {
+  return (2 * windows.slots() + windows.count) * width;
+}
+
+}  // namespace
+
+void forward(const Modulated& job, const Batch& shift, const Batch& out, void* stream) {
+  const unsigned blocks = Strip<1, 1>::blocks(job.batches * job.index.positions, kWarp);
+  dispatch(job.dtype, [&](auto element) {
+    using T = decltype(element);
+    const auto launch = [&](auto packed) {
+      auto kernel = modulation::forward<T, packed(), kMaxWidth / kLanes / kGroup>;
+      if constexpr (packed()) {
+        if (out.width <= kUsualWidth)
+          kernel = modulation::forward<T, true, kUsualWidth / kLanes / kGroup>;
+      }
+      kernel<<<blocks, kLanes, 0, static_cast<cudaStream_t>(stream)>>>(job, shift, out);
+    };
+    dispatch_packed<T, kGroup>(launch, job.x, job.weight, job.scale, shift, out);
+  });
+  check_launch("norm_modulate");
+}
+
+int64_t scratch_bytes(const Modulated& job) {
+  const Windows windows(job.index, job.batches, modulation::kWindows);
+  return windows.scratch_bytes(partial_floats(windows, job.x.width));
+}
+
+void backward(const Modulated& job, const ModulatedGradients& grads, void* scratch, void* on) {
+  const auto stream = static_cast<cudaStream_t>(on);
+  const int64_t width = job.x.width;
+  Windows windows(job.index, job.batches, modulation::kWindows);
+  float* of_shift = static_cast<float*>(scratch);
+  float* of_scale = of_shift + windows.slots() * width;
+  float* of_weight = of_scale + windows.slots() * width;
+  windows.sort(of_shift, partial_floats(windows, width), stream);
+
+  dispatch(job.dtype, [&](auto element) {
+    using T = decltype(element);
+    const auto launch = [&](auto packed) {
+      auto kernel = modulation::backward<T, packed(), kMaxWidth / kColumns>;
+      if constexpr (packed()) {
+        if (width <= kUsualWidth) kernel = modulation::backward<T, true, kUsualWidth / kColumns>;
+      }
+      const modulation::Partials partials{slots_at(of_shift, width), slots_at(of_scale, width),
+                                          slots_at(of_weight, width)};
+      const unsigned threads = ceil_div(width, kColumns * kWarp) * kWarp;
+      kernel<<<windows.count, threads, 0, stream>>>(job, grads, windows, partials);
+    };
+    if (windows.count) {
+      dispatch_packed<T, kColumns>(launch, grads.out, job.x, job.weight, job.scale, grads.x);
+    }
+    fold_all<T>(stream, windows.by_row(of_shift, grads.shift),
+                windows.by_row(of_scale, grads.scale),
+                Fold{of_weight, grads.weight, 1, nullptr, windows.count});
+  });
+}
+
+}  // namespace samebits::cuda

@@ -1,0 +1,9 @@
+"""RMSNorm and MiniMax-H3's AdaLN modulation with its lookups: eager's bytes, in one launch."""
+
+from . import _fakes, _gradients
+from .functions import norm_modulate
+
+_fakes.register()
+_gradients.register()
+
+__all__ = ["norm_modulate"]

@@ -1,0 +1,9 @@
+"""RMSNorm and MiniMax-H3's rotary embedding of q and k: eager's bytes, in one launch."""
+
+from . import _fakes, _gradients
+from .functions import qk_norm_rotary
+
+_fakes.register()
+_gradients.register()
+
+__all__ = ["qk_norm_rotary"]

@@ -1,0 +1,30 @@
+// A SwiGLU with its arguments checked, and the functions that run it on each device.
+#pragma once
+
+#include "vendor/batch.h"
+
+namespace samebits {
+
+// The two halves of a matrix's columns.
+struct Halves {
+  Batch value, gate;
+};
+
+struct SwiGlu {
+  Dtype dtype;
+  int64_t rows;
+  Halves x;
+};
+
+namespace cpu {
+// out = a * b. The CPU's silu and its backward are torch's own, so this is all that is left.
+void multiply(Dtype dtype, int64_t rows, const Batch& a, const Batch& b, const Batch& out);
+}  // namespace cpu
+
+// `stream` is a cudaStream_t.
+namespace cuda {
+void forward(const SwiGlu& job, const Batch& out, void* stream);
+void backward(const SwiGlu& job, const Batch& grad, const Halves& x_grad, void* stream);
+}  // namespace cuda
+
+}  // namespace samebits

@@ -1,0 +1,225 @@
+"""`samebits.patch` on diffusers' own model, tiny and with random weights."""
+
+import copy
+import socket
+import subprocess
+import sys
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from diffusers.hooks import HookRegistry, ModelHook
+from diffusers.models.transformers import transformer_minimax_h3 as h3
+
+import samebits
+from samebits.spec import Draw
+
+ROOT = Path(__file__).parents[1]
+EVERY_FUSION = {"norm_modulate": 5, "gate_residual": 4, "qk_norm_rotary": 2, "swiglu": 3}
+patch = partial(samebits.patch, verify=False)
+
+
+@pytest.fixture
+def tiny(registry, device):
+    spec = sys.modules[registry.op("minimax-h3").spec.functions[0].reference.__module__]
+
+    def model(dtype=torch.bfloat16):
+        draw = Draw("model", torch.device(device), portable=True)
+        return spec.make_model(draw, dtype, num_layers=2, **spec.TINY)
+
+    draw = Draw("inputs", torch.device(device), portable=True)
+    values, layout = spec.make_inputs(draw, model().config, 60, 2)
+
+    def run(model):
+        return torch.cat([out.flatten() for out in model(**values, **layout, return_dict=False)])
+
+    return SimpleNamespace(model=model, run=run, device=torch.device(device))
+
+
+def fusions(call):
+    """The call's result, and how often each fused op ran in it."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+        result = call()
+    names = [e.name.partition("::")[2] for e in profiler.events() if e.name.startswith("_")]
+    return result, {name: names.count(name) for name in EVERY_FUSION if name in names}
+
+
+def same(a, b):
+    return a.dtype == b.dtype and a.isfinite().all() and torch.equal(a, b)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_a_patched_model_runs_every_fusion_and_keeps_its_bytes(tiny, dtype):
+    model, other = tiny.model(dtype), tiny.model(dtype)
+    expected, state = tiny.run(model), copy.deepcopy(model.state_dict())
+    report = samebits.patch(model)
+    assert report == patch(model)
+    output, ran = fusions(lambda: tiny.run(model))
+    assert (same(output, expected), ran, report.unfused) == (True, EVERY_FUSION, {})
+    assert "transformer_blocks.*.attn (2): MiniMaxH3Attention" in str(report)
+    assert list(report.left) == ["token_refiner.refiner_blocks.0.attn"]
+
+    assert fusions(lambda: tiny.run(other))[1] == {}
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    duplicate = copy.deepcopy(model)
+    samebits.unpatch(model)
+    assert [vars(m).keys() for m in model.modules()] == [vars(m).keys() for m in other.modules()]
+    assert fusions(lambda: tiny.run(duplicate))[1] == EVERY_FUSION
+
+
+def test_a_model_with_nothing_to_swap_is_an_error(tiny):
+    for model in (torch.nn.Linear(1, 1), tiny.model().time_proj, "a pipeline"):
+        with pytest.raises(samebits.SamebitsError, match="has no MiniMax-H3 module"):
+            patch(model)
+
+
+def lora(model, **_):
+    peft = pytest.importorskip("peft")
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        targets = ["to_q", "to_k", "to_out.0", "proj", "linear"]
+        model.add_adapter(peft.LoraConfig(r=2, target_modules=targets, init_lora_weights=False))
+
+
+def offloading(kind):
+    """Through the disk: from CPU to CPU, a weight that was never loaded would still be there."""
+
+    def enable(model, device, folder):
+        options = {"num_blocks_per_group": 1} if kind == "block_level" else {}
+        model.enable_group_offload(
+            device, offload_type=kind, offload_to_disk_path=str(folder), **options
+        )
+
+    return enable
+
+
+def accelerate_offloading(model, device, **_):
+    pytest.importorskip("accelerate").cpu_offload(model, device)
+
+
+class Doubling(h3.MiniMaxH3AttnProcessor):
+    def __call__(self, *arguments):
+        return 2 * super().__call__(*arguments)
+
+
+class Halving(ModelHook):
+    def new_forward(self, module, *arguments):
+        return self.fn_ref.original_forward(*arguments) / 2
+
+
+def hooks(model, **_):
+    block = model.transformer_blocks[0]
+    block.norm1.register_forward_hook(lambda _module, _inputs, output: output + 1)
+    HookRegistry.check_if_exists_or_initialize(block).register_hook(Halving(), "halving")
+    HookRegistry.check_if_exists_or_initialize(block).register_hook(ModelHook(), "idle")
+
+
+NO_NORMS = {"gate_residual": 4, "swiglu": 3}
+# Each feature, the fusions that it leaves, and a part that the report then names.
+FEATURES = {
+    "checkpointing": (lambda m, **_: m.enable_gradient_checkpointing(), EVERY_FUSION, None),
+    "LoRA": (lora, EVERY_FUSION, None),
+    "fused QKV": (lambda m, **_: m.fuse_qkv_projections(), EVERY_FUSION, None),
+    "backend": (lambda m, **_: m.set_attention_backend("_native_math"), EVERY_FUSION, None),
+    "block offloading": (offloading("block_level"), EVERY_FUSION, None),
+    "leaf offloading": (offloading("leaf_level"), NO_NORMS, "norm_out.norm"),
+    "accelerate": (accelerate_offloading, NO_NORMS, "transformer_blocks.1.attn.norm_k"),
+    "hooks": (hooks, EVERY_FUSION | {"norm_modulate": 4}, "transformer_blocks.0.norm1"),
+    "processor": (
+        lambda m, **_: m.transformer_blocks[1].attn.set_processor(Doubling()),
+        EVERY_FUSION | {"qk_norm_rotary": 1},
+        "transformer_blocks.1.attn.processor",
+    ),
+    "a float32 norm": (
+        lambda m, **_: m.transformer_blocks[0].norm2.float(),
+        EVERY_FUSION | {"norm_modulate": 4},
+        "transformer_blocks.0.norm2",
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Mismatch dtype")
+@pytest.mark.parametrize("patched_first", [True, False])
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_feature_keeps_its_bytes_before_or_after_the_patch(
+    tiny, tmp_path, feature, patched_first
+):
+    enable, expected_fusions, unfused = FEATURES[feature]
+    stock, model = tiny.model(), tiny.model()
+    enable(stock, device=tiny.device, folder=tmp_path / "stock")
+    report = patch(model) if patched_first else None
+    enable(model, device=tiny.device, folder=tmp_path / "patched")
+    report = report or patch(model)
+
+    try:
+        with nullcontext() if feature == "checkpointing" else torch.no_grad():
+            expected = tiny.run(stock)
+            output, ran = fusions(lambda: tiny.run(model))
+            assert (same(output, expected), ran) == (True, expected_fusions)
+            assert unfused in report.unfused if unfused else report.unfused == {}
+            samebits.unpatch(model)
+            output, ran = fusions(lambda: tiny.run(model))
+            assert (same(output, expected), ran) == (True, {})
+    finally:
+        stock.set_attention_backend("native")  # diffusers makes the choice global too.
+
+
+@pytest.mark.filterwarnings("ignore:Mismatch dtype")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_autocast_keeps_its_bytes(tiny, dtype):
+    model = tiny.model(dtype)
+    with torch.autocast(tiny.device.type, torch.bfloat16):
+        expected = tiny.run(model)
+        report = patch(model)
+        output, ran = fusions(lambda: tiny.run(model))
+        assert (same(output, expected), ran["swiglu"]) == (True, 3)
+        assert ("norm_modulate" in ran) == ("norm_out.norm" not in report.unfused)
+
+
+def test_an_unknown_wrapper_is_left_and_reported(tiny):
+    model = tiny.model()
+    first, second = model.transformer_blocks
+    first.forward = partial(first.forward)
+    assert "wrapped in a way" in patch(model).left["transformer_blocks.0"]
+    second.forward = partial(second.forward)
+    with pytest.raises(samebits.SamebitsError, match=r"transformer_blocks\.1: a wrapper hides"):
+        samebits.unpatch(model)
+
+
+def test_it_trains_as_the_stock_model_does_with_or_without_checkpointing(tiny):
+    def gradients(model):
+        return torch.autograd.grad(tiny.run(model).square().mean(), list(model.parameters()))
+
+    model = tiny.model(torch.float32).requires_grad_()
+    expected = gradients(model)
+    patch(model)
+    ours = gradients(model)
+    torch.testing.assert_close(ours, expected, rtol=1e-3, atol=1e-5)
+    model.enable_gradient_checkpointing()
+    torch.testing.assert_close(gradients(model), ours, rtol=1e-4, atol=1e-6)
+
+
+def test_it_compiles_whole(tiny):
+    model = tiny.model(torch.float32).requires_grad_()
+    patch(model)
+    expected = tiny.run(model)
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    tiny.run(compiled).sum().backward()
+    output, ran = fusions(lambda: tiny.run(compiled))
+    torch.testing.assert_close(output, expected)
+    assert ran == EVERY_FUSION
+
+
+def test_two_ranks_train_under_fsdp2_and_run_under_ulysses(kernel):
+    kernel("minimax-h3")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={port}", ROOT / "tests/two_ranks.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert done.stdout.count("both hold") == 2
