@@ -29,7 +29,7 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: (max(16, B * S / 512 + 1) + 528) * 2^-24 * sum(|term|), then one rounding;
                 an RMS error no larger than eager''s, or in float32 twice that'
-        records: []
+        records: [kernels/adaln-gate-residual/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   adaln-norm-modulate:
     path: kernels/adaln-norm-modulate
     repo_id: samebits/adaln-norm-modulate
@@ -65,7 +65,7 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for x and
                 2 * max(16, B * S / 256 + 1) + 320 for the others; an RMS error no larger than eager''s,
                 or in float32 twice that'
-        records: []
+        records: [kernels/adaln-norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   adaln-row-gather:
     path: kernels/adaln-row-gather
     repo_id: samebits/adaln-row-gather
@@ -152,7 +152,7 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for q and
                 k and heads + B * S / 128 + 64 for the weights; an RMS error no larger than eager''s,
                 or in float32 twice that'
-        records: []
+        records: [kernels/qk-norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qk-norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   rotary:
     path: kernels/rotary
     repo_id: samebits/rotary
@@ -243,7 +243,7 @@ ops:
             - kind: repeatable
               tensors: [out, x.grad]
               devices: [cuda]
-        records: []
+        records: [kernels/swiglu/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/swiglu/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   timestep-sinusoid:
     path: kernels/timestep-sinusoid
     repo_id: samebits/timestep-sinusoid
@@ -284,4 +284,4 @@ ops:
             - kind: bitwise
               tensors: [video, audio]
               devices: [cpu, cuda]
-        records: []
+        records: [evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]

@@ -199,5 +199,6 @@ def _memory(call: TimedCall) -> tuple[int, int]:
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     results = _tensors(call)
-    peak = torch.cuda.max_memory_allocated() - before
-    return peak, peak - sum(result.nbytes for result in results)
+    peak, kept = torch.cuda.max_memory_allocated() - before, torch.cuda.memory_allocated() - before
+    del results  # Not their sizes: a gradient that is passed through takes no new memory.
+    return peak, peak - kept
