@@ -5,9 +5,9 @@ import socket
 import subprocess
 import sys
 from contextlib import nullcontext
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 
 import pytest
 import torch
@@ -187,6 +187,44 @@ def test_an_unknown_wrapper_is_left_and_reported(tiny):
     second.forward = partial(second.forward)
     with pytest.raises(samebits.SamebitsError, match=r"transformer_blocks\.1: a wrapper hides"):
         samebits.unpatch(model)
+
+
+def test_a_wrapper_that_is_a_method_is_never_taken_for_ours(tiny):
+    model = tiny.model()
+    patch(model)
+    block = model.transformer_blocks[0]
+    inner = block.forward
+    block.forward = wrapper = MethodType(wraps(inner)(lambda _, *given: 2 * inner(*given)), block)
+    assert "transformer_blocks.0" in patch(model).left
+    with pytest.raises(samebits.SamebitsError, match="a wrapper hides"):
+        samebits.unpatch(model)
+    assert block.forward is wrapper
+
+
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [
+        (h3.MiniMaxH3TransformerBlock, "forward"),
+        (h3.MiniMaxH3AttnProcessor, "__call__"),
+        (torch.nn.RMSNorm, "forward"),
+    ],
+)
+def test_a_method_that_was_replaced_on_its_class_keeps_running(tiny, monkeypatch, owner, method):
+    stock = getattr(owner, method)
+    monkeypatch.setattr(owner, method, wraps(stock)(lambda *given: stock(*given) / 2))
+    model = tiny.model()
+    expected = tiny.run(model)
+    assert f"{owner.__name__}.{method} has been replaced on the class" in patch(model).left.values()
+    assert same(tiny.run(model), expected)
+
+
+def test_the_report_follows_the_model(tiny):
+    model = tiny.model()
+    report = patch(model)
+    model.transformer_blocks[0].attn.norm_q.eps = 1e-3
+    assert list(report.unfused) == [f"transformer_blocks.0.attn.norm_{x}" for x in "qk"]
+    samebits.unpatch(model)
+    assert report.unfused == dict.fromkeys(report.swapped, "it is no longer patched")
 
 
 def test_it_trains_as_the_stock_model_does_with_or_without_checkpointing(tiny):

@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import SamebitsError
 from ..load import get_kernel
 from .forwards import innermost
-from .report import Report
+from .report import MARK, Report
 
 PACKAGE = "minimax-h3"
 _KERNEL_MODULES = "_minimax_h3_"  # How the id of each of its builds begins.
@@ -18,7 +18,8 @@ def patch(
 ) -> Report:
     """Makes a diffusers MiniMax-H3 model run fused kernels. Its outputs keep their bytes.
 
-    Only this instance changes, and not its state dict. Patching twice is harmless.
+    Only this instance changes, and not its state dict. Patching twice is harmless. Second and
+    forward-mode derivatives of a patched model raise.
 
     Args:
         model: A `MiniMaxH3Transformer3DModel`, or any module that holds its blocks.
@@ -44,12 +45,13 @@ def unpatch(model: Any) -> None:
     """Restores every forward that `patch` replaced. Hooks stay, whenever they were added."""
     slots = {name: (module, innermost(module)) for name, module, _ in _candidates(model)}
     for name, (module, slot) in slots.items():
-        if slot is None and vars(module).get("_samebits_patched"):
+        reachable = slot and (_is_ours(slot.function) or slot.function is type(module).forward)
+        if vars(module).get(MARK) and not reachable:
             raise SamebitsError(f"{name}: a wrapper hides its patched forward; remove that first")
     for module, slot in slots.values():
         if slot and _is_ours(slot.function):
             slot.put(type(module).forward)
-        vars(module).pop("_samebits_patched", None)
+        vars(module).pop(MARK, None)
 
 
 def apply_layers(model: Any, layers: Any) -> tuple[dict[str, str], dict[str, str]]:
@@ -63,9 +65,11 @@ def apply_layers(model: Any, layers: Any) -> tuple[dict[str, str], dict[str, str
             left[name] = "its forward is wrapped in a way that samebits does not know"
         elif slot.function is not kind.forward and not _is_ours(slot.function):
             left[name] = "it has a forward of its own"
+        elif replaced := _replaced_on_its_class(module, kind):
+            left[name] = f"{replaced} has been replaced on the class"
         else:
             slot.put(getattr(layers, kind.__name__).forward)
-            module._samebits_patched = True
+            setattr(module, MARK, True)
             swapped[name] = kind.__name__
     return swapped, left
 
@@ -83,5 +87,24 @@ def _candidates(model: Any) -> Iterator[tuple[str, Any, Any]]:
                 yield name, module, kind
 
 
+def _replaced_on_its_class(module: Any, kind: Any) -> str | None:
+    """A layer does what these methods do as their libraries wrote them, and calls none."""
+    from torch import nn
+
+    skipped = (type(child) for child in module.children())
+    methods = [(kind, "forward"), *((c, "forward") for c in skipped if c in (nn.RMSNorm, nn.SiLU))]
+    if hasattr(module, "processor"):
+        methods.append((module._default_processor_cls, "__call__"))
+    for owner, name in methods:
+        if _defined_in(getattr(owner, name)) != owner.__module__:
+            return f"{owner.__name__}.{name}"
+    return None
+
+
 def _is_ours(function: Any) -> bool:
-    return str(function.__module__).startswith(_KERNEL_MODULES)
+    return _defined_in(function).startswith(_KERNEL_MODULES)
+
+
+def _defined_in(function: Any) -> str:
+    """Not `__module__`, which functools.wraps copies to a wrapper."""
+    return str(getattr(function, "__globals__", {}).get("__name__"))

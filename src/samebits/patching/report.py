@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+MARK = "_samebits_patched"  # An attribute of each swapped module.
+
 
 @dataclass(frozen=True)
 class Report:
@@ -40,20 +42,32 @@ class Report:
         import torch
 
         module, obstacles = self._model.get_submodule(name), self._obstacles
+        if not vars(module).get(MARK):
+            yield name, "it is no longer patched"
+            return
         if hasattr(module, "activation"):
             yield f"{name}.activation", obstacles.in_skipping(module.activation, torch.nn.SiLU)
         if hasattr(module, "processor"):
             yield f"{name}.processor", obstacles.in_processor(module)
 
-        # The activations have the dtype of the projections, or the one that autocast gives them.
-        weights = (p for p in module.parameters() if p.dim() == 2 and p.is_floating_point())
-        weight = next((p for p in weights if p.element_size() > 1), None)
-        if weight is None:
+        norms = {part: norm for part, norm in module.named_children() if part.startswith("norm")}
+        if not norms:
             return
-        device = "cuda" if weight.is_cuda else "cpu"
-        autocast = torch.is_autocast_enabled(device)
-        dtype = torch.get_autocast_dtype(device) if autocast else weight.dtype
-        for part, norm in module.named_children():
-            if part.startswith("norm"):
-                widest = obstacles.MAX_HEAD_SIZE if "_" in part else obstacles.MAX_WIDTH
-                yield f"{name}.{part}", obstacles.in_norm(norm, dtype, weight.is_cuda, widest)
+        # The activations have the dtype of the projections, or the one that autocast gives them.
+        # Projections that are kept in 8 bits say nothing, and offloaded ones not where they run.
+        weights = sorted(module.parameters(), key=lambda weight: -weight.dim())
+        weight = next((w for w in weights if w.is_floating_point() and w.element_size() > 1), None)
+        on_gpu = torch.is_autocast_enabled("cuda") or (weight is not None and weight.is_cuda)
+        device = "cuda" if on_gpu else "cpu"
+        dtype = None if weight is None else weight.dtype
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else dtype
+
+        of_heads = "norm_q" in norms
+        widest = obstacles.MAX_HEAD_SIZE if of_heads else obstacles.MAX_WIDTH
+        reasons = {
+            part: obstacles.in_norm(norm, dtype, on_gpu, widest) for part, norm in norms.items()
+        }
+        if of_heads and (any(reasons.values()) or module.norm_q.eps != module.norm_k.eps):
+            together = "norm_q and norm_k fuse only together, and with one eps"
+            reasons = {part: reason or together for part, reason in reasons.items()}
+        yield from ((f"{name}.{part}", reason) for part, reason in reasons.items())
