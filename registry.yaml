@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: f283de7da0c11a451a546c105b1a0da171cc3728683a6c2579e7534e87f9adba
+        source_hash: f0fb5985fe29af4e1776ce41816c4aae8e61efd36fea21afdf834a7a36b4f322
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -28,14 +28,14 @@ ops:
               tensors: [gate.grad]
               devices: [cpu, cuda]
               bound: 'against fp64: (max(16, B * S / 512 + 1) + 528) * 2^-24 * sum(|term|), then one rounding;
-                an RMS error no larger than eager''s, or in float32 twice that'
+                an RMS error no larger than eager''s'
         records: [kernels/adaln-gate-residual/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   adaln-norm-modulate:
     path: kernels/adaln-norm-modulate
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: f663067a3ce36f40da7d1f6633eb8091ca3219a3711932d273f997da26d9335f
+        source_hash: 9a406b21e90f4569dbf3266daaa47bda71e97f385306b7d8b05eb9ce64afc159
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -63,8 +63,7 @@ ops:
               tensors: [x.grad, weight.grad, shift.grad, scale.grad]
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for x and
-                2 * max(16, B * S / 256 + 1) + 320 for the others; an RMS error no larger than eager''s,
-                or in float32 twice that'
+                2 * max(16, B * S / 256 + 1) + 320 for the others; an RMS error no larger than eager''s'
         records: [kernels/adaln-norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   adaln-row-gather:
     path: kernels/adaln-row-gather
@@ -122,7 +121,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: 2a9e1cfbf4f6e5f892cba0e2701f2e69d41feaf19f696589bbd651e6b6e44d99
+        source_hash: 1683d2978afe5bc9fdd1d1c4d78c0b9f34a59b0b8269dae242483d95cae8a25c
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -150,8 +149,7 @@ ops:
               tensors: [q.grad, k.grad, q_weight.grad, k_weight.grad]
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for q and
-                k and heads + B * S / 128 + 64 for the weights; an RMS error no larger than eager''s,
-                or in float32 twice that'
+                k and heads + B * S / 128 + 64 for the weights; an RMS error no larger than eager''s'
         records: [kernels/qk-norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qk-norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   rotary:
     path: kernels/rotary
@@ -228,7 +226,7 @@ ops:
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: 41834390b84cf63f1e22ec19cca32fe481db712249c78e8eeb9d4227484ea8cf
+        source_hash: 5aa61065bd1514aa1c4753400980b83a6e2a4c4310c5d26de35ceaa4e76595e5
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -275,7 +273,7 @@ ops:
     repo_id: samebits/minimax-h3
     versions:
       1:
-        source_hash: 1929c50523a6a6a8bcff7e1f881c67b4e15c5b7b1f98263786182eb4881c0757
+        source_hash: 0eae24ae86677fd962df4b3237e2bab2095b92da39d123315f571987d230790b
         backends: [cpu, cuda]
         functions:
           layers:

@@ -20,17 +20,16 @@ constexpr int kGroup = 4;
 constexpr int kParts = 4;  // torch's warps.
 constexpr int kLanes = kParts * kWarp;
 
-template <int N>
-__device__ __forceinline__ float add_products(float sum, const Pack<float, N>& a,
-                                              const Pack<float, N>& b) {
+template <typename W, int N>
+__device__ __forceinline__ W add_products(W sum, const Pack<W, N>& a, const Pack<W, N>& b) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) sum = fmaf(a.at[i], b.at[i], sum);
+  for (int i = 0; i < N; ++i) sum = fma(a.at[i], b.at[i], sum);
   return sum;
 }
 
-template <typename T, int N>
-__device__ __forceinline__ float add_squares(float sum, const Pack<T, N>& x) {
-  return add_products(sum, convert<float>(x), convert<float>(x));
+template <typename W, typename T, int N>
+__device__ __forceinline__ W add_squares(W sum, const Pack<T, N>& x) {
+  return add_products(sum, convert<W>(x), convert<W>(x));
 }
 
 // The same pack, but not to the compiler. It would otherwise keep the floats that it made of the
@@ -45,7 +44,8 @@ __device__ __forceinline__ Pack<T, N> again(Pack<T, N> pack) {
 }
 
 // Every lane gets the same bytes, because addition commutes.
-__device__ __forceinline__ float warp_sum(float value) {
+template <typename W>
+__device__ __forceinline__ W warp_sum(W value) {
 #pragma unroll
   for (int distance = kWarp / 2; distance > 0; distance /= 2) {
     value += __shfl_xor_sync(kAllLanes, value, distance);
@@ -56,8 +56,8 @@ __device__ __forceinline__ float warp_sum(float value) {
 // The warp_sum of each of K values, by the same additions, but in about K shuffles instead of 5 K:
 // at each distance a lane keeps half of its values and sends the others. Lane l gets the sum of
 // value l / (32 / K).
-template <int K>
-__device__ __forceinline__ float warp_sums(float (&values)[K]) {
+template <typename W, int K>
+__device__ __forceinline__ W warp_sums(W (&values)[K]) {
   static_assert(K <= kWarp && (K & (K - 1)) == 0);
 #pragma unroll
   for (int distance = kWarp / 2; distance > 0; distance /= 2) {
@@ -66,7 +66,7 @@ __device__ __forceinline__ float warp_sums(float (&values)[K]) {
     if (kept == 0) values[0] += __shfl_xor_sync(kAllLanes, values[0], distance);
 #pragma unroll
     for (int i = 0; i < kept; ++i) {
-      const float low = values[i], high = values[i + kept];
+      const W low = values[i], high = values[i + kept];
       values[i] = (upper ? high : low) + __shfl_xor_sync(kAllLanes, upper ? low : high, distance);
     }
   }
@@ -74,13 +74,14 @@ __device__ __forceinline__ float warp_sums(float (&values)[K]) {
 }
 
 // Gives every lane all K of the values that are spread as warp_sums leaves them.
-template <int K>
-__device__ __forceinline__ void broadcast(float (&values)[K], float spread) {
+template <typename W, int K>
+__device__ __forceinline__ void broadcast(W (&values)[K], W spread) {
 #pragma unroll
   for (int k = 0; k < K; ++k) values[k] = __shfl_sync(kAllLanes, spread, k * (kWarp / K));
 }
 
-__device__ __forceinline__ float combine(const float (&parts)[kParts]) {
+template <typename W>
+__device__ __forceinline__ W combine(const W (&parts)[kParts]) {
   return (parts[0] + parts[2]) + (parts[1] + parts[3]);
 }
 
@@ -95,28 +96,28 @@ __device__ __forceinline__ Pack<T, N> normalise(const Pack<T, N>& x, const Pack<
 }
 
 // What the backward needs to know of a whole row. It recomputes rstd, at no cost in memory traffic.
+template <typename W>
 struct Row {
-  float rstd, slope;
+  W rstd, slope;
 
   // From sum(x * x), sum(h * x) and 1 / width.
-  __device__ __forceinline__ Row(float squares, float products, float per_column, float eps)
-      : rstd(rsqrtf(fmaf(squares, per_column, eps))), slope(products * per_column * rstd * rstd) {}
+  __device__ __forceinline__ Row(W squares, W products, W per_column, W eps)
+      : rstd(rsqrt(fma(squares, per_column, eps))), slope(products * per_column * rstd * rstd) {}
 
   template <int N>
-  __device__ __forceinline__ Pack<float, N> x_grad(const Pack<float, N>& h,
-                                                   const Pack<float, N>& x) const {
-    Pack<float, N> grad;
+  __device__ __forceinline__ Pack<W, N> x_grad(const Pack<W, N>& h, const Pack<W, N>& x) const {
+    Pack<W, N> grad;
 #pragma unroll
-    for (int i = 0; i < N; ++i) grad.at[i] = rstd * fmaf(-slope, x.at[i], h.at[i]);
+    for (int i = 0; i < N; ++i) grad.at[i] = rstd * fma(-slope, x.at[i], h.at[i]);
     return grad;
   }
 
   // sums += grad * rstd * x
   template <int N>
-  __device__ __forceinline__ void add_terms(Pack<float, N>& sums, const Pack<float, N>& grad,
-                                            const Pack<float, N>& x) const {
+  __device__ __forceinline__ void add_terms(Pack<W, N>& sums, const Pack<W, N>& grad,
+                                            const Pack<W, N>& x) const {
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums.at[i] = fmaf(grad.at[i], rstd * x.at[i], sums.at[i]);
+    for (int i = 0; i < N; ++i) sums.at[i] = fma(grad.at[i], rstd * x.at[i], sums.at[i]);
   }
 };
 

@@ -2,7 +2,7 @@
 //
 // The positions are sorted by table row, and each has an entry for every batch. The entries are cut
 // into windows of equal length. Whoever takes a window walks its runs, each of one table row, and
-// leaves that run's fp32 sum in slot window + row. Both numbers only grow along the entries, so no
+// leaves that run's sum in slot window + row. Both numbers only grow along the entries, so no
 // two runs have one slot.
 #pragma once
 
@@ -38,14 +38,14 @@ struct Windows {
 
   int64_t slots() const { return int64_t{count} + index.rows; }
 
-  // The scratch holds `floats` of the caller's, and then the sort's own.
-  int64_t scratch_bytes(int64_t floats) const { return 4 * (floats + sort_rows_scratch(index)); }
+  // The scratch holds `bytes` of the caller's, and then the sort's own.
+  int64_t scratch_bytes(int64_t bytes) const { return bytes + 4 * sort_rows_scratch(index); }
 
-  void sort(float* scratch, int64_t floats, cudaStream_t stream) {
-    sorted = sort_rows(index, reinterpret_cast<int*>(scratch + floats), stream);
+  void sort(void* scratch, int64_t bytes, cudaStream_t stream) {
+    sorted = sort_rows(index, static_cast<int*>(scratch) + bytes / 4, stream);
   }
 
-  Fold by_row(const float* partials, const Batch& table) const {
+  Fold by_row(const void* partials, const Batch& table) const {
     return {partials, table, index.rows, sorted.offsets, length, batches};
   }
 

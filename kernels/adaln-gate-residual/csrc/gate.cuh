@@ -1,7 +1,7 @@
 // out[s] = r(residual[s] + r(gate[index[s]] * y[s]))
 // y.grad[s] = r(gate[index[s]] * g[s]),  gate.grad[row] = r(sum of g[s] * y[s] over that row's s)
 //
-// r() rounds to T, as eager PyTorch does, so no FMA. The sum is in fp32. In both directions a warp
+// r() rounds to T, as eager PyTorch does, so no FMA. The sum is Wide. In both directions a warp
 // takes a strip of columns, and a thread 16 bytes of each row; the table stays in cache.
 #pragma once
 
@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kThreads, 6)
 
   windows.for_each_run(strip.task, [&](const Run& run) {
     const Pack<T, N> gate = read<T, N, kPacked>(gated.gate, 0, run.row, strip.column);
-    Pack<float, N> sum{};
+    Pack<Wide<T>, N> sum{};
     for (int first = run.begin; first < run.end; first += kInFlight) {
       Entry at[kInFlight];
       Pack<T, N> g[kInFlight], y[kInFlight];
@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kThreads, 6)
       for (int i = 0; i < kInFlight; ++i) {
         if (first + i < run.end) {
           write<kPacked>(grads.y, at[i].batch, at[i].position, strip.column, gate * g[i]);
-          sum = sum + convert<float>(g[i]) * convert<float>(y[i]);
+          sum = sum + convert<Wide<T>>(g[i]) * convert<Wide<T>>(y[i]);
         }
       }
     }

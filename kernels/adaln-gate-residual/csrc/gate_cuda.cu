@@ -22,25 +22,24 @@ void forward(const Gated& gated, const Batch& residual, const Batch& out, void* 
 
 int64_t scratch_bytes(const Gated& gated) {
   const Windows windows(gated.index, gated.batches, gate::kWindows);
-  return windows.scratch_bytes(windows.slots() * gated.y.width);
+  return windows.scratch_bytes(windows.slots() * gated.y.width * wide_bytes(gated.dtype));
 }
 
 void backward(const Gated& gated, const GatedGradients& grads, void* scratch, void* on) {
   const auto stream = static_cast<cudaStream_t>(on);
   const int64_t width = gated.y.width;
-  float* partials = static_cast<float*>(scratch);
   Windows windows(gated.index, gated.batches, gate::kWindows);
-  windows.sort(partials, windows.slots() * width, stream);
+  windows.sort(scratch, windows.slots() * width * wide_bytes(gated.dtype), stream);
 
   dispatch(gated.dtype, [&](auto element) {
     using T = decltype(element);
     const unsigned blocks = Strip<kPackSize<T>, kWarps>::blocks(windows.count, width);
     const auto launch = [&](auto packed) {
       gate::backward<T, packed()>
-          <<<blocks, kThreads, 0, stream>>>(gated, grads, windows, slots_at(partials, width));
+          <<<blocks, kThreads, 0, stream>>>(gated, grads, windows, slots_at(scratch, width));
     };
     if (blocks) dispatch_packed<T, kPackSize<T>>(launch, grads.out, gated.y, gated.gate, grads.y);
-    fold_all<T>(stream, windows.by_row(partials, grads.gate));
+    fold_all<T>(stream, windows.by_row(scratch, grads.gate));
   });
 }
 

@@ -150,9 +150,9 @@ GATE_RESIDUAL = Function(
             ["gate.grad"],
             bound=Bound(
                 "against fp64: (max(16, B * S / 512 + 1) + 528) * 2^-24 * sum(|term|), then one"
-                " rounding; an RMS error no larger than eager's, or in float32 twice that",
+                " rounding; an RMS error no larger than eager's",
                 exact_gradient,
-                times_reference={BF16: 1, FP16: 1, FP32: 2},
+                times_reference={BF16: 1, FP16: 1, FP32: 1},
             ),
         ),
     ],

@@ -12,8 +12,10 @@ using rms_norm::kLanes;
 // The kernels for rows up to this wide hold fewer of them in registers, and so run more threads.
 constexpr int kUsualWidth = 6144;
 
-int64_t partial_floats(const Windows& windows, int64_t width) {
-  return (2 * windows.slots() + windows.count) * width;
+int64_t slot_bytes(const Modulated& job) { return job.x.width * wide_bytes(job.dtype); }
+
+int64_t partial_bytes(const Modulated& job, const Windows& windows) {
+  return (2 * windows.slots() + windows.count) * slot_bytes(job);
 }
 
 }  // namespace
@@ -37,17 +39,17 @@ void forward(const Modulated& job, const Batch& shift, const Batch& out, void* s
 
 int64_t scratch_bytes(const Modulated& job) {
   const Windows windows(job.index, job.batches, modulation::kWindows);
-  return windows.scratch_bytes(partial_floats(windows, job.x.width));
+  return windows.scratch_bytes(partial_bytes(job, windows));
 }
 
 void backward(const Modulated& job, const ModulatedGradients& grads, void* scratch, void* on) {
   const auto stream = static_cast<cudaStream_t>(on);
   const int64_t width = job.x.width;
   Windows windows(job.index, job.batches, modulation::kWindows);
-  float* of_shift = static_cast<float*>(scratch);
-  float* of_scale = of_shift + windows.slots() * width;
-  float* of_weight = of_scale + windows.slots() * width;
-  windows.sort(of_shift, partial_floats(windows, width), stream);
+  char* of_shift = static_cast<char*>(scratch);
+  char* of_scale = of_shift + windows.slots() * slot_bytes(job);
+  char* of_weight = of_scale + windows.slots() * slot_bytes(job);
+  windows.sort(of_shift, partial_bytes(job, windows), stream);
 
   dispatch(job.dtype, [&](auto element) {
     using T = decltype(element);

@@ -195,9 +195,9 @@ NORM_MODULATE = Function(
             bound=Bound(
                 "against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for x and"
                 " 2 * max(16, B * S / 256 + 1) + 320 for the others; an RMS error no larger than"
-                " eager's, or in float32 twice that",
+                " eager's",
                 exact_gradients,
-                times_reference={BF16: 1, FP16: 1, FP32: 2},
+                times_reference={BF16: 1, FP16: 1, FP32: 1},
             ),
         ),
     ],

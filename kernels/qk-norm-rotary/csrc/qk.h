@@ -60,8 +60,8 @@ void backward(const QueryKey& job);
 // `stream` is a cudaStream_t.
 namespace cuda {
 void forward(const QueryKey& job, void* stream);
-int64_t scratch_floats(const QueryKey& job);
-void backward(const QueryKey& job, float* scratch, void* stream);
+int64_t scratch_bytes(const QueryKey& job);
+void backward(const QueryKey& job, void* scratch, void* stream);
 }  // namespace cuda
 
 }  // namespace samebits

@@ -46,22 +46,23 @@ void forward(const QueryKey& job, void* stream) {
   });
 }
 
-int64_t scratch_floats(const QueryKey& job) {
-  return int64_t{2} * backward_blocks(job) * job.head_size();
+int64_t scratch_bytes(const QueryKey& job) {
+  return 2 * wide_bytes(job.dtype) * backward_blocks(job) * job.head_size();
 }
 
-void backward(const QueryKey& job, float* scratch, void* on) {
+void backward(const QueryKey& job, void* scratch, void* on) {
   const auto stream = static_cast<cudaStream_t>(on);
   const int blocks = backward_blocks(job);
   dispatch_lane(job, [&](auto lane) {
     using L = decltype(lane);
+    auto* of_q = static_cast<Wide<typename L::T>*>(scratch);
     if (blocks) {
       qk::backward<L>
           <<<dim3(blocks, 2), kBackwardWarps * kWarp, L::exchange_bytes(kBackwardWarps), stream>>>(
-              job, scratch);
+              job, of_q);
     }
-    const float* of_k = scratch + scratch_floats(job) / 2;
-    fold_all<typename L::T>(stream, Fold{scratch, job.tensors[0].weight_grad, 1, nullptr, blocks},
+    const auto* of_k = of_q + int64_t{blocks} * job.head_size();
+    fold_all<typename L::T>(stream, Fold{of_q, job.tensors[0].weight_grad, 1, nullptr, blocks},
                             Fold{of_k, job.tensors[1].weight_grad, 1, nullptr, blocks});
   });
 }

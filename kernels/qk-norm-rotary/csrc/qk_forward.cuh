@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kForwardWarps* kWarp, 8)
 #pragma unroll
   for (int h = 0; h < kHeads<L>; ++h) {
 #pragma unroll
-    for (int i = 0; i < L::kGroups; ++i) squares[h][i] = rms_norm::add_squares(0, x[h][i]);
+    for (int i = 0; i < L::kGroups; ++i) squares[h][i] = rms_norm::add_squares(0.0f, x[h][i]);
   }
   L::reduce(rstd, squares,
             [&](float sum) { return rms_norm::reciprocal_rms(sum, job.head_size(), job.eps); });

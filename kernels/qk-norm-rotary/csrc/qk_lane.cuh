@@ -32,9 +32,8 @@ struct Lane {
   }
 
   // results[k] = finish(the sum of parts[k] over the head, in torch's order)
-  template <int K, typename F>
-  static __device__ __forceinline__ void reduce(float (&results)[K], float (&parts)[K][kGroups],
-                                                F finish) {
+  template <typename W, int K, typename F>
+  static __device__ __forceinline__ void reduce(W (&results)[K], W (&parts)[K][kGroups], F finish) {
     if constexpr (kUsual) {
 #pragma unroll
       for (int k = 0; k < K; ++k) results[k] = parts[k][0];
@@ -42,7 +41,7 @@ struct Lane {
     } else {
 #pragma unroll
       for (int k = 0; k < K; ++k) {
-        for (float& part : parts[k]) part = rms_norm::warp_sum(part);
+        for (W& part : parts[k]) part = rms_norm::warp_sum(part);
         results[k] = finish(rms_norm::combine(parts[k]));
       }
     }

@@ -183,9 +183,9 @@ QK_NORM_ROTARY = Function(
             bound=Bound(
                 "against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for q and k"
                 " and heads + B * S / 128 + 64 for the weights; an RMS error no larger than"
-                " eager's, or in float32 twice that",
+                " eager's",
                 exact_gradients,
-                times_reference={BF16: 1, FP16: 1, FP32: 2},
+                times_reference={BF16: 1, FP16: 1, FP32: 1},
             ),
         ),
     ],

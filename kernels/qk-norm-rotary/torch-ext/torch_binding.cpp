@@ -86,8 +86,8 @@ auto backward(Tensor q_grad, Tensor k_grad, Tensor q, Tensor k, Tensor q_weight,
 
 #ifdef CUDA_KERNEL
   if (q.is_cuda()) {
-    const Tensor scratch = allocate(kOp, q, {cuda::scratch_floats(job)}, ScalarType::Float);
-    cuda::backward(job, scratch.mutable_data_ptr<float>(), OnDevice(q).stream);
+    const Tensor scratch = allocate(kOp, q, {cuda::scratch_bytes(job)}, ScalarType::Byte);
+    cuda::backward(job, scratch.mutable_data_ptr(), OnDevice(q).stream);
     return results;
   }
 #endif
