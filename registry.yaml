@@ -242,6 +242,87 @@ ops:
               tensors: [out, x.grad]
               devices: [cuda]
         records: [kernels/swiglu/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/swiglu/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  temporal-attention:
+    path: kernels/temporal-attention
+    repo_id: samebits/temporal-attention
+    versions:
+      1:
+        source_hash: 67984a9765bab51a4a351a5b953c81de16960dc2a86648bf28ee84170a930e3d
+        backends: [cpu, cuda]
+        functions:
+          attention:
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+              unless: [a policy]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.004'
+              unless: [framewise calls as its oracle]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.004'
+              unless: [the formula as its oracle]
+            - kind: bounded
+              tensors: [q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.004, and at most 1.5 times torch''s'
+            - kind: repeatable
+              tensors: [out, q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
+              unless: [no policy]
+          int8_attention:
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
+            claims:
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.0156, or the overlay''s where it recorded
+                the case'
+              unless: [framewise calls as its oracle]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.0156, or the overlay''s
+                where it recorded the case'
+              unless: [the formula as its oracle]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
+              devices: [cpu, cuda]
+          sol_attention:
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
+            claims:
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.004, given its own mask'
+              unless: [framewise calls as its oracle]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.004, given its own mask'
+              unless: [the formula as its oracle]
+            - kind: bounded
+              tensors: [mask]
+              devices: [cpu, cuda]
+              bound: fp64's, but for scores within 1e-4 deviations of the threshold
+            - kind: repeatable
+              tensors: [out, mask]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, mask]
+              devices: [cpu, cuda]
+        records: []
   timestep-sinusoid:
     path: kernels/timestep-sinusoid
     repo_id: samebits/timestep-sinusoid

@@ -38,6 +38,7 @@ class Accuracy(Schema):
     correctly_rounded: float
     max_abs: float
     rms: float | None = None
+    relative: float | None = None
     first_index: list[int] | None = None
 
 

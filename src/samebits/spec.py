@@ -105,12 +105,14 @@ class Exact:
     """A tensor's value in float64, and how far from it each element may be.
 
     With `any_non_finite`, an infinity may stand for a NaN or the other way round: which of them
-    comes out depends on how a formula is factored.
+    comes out depends on how a formula is factored. Where the whole would cost too much, `part`
+    takes from a result the part that `value` is.
     """
 
     value: Tensor
     limit: Tensor
     any_non_finite: bool = False
+    part: Callable[[Tensor], Tensor] | None = None
 
     @classmethod
     def of_float32_work(
@@ -130,12 +132,16 @@ class Bound:
     Attributes:
         correctly_rounded: The least share of elements, per dtype.
         times_reference: Per dtype, the most that the RMS error may be, over the reference's own.
+        relative: For a case, the most that the error's norm may be, over the exact value's.
+        given: Outputs of the implementation under test that `exact` gets among the arguments.
     """
 
     text: str
     exact: Callable[[Inputs], Mapping[str, Exact]]
     correctly_rounded: Mapping[torch.dtype, float] = field(default_factory=dict)
     times_reference: Mapping[torch.dtype, float] = field(default_factory=dict)
+    relative: Callable[[Case], float] | None = None
+    given: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

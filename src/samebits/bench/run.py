@@ -34,7 +34,7 @@ _SEED = 0
 
 
 class Bench:
-    """One run. A `brief` one is the headline workloads, without torch.compile.
+    """One run. A `brief` one is the headline workloads, against eager alone.
 
     Attributes:
         path: Where its results belong.
@@ -106,7 +106,7 @@ class Bench:
             require_claims(subject, workload.case, inputs)
 
         rivals = {OURS: subject.implementation, EAGER: workload.eager}
-        if not self._brief:
+        if workload.compiled and not self._brief:
             torch.compiler.reset()
             rivals[COMPILED] = torch.compile(workload.eager, fullgraph=True, dynamic=False)
         calls: dict[str, TimedCall] = {}
@@ -117,7 +117,9 @@ class Bench:
             calls[name] = call
 
         lines: dict[str, dict[str, Any]] = {}
-        for name, implementation in {**rivals, **workload.yardsticks}.items():
+        for name, implementation in (
+            rivals if self._brief else {**rivals, **workload.yardsticks}
+        ).items():
             try:
                 first_ms = timing.wall_ms(partial(prepare, name, implementation), device)
                 lines[name] = {"ok": True, "compile_ms": round(first_ms, 3)}
@@ -126,7 +128,9 @@ class Bench:
                     raise
                 lines[name] = {"ok": False, "err": summary(error)}
 
-        on_device = timing.device_times(calls) if device.type == "cuda" else {}
+        on_device = (
+            timing.device_times(calls, workload.repetitions) if device.type == "cuda" else {}
+        )
         on_clock = timing.wall_times(calls, device)
         names = [f"{name}.grad" for name in workload.gradients] or function.outputs
         expected = dict(zip(names, _tensors(calls[EAGER]), strict=True))

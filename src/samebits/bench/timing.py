@@ -37,7 +37,9 @@ def wall_times(calls: Mapping[str, Call], device: torch.device) -> dict[str, Tim
     """Per call in a loop, so the slower of host and GPU sets the figure."""
 
     def once(call: Call) -> float:
-        wall_ms(call, device)  # Wakes the threads that slept through a rival's turn.
+        first = wall_ms(call, device)  # Wakes the threads that slept through a rival's turn.
+        if first > _LOOP_MS:
+            return first
         return wall_ms(call, device, loop=math.ceil(_LOOP_MS / wall_ms(call, device)))
 
     return _in_turns(calls, once, reps=7)

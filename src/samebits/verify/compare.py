@@ -62,6 +62,7 @@ def require_same(
 
 def accuracy(actual: Tensor, exact: Exact) -> Accuracy:
     """The correctly rounded value is within any bound, also where it is infinite or NaN."""
+    actual = exact.part(actual) if exact.part else actual
     _require_like(actual, exact.value.shape, actual.dtype)
     best = round_once(exact.value, actual.dtype)
     is_best = (_bits(actual) == _bits(best)) | (actual.isnan() & best.isnan())
@@ -70,18 +71,23 @@ def accuracy(actual: Tensor, exact: Exact) -> Accuracy:
     error = (actual.double() - exact.value).abs()
     outside = ~(is_best | (error.isfinite() & (error <= exact.limit)))
     count, numel = int(outside.sum()), actual.numel()
+    norm = float(error.nan_to_num(0, 0).norm())
+    # Below the smallest normal, a dtype's precision is no longer relative.
+    smallest = torch.finfo(actual.dtype).tiny if actual.is_floating_point() else 0
+    size = float(exact.value.abs().nan_to_num(0, 0).clamp(min=smallest).norm())
     return Accuracy(
         outside_bound=count,
         correctly_rounded=int(is_best.sum()) / numel if numel else 1.0,
         max_abs=float(error.nan_to_num(0, 0).max()) if numel else 0.0,
-        rms=float(error.nan_to_num(0, 0).norm()) / max(numel, 1) ** 0.5,
+        rms=norm / max(numel, 1) ** 0.5,
+        relative=norm / size if size else None,
         first_index=_unravel(int(outside.byte().argmax()), actual.shape) if count else None,
     )
 
 
 def round_once(value: Tensor, dtype: torch.dtype) -> Tensor:
     """From float64. torch would round twice, through float32; rounding to odd cures that."""
-    if dtype.itemsize >= 4:
+    if dtype.itemsize >= 4 or not dtype.is_floating_point:
         return value.to(dtype)
     near = value.float()
     inexact = (near.double() != value) & near.isfinite()

@@ -22,14 +22,14 @@ def check_control(subject: Subject, control: Control, rebuild: Rebuilder | None)
             raise Skip("only a complete run on a GPU builds a control")
         implementation = rebuild(subject, implementation)
     inputs = subject.inputs(case)
-    result = subject.run(inputs, implementation)[name]
+    results = subject.run(inputs, implementation)
 
     if control.breaks == "bounded":
-        bound = subject.bound(case, name)
-        broken = exceeds(accuracy(result, exact_values(subject, case, inputs)[name]), bound, case)
+        exact = exact_values(subject, case, inputs, results)[name]
+        broken = exceeds(accuracy(results[name], exact), subject.bound(case, name), case)
     else:
         standard = subject.function.reference if control.breaks == "bitwise" else None
-        comparison = compare(result, subject.run(inputs, standard)[name])
+        comparison = compare(results[name], subject.run(inputs, standard)[name])
         broken = None if comparison.equal else difference(comparison)
     if broken is None:
         raise Failure(

@@ -15,7 +15,6 @@ def measure(
     subject: Subject, case: Case, inputs: Inputs, *, fingerprints: bool = False
 ) -> dict[str, TensorResult]:
     reference = subject.function.reference
-    exact = exact_values(subject, case, inputs)
     expected = subject.run(inputs, reference)
     # Where the op does not claim the reference's bytes, the record shows how the reference fares.
     inexact = [name for name in expected if name not in subject.claimed(case, "bitwise")]
@@ -23,6 +22,7 @@ def measure(
 
     ours = subject.run(inputs, subject.ours) if subject.ours else {}
     actual = subject.run(inputs)
+    exact = exact_values(subject, case, inputs, actual)
     if not subject.ours:
         _require_placed_alike(actual, expected, subject.function.outputs)
     vs_ours = _compare_all(actual, ours, list(actual)) if ours else {}
@@ -49,12 +49,13 @@ def measure(
     }
 
 
-def exact_values(subject: Subject, case: Case, inputs: Inputs) -> dict[str, Exact]:
+def exact_values(subject: Subject, case: Case, inputs: Inputs, actual: Results) -> dict[str, Exact]:
     values: dict[str, Exact] = {}
     for claim in subject.claims(case, "bounded"):
         names = [name for name in claim.tensors if inputs.grads or name in subject.function.outputs]
         if names and claim.bound:
-            exact = claim.bound.exact(inputs)
+            given = {name: actual[name] for name in claim.bound.given}
+            exact = claim.bound.exact(Inputs(inputs.arguments | given, inputs.grads))
             values |= {name: exact[name] for name in names}
     return values
 
@@ -92,7 +93,7 @@ def require_as_good(
     if not settled and not bounded:
         raise Skip("nothing is claimed of these tensors")
     require_same(actual, plain, settled)
-    exact = exact_values(subject, case, inputs) if bounded else {}
+    exact = exact_values(subject, case, inputs, actual) if bounded else {}
     for name in bounded:
         if problem := exceeds(accuracy(actual[name], exact[name]), subject.bound(case, name), case):
             raise Failure(f"{name}: {problem}")
@@ -101,6 +102,10 @@ def require_as_good(
 def exceeds(found: Accuracy, bound: Bound, case: Case) -> str | None:
     if found.outside_bound:
         return f"{found.outside_bound} elements are outside the bound, first at {found.first_index}"
+    if bound.relative and (found.relative or 0) > bound.relative(case):
+        return (
+            f"its relative error is {found.relative:.3g}; expected at most {bound.relative(case)}"
+        )
     least = bound.correctly_rounded.get(case.dtype, 0.0)
     if found.correctly_rounded < least:
         return f"{found.correctly_rounded:.3%} are correctly rounded; expected at least {least:.3%}"

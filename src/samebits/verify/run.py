@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
@@ -34,6 +34,10 @@ class Findings:
     controls: list[Verdict]
     cases: list[CaseResult]
 
+    @property
+    def any_failed(self) -> bool:
+        return any(v.status == "failed" for v in (*self.claims, *self.faults, *self.controls))
+
 
 def verify(op: Op, variant: Variant, module: ModuleType, device: Backend, *, quick: bool) -> Record:
     """Checks every claim and kind of fault. `quick` is the small cases, with no torch.compile."""
@@ -44,9 +48,9 @@ def verify(op: Op, variant: Variant, module: ModuleType, device: Backend, *, qui
     ]
     found = examine(subjects, environment, op.verified_records(), partial(_rebuilt, op))
     # After a failure the reference or the device may be broken, and the verdicts matter more.
-    watch = not quick and all(v.status != "failed" for v in (*found.claims, *found.faults))
+    watch = not quick and not found.any_failed
     references, ours = {}, {}
-    with plain_modes(device):
+    with plain_modes(device) if watch else nullcontext():
         for subject in subjects:
             function = subject.function
             ran = dispatched_to(subject, function.reference) if watch else []
@@ -73,7 +77,7 @@ def examine(
     rebuild: Rebuilder | None = None,
 ) -> Findings:
     found = Findings([], [], [], [])
-    with plain_modes(subjects[0].device.type):
+    with _keeping(found), plain_modes(subjects[0].device.type):
         # Compilation comes first: an eager call could set up something that it silently needs.
         for subject in subjects:
             found.faults.append(faults.before_any_call(subject))
@@ -88,6 +92,16 @@ def examine(
                 check = partial(check_control, subject, control, rebuild)
                 found.controls.append(judge(subject.function.name, control.name, check))
     return found
+
+
+@contextmanager
+def _keeping(found: Findings) -> Iterator[None]:
+    """After a kernel's fault every CUDA call fails, but the verdicts say which check met it."""
+    try:
+        yield
+    except torch.AcceleratorError:
+        if not found.any_failed:
+            raise
 
 
 def implementation_of(module: ModuleType, function: Function) -> Implementation:

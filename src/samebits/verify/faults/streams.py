@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...spec import Case, Inputs
 from ..measure import require_as_good
-from ..outcome import Failure, Skip
+from ..outcome import Failure, Skip, during
 from ..subject import Subject, changed, tensors_of
 
 _STALL_CYCLES = 100_000_000  # About 50 ms: long past the time that the host takes to make a call.
@@ -38,6 +38,28 @@ def _side_stream(subject: Subject, case: Case, inputs: Inputs) -> None:
         actual = subject.run(buffers)
     torch.cuda.synchronize()
     require_as_good(subject, case, inputs, actual, expected)
+
+
+def _isolation(subject: Subject) -> None:
+    """Different calls, let go at once on streams of their own, give what each gives alone."""
+    if subject.device.type != "cuda":
+        raise Skip("it takes a GPU")
+    cases = [case for case in subject.probes if subject.claims(case)]
+    if not cases:
+        raise Skip("nothing is claimed on this device")
+    calls = [(case, subject.inputs(case, seed)) for seed in (0, 1) for case in cases]
+    streams = [_warm_stream(subject, inputs) for _, inputs in calls]
+    torch.cuda._sleep(_STALL_CYCLES)
+    results = []
+    for stream in streams:
+        stream.wait_stream(torch.cuda.current_stream())
+    for stream, (_, inputs) in zip(streams, calls, strict=True):
+        with torch.cuda.stream(stream):
+            results.append(subject.run(inputs))
+    torch.cuda.synchronize()
+    for (case, inputs), actual in zip(calls, results, strict=True):
+        with during(f"case {case.name}"):
+            require_as_good(subject, case, inputs, actual, subject.run(inputs))
 
 
 def _graph_replay(subject: Subject, case: Case, inputs: Inputs) -> None:
@@ -102,6 +124,7 @@ def _on_gpu(subject: Subject, check: Callable[[Subject, Case, Inputs], None]) ->
 
 CHECKS: dict[str, Callable[[Subject], str | None]] = {
     "side stream": partial(_on_gpu, check=_side_stream),
+    "isolation": _isolation,
     "no host sync": partial(_on_gpu, check=_no_host_sync),
     "device guard": partial(_on_gpu, check=_device_guard),
     "mixed devices": partial(_on_gpu, check=_mixed_devices),

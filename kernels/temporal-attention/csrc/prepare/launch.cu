@@ -1,0 +1,164 @@
+// Lays out the scratch of int8 and Sol, and launches what runs before the attention kernel.
+#include <algorithm>
+
+#include "quantise.cuh"
+#include "route.cuh"
+#include "table.cuh"
+
+namespace samebits::cuda {
+namespace {
+
+using prepare::kWarps;
+
+// Hands out parts of one allocation. With none, it only adds up their sizes.
+class Arena {
+ public:
+  explicit Arena(void* base) : base_(reinterpret_cast<uintptr_t>(base)) {}
+
+  template <typename T>
+  T* take(int64_t count) {
+    T* part = reinterpret_cast<T*>(base_ + bytes_);
+    bytes_ += ceil_div(count * sizeof(T), 256) * 256;
+    return part;
+  }
+
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  uintptr_t base_;
+  int64_t bytes_ = 0;
+};
+
+struct KeyMoments {
+  float *block_means, *mean, *variances;
+
+  KeyMoments(const Shape& shape, Arena& arena)
+      : block_means(arena.take<float>(shape.all_heads() * shape.blocks() * kHeadSize)),
+        mean(arena.take<float>(shape.all_heads() * kHeadSize)),
+        variances(arena.take<float>(shape.all_heads() * kHeadSize)) {}
+};
+
+struct QuantiseScratch {
+  KeyMoments keys;
+  char *q, *k;
+  float *q_scales, *k_scales;
+
+  QuantiseScratch(const Shape& shape, Arena& arena)
+      : keys(shape, arena),
+        q(arena.take<char>(shape.all_heads() * shape.length * kHeadSize)),
+        k(arena.take<char>(shape.all_heads() * shape.length * kHeadSize)),
+        q_scales(arena.take<float>(shape.all_heads() * shape.length)),
+        k_scales(arena.take<float>(shape.all_heads() * parts(shape.length, kScaledKeys))) {}
+};
+
+struct RouteScratch {
+  KeyMoments keys;
+  float *q_means, *v_sums;
+  Route* routes;
+  uint32_t* lists;
+
+  RouteScratch(const Shape& shape, Arena& arena)
+      : keys(shape, arena),
+        q_means(arena.take<float>(shape.all_heads() * shape.blocks() * kHeadSize)),
+        v_sums(arena.take<float>(shape.all_heads() * shape.blocks() * kHeadSize)),
+        routes(arena.take<Route>(shape.all_heads() * shape.blocks())),
+        lists(
+            arena.take<uint32_t>(shape.all_heads() * shape.blocks() * parts(shape.blocks(), 32))) {}
+};
+
+template <typename Scratch>
+int64_t bytes_of(const Shape& shape) {
+  Arena arena(nullptr);
+  Scratch{shape, arena};
+  return arena.bytes();
+}
+
+void summarise(const Attention& job, const Heads& x, prepare::Summary summary, void* stream) {
+  const int64_t blocks = job.shape.all_heads() * parts(job.shape.blocks(), kWarps);
+  dispatch_half(job.dtype, [&](auto element) {
+    Launch{"summarise", blocks, kWarps * kWarp, 0, stream}(prepare::summarise<decltype(element)>,
+                                                           job.shape, x, summary);
+  });
+}
+
+void measure_keys(const Attention& job, const KeyMoments& keys, float last_weight, void* stream) {
+  summarise(job, job.k, {keys.block_means, true, true}, stream);
+  Launch{"centre", job.shape.all_heads() * kHeadSize / kWarps, kWarps * kWarp, 0, stream}(
+      prepare::centre, keys.block_means, job.shape.blocks(), last_weight, keys.mean,
+      keys.variances);
+}
+
+// The run of sinks that goes through the dense loop. It holds every key that a policy biases.
+Range shared_blocks(const Bias& bias, const Range& sinks) {
+  if (!bias.table) return sinks;
+  const int stop = parts(bias.target.start, kBlock);
+  return {0, sinks.start <= stop ? std::max(stop, sinks.stop) : stop};
+}
+
+}  // namespace
+
+void fill_table(const Curve& curve, const double* times, int frames, float* table, void* stream) {
+  using prepare::Times;
+  const auto from = [&](int first) {
+    Times part{first, std::min(Times::kMost + 0, frames + 1 - first), {}};
+    std::copy(times + first, times + std::min(first + part.count, frames), part.at);
+    return part;
+  };
+  for (int u = 0; u <= frames; u += Times::kMost) {
+    for (int v = 0; v <= frames; v += Times::kMost) {
+      const Times rows = from(u), columns = from(v);
+      Launch{"bias_table", rows.count, columns.count, 0, stream}(prepare::fill_table, rows, columns,
+                                                                 curve, frames, table);
+    }
+  }
+}
+
+int64_t quantise_scratch_bytes(const Shape& shape) { return bytes_of<QuantiseScratch>(shape); }
+
+void quantise(Forward& job, void* memory, void* stream) {
+  const Shape& shape = job.shape;
+  Arena arena(memory);
+  const QuantiseScratch scratch(shape, arena);
+  const int64_t head_bytes = int64_t{shape.length} * kHeadSize;
+  const Heads q{scratch.q, shape.heads * head_bytes, head_bytes, kHeadSize};
+  const Heads k{scratch.k, shape.heads * head_bytes, head_bytes, kHeadSize};
+
+  const int last_rows = shape.length - (shape.blocks() - 1) * kBlock;
+  measure_keys(job, scratch.keys, static_cast<float>(last_rows) / kBlock, stream);
+  const Launch launch{"quantise", shape.all_heads() * parts(shape.length, kScaledKeys),
+                      prepare::kQuantiseThreads, 0, stream};
+  dispatch_half(job.dtype, [&](auto element) {
+    using T = decltype(element);
+    launch(prepare::quantise<T, false>, shape, job.q, nullptr, q, scratch.q_scales);
+    launch(prepare::quantise<T, true>, shape, job.k, scratch.keys.mean, k, scratch.k_scales);
+  });
+  job.kind = Kind::kInt8;
+  job.q = q, job.q_scales = scratch.q_scales;
+  job.k = k, job.k_scales = scratch.k_scales;
+}
+
+int64_t route_scratch_bytes(const Shape& shape) { return bytes_of<RouteScratch>(shape); }
+
+void route(Forward& job, const Sparsity& sparsity, void* memory, void* stream) {
+  const Shape& shape = job.shape;
+  Arena arena(memory);
+  const RouteScratch scratch(shape, arena);
+  const Range shared = shared_blocks(job.bias, sparsity.sink_keys);
+
+  summarise(job, job.q, {scratch.q_means, true, false}, stream);
+  summarise(job, job.v, {scratch.v_sums, false, false}, stream);
+  measure_keys(job, scratch.keys, 1, stream);
+  const prepare::Routing routing{shape,          job.scale * kLog2e,     sparsity,
+                                 shared,         scratch.q_means,        scratch.keys.block_means,
+                                 scratch.v_sums, scratch.keys.variances, scratch.routes,
+                                 scratch.lists};
+  const int64_t blocks = shape.all_heads() * parts(shape.blocks(), kWarps * prepare::kRouted);
+  Launch{"route", blocks, kWarps * kWarp, 0, stream}(prepare::route, routing);
+
+  job.kind = Kind::kSol;
+  job.shared = {std::min(shared.start * kBlock, shape.length),
+                std::min(shared.stop * kBlock, shape.length)};
+  job.routes = scratch.routes, job.lists = scratch.lists, job.mean_key = scratch.keys.mean;
+}
+
+}  // namespace samebits::cuda

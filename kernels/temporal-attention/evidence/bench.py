@@ -1,0 +1,159 @@
+"""What temporal-attention is timed on. Eager is the best stock way: with a policy, a call per frame."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+
+from samebits.bench import Benchmark, Workload
+from samebits.spec import Implementation
+
+from .spec import BLOCK, POLICIES, SIZE, case, stock, with_full_mask
+
+HEADS = 56
+
+
+def unbiased(q: Tensor, k: Tensor, v: Tensor, policy: str | None) -> Tensor:
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return sdpa(q, k, v)
+
+
+def deterministic_mode(q: Tensor, k: Tensor, v: Tensor, policy: None) -> Tensor:
+    """The mode is switched on for the forward, and again while autograd runs its backward."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    try:
+        out = sdpa(q, k, v)
+    finally:
+        torch.use_deterministic_algorithms(before)
+    assert out.grad_fn
+    out.grad_fn.register_prehook(lambda _: torch.use_deterministic_algorithms(True))
+    out.grad_fn.register_hook(lambda *_: torch.use_deterministic_algorithms(before))
+    return out
+
+
+@cache
+def _table(name: str, rows: int) -> Tensor:
+    """By target frame and key."""
+    return POLICIES[name].by_frame(torch.empty(rows, 0, device="cuda"))
+
+
+def partitions(q: Tensor, k: Tensor, v: Tensor, policy: str) -> Tensor:
+    """Unbiased attention to each source frame, and to the other keys, merged by log-sum-exp."""
+    p, bias = POLICIES[policy], _table(policy, q.shape[2])
+
+    def attend(k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        found = torch.ops.aten._scaled_dot_product_cudnn_attention(q, k, v, None, True)
+        return found[0], found[1].view(*q.shape[:3], 1)
+
+    outside = (torch.cat([x[:, :, : p.source_start], x[:, :, p.source_stop :]], 2) for x in (k, v))
+    out, lse = attend(*outside)
+    out = out.float()
+    for first in range(p.source_start, p.source_stop, p.source_frame_rows):
+        part, part_lse = attend(*(x[:, :, first : first + p.source_frame_rows] for x in (k, v)))
+        offsets = bias[:, first, None].repeat_interleave(p.target_frame_rows, dim=0)
+        part_lse[:, :, p.target_start : p.target_stop] += offsets
+        merged = torch.logaddexp(lse, part_lse)
+        out.mul_((lse - merged).exp()).addcmul_(part, (part_lse - merged).exp())
+        lse = merged
+    return out.to(q.dtype)
+
+
+@cache
+def _flex(name: str, rows: int) -> Callable[..., Any]:
+    from torch.nn.attention.flex_attention import flex_attention
+
+    p = POLICIES[name]
+    table = _table(name, rows)[:, p.source_start : p.source_stop : p.source_frame_rows].contiguous()
+    last = len(table) - 1
+
+    def biased(score: Tensor, batch: Tensor, head: Tensor, i: Tensor, j: Tensor) -> Tensor:
+        u = ((i - p.target_start) // p.target_frame_rows).clamp(0, last)
+        v = ((j - p.source_start) // p.source_frame_rows).clamp(0, last)
+        rows = (p.target_start <= i) & (i < p.target_stop)
+        return torch.where(
+            rows & (p.source_start <= j) & (j < p.source_stop), score + table[u, v], score
+        )
+
+    return torch.compile(lambda q, k, v: flex_attention(q, k, v, biased), dynamic=False)
+
+
+def flex(q: Tensor, k: Tensor, v: Tensor, policy: str) -> Any:
+    return _flex(policy, q.shape[2])(q, k, v)
+
+
+@cache
+def _kitchen() -> Any:
+    kitchen = importlib.import_module("comfy_kitchen")
+    kitchen.registry.set_priority(["cuda"])  # Otherwise it may fall back without a word.
+    return kitchen
+
+
+def kitchen_int8(q: Tensor, k: Tensor, v: Tensor, policy: str) -> Any:
+    return _kitchen().int8_attention(q, k, v)
+
+
+def kitchen_sol(q: Tensor, k: Tensor, v: Tensor, policy: str) -> Any:
+    """With the sinks that the policy gives ours."""
+    sinks = [0, -(-POLICIES[policy].target_start // BLOCK)]
+    return _kitchen().sol_attn(*(x.transpose(1, 2) for x in (q, k, v)), tau=1.3, sink_blocks=sinks)
+
+
+def kitchen(peer: Implementation) -> dict[str, Implementation]:
+    return {"comfy-kitchen, no bias": peer} if importlib.util.find_spec("comfy_kitchen") else {}
+
+
+def workload(
+    function: str,
+    policy: str | None,
+    rows: int,
+    yardsticks: dict[str, Implementation],
+    *,
+    backward: bool = False,
+    heads: int = HEADS,
+) -> Workload:
+    name = ("backward" if backward else function) + f", N={rows}" + ", policy" * bool(policy)
+    return Workload(
+        function=function,
+        case=case(name, (1, heads, rows), policy, gradients=backward, full=True),
+        eager=with_full_mask(stock) if function == "sol_attention" else stock,
+        bytes_moved=(8 if backward else 4) * heads * rows * SIZE * 2,
+        ceiling=None,
+        gradients=["q", "k", "v"] if backward else [],
+        yardsticks=yardsticks,
+        tolerance=0.01,
+        compiled=False,
+        repetitions=9,
+        shape={"positions": rows, "heads": heads},
+        headline=not (backward and policy),
+    )
+
+
+CUDNN: dict[str, Implementation] = {"cuDNN, no bias": unbiased}
+OTHER_WAYS: dict[str, Implementation] = {
+    "log-sum-exp partitions": partitions,
+    "FlexAttention": flex,
+}
+
+BENCHMARK = Benchmark(
+    cuda=[
+        workload("attention", "42836", 42836, CUDNN | OTHER_WAYS),
+        workload("int8_attention", "42836", 42836, CUDNN | kitchen(kitchen_int8)),
+        workload("sol_attention", "42836", 42836, CUDNN | kitchen(kitchen_sol)),
+        workload(
+            "attention",
+            None,
+            32768,
+            CUDNN | {"deterministic mode": deterministic_mode},
+            backward=True,
+        ),
+        workload("attention", "32768", 32768, CUDNN, backward=True),
+    ],
+    cpu=[workload("attention", "H3 times", 700, {}, heads=2)],
+)

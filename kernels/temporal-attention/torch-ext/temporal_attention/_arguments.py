@@ -1,0 +1,125 @@
+"""From what users pass to what the ops take, with the errors for all that they cannot."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._call import call
+from ._layout import BLOCK, HEAD_SIZE, blocks_in
+from ._ops import ops
+from .policy import TemporalPolicy
+
+Blocks = range | Sequence[int] | None
+
+
+class Call(NamedTuple):
+    """The arguments that every attention op begins with."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    table: Tensor | None
+    layout: list[int]
+    scale: float
+    portable: bool
+
+    def run(self, op: Any, *options: object) -> Any:
+        return call(op, self[:4], *self[4:], *options)
+
+
+def checked(
+    name: str,
+    tensors: Sequence[Tensor],
+    policy: TemporalPolicy | None,
+    scale: float | None,
+    portable: bool,
+) -> Call:
+    q, k, v = _tensors(name, tensors)
+    if scale is None:
+        scale = 1 / math.sqrt(HEAD_SIZE)
+    elif not isinstance(scale, (int, float)) or not 0 < scale < math.inf:
+        raise ValueError(f"{name}: scale is {scale!r}; expected a finite number above 0")
+    if policy is None:
+        return Call(q, k, v, None, [], scale, portable)
+    if not isinstance(policy, TemporalPolicy):
+        raise ValueError(
+            f"{name}: policy is a {type(policy).__name__}; expected None or this kernel's "
+            "TemporalPolicy"
+        )
+    if policy.target_stop > q.shape[2]:
+        raise ValueError(
+            f"{name}: the policy's target_stop is {policy.target_stop}; expected at most the "
+            f"{q.shape[2]} rows of q"
+        )
+    curve = policy.strength, policy.window, policy.falloff, policy.cap
+    table = call(ops.bias_table.default, [q.detach()], policy.frame_times, *curve)
+    source = [policy.source_start, policy.source_frame_rows]
+    target = [policy.target_start, policy.target_frame_rows]
+    return Call(q, k, v, table, source + target, scale, portable)
+
+
+def refuse_gradient(name: str, tensors: Sequence[Tensor]) -> None:
+    if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in tensors):
+        raise no_gradient(name)
+
+
+def no_gradient(name: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"{name} is for inference and has no gradient; call it under torch.no_grad(), or use "
+        "attention"
+    )
+
+
+def block_range(name: str, given: Blocks, rows: int) -> list[int]:
+    if given is None:
+        return [0, 0]
+    ends = (given.start, given.stop) if isinstance(given, range) and given.step == 1 else given
+    pair = isinstance(ends, (tuple, list)) and len(ends) == 2
+    if (
+        pair
+        and all(isinstance(e, int) for e in ends)
+        and 0 <= ends[0] <= ends[1] <= blocks_in(rows)
+    ):
+        return list(ends)
+    raise ValueError(
+        f"sol_attention: {name} is {given!r}; expected a range or (start, stop) within the "
+        f"{blocks_in(rows)} blocks of {BLOCK} rows"
+    )
+
+
+def _tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    for label, x in zip("qkv", tensors, strict=True):
+        if not isinstance(x, Tensor):
+            raise ValueError(f"{name}: {label} is a {type(x).__name__}; expected a tensor")
+    q, *others = map(_autocast, tensors)
+    if q.dim() != 4 or q.shape[3] != HEAD_SIZE:
+        raise ValueError(
+            f"{name}: q has shape {tuple(q.shape)}; expected (B, heads, N, {HEAD_SIZE}), since "
+            f"the only head size is {HEAD_SIZE}"
+        )
+    if q.dtype not in (torch.bfloat16, torch.float16):
+        raise ValueError(f"{name}: q has dtype {q.dtype}; expected bfloat16 or float16")
+    for label, x in zip("kv", others, strict=True):
+        if x.shape != q.shape:
+            raise _unlike(name, label, "shape", tuple(x.shape), tuple(q.shape))
+        if x.dtype != q.dtype:
+            raise _unlike(name, label, "dtype", x.dtype, q.dtype)
+        if x.device != q.device:
+            raise _unlike(name, label, "device", x.device, q.device)
+    return [q, *others]
+
+
+def _unlike(name: str, label: str, what: str, found: object, expected: object) -> ValueError:
+    return ValueError(f"{name}: {label} has {what} {found}; expected {expected}, like q")
+
+
+def _autocast(x: Tensor) -> Tensor:
+    """As autocast does for scaled_dot_product_attention."""
+    device = x.device.type
+    eligible = device in ("cpu", "cuda") and x.is_floating_point() and x.dtype != torch.float64
+    if eligible and torch.is_autocast_enabled(device):
+        return x.to(torch.get_autocast_dtype(device))
+    return x

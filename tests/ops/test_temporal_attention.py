@@ -1,0 +1,242 @@
+"""temporal-attention at any size and layout, against torch in float64. The spec has the rest."""
+
+import dataclasses
+import math
+
+import pytest
+import torch
+from bytewise import same_bytes
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+from torch.profiler import ProfilerActivity, profile
+
+FUNCTIONS = ["attention", "int8_attention", "sol_attention"]
+DTYPES = st.sampled_from([torch.bfloat16, torch.float16])
+SMALL = {
+    "source_start": 9,
+    "source_stop": 24,
+    "target_start": 29,
+    "target_stop": 50,
+    "source_frame_rows": 5,
+    "target_frame_rows": 7,
+    "frame_times": [0, 0.3, 0.5],
+}
+
+
+@pytest.fixture(scope="module")
+def op(kernel):
+    return kernel("temporal-attention")
+
+
+def normals(device, shape, dtype=torch.bfloat16, count=3):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(*shape, 128, generator=generator).to(device, dtype) for _ in range(count)]
+
+
+def bias_of(policy, rows, device):
+    """Straight from the definition."""
+    bias = torch.zeros(rows, rows, dtype=torch.float64)
+    for u, t in enumerate(policy.frame_times):
+        for v, s in enumerate(policy.frame_times):
+            i = policy.target_start + u * policy.target_frame_rows
+            j = policy.source_start + v * policy.source_frame_rows
+            excess = max(abs(t - s) - policy.window, 0) / policy.falloff
+            pairs = bias[i : i + policy.target_frame_rows, j : j + policy.source_frame_rows]
+            pairs.fill_(-min(policy.cap, policy.strength * excess**2))
+    return bias.to(device)
+
+
+def error(actual, exact):
+    return float((actual.double() - exact).norm() / exact.norm())
+
+
+def with_gradients(function, q, k, v, grad):
+    leaves = [x.detach().requires_grad_() for x in (q, k, v)]
+    out = function(*leaves)
+    return [out.detach(), *torch.autograd.grad(out, leaves, grad.to(out.dtype))]
+
+
+def results(op, name, tensors, policy, **options):
+    if name == "attention":
+        return with_gradients(lambda *qkv: op.attention(*qkv, policy, **options), *tensors)
+    return [getattr(op, name)(*tensors[:3], policy, **options)]
+
+
+@settings(max_examples=12)
+@given(
+    gaps=st.tuples(*[st.sampled_from([0, 1, 37, 64])] * 3),
+    frame_rows=st.tuples(*[st.sampled_from([2, 7, 64, 135])] * 2),
+    frames=st.integers(1, 3),
+    curve=st.sampled_from([(2, 0, 0.25, 6), (10, 0, 0.1, 0.01), (0, 0, 1, 6), (40, 0.1, 0.2, 30)]),
+    dtype=DTYPES,
+    portable=st.booleans(),
+)
+def test_any_layout_of_frames(op, device, gaps, frame_rows, frames, curve, dtype, portable):
+    source = gaps[0], gaps[0] + frames * frame_rows[0]
+    target = source[1] + gaps[1], source[1] + gaps[1] + frames * frame_rows[1]
+    policy = op.TemporalPolicy(*source, *target, *frame_rows, op.h3_frame_times(frames), *curve)
+    rows = target[1] + gaps[2]
+    tensors = normals(device, (1, 2, rows), dtype, count=4)
+    bias = bias_of(policy, rows, device)
+    exact = with_gradients(lambda *qkv: sdpa(*qkv, bias), *(x.double() for x in tensors))
+
+    found = results(op, "attention", tensors, policy, portable=portable)
+    assert max(map(error, found, exact)) < 0.005
+    assert error(op.int8_attention(*tensors[:3], policy, portable=portable), exact[0]) < 0.016
+    sol = op.sol_attention(*tensors[:3], policy, exact=True, portable=portable)
+    assert error(sol, exact[0]) < 0.004
+
+
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("sinks", [None, (0, 3), (2, 5), (10, 11)])
+def test_sol_is_dense_attention_where_each_block_repeats_one_row(op, device, sinks, portable):
+    """A block's mean then loses nothing, whichever blocks are approximated."""
+    q, k, v = (x.repeat_interleave(64, 2)[:, :, :660] for x in normals(device, (1, 2, 11)))
+    out, mask = op.sol_attention(q, k, v, sink_keys=sinks, return_mask=True, portable=portable)
+    assert 0.25 < mask.float().mean() < 0.6
+    assert error(out, sdpa(q.double(), k.double(), v.double())) < 0.004
+
+
+def test_sinks_may_be_ranges(op, device):
+    q, k, v = normals(device, (1, 1, 512))
+    options = {"tau": 1e6, "sink_keys": range(5, 6), "sink_queries": range(1), "return_mask": True}
+    block = torch.arange(8, device=device)
+    expected = ((block[:, None] - block).abs() <= 1) | (block == 5) | (block[:, None] == 0)
+    assert torch.equal(op.sol_attention(q, k, v, **options)[1][0, 0], expected)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("biased", [True, False])
+def test_a_batch_or_its_heads_may_be_split_without_changing_a_byte(op, device, name, biased):
+    policy = op.TemporalPolicy(**SMALL) if biased else None
+    tensors = normals(device, (3, 4, 333), count=4)
+    whole = results(op, name, tensors, policy)
+    for part in ((slice(1, 2),), (slice(None), slice(2, 4)), (slice(2, 3), slice(1, 2))):
+        alone = results(op, name, [x[part] for x in tensors], policy)
+        assert all(same_bytes(x, y[part]) for x, y in zip(alone, whole, strict=True))
+
+
+@pytest.mark.parametrize(
+    "backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION", "MATH"]
+)
+def test_with_no_policy_the_forward_is_whichever_kernel_torch_picks(op, device, backend):
+    if device == "cpu" and backend in ("EFFICIENT_ATTENTION", "CUDNN_ATTENTION"):
+        pytest.skip("torch has that kernel only on CUDA")
+    tensors = [x.transpose(1, 2) for x in normals(device, (2, 200, 3), count=4)]
+    with sdpa_kernel(getattr(SDPBackend, backend)):
+        found, stock = with_gradients(op.attention, *tensors), sdpa(*tensors[:3])
+    assert same_bytes(found[0], stock)
+    assert max(map(error, found, with_gradients(sdpa, *(x.double() for x in tensors)))) < 0.004
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_heads_that_came_from_one_row_merge_again_without_a_copy(op, device, name):
+    tensors = [x.transpose(1, 2) for x in normals(device, (2, 53, 3), count=4)]
+    for policy in (None, op.TemporalPolicy(**SMALL)):
+        assert all(x.transpose(1, 2).is_contiguous() for x in results(op, name, tensors, policy))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_autocast_casts_the_arguments(op, device, name):
+    function, policy = getattr(op, name), op.TemporalPolicy(**SMALL)
+    tensors = normals(device, (1, 2, 53), torch.float32)
+    with torch.autocast(device, torch.bfloat16):
+        actual = function(*tensors, policy)
+    assert same_bytes(actual, function(*(x.bfloat16() for x in tensors), policy))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_one_nan_among_the_keys_is_not_hidden(op, device, name):
+    q, k, v = normals(device, (1, 2, 400))
+    k[0, 1, 300, 7] = math.nan
+    out = getattr(op, name)(q, k, v, op.TemporalPolicy(**SMALL))
+    assert out[0, 0].isfinite().all()
+    assert out[0, 1].isnan().all()
+
+
+def test_more_frames_than_one_launch_of_the_table_holds(op, device):
+    policy = op.TemporalPolicy(0, 224, 224, 448, 1, 1, [i / 100 for i in range(224)])
+    q, k, v = normals(device, (1, 1, 448))
+    exact = sdpa(q.double(), k.double(), v.double(), bias_of(policy, 448, device))
+    assert error(op.attention(q, k, v, policy), exact) < 0.004
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_cpu_makes_no_square_matrix(op, name):
+    rows = 2048
+    tensors = normals("cpu", (1, 1, rows), count=4)
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as seen:
+        results(op, name, tensors, op.TemporalPolicy(**SMALL))
+    assert rows * 128 <= max(event.self_cpu_memory_usage for event in seen.events()) < rows * rows
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.parametrize("portable", [False, True])
+def test_gradients_repeat_while_other_work_takes_the_gpu(op, portable):
+    tensors, policy = normals("cuda", (1, 24, 3000), count=4), op.TemporalPolicy(**SMALL)
+    alone = results(op, "attention", tensors, policy, portable=portable)
+    square, other = torch.ones(4096, 4096, device="cuda"), torch.cuda.Stream(priority=-1)
+    for _ in range(5):
+        with torch.cuda.stream(other):
+            square @ square
+        shared = results(op, "attention", tensors, policy, portable=portable)
+        assert all(map(same_bytes, shared, alone))
+    torch.cuda.synchronize()
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+def test_portable_chooses_the_kernels(op):
+    tensors, policy = normals("cuda", (1, 1, 53), count=4), op.TemporalPolicy(**SMALL)
+    for portable in (True, False):
+        with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as seen:
+            results(op, "attention", tensors, policy, portable=portable)
+            torch.cuda.synchronize()
+        hopper = not portable and torch.cuda.get_device_capability() == (9, 0)
+        names = [event.name for event in seen.events()]
+        assert sum(("hopper::" if hopper else "portable::") in name for name in names) == 3
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"source_start": -1}, "0 <= source_start"),
+        ({"target_start": 22, "target_stop": 43}, "source_stop <= target_start"),
+        ({"source_frame_rows": 4}, "the source has 15 rows; expected 12"),
+        ({"target_stop": 51}, "the target has 22 rows; expected 21"),
+        ({"source_start": 9.0}, "source_start is 9.0; expected an integer"),
+        ({"frame_times": [0, 0.5, 0.5]}, r"frame_times\[2\] is 0.5"),
+        ({"frame_times": [0, 1, math.inf]}, "expected a finite number"),
+        ({"frame_times": []}, "for 0 frame_times"),
+        ({"frame_times": 3}, "a sequence of seconds"),
+        ({"strength": -1}, "strength is -1.0"),
+        ({"window": math.nan}, "window is nan"),
+        ({"cap": "6"}, "cap is '6'"),
+        ({"falloff": 0}, "falloff is 0.0; expected more than 0"),
+    ],
+)
+def test_a_bad_policy_is_refused(op, change, message):
+    with pytest.raises(ValueError, match=message):
+        op.TemporalPolicy(**SMALL | change)
+
+
+def test_a_policy_is_an_immutable_value(op):
+    times = torch.tensor([0, 0.25, 0.5])
+    policy = op.TemporalPolicy(**SMALL | {"frame_times": times})
+    times += 1
+    assert {policy} == {op.TemporalPolicy(**SMALL | {"frame_times": [0, 0.25, 0.5]})}
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        policy.cap = 1
+
+
+def test_h3_frame_times_are_the_pipelines_rotary_times(op):
+    from diffusers.modular_pipelines.minimax_h3.before_denoise import _temporal_position_grid
+
+    units_per_second = 24 * 5 / 3
+    expected = _temporal_position_grid(22, 0.0) / units_per_second
+    assert op.h3_frame_times(22) == pytest.approx(expected.tolist())
+    with pytest.raises(ValueError, match="got 0 latent frames"):
+        op.h3_frame_times(0)
