@@ -251,6 +251,41 @@ def test_a_hub_may_move_but_not_lose_the_pinned_commit(
         assert (pin_of(project).endpoint, writes(moved)) == (moved.url, [])
 
 
+@pytest.mark.parametrize("status", [400, 403, 404])
+def test_a_listing_that_fails_is_not_taken_for_a_lost_commit(project, hub, publish, status):
+    publish()
+    before = project.registry.read_bytes()
+    hub.requests.clear()
+    answers = [JSONResponse({}, status)]
+    hub.intercept = lambda path: answers.pop() if "/tree/" in path and answers else None
+    result = publish()
+    assert result.code == 1
+    assert f"could not list the files of {REPO} at {hub.url}: {status}" in result.err
+    assert (writes(hub), project.registry.read_bytes()) == ([], before)
+
+
+def test_a_repository_without_the_pinned_commit_gets_a_pin_of_its_own(
+    project, hub, publish, tmp_path
+):
+    publish()
+    with running(tmp_path / "another") as other:
+        client.Repository(other.url, REPO).create("v1")
+        assert publish("my-op", "--endpoint", other.url).code == 0
+        pin = pin_of(project)
+        assert (pin.endpoint, pin.commit) == (other.url, tips(other, REPO)["v1"])
+
+
+def test_a_commit_is_listed_and_a_record_downloaded_once(project, hub, publish, second_variant):
+    publish(builds="more")
+    client.Repository(hub.url, REPO).commit("v1", None, "A note", {"note.txt": b"past the pin"})
+    hub.requests.clear()
+    assert publish().code == 0
+    fetched = [path for method, path, _ in hub.requests if method == "GET"]
+    listings = [path for path in fetched if "/tree/" in path]
+    assert len(listings) == len(set(listings))
+    assert sum("/evidence/records/" in path for path in fetched) == 1
+
+
 def test_a_copy_under_another_name_is_not_proved_by_the_originals_record(project, hub, publish):
     shutil.copytree(project.variant, f"{project.variant} copy")
     assert "no passing record has the name and digest" in publish().err

@@ -9,13 +9,17 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile
-from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
 
 from ..errors import SamebitsError
 from . import TOKEN_VARIABLE
 
 HUGGING_FACE = "https://huggingface.co"
 _TYPE = "kernel"
+
+
+class MissingRevisionError(SamebitsError):
+    """The hub answered that the repository has no such commit or branch."""
 
 
 def normalise(endpoint: str) -> str:
@@ -127,7 +131,9 @@ class Repository:
             status = error.response.status_code
             cause = f"{status} {error.server_message or error.response.reason_phrase}"
             cure = self._cure(status, creating)
-            raise SamebitsError(f"could not {what} {self}: {cause}{cure}") from None
+            missing = isinstance(error, RevisionNotFoundError)
+            kind = MissingRevisionError if missing else SamebitsError
+            raise kind(f"could not {what} {self}: {cause}{cure}") from None
         except Exception as error:  # Its transport's errors differ from release to release.
             root = error if type(error) is ValueError else error.__cause__ or error
             cause = " ".join(str(root).split()) or type(root).__name__

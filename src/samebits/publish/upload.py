@@ -4,13 +4,14 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from .. import documents, fingerprints
 from ..build.variant import METADATA
 from ..errors import SamebitsError
 from ..files import content_hash
-from ..hub.client import Repository, is_hugging_face, object_ids
+from ..hub.client import MissingRevisionError, Repository, is_hugging_face, object_ids
 from ..package import SPEC
 from ..record import FORMAT, Record
 from ..registry import Pin, PinnedVariant
@@ -33,6 +34,31 @@ class Changes:
     others: list[str] = field(default_factory=list)
 
 
+class _Commits:
+    """What a repository's commits hold. They never change, so nothing is asked for twice."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._records_by_id: dict[str, Record] = {}
+        self.listing = cache(repository.listing)
+
+    def records(self, commit: str) -> list[Record]:
+        """Records are never deleted from a branch: they are what its version has promised."""
+        ids = {path: oid for path, oid in self.listing(commit).items() if path.startswith(RECORDS)}
+        for path, oid in ids.items():
+            if oid not in self._records_by_id:
+                self._records_by_id[oid] = self._read_record(path, commit)
+        return [self._records_by_id[ids[path]] for path in sorted(ids)]
+
+    def _read_record(self, path: str, commit: str) -> Record:
+        where = Path(self._repository.repo_id, path)
+        try:
+            data = json.loads(self._repository.read(path, commit))
+        except ValueError as error:
+            raise SamebitsError(f"{where}: {error}") from None
+        return documents.validate(data, where, Record, format=FORMAT)
+
+
 class Upload:
     """Making one reads the hub and raises if the release is to be refused. `send` writes."""
 
@@ -47,6 +73,7 @@ class Upload:
                 f"{self.warnings[0]}\nHugging Face requires that; docs/builds.md has a toolchain"
             )
         self._card = card.read(release.op.package)
+        self._commits = _Commits(repository)
         # The earlier pin, if its commit is in this repository: the hub may have a new address.
         self._pin = previous if previous and self._has(previous) else None
         if previous and not self._pin:
@@ -66,7 +93,7 @@ class Upload:
 
         text = card.with_evidence(self._card, op, repository.repo_id, changes.records).encode()
         tip = repository.tip(_CARD_BRANCH)
-        if (repository.listing(tip) if tip else {}).get(_CARD) not in object_ids(text):
+        if (self._commits.listing(tip) if tip else {}).get(_CARD) not in object_ids(text):
             repository.commit(_CARD_BRANCH, tip, f"Describe version {op.version}", {_CARD: text})
         return Pin(
             endpoint=repository.endpoint,
@@ -80,8 +107,8 @@ class Upload:
     def _plan(self) -> Changes:
         release = self.release
         tip = self.repository.tip(release.branch)
-        there = self.repository.listing(tip) if tip else {}
-        published = _records(self.repository, tip, there) if tip else []
+        there = self._commits.listing(tip) if tip else {}
+        published = self._commits.records(tip) if tip else []
         self._require_same_bits(published, self.repository)
         if self._pin and tip != self._pin.commit:
             self._require_no_newer_sources(self._pin, published)
@@ -108,7 +135,7 @@ class Upload:
         if not records:
             return False
         if self._pin and pinned and pinned.digest == digest:
-            if files != _files_of(name, self.repository.listing(self._pin.commit)):
+            if files != _files_of(name, self._commits.listing(self._pin.commit)):
                 return False
             changes.pinned[name] = pinned
         else:
@@ -127,7 +154,7 @@ class Upload:
     def _require_same_bits_as(self, elsewhere: Pin) -> None:
         repository = Repository(elsewhere.endpoint, elsewhere.repo_id)
         try:
-            published = _records(repository, elsewhere.commit, repository.listing(elsewhere.commit))
+            published = _Commits(repository).records(elsewhere.commit)
         except SamebitsError as error:
             raise SamebitsError(
                 f"{error}\nThis version is pinned there, and must keep those bytes. If that hub is "
@@ -139,14 +166,14 @@ class Upload:
         if pin.repo_id != self.repository.repo_id or not self.repository.tip(self.release.branch):
             return False
         try:
-            return bool(self.repository.listing(pin.commit))
-        except SamebitsError:
+            return bool(self._commits.listing(pin.commit))
+        except MissingRevisionError:
             return False
 
     def _require_no_newer_sources(self, pin: Pin, published: list[Record]) -> None:
         """Otherwise a checkout that is behind would undo what was published since."""
         op = self.release.op
-        known = _records(self.repository, pin.commit, self.repository.listing(pin.commit))
+        known = self._commits.records(pin.commit)
         if {r.source_hash for r in published} - {r.source_hash for r in known} - {op.source_hash}:
             raise SamebitsError(
                 f"other sources of {op.name} were published as {self.repository} since this pin\n"
@@ -179,16 +206,3 @@ def _changes(ours: Record, theirs: Record) -> Iterator[str]:
 
 def _files_of(variant: str, listing: dict[str, str]) -> dict[str, str]:
     return {path: oid for path, oid in listing.items() if path.split("/")[:2] == ["build", variant]}
-
-
-def _records(repository: Repository, commit: str, listing: dict[str, str]) -> list[Record]:
-    """Records are never deleted from a branch: they are what its version has promised."""
-    records = []
-    for path in sorted(path for path in listing if path.startswith(RECORDS)):
-        where = Path(repository.repo_id, path)
-        try:
-            data = json.loads(repository.read(path, commit))
-        except ValueError as error:
-            raise SamebitsError(f"{where}: {error}") from None
-        records.append(documents.validate(data, where, Record, format=FORMAT))
-    return records
