@@ -1,19 +1,19 @@
 """Runs a package's evidence/spec.py and bench.py, from bytes that have already been hashed."""
 
-import hashlib
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
 from .errors import SamebitsError
+from .files import sha256_hex
 
 T = TypeVar("T")
 
 
 def run_spec(path: Path, source: bytes) -> ModuleType:
     """Once for each content, so the specs of two versions of an op can share a process."""
-    parent = f"_samebits_evidence_{hashlib.sha256(source).hexdigest()[:16]}"
+    parent = f"_samebits_evidence_{sha256_hex(source)[:16]}"
     sys.modules.setdefault(parent, ModuleType(parent))
     return sys.modules.get(f"{parent}.spec") or _run(f"{parent}.spec", path, source)
 

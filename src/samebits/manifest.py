@@ -8,6 +8,7 @@ import pydantic
 
 from . import documents
 from .documents import Number, Schema
+from .errors import SamebitsError
 
 EDITION = 6
 ARCH_PATTERN = r"^[0-9]{1,2}\.[0-9][af]?(\+PTX)?$"
@@ -19,6 +20,12 @@ OpName = Annotated[str, pydantic.Field(pattern=f"^{NAME_PATTERN}$")]
 RepoId = Annotated[str, pydantic.Field(pattern=f"^{ORG_PATTERN}/{ORG_PATTERN}$")]
 Arch = Annotated[str, pydantic.Field(pattern=ARCH_PATTERN)]
 Release = Annotated[str, pydantic.Field(pattern=r"^[0-9]+\.[0-9]+$")]
+
+
+def check_org(org: str | None) -> None:
+    """The value of `--org`, if it was given."""
+    if org is not None and not re.fullmatch(ORG_PATTERN, org):
+        raise SamebitsError(f"--org is {org!r}; expected letters, digits, '-', '_' and '.'")
 
 
 _INEXACT = re.compile("fast.math|-Ofast|unsafe-math|finite-math|ftz.true|prec-(div|sqrt).false")

@@ -1,13 +1,12 @@
 """A package: one op's folder, with its sources and its evidence."""
 
-import hashlib
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from . import evidence
 from .errors import SamebitsError
-from .files import content_hash, inside, read_source
+from .files import content_hash, inside, read_source, sha256_hex
 from .manifest import read_manifest
 
 if TYPE_CHECKING:
@@ -78,7 +77,7 @@ class Package:
     def source_hash(self) -> str:
         """Covers what build.toml says, its files, the Python, the spec and dependencies."""
         manifest = self.manifest.model_dump(by_alias=True, exclude_unset=True)
-        files = {path: hashlib.sha256(text).hexdigest() for path, text in self.sources.items()}
+        files = {path: sha256_hex(text) for path, text in self.sources.items()}
         needed = {package.repo_id: package.source_hash for package in self.dependencies}
         return content_hash({"build.toml": manifest, "files": files} | needed)
 

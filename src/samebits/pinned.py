@@ -1,6 +1,5 @@
 """A published version: its pinned variant and spec, downloaded once and checked on every load."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,7 @@ from .build.store import cached
 from .build.variant import METADATA, Metadata
 from .console import progress
 from .errors import SamebitsError
-from .files import cache_dir, content_hash, inside, write_atomic
+from .files import cache_dir, content_hash, inside, sha256_hex, write_atomic
 from .manifest import Backend
 from .package import SPEC
 from .registry import Op, Pin
@@ -57,10 +56,10 @@ def fetch(op: Op, backend: Backend) -> tuple[PinnedOp, Variant] | None:
             raise SamebitsError(f"{what} is not what {op.registry.path.name} pins")
 
     def read(entry: Path) -> tuple[PinnedOp, Variant]:
-        require(METADATA, _sha256((entry / folder / METADATA).read_bytes()), expected.metadata)
+        require(METADATA, sha256_hex((entry / folder / METADATA).read_bytes()), expected.metadata)
         variant, spec = Variant.open(entry / folder), (entry / SPEC).read_bytes()
         require("the digest", variant.digest, expected.digest)
-        require(SPEC, _sha256(spec), pin.spec)
+        require(SPEC, sha256_hex(spec), pin.spec)
         return PinnedOp(op.registry, op.name, op.version, pin, entry / SPEC, spec), variant
 
     def download(scratch: Path, entry: Path) -> None:
@@ -75,7 +74,7 @@ def fetch(op: Op, backend: Backend) -> tuple[PinnedOp, Variant] | None:
             return content
 
         # The pinned metadata names the files, so the hub has no say in what is fetched.
-        require(METADATA, _sha256(save(f"{folder}/{METADATA}")), expected.metadata)
+        require(METADATA, sha256_hex(save(f"{folder}/{METADATA}")), expected.metadata)
         for file in documents.read(entry / folder / METADATA, Metadata).digest.files:
             save(f"{folder}/{file}")
         save(SPEC)
@@ -89,7 +88,3 @@ def fetch(op: Op, backend: Backend) -> tuple[PinnedOp, Variant] | None:
             f"{op.name} was not loaded from commit {pin.commit[:12]} of {pin.repo_id}: {cause}\n"
             "Mend the hub or the cache, or pass pinned=False to build it here"
         ) from None
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

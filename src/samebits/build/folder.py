@@ -20,6 +20,14 @@ def variants_in(builds: Path, package: Package) -> list[Variant]:
     return [Variant.open(path) for path in paths]
 
 
+def require_variants(builds: Path, package: Package) -> list[Variant]:
+    if variants := variants_in(builds, package):
+        return variants
+    raise SamebitsError(
+        f"{builds / package.name} has no builds; run `samebits build --out {builds}`"
+    )
+
+
 def is_of(variant: Variant, package: Package) -> bool:
     """The official builder records no hash of the sources, but it copies the Python as it is."""
     if (variant.metadata.name, variant.metadata.version) != (package.name, package.version):
@@ -45,11 +53,7 @@ def require_of(variant: Variant, package: Package) -> None:
 
 def pick(builds: Path, package: Package, device: Backend) -> Variant:
     """The variant for a device of this machine, with those that it needs."""
-    variants = {variant.path.name: variant for variant in variants_in(builds, package)}
-    if not variants:
-        raise SamebitsError(
-            f"{builds / package.name} has no builds; run `samebits build --out {builds}`"
-        )
+    variants = {variant.path.name: variant for variant in require_variants(builds, package)}
     # A CUDA variant serves CPU tensors too.
     for name in (*fitting(variants, device), *fitting(variants, default_backend())):
         variant = variants[name]

@@ -1,7 +1,6 @@
 """The commands that involve a hub."""
 
 import os
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,7 @@ from .. import upkeep
 from ..console import err, out
 from ..errors import SamebitsError
 from ..hub import TOKEN_VARIABLE, UPLOAD_LIMIT_MIB, require_extra
-from ..manifest import ORG_PATTERN
+from ..manifest import check_org
 from ..registry import Op, with_dependencies
 from .options import From, Ops, device_of, select
 
@@ -32,8 +31,7 @@ def publish(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, but write nothing.")] = False,
 ) -> None:
     """Upload proved builds to a hub, after what they need, and pin them in the registry."""
-    if org is not None and not re.fullmatch(ORG_PATTERN, org):
-        raise SamebitsError(f"--org is {org!r}; expected letters, digits, '-', '_' and '.'")
+    check_org(org)
     selected = with_dependencies(select(ops, to_write=True))
     require_extra("huggingface-hub", "pyelftools")
     from ..hub.client import HUGGING_FACE, Repository

@@ -12,6 +12,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, Re
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
 
 from ..errors import SamebitsError
+from ..files import sha256_hex
 from . import TOKEN_VARIABLE
 
 HUGGING_FACE = "https://huggingface.co"
@@ -58,7 +59,7 @@ def token_for(endpoint: str) -> str | bool | None:
 def object_ids(content: bytes) -> set[str]:
     """What a listing may call a file: its id in git, or in large-file storage."""
     in_git = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False)
-    return {in_git.hexdigest(), hashlib.sha256(content).hexdigest()}
+    return {in_git.hexdigest(), sha256_hex(content)}
 
 
 class Repository:

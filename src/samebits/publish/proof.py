@@ -16,16 +16,14 @@ from ..registry import Op, Registry
 def gather(op: Op, builds: Path | None) -> list[Variant]:
     """All in a given folder. In the default one those of today's sources, or else a new build."""
     package = op.package
-    variants = folder.variants_in(builds or default_builds(), package)
     if builds is None:
+        variants = folder.variants_in(default_builds(), package)
         variants = [variant for variant in variants if folder.is_of(variant, package)]
         if not variants:
             built = build(package, default_backend())
             variants = [Variant.open(install(built, default_builds() / op.name))]
-    elif not variants:
-        raise SamebitsError(
-            f"{builds / op.name} has no builds; run `samebits build --out {builds}`"
-        )
+    else:
+        variants = folder.require_variants(builds, package)
     for variant in variants:
         folder.require_of(variant, package)
         if variant.provenance and variant.provenance.narrowed:

@@ -1,6 +1,5 @@
 """A release: the files that one version of an op is to have on its branch."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from ..build import Variant
 from ..build.variant import METADATA, SIGNATURE, file_hash
 from ..errors import SamebitsError
+from ..files import sha256_hex
 from ..package import SPEC
 from ..record import Record, file_stem
 from ..registry import Op, PinnedVariant
@@ -40,9 +40,8 @@ def assemble(
         contents = _contents(op, variant, repo_ids)
         files |= {f"build/{variant.path.name}/{name}": data for name, data in contents.items()}
         files |= {_record_path(record): f"{record.to_json()}\n".encode() for record in records}
-        metadata = hashlib.sha256(contents[METADATA]).hexdigest()
         variants[variant.path.name] = PinnedVariant(
-            digest=variant.digest, metadata=metadata, archs=variant.archs
+            digest=variant.digest, metadata=sha256_hex(contents[METADATA]), archs=variant.archs
         )
     libraries = (path for path in files if path.endswith(".so"))
     unportable = {path: new for path in libraries if (new := manylinux.misses(path, files[path]))}

@@ -1,6 +1,5 @@
 """Brings a hub's branch in line with a release, in one commit, and then the card."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from pathlib import Path
 from .. import documents, fingerprints
 from ..build.variant import METADATA
 from ..errors import SamebitsError
-from ..files import content_hash
+from ..files import content_hash, sha256_hex
 from ..hub.client import MissingRevisionError, Repository, is_hugging_face, object_ids
 from ..package import SPEC
 from ..record import FORMAT, Record
@@ -100,7 +99,7 @@ class Upload:
             repo_id=repository.repo_id,
             commit=commit,
             source_hash=op.source_hash,
-            spec=hashlib.sha256(release.files[SPEC]).hexdigest(),
+            spec=sha256_hex(release.files[SPEC]),
             variants=dict(sorted(changes.pinned.items())),
         )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from .. import upkeep
 from ..errors import SamebitsError
 from ..files import write_atomic
-from ..manifest import NAME_PATTERN, ORG_PATTERN
+from ..manifest import NAME_PATTERN, check_org
 from ..package import OPS
 from ..registry import FILE_NAME, Contents, Registry, nearest_folder, shipped_path
 
@@ -23,8 +23,7 @@ def create(name: str, org: str | None) -> Path:
         raise SamebitsError(f"{name!r} cannot name an op; use lower-case words, as in my-op")
     if keyword.iskeyword(python_name):
         raise SamebitsError(f"{name!r} is a word of Python's; choose another name")
-    if org is not None and not re.fullmatch(ORG_PATTERN, org):
-        raise SamebitsError(f"--org is {org!r}; expected letters, digits, '-', '_' and '.'")
+    check_org(org)
     root = nearest_folder() or Path.cwd()
     ops = Registry(root).contents.ops if (root / FILE_NAME).exists() else {}
     folder = root / OPS / name
