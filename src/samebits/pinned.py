@@ -9,7 +9,7 @@ from . import documents, evidence
 from .build import Variant
 from .build.fit import fitting, runs_here
 from .build.store import cached
-from .build.variant import METADATA, Metadata
+from .build.variant import METADATA, DigestError, Metadata
 from .console import progress
 from .errors import SamebitsError
 from .files import cache_dir, content_hash, inside, sha256_hex, write_atomic
@@ -82,9 +82,11 @@ def fetch(op: Op, backend: Backend) -> tuple[PinnedOp, Variant] | None:
     key = content_hash([name, expected.model_dump(), pin.spec])[:24]
     try:
         return cached(cache_dir() / "published" / op.name / key, read, download)
+    except DigestError as error:
+        cause = f"{error.file} does not match the digest"
     except (SamebitsError, OSError) as error:
-        cause = str(error).removesuffix("; build it again").rpartition(f"{folder}: ")[2]
-        raise SamebitsError(
-            f"{op.name} was not loaded from commit {pin.commit[:12]} of {pin.repo_id}: {cause}\n"
-            "Mend the hub or the cache, or pass pinned=False to build it here"
-        ) from None
+        cause = str(error)
+    raise SamebitsError(
+        f"{op.name} was not loaded from commit {pin.commit[:12]} of {pin.repo_id}: {cause}\n"
+        "Mend the hub or the cache, or pass pinned=False to build it here"
+    )

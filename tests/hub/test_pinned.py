@@ -92,7 +92,8 @@ def test_a_changed_byte_on_the_hub_never_runs(published, hub, monkeypatch, file)
         )
 
     hub.intercept = tampered
-    with pytest.raises(samebits.SamebitsError, match=f"{file} (does not match|is not what)"):
+    cause = rf"team/my-op: [\w./]*{file} (does not match the digest|is not what .* pins)\n"
+    with pytest.raises(samebits.SamebitsError, match=cause):
         load("on-top")
     assert not list(published.downloads.glob("my-op/*"))
 

@@ -27,6 +27,17 @@ SIGNATURE = "metadata.json.sigstore"
 PROVENANCE = "samebits.json"
 
 
+class DigestError(SamebitsError):
+    """`file`, relative to the variant, was changed, added or removed."""
+
+    def __init__(self, variant: Path, file: str) -> None:
+        super().__init__(variant, file)
+        self.variant, self.file = variant, file
+
+    def __str__(self) -> str:
+        return f"{self.variant}: {self.file} does not match the digest; build it again"
+
+
 class Target(pydantic.BaseModel):
     type: Backend
     archs: list[str] | None = None
@@ -77,7 +88,7 @@ class Variant:
         unlike = sorted({name for name, _ in files.items() ^ metadata.digest.files.items()})
         unlike += [name for name in files if name.endswith(".py") and _bad_bytecode(path / name)]
         if unlike:
-            raise SamebitsError(f"{path}: {unlike[0]} does not match the digest; build it again")
+            raise DigestError(path, unlike[0])
         ours = PROVENANCE in files
         provenance = documents.read(path / PROVENANCE, Provenance, format=FORMAT) if ours else None
         return cls(path, metadata, provenance)
