@@ -3,6 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 READY := .venv/.ready
+PACKAGES := $(dir $(wildcard kernels/*/build.toml ./build.toml))
 CXX_SOURCES = $(shell find kernels src -name '*.h' -o -name '*.cuh' -o -name '*.cu' -o -name '*.cpp')
 
 .PHONY: demo test test-wheel lint format sanitize setup nvcc
@@ -19,9 +20,8 @@ test-wheel: setup
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy src examples
-	for op in $(dir $(wildcard kernels/*/build.toml ./build.toml)); do \
-	  $(BIN)/mypy $${op}torch-ext && \
+	$(BIN)/mypy src examples $(addsuffix torch-ext,$(PACKAGES))
+	for op in $(PACKAGES); do \
 	  MYPYPATH=$$op $(BIN)/mypy --namespace-packages --package evidence || exit 1; \
 	done
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
