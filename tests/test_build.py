@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import re
@@ -38,8 +39,31 @@ def cold(tmp_path, monkeypatch):
     log = tmp_path / "calls"
     log.touch()
     monkeypatch.setenv("SAMEBITS_CACHE", str(tmp_path / "the cache"))
+    monkeypatch.setenv("CCACHE_DISABLE", "1")
     monkeypatch.setenv("CXX", str(script(tmp_path / "cxx", f'echo "$@" >> {log}; exec g++ "$@"')))
     return log
+
+
+@pytest.fixture(scope="module")
+def built_in(package, tmp_path_factory):
+    """Compiles the op in a place with its own cache and path to torch, as a checkout has."""
+    here = Path(torch.__file__).parent
+
+    @functools.cache
+    def compile_in(relative, backend):
+        place = tmp_path_factory.mktemp(backend) / relative
+        shutil.copytree(package.root, place / "op")
+        shutil.copytree(here / "include/torch", place / "torch/include/torch")
+        for other in (*(here / "include").iterdir(), here / "lib"):
+            if other.name != "torch":
+                (place / "torch" / other.relative_to(here)).symlink_to(other)
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.setattr(torch, "__file__", str(place / "torch/__init__.py"))
+            monkeypatch.setenv("SAMEBITS_CACHE", str(place / "cache"))
+            monkeypatch.setenv("CCACHE_DISABLE", "1")
+            return build(Package(place / "op"), backend)
+
+    return compile_in
 
 
 def test_the_official_parser_accepts_every_build_toml(registry):
@@ -83,8 +107,8 @@ def machine_code(library):
 
 
 @pytest.mark.nvcc
-def test_a_cuda_build_has_machine_code_for_each_architecture(package):
-    variant = build(package, "cuda")
+def test_a_cuda_build_has_machine_code_for_each_architecture(built_in):
+    variant = built_in("a", "cuda")
     assert re.fullmatch(r"torch-stable-abi210-cu\d+-\w+-linux", variant.path.name)
     backend = _rust.Metadata.read_from_file(variant.path / "metadata.json").backend
     assert backend.archs == ["8.0", "8.9", "9.0", "10.0", "12.0+PTX"]
@@ -189,18 +213,8 @@ def test_a_control_is_built_with_its_flags_and_never_found_as_the_op(registry):
 
 
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.nvcc)])
-def test_two_checkouts_give_the_same_bytes(package, tmp_path, monkeypatch, backend):
-    """Each has its own path, cache and path to torch, as a checkout with its own .venv does."""
-    here, built = Path(torch.__file__).parent, []
-    for place in (tmp_path / "a", tmp_path / "a much longer/path"):
-        shutil.copytree(package.root, place / "op")
-        shutil.copytree(here / "include/torch", place / "torch/include/torch")
-        for other in (*(here / "include").iterdir(), here / "lib"):
-            if other.name != "torch":
-                (place / "torch" / other.relative_to(here)).symlink_to(other)
-        monkeypatch.setattr(torch, "__file__", str(place / "torch/__init__.py"))
-        monkeypatch.setenv("SAMEBITS_CACHE", str(place / "cache"))
-        variant = build(Package(place / "op"), backend)
-        built.append({path.name: path.read_bytes() for path in variant.path.iterdir()})
+def test_two_checkouts_give_the_same_bytes(built_in, backend):
+    variants = [built_in(place, backend) for place in ("a", "a much longer/path")]
+    built = [{path.name: path.read_bytes() for path in v.path.iterdir()} for v in variants]
     assert any(name.endswith(".so") for name in built[0])
     assert built[0] == built[1]
