@@ -1,6 +1,9 @@
 PYTHON ?= python3
 # The torch that a new environment gets. Any from 2.10 on works.
 TORCH ?= torch==2.13.0
+# Processes that share the test files. With 0 pytest runs them itself, as it must on a GPU, whose
+# memory the largest cases fill.
+WORKERS ?= $(if $(shell command -v nvidia-smi),0,2)
 BIN := .venv/bin
 READY := .venv/.ready
 PACKAGES := $(dir $(wildcard kernels/*/build.toml ./build.toml))
@@ -12,7 +15,7 @@ demo: setup
 	$(BIN)/samebits demo
 
 test: setup
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 
 test-wheel: setup
 	.ci/wheel

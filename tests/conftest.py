@@ -17,6 +17,7 @@ from samebits import SamebitsError
 from samebits.build import build, default_backend
 from samebits.build.toolchain import find_nvcc
 from samebits.cli import main
+from samebits.files import cache_dir
 from samebits.load import import_variant
 from samebits.registry import Contents, Registry
 
@@ -39,6 +40,8 @@ class EmptyHub(http.server.BaseHTTPRequestHandler):
 
 def pytest_configure(config):
     """Gives the run a cache and a loopback hub of its own, before huggingface_hub is imported."""
+    if config.getoption("numprocesses", None):
+        return  # This process only starts workers, which must inherit the user's environment.
     hub = http.server.ThreadingHTTPServer(("127.0.0.1", 0), EmptyHub)
     threading.Thread(target=hub.serve_forever, daemon=True).start()
     cache = tempfile.TemporaryDirectory(prefix="samebits-test-")
@@ -61,6 +64,17 @@ def pytest_runtest_setup(item):
             find_nvcc(torch.version.cuda)
         except SamebitsError as error:
             pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_builds(request, tmp_path_factory):
+    """Workers share what they compile. Tests clear the rest of a cache, so that stays apart."""
+    if hasattr(request.config, "workerinput"):
+        cache_dir().mkdir(exist_ok=True)
+        for name in ("builds", "controls", "locks"):
+            shared = tmp_path_factory.getbasetemp().parent / name
+            shared.mkdir(exist_ok=True)
+            (cache_dir() / name).symlink_to(shared)
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
