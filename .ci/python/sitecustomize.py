@@ -1,0 +1,11 @@
+"""Runs at the start of each Python process in CI.
+
+Importing torch and diffusers makes many objects and little garbage. By default the collector goes
+over them again and again, and once more at exit: about a third of the import's time.
+"""
+
+import atexit
+import gc
+
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
