@@ -309,6 +309,7 @@ def test_variants_of_the_official_builder_are_proved_and_published(project, hub,
     assert "Verifying" not in publish(builds="nix").err
     assert "build/torch-cpu/metadata.json.sigstore" in files_on(hub, REPO, "v1")
 
+    shutil.rmtree(variant / "__pycache__", ignore_errors=True)  # It would be refused first.
     (variant / "functions.py").write_text("")
     reseal(variant)
     assert "built from other sources" in cli("verify", "my-op", "--from", "nix").err
