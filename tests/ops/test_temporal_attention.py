@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+import numpy as np
 import pytest
 import torch
 from bytewise import same_bytes
@@ -105,6 +106,25 @@ def test_sinks_may_be_ranges(op, device):
     block = torch.arange(8, device=device)
     expected = ((block[:, None] - block).abs() <= 1) | (block == 5) | (block[:, None] == 0)
     assert torch.equal(op.sol_attention(q, k, v, **options)[1][0, 0], expected)
+
+
+def test_options_may_be_numpy_numbers_and_may_change_under_compile(op, device):
+    q, k, v = normals(device, (1, 1, 512))
+    options = {"scale": np.float32(0.125), "tau": np.float32(0.5), "sink_keys": (0, np.int64(2))}
+    found = op.sol_attention(q, k, v, **options)
+    torch.compiler.reset()
+    compiled = torch.compile(op.sol_attention, fullgraph=True, backend="eager")
+    assert not same_bytes(compiled(q, k, v, scale=0.25, tau=1.5, sink_keys=(0, 1)), found)
+    assert same_bytes(compiled(q, k, v, scale=0.125, tau=0.5, sink_keys=(0, 2)), found)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_result_made_without_grad_may_be_changed_with_it(op, device, name):
+    with torch.no_grad():
+        out = getattr(op, name)(*normals(device, (1, 2, 5)))
+    weight = torch.ones((), device=device, requires_grad=True)
+    out += weight
+    assert torch.autograd.grad(out[0, 0, 0].sum(), weight)[0] == 128
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

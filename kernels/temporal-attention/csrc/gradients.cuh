@@ -6,7 +6,8 @@
 // r() rounds to T for the tensor cores; all else is fp32. One pass gives each warp queries and sums
 // over the keys; a second gives it keys and sums over the queries. That computes p and d twice, for
 // seven matrix products instead of five. In return every sum stays in one warp's registers, in one
-// order: there are no atomics, and no thread block ever waits for another.
+// order. There are no atomics, and a thread block waits for no other but, on Hopper, the second of
+// its cluster, which the hardware starts together with it.
 #pragma once
 
 #include "logits.cuh"

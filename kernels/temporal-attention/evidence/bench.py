@@ -1,4 +1,4 @@
-"""What temporal-attention is timed on. Eager is the best stock way: with a policy, a call per frame."""
+"""What temporal-attention is timed on. With a policy, eager is a call per frame."""
 
 import importlib
 import importlib.util

@@ -34,7 +34,7 @@ from samebits.spec import (
 BF16, FP16 = torch.bfloat16, torch.float16
 SIZE, BLOCK, STRIP = 128, 64, 2048
 GRADS = ["q.grad", "k.grad", "v.grad"]
-BIASED, UNBIASED = "a policy", "no policy"
+BIASED, SHORT_AND_UNBIASED = "a policy", "no policy and under 32768 rows"
 BY_FORMULA, BY_FRAMES = "the formula as its oracle", "framewise calls as its oracle"
 
 
@@ -88,7 +88,7 @@ POLICIES = {
     "no cap": replace(_MEDIUM, cap=0.0),
     "short": laid_out(3, 4, 30, 9, 5),
     "H3 times": laid_out(10, 25, 190, 70, 7),
-    "wide frames": laid_out(0, 135, 410, 130, 3),
+    "wide frames": replace(laid_out(0, 135, 410, 130, 3), window=0.0, falloff=0.1),
     "a row per frame": replace(laid_out(0, 1, 230, 1, 230), strength=1e4, cap=1e9),
     "32768": laid_out(1024, 321, 7488, 1264, 20),
     "42836": laid_out(1024, 321, 8516, 1560, 22),
@@ -195,8 +195,8 @@ class Oracle:
 
     def by_frames(self) -> dict[str, Exact]:
         assert self.policy
-        heads = (x[None] for x in (self.q, self.k, self.v))
-        return {"out": by_norm(framewise(*heads, policy=self.policy, scale=self.scale)[0])}
+        out = framewise(self.q[None], self.k[None], self.v[None], self.policy, self.scale)
+        return {"out": by_norm(out[0])}
 
     def block_means(self, x: Tensor) -> Tensor:
         return torch.stack([rows.mean(1) for rows in x.split(BLOCK, dim=1)], dim=1)
@@ -279,7 +279,7 @@ def case(
         tensors = dict(zip("qkv", values(draw, shape, dtype), strict=True))
         return tensors | {"policy": policy} | (options or {})
 
-    traits = [BIASED if policy else UNBIASED, oracle]
+    traits = [oracle, *([BIASED] if policy else [SHORT_AND_UNBIASED] * (shape[2] < 32768))]
     return Case(name, dtype, make, traits=traits, differentiable=gradients, **marks)
 
 
@@ -322,6 +322,7 @@ def common(*, gradients: bool = False) -> list[Case]:
         one("short", (3, 2, 77), "short", probe=True),
         one("portable", (1, 3, 53), "recorded small", FP16, options=PORTABLE, probe=True),
         one("no policy", (1, 2, 150), None, probe=True),
+        one("no policy, portable", (2, 2, 150), None, options=PORTABLE),
         *recorded(gradients=gradients),
         one("H3 times", (1, 2, 700), "H3 times", values=projected),
         one("wide frames", (1, 1, 800), "wide frames", options={"scale": 0.06}),
@@ -408,8 +409,8 @@ ATTENTION = Function(
             ),
         ),
         Claim("repeatable", ["out", *GRADS]),
-        # With no policy that depends on the kernel that torch picks for the forward.
-        Claim("batch-invariant", ["out", *GRADS], unless=[UNBIASED]),
+        # torch's flash kernel splits the keys when it has too few rows to fill the GPU.
+        Claim("batch-invariant", ["out", *GRADS], unless=[SHORT_AND_UNBIASED]),
     ],
     controls=[
         Control("a wrong window", with_wrong_window, "H3 times", "bounded", "out"),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import torch
@@ -40,10 +41,10 @@ def checked(
     q, k, v = _tensors(name, tensors)
     if scale is None:
         scale = 1 / math.sqrt(HEAD_SIZE)
-    elif not isinstance(scale, (int, float)) or not 0 < scale < math.inf:
+    elif not isinstance(scale, Real) or not 0 < scale < math.inf:
         raise ValueError(f"{name}: scale is {scale!r}; expected a finite number above 0")
     if policy is None:
-        return Call(q, k, v, None, [], scale, portable)
+        return Call(q, k, v, None, [], float(scale), portable)
     if not isinstance(policy, TemporalPolicy):
         raise ValueError(
             f"{name}: policy is a {type(policy).__name__}; expected None or this kernel's "
@@ -58,7 +59,7 @@ def checked(
     table = call(ops.bias_table.default, [q.detach()], policy.frame_times, *curve)
     source = [policy.source_start, policy.source_frame_rows]
     target = [policy.target_start, policy.target_frame_rows]
-    return Call(q, k, v, table, source + target, scale, portable)
+    return Call(q, k, v, table, source + target, float(scale), portable)
 
 
 def refuse_gradient(name: str, tensors: Sequence[Tensor]) -> None:
@@ -80,10 +81,10 @@ def block_range(name: str, given: Blocks, rows: int) -> list[int]:
     pair = isinstance(ends, (tuple, list)) and len(ends) == 2
     if (
         pair
-        and all(isinstance(e, int) for e in ends)
+        and all(isinstance(e, Integral) for e in ends)
         and 0 <= ends[0] <= ends[1] <= blocks_in(rows)
     ):
-        return list(ends)
+        return [int(end) for end in ends]
     raise ValueError(
         f"sol_attention: {name} is {given!r}; expected a range or (start, stop) within the "
         f"{blocks_in(rows)} blocks of {BLOCK} rows"

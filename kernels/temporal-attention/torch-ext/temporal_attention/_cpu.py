@@ -94,11 +94,14 @@ def _rotated(x: Tensor) -> Tensor:
     return x / math.sqrt(HEAD_SIZE)
 
 
+def _in_groups(x: Tensor, rows: int) -> Tensor:
+    """Zeros fill the last."""
+    return pad(x, (0, 0, 0, -len(x) % rows)).reshape(-1, rows, x.shape[1])
+
+
 def _quantised(x: Tensor, rows_per_scale: int) -> Tensor:
     """The values that the int8s and their scales stand for."""
-    groups = pad(_rotated(x), (0, 0, 0, -len(x) % rows_per_scale)).unflatten(
-        0, (-1, rows_per_scale)
-    )
+    groups = _in_groups(_rotated(x), rows_per_scale)
     step = groups.abs().amax((1, 2), keepdim=True).clamp(min=1e-30) / 127
     return ((groups / step).round() * step).flatten(0, 1)[: len(x)]
 
@@ -112,7 +115,7 @@ def _int8_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Tensor:
 
 
 def _block_sums(x: Tensor) -> Tensor:
-    return pad(x, (0, 0, 0, -len(x) % BLOCK)).unflatten(0, (-1, BLOCK)).sum(1)
+    return _in_groups(x, BLOCK).sum(1)
 
 
 def _sol_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:

@@ -12,8 +12,8 @@ def blocks_in(rows: int) -> int:
 
 
 def empty_like(x: Tensor) -> Tensor:
-    """Contiguous, or a transposed (B, N, heads, 128) if x is one, so that its heads merge freely."""
-    batches, heads, rows, size = x.shape
+    """Contiguous, or a transposed (B, N, heads, 128) if x is one, so its heads merge freely."""
+    _, heads, rows, size = x.shape
     if x.numel() == 0 or heads == 1 or rows == 1 or x.stride(1) >= x.stride(2):
         return x.new_empty(x.shape)
     return x.new_empty_strided(x.shape, (rows * heads * size, size, heads * size, 1))

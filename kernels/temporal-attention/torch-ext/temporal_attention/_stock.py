@@ -27,7 +27,7 @@ def _stock_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Te
 
 
 def _run(q: Tensor, k: Tensor, v: Tensor, *, scale: float) -> tuple[Tensor, Tensor | None]:
-    """scaled_dot_product_attention makes this choice and these calls, but keeps the second result."""
+    """scaled_dot_product_attention chooses and calls like this, but hides the second result."""
     aten = torch.ops.aten
     choice = torch._fused_sdp_choice(q, k, v, scale=scale)
     if choice == SDPBackend.CUDNN_ATTENTION.value:
@@ -54,7 +54,7 @@ def _laid_out_like(q: Tensor, out: Tensor) -> Tensor:
     wanted = empty_like(q.new_empty_strided(q.shape, q.stride(), device="meta")).stride()
     pairs = zip(out.stride(), wanted, q.shape, strict=True)
     if all(found == stride or size == 1 for found, stride, size in pairs):
-        return out.as_strided(q.shape, wanted)
+        return out.as_strided(q.shape, wanted).detach()  # Autograd restricts views.
     return empty_like(q).copy_(out)
 
 

@@ -1,6 +1,7 @@
 """The public functions."""
 
 import math
+from numbers import Real
 
 from torch import Tensor
 
@@ -21,7 +22,9 @@ def attention(
 ) -> Tensor:
     """Returns `softmax(scale * q @ k.mT + bias) @ v`. Its gradients repeat bit for bit.
 
-    With no policy, the result has the bytes of `scaled_dot_product_attention`.
+    With no policy the forward is the kernel that `scaled_dot_product_attention` picks, and has its
+    bytes, if rows are contiguous and aligned to 16 bytes. On a short sequence, that kernel's bytes
+    may depend on the number of heads and on the batch.
 
     Args:
         q: (B, heads, N, 128) in bfloat16 or float16, with any strides. So are `k` and `v`.
@@ -79,12 +82,12 @@ def sol_attention(
     """
     refuse_gradient("sol_attention", (q, k, v))
     call = checked("sol_attention", (q, k, v), policy, scale, portable)
-    if not isinstance(tau, (int, float)) or not -math.inf < tau < math.inf:
+    if not isinstance(tau, Real) or not -math.inf < tau < math.inf:
         raise ValueError(f"sol_attention: tau is {tau!r}; expected a finite number")
     rows = q.shape[2]
     keys = block_range("sink_keys", sink_keys, rows)
     queries = block_range("sink_queries", sink_queries, rows)
     keys = [0, blocks_in(rows)] if exact else keys
     found: tuple[Tensor, Tensor]
-    found = call.run(ops.sol_attention.default, tau, keys, queries, return_mask)
+    found = call.run(ops.sol_attention.default, float(tau), keys, queries, return_mask)
     return found if return_mask else found[0]
