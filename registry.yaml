@@ -247,7 +247,7 @@ ops:
     repo_id: samebits/temporal-attention
     versions:
       1:
-        source_hash: 67984a9765bab51a4a351a5b953c81de16960dc2a86648bf28ee84170a930e3d
+        source_hash: 1abcae64b0c418591fd88940961a11f38870304b0cb6d0fae2cbf5c9ca90da23
         backends: [cpu, cuda]
         functions:
           attention:
@@ -277,7 +277,7 @@ ops:
             - kind: batch-invariant
               tensors: [out, q.grad, k.grad, v.grad]
               devices: [cpu, cuda]
-              unless: [no policy]
+              unless: [no policy and under 32768 rows]
           int8_attention:
             reference: torch's scaled_dot_product_attention, with any bias as its mask
             claims:
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/minimax-h3
     versions:
       1:
-        source_hash: 0eae24ae86677fd962df4b3237e2bab2095b92da39d123315f571987d230790b
+        source_hash: 3f503dc812cb58d520614cbdacb91bd2a41e38478690869f02fb91365f09e141
         backends: [cpu, cuda]
         functions:
           layers:
@@ -362,5 +362,14 @@ ops:
             claims:
             - kind: bitwise
               tensors: [video, audio]
+              devices: [cpu, cuda]
+          training:
+            reference: diffusers' MiniMaxH3Transformer3DModel, trained by AdamW
+            claims:
+            - kind: bitwise
+              tensors: [under no_grad, under checkpointing, under grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [gradients, weights]
               devices: [cpu, cuda]
         records: [evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]

@@ -1,5 +1,6 @@
 """What the layers are equal to: diffusers' own model, with random weights."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ TINY = {
     "time_embed_dim": 16,
     "rope_freq_dim": 4,
 }
+TINY_WITH_REAL_HEADS = TINY | {"attention_head_dim": 128}
 VIDEO, TEXT, AUDIO = range(3)
 
 
@@ -98,9 +100,57 @@ def with_forwards(by_class: dict[str, Any]) -> Implementation:
     return call
 
 
+def forwards_of(layers: Any) -> dict[str, Any]:
+    return {name: c.forward for name, c in vars(layers).items() if hasattr(c, "has_backward")}
+
+
 def with_layers(layers: Any) -> Implementation:
-    classes = {name: c for name, c in vars(layers).items() if hasattr(c, "has_backward")}
-    return with_forwards({name: layer.forward for name, layer in classes.items()})
+    return with_forwards(forwards_of(layers))
+
+
+def trained(setting: Setting, values: Arguments, steps: int) -> list[Tensor]:
+    """The outputs in three modes, the bytes of every first gradient, and of the weights after."""
+    model = setting.model.requires_grad_()
+
+    def forward() -> Tensor:
+        return torch.cat([out.flatten() for out in stock(setting, **values)])
+
+    def joined(tensors: Any) -> Tensor:
+        return torch.cat([tensor.detach().flatten().view(torch.int16) for tensor in tensors])
+
+    with torch.no_grad():
+        results = [forward()]
+    model.enable_gradient_checkpointing()
+    results.append(forward().detach())
+    model.disable_gradient_checkpointing()
+    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-4)
+    for step in range(steps):
+        out = forward()
+        out.square().mean().backward()
+        if step == 0:
+            results += [out.detach(), joined(weight.grad for weight in model.parameters())]
+        optimiser.step()
+        optimiser.zero_grad()
+    return [*results, joined(model.parameters())]
+
+
+def stock_training(setting: Setting, steps: int, **values: Tensor) -> list[Tensor]:
+    """A rollout's output stands for all three modes."""
+    rollout, _, _, *rest = trained(copy.deepcopy(setting), values, steps)
+    return [rollout, rollout, rollout, *rest]
+
+
+def repeatable_training(layers: Any) -> Implementation:
+    def call(setting: Setting, steps: int, **values: Tensor) -> list[Tensor]:
+        setting = copy.deepcopy(setting)
+        for name, module in setting.model.named_modules():
+            if hasattr(module, "processor"):
+                attention = layers.attention.Attention(name, repeatable=True)
+                setattr(module, layers.attention.ATTRIBUTE, attention)
+        with forwards_replaced(setting.model, forwards_of(layers)):
+            return trained(setting, values, steps)
+
+    return call
 
 
 def swiglu_rounded_once(self: Any, hidden_states: Tensor) -> Tensor:
@@ -116,15 +166,18 @@ def case(
     *,
     blocks: int = 2,
     batch: int = 1,
+    steps: int = 0,
     **marks: Any,
 ) -> Case:
+    config = {} if marks.get("full") else TINY_WITH_REAL_HEADS if steps else TINY
+
     def make(draw: Draw) -> Arguments:
         # The checks refill one draw's tensors from another's, so every draw has the same setting.
         fixed = Draw(name, draw.device, portable=not marks.get("full"))
-        model = make_model(fixed, dtype, num_layers=blocks, **({} if marks.get("full") else TINY))
+        model = make_model(fixed, dtype, num_layers=blocks, **config)
         _, layout = make_inputs(fixed, model.config, positions, batch)
         values, _ = make_inputs(draw, model.config, positions, batch)
-        return {"setting": Setting(model, layout), **values}
+        return {"setting": Setting(model, layout), **values} | ({"steps": steps} if steps else {})
 
     return Case(name, dtype, make, **marks)
 
@@ -160,14 +213,35 @@ LAYERS = Function(
         )
     ],
     exempt={
-        "layout: transposed": _NOT_OURS,
-        "layout: sliced": _NOT_OURS,
-        "layout: unaligned": _NOT_OURS,
-        "layout: expanded": _NOT_OURS,
+        "layout": _NOT_OURS,
         "size: strides past 2^31": _NOT_OURS,
         "modes: torch.compile": "Inductor changes the bytes of all that is not one of the ops",
         "modes: torch.export": "the model is an argument here, which export does not take",
     },
 )
 
-SPEC = Spec([LAYERS], libraries=["diffusers"])
+_MODES = ["under no_grad", "under checkpointing", "under grad"]
+
+TRAINING = Function(
+    name="training",
+    export="layers",
+    reference=stock_training,
+    reference_name="diffusers' MiniMaxH3Transformer3DModel, trained by AdamW",
+    through=repeatable_training,
+    outputs=[*_MODES, "gradients", "weights"],
+    differentiable=[],
+    batch_axes={},
+    cases=[
+        case("tiny", 67, blocks=1, steps=1, probe=True),
+        case("4097", 4097, steps=5, full=True),
+        case("32768", 32768, steps=1, full=True),
+    ],
+    claims=[Claim("bitwise", _MODES), Claim("repeatable", ["gradients", "weights"])],
+    controls=[Control("the stock model", stock_training, "4097", "repeatable", "gradients")],
+    exempt=dict.fromkeys(
+        ["layout", "size", "values", "modes", "streams"],
+        "it would test a training loop; the ops and the layers have this check",
+    ),
+)
+
+SPEC = Spec([LAYERS, TRAINING], libraries=["diffusers"])

@@ -1,8 +1,8 @@
-"""One MiniMax-H3 block with random weights: stock, under torch.compile, and patched.
+"""One MiniMax-H3 block with random weights: stock, under torch.compile, patched, and repeatable.
 
     python examples/h3.py [--positions 4097 32768]
 
-On a GPU the block has its real width; on a CPU it is tiny. The three are timed in turns.
+On a GPU the block has its real width; on a CPU it is tiny. All are timed in turns.
 """
 
 import argparse
@@ -85,9 +85,12 @@ def main() -> None:
         stock: nn.Module = h3.MiniMaxH3TransformerBlock(HIDDEN, HEADS, 128, FFN, TIME, 1e-5, 1e-5)
     patched = copy.deepcopy(stock.bfloat16())
     print(samebits.patch(patched))
+    repeatable = copy.deepcopy(stock)
+    samebits.patch(repeatable, repeatable=True)
     compiled = torch.compile(stock, fullgraph=True, dynamic=False)
+    blocks = {"stock": stock, "torch.compile": compiled, "samebits": patched}
     for positions in sizes:
-        compare({"stock": stock, "torch.compile": compiled, "samebits": patched}, positions)
+        compare(blocks | {"repeatable": repeatable}, positions)
 
 
 if __name__ == "__main__":

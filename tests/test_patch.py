@@ -4,7 +4,7 @@ import copy
 import socket
 import subprocess
 import sys
-from contextlib import nullcontext
+from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
 from types import MethodType, SimpleNamespace
@@ -18,7 +18,8 @@ import samebits
 from samebits.spec import Draw
 
 ROOT = Path(__file__).parents[1]
-EVERY_FUSION = {"norm_modulate": 5, "gate_residual": 4, "qk_norm_rotary": 2, "swiglu": 3}
+NO_NORMS = {"gate_residual": 4, "swiglu": 3, "timestep_sinusoid": 1}
+EVERY_FUSION = NO_NORMS | {"norm_modulate": 5, "qk_norm_rotary": 2}
 patch = partial(samebits.patch, verify=False)
 
 
@@ -26,9 +27,9 @@ patch = partial(samebits.patch, verify=False)
 def tiny(registry, device):
     spec = sys.modules[registry.op("minimax-h3").spec.functions[0].reference.__module__]
 
-    def model(dtype=torch.bfloat16):
+    def model(dtype=torch.bfloat16, **config):
         draw = Draw("model", torch.device(device), portable=True)
-        return spec.make_model(draw, dtype, num_layers=2, **spec.TINY)
+        return spec.make_model(draw, dtype, num_layers=2, **spec.TINY | config)
 
     draw = Draw("inputs", torch.device(device), portable=True)
     values, layout = spec.make_inputs(draw, model().config, 60, 2)
@@ -39,12 +40,12 @@ def tiny(registry, device):
     return SimpleNamespace(model=model, run=run, device=torch.device(device))
 
 
-def fusions(call):
+def fusions(call, ops=EVERY_FUSION):
     """The call's result, and how often each fused op ran in it."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
         result = call()
     names = [e.name.partition("::")[2] for e in profiler.events() if e.name.startswith("_")]
-    return result, {name: names.count(name) for name in EVERY_FUSION if name in names}
+    return result, {name: names.count(name) for name in ops if name in names}
 
 
 def same(a, b):
@@ -74,6 +75,16 @@ def test_a_model_with_nothing_to_swap_is_an_error(tiny):
     for model in (torch.nn.Linear(1, 1), tiny.model().time_proj, "a pipeline"):
         with pytest.raises(samebits.SamebitsError, match="has no MiniMax-H3 module"):
             patch(model)
+
+
+@contextmanager
+def fresh_memory_poisoned():
+    """Deterministic mode fills it with NaN, so an offloaded weight cannot look loaded."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def lora(model, **_):
@@ -117,7 +128,6 @@ def hooks(model, **_):
     HookRegistry.check_if_exists_or_initialize(block).register_hook(ModelHook(), "idle")
 
 
-NO_NORMS = {"gate_residual": 4, "swiglu": 3}
 # Each feature, the fusions that it leaves, and a part that the report then names.
 FEATURES = {
     "checkpointing": (lambda m, **_: m.enable_gradient_checkpointing(), EVERY_FUSION, None),
@@ -155,7 +165,7 @@ def test_a_feature_keeps_its_bytes_before_or_after_the_patch(
     report = report or patch(model)
 
     try:
-        with nullcontext() if feature == "checkpointing" else torch.no_grad():
+        with torch.set_grad_enabled(feature == "checkpointing"), fresh_memory_poisoned():
             expected = tiny.run(stock)
             output, ran = fusions(lambda: tiny.run(model))
             assert (same(output, expected), ran) == (True, expected_fusions)
@@ -177,6 +187,15 @@ def test_autocast_keeps_its_bytes(tiny, dtype):
         output, ran = fusions(lambda: tiny.run(model))
         assert (same(output, expected), ran["swiglu"]) == (True, 3)
         assert ("norm_modulate" in ran) == ("norm_out.norm" not in report.unfused)
+
+
+def test_a_norm_fuses_again_once_its_offloading_is_removed(tiny):
+    model = tiny.model()
+    report = patch(model)
+    accelerate_offloading(model, tiny.device)
+    pytest.importorskip("accelerate").hooks.remove_hook_from_module(model, recurse=True)
+    assert report.unfused == {}
+    assert fusions(lambda: tiny.run(model.to(tiny.device)))[1] == EVERY_FUSION
 
 
 def test_an_unknown_wrapper_is_left_and_reported(tiny):

@@ -6,17 +6,19 @@ from pathlib import Path
 
 os.environ.update(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo")
 
+import pytest
 import torch
 import torch.distributed as dist
 from diffusers import ContextParallelConfig
 from test_patch import EVERY_FUSION, fusions, patch, same
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
+from samebits import SamebitsError
 from samebits.registry import Registry
 from samebits.spec import Draw
 
 CPU = torch.device("cpu")
-(function,) = Registry(Path(__file__).parents[1]).op("minimax-h3").spec.functions
+function = Registry(Path(__file__).parents[1]).op("minimax-h3").spec.function("layers")
 spec = sys.modules[function.reference.__module__]
 
 
@@ -72,5 +74,14 @@ for when in (None, "before", "after"):
     output, ran = fusions(lambda model=model: run(model))
     outputs.append(output)
     assert (same(output, outputs[0]), ran) == (True, EVERY_FUSION if when else {})
+
+real_heads = spec.make_model(
+    Draw("model", CPU, portable=True), torch.bfloat16, num_layers=1, **spec.TINY_WITH_REAL_HEADS
+)
+patch(real_heads, repeatable=True)
+real_heads.enable_parallelism(config=ContextParallelConfig(ulysses_degree=2))
+for attempt in (lambda: run(real_heads), lambda: patch(real_heads, repeatable=True)):
+    with pytest.raises((RuntimeError, SamebitsError), match=r"attn .*: context parallelism is on"):
+        attempt()
 print("both hold")
 dist.destroy_process_group()

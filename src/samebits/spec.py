@@ -183,7 +183,7 @@ class Control:
     name: str
     implementation: Implementation | Rebuild
     case: str
-    breaks: Literal["bitwise", "portable", "bounded"]
+    breaks: Literal["bitwise", "portable", "bounded", "repeatable"]
     tensor: str
 
 
@@ -207,7 +207,9 @@ class Function:
         batch_axes: For each argument, output and gradient that has one, the axis of the rows.
         through: For a function that writes to its arguments: makes of it one that is called as the
             reference is, and returns its results.
-        exempt: Fault checks that do not apply, each with the reason. They are recorded as skipped.
+        exempt: Fault checks, or kinds of them, that do not apply, each with the reason. They are
+            recorded as skipped.
+        export: What the kernel calls it, if not `name`.
     """
 
     name: str
@@ -222,6 +224,7 @@ class Function:
     refusals: Sequence[Refusal] = ()
     through: Callable[[Callable[..., Any]], Implementation] | None = None
     exempt: Mapping[str, str] = field(default_factory=dict)
+    export: str | None = None
 
     def __post_init__(self) -> None:
         names = [case.name for case in self.cases]

@@ -1,5 +1,5 @@
 """Layers for diffusers' MiniMax-H3: fused kernels, and the stock model's bytes."""
 
-from . import layers, obstacles
+from . import attention, layers, obstacles
 
-__all__ = ["layers", "obstacles"]
+__all__ = ["attention", "layers", "obstacles"]

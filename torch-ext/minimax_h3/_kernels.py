@@ -13,5 +13,7 @@ _by_name = {
 gate_residual = _by_name["adaln-gate-residual"].gate_residual
 norm_modulate = _by_name["adaln-norm-modulate"].norm_modulate
 qk_norm_rotary = _by_name["qk-norm-rotary"].qk_norm_rotary
+row_gather = _by_name["adaln-row-gather"].row_gather
 swiglu = _by_name["swiglu"].swiglu
+temporal = _by_name["temporal-attention"]
 timestep_sinusoid = _by_name["timestep-sinusoid"].timestep_sinusoid

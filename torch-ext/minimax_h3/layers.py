@@ -6,26 +6,36 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import _kernels, obstacles
+from . import _kernels, attention, obstacles
 from .obstacles import MAX_HEAD_SIZE, MAX_WIDTH
 
 Rotary = tuple[Tensor, Tensor]
 
 
+def _rows(table: Tensor, indices: Tensor) -> Any:
+    """For the unfused code: index_select's bytes, with a gradient that repeats."""
+    if obstacles.in_tensors(table):
+        return table.index_select(0, indices)
+    return _kernels.row_gather(table, indices)
+
+
 def _norm_modulate(norm: Any, x: Tensor, shift: Tensor, scale: Tensor, indices: Tensor) -> Any:
     if obstacles.in_normalising(norm, x, MAX_WIDTH, shift, scale):
-        return norm(x) * (1.0 + scale.index_select(0, indices)) + shift.index_select(0, indices)
+        return norm(x) * (1.0 + _rows(scale, indices)) + _rows(shift, indices)
     return _kernels.norm_modulate(x, norm.weight, shift, scale, indices, norm.eps)
 
 
 def _gate_residual(residual: Tensor, y: Tensor, gate: Tensor, indices: Tensor) -> Any:
     if obstacles.in_tensors(residual, y, gate) or residual.shape != y.shape:
-        return residual + gate.index_select(0, indices) * y
+        return residual + _rows(gate, indices) * y
     return _kernels.gate_residual(residual, y, gate, indices)
 
 
-def _norm_rotate(attention: Any, q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> Any:
-    norm_q, norm_k = attention.norm_q, attention.norm_k
+def _norm_rotate(module: Any, q: Tensor, k: Tensor, rotary: Rotary | None) -> Any:
+    norm_q, norm_k = module.norm_q, module.norm_k
+    if rotary is None:
+        return norm_q(q), norm_k(k)
+    cos, sin = rotary
     if (
         obstacles.in_normalising(norm_q, q, MAX_HEAD_SIZE, k)
         or obstacles.in_normalising(norm_k, k, MAX_HEAD_SIZE)
@@ -66,7 +76,8 @@ class MiniMaxH3TransformerBlock(nn.Module):
 
 
 class MiniMaxH3Attention(nn.Module):
-    """It does the stock processor's work, with that live processor's backend and parallelism."""
+    """It does the stock processor's work, with that live processor's backend and parallelism,
+    unless the module has been given an `attention.Attention`."""
 
     has_backward = True
     can_torch_compile = True
@@ -77,22 +88,28 @@ class MiniMaxH3Attention(nn.Module):
         rotary_emb: Rotary | None = None,
         attention_mask: Tensor | None = None,
     ) -> Any:
-        if rotary_emb is None or obstacles.in_processor(self):
+        ours = getattr(self, attention.ATTRIBUTE, None)
+        if ours is not None:
+            ours.require(self, attention_mask)
+        elif obstacles.in_processor(self):
             return self.processor(self, hidden_states, rotary_emb, attention_mask)
         if self.fused_projections:
             q, k, v = self.to_qkv(hidden_states).chunk(3, dim=-1)
         else:
             q, k, v = self.to_q(hidden_states), self.to_k(hidden_states), self.to_v(hidden_states)
         q, k, v = [x.unflatten(-1, (-1, self.head_dim)) for x in (q, k, v)]
-        q, k = _norm_rotate(self, q, k, *rotary_emb)
-        attended = sys.modules[obstacles.DIFFUSERS_MODULE].dispatch_attention_fn(
-            q,
-            k,
-            v,
-            attn_mask=attention_mask,
-            backend=self.processor._attention_backend,
-            parallel_config=self.processor._parallel_config,
-        )
+        q, k = _norm_rotate(self, q, k, rotary_emb)
+        if ours is not None:
+            attended = ours(q, k, v)
+        else:
+            attended = sys.modules[obstacles.DIFFUSERS_MODULE].dispatch_attention_fn(
+                q,
+                k,
+                v,
+                attn_mask=attention_mask,
+                backend=self.processor._attention_backend,
+                parallel_config=self.processor._parallel_config,
+            )
         projection, dropout = self.to_out[0], self.to_out[1]
         return dropout(projection(attended.flatten(2, 3).type_as(q)))
 

@@ -3,6 +3,7 @@
 They are asked on every call, because hooks, adapters and autocast come and go.
 """
 
+from types import MethodType
 from typing import Any
 
 import torch
@@ -31,7 +32,7 @@ def in_skipping(module: nn.Module, kind: type[nn.Module]) -> str | None:
     """A fused op does a module's work without calling it."""
     if type(module) is not kind:
         return f"it is not a plain {kind.__name__}"
-    hooked = (
+    hooked = bool(
         module._forward_pre_hooks
         or module._forward_hooks
         or module._backward_pre_hooks
@@ -41,7 +42,12 @@ def in_skipping(module: nn.Module, kind: type[nn.Module]) -> str | None:
         or every_module._global_backward_pre_hooks
         or every_module._global_backward_hooks
     )
-    return "it has hooks" if hooked or "forward" in module.__dict__ else None
+    if not hooked and "forward" in module.__dict__:
+        # A wrapper that is removed leaves the class's own method behind.
+        forward = module.__dict__["forward"]
+        own = isinstance(forward, MethodType) and forward.__func__ is kind.forward
+        hooked = not (own and forward.__self__ is module)
+    return "it has hooks" if hooked else None
 
 
 def in_norm(norm: Any, dtype: torch.dtype, on_gpu: bool, max_width: int) -> str | None:
@@ -54,9 +60,12 @@ def in_norm(norm: Any, dtype: torch.dtype, on_gpu: bool, max_width: int) -> str 
         return f"its weight is {norm.weight.dtype}, beside activations in {dtype}"
     if norm.weight.shape[0] % 4 or norm.weight.shape[0] > max_width:
         return f"its width is not a multiple of 4 up to {max_width}"
-    if on_gpu and _NORM_AUTOCASTS and dtype != torch.float32 and torch.is_autocast_enabled():
-        return "autocast runs it in float32"
-    return None
+    return "autocast runs it in float32" if norms_widen(dtype, on_gpu) else None
+
+
+def norms_widen(dtype: torch.dtype, on_gpu: bool) -> bool:
+    """From torch 2.12 on, under CUDA autocast. The residual stream is then float32 too."""
+    return on_gpu and _NORM_AUTOCASTS and dtype != torch.float32 and torch.is_autocast_enabled()
 
 
 def in_normalising(norm: Any, x: Tensor, max_width: int, *tables: Tensor) -> str | None:

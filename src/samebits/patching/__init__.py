@@ -1,77 +1,121 @@
 """Applies the minimax-h3 package's layers to one model, beneath whatever hooks it has."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..errors import SamebitsError
 from ..load import get_kernel
-from .forwards import innermost
-from .report import MARK, Report
+from .attention import Request, in_refiner
+from .forwards import Slot, innermost
+from .report import ATTENTION, MARK, Report
 
 PACKAGE = "minimax-h3"
 _KERNEL_MODULES = "_minimax_h3_"  # How the id of each of its builds begins.
 
 
 def patch(
-    model: Any, *, verify: bool = True, registry: str | os.PathLike[str] | None = None
+    model: Any,
+    *,
+    attention: str | None = None,
+    policy: Any = None,
+    attention_options: Mapping[str, Any] | None = None,
+    repeatable: bool = False,
+    verify: bool = True,
+    registry: str | os.PathLike[str] | None = None,
 ) -> Report:
-    """Makes a diffusers MiniMax-H3 model run fused kernels. Its outputs keep their bytes.
+    """Makes a diffusers MiniMax-H3 model run fused kernels, by default with the same outputs.
 
-    Only this instance changes, and not its state dict. Patching twice is harmless. Second and
-    forward-mode derivatives of a patched model raise.
+    Only this instance changes, and not its state dict. Patching again replaces the earlier choices.
+    Second and forward-mode derivatives of a patched model raise.
 
     Args:
         model: A `MiniMaxH3Transformer3DModel`, or any module that holds its blocks.
+        attention: What the denoiser's blocks run instead of the model's attention backend: "exact",
+            or one of the approximations "int8" and "sol", which are for inference only.
+        policy: A `TemporalPolicy` of temporal-attention, for those blocks. Alone it means "exact".
+        attention_options: More arguments for that attention's function, such as Sol's `tau`.
+        repeatable: Make every gradient the same bytes on every run.
         verify: As for `get_kernel`.
         registry: As for `get_kernel`.
 
     Raises:
-        SamebitsError: Nothing in the model can be swapped, or the kernels cannot be loaded.
+        SamebitsError: Nothing in the model can be swapped, a module cannot do what is asked, or the
+            kernels cannot be loaded. The model is then unchanged.
     """
-    if not any(kind.__name__.startswith("MiniMaxH3") for _, _, kind in _candidates(model)):
+    request = Request.of(attention, policy, attention_options, repeatable)
+    candidates = list(_candidates(model))
+    if not any(kind.__name__.startswith("MiniMaxH3") for _, _, kind in candidates):
         raise SamebitsError(
             f"{type(model).__name__} has no MiniMax-H3 module; pass the pipeline's transformer"
         )
     kernel = get_kernel(PACKAGE, verify=verify, registry=registry)
-    swapped, left = apply_layers(model, kernel.layers)
-    if not swapped:
+    attending = {name: module for name, module, _ in candidates if hasattr(module, "processor")}
+    planned = request.plan(attending, kernel.attention)
+
+    chosen, left = [], {}
+    for name, module, kind in candidates:
+        slot = innermost(module)
+        reason = _obstacle(slot, kind)
+        # Stock H3 modules sum their tables' gradients with atomics.
+        needed = name in planned or (repeatable and kind.__name__.startswith("MiniMaxH3"))
+        if reason and needed:
+            asked = planned.get(name) or kernel.attention.Attention(name, repeatable=True)
+            raise SamebitsError(asked.refusal(reason))
+        if name in attending and in_refiner(name) and not needed:
+            reason = "it has no rotary embedding to fuse with its norms"
+        if reason:
+            left[name] = reason
+        elif slot:
+            chosen.append((name, slot, kind.__name__))
+    if not chosen:
         name, reason = next(iter(left.items()))
         raise SamebitsError(f"nothing could be swapped; {name or 'the model'}: {reason}")
-    return Report(swapped, left, model, kernel.obstacles)
+
+    for _, module, _ in candidates:
+        _restore(module)
+    for name, slot, layer in chosen:
+        slot.put(getattr(kernel.layers, layer).forward)
+        setattr(slot.module, MARK, True)
+        if name in planned:
+            setattr(slot.module, ATTENTION, planned[name])
+    return Report({name: layer for name, _, layer in chosen}, left, model, kernel.obstacles)
 
 
 def unpatch(model: Any) -> None:
     """Restores every forward that `patch` replaced. Hooks stay, whenever they were added."""
-    slots = {name: (module, innermost(module)) for name, module, _ in _candidates(model)}
-    for name, (module, slot) in slots.items():
-        reachable = slot and (_is_ours(slot.function) or slot.function is type(module).forward)
-        if vars(module).get(MARK) and not reachable:
+    modules = {name: module for name, module, _ in _candidates(model)}
+    for name, module in modules.items():
+        if _is_hidden(module):
             raise SamebitsError(f"{name}: a wrapper hides its patched forward; remove that first")
-    for module, slot in slots.values():
-        if slot and _is_ours(slot.function):
-            slot.put(type(module).forward)
-        vars(module).pop(MARK, None)
+    for module in modules.values():
+        _restore(module)
 
 
-def apply_layers(model: Any, layers: Any) -> tuple[dict[str, str], dict[str, str]]:
-    """Returns what was swapped and what was left."""
-    swapped, left = {}, {}
-    for name, module, kind in _candidates(model):
-        slot = innermost(module)
-        if "refiner_blocks" in name and hasattr(module, "processor"):
-            left[name] = "it has no rotary embedding to fuse with its norms"
-        elif slot is None:
-            left[name] = "its forward is wrapped in a way that samebits does not know"
-        elif slot.function is not kind.forward and not _is_ours(slot.function):
-            left[name] = "it has a forward of its own"
-        elif replaced := _replaced_on_its_class(module, kind):
-            left[name] = f"{replaced} has been replaced on the class"
-        else:
-            slot.put(getattr(layers, kind.__name__).forward)
-            setattr(module, MARK, True)
-            swapped[name] = kind.__name__
-    return swapped, left
+def _restore(module: Any) -> None:
+    vars(module).pop(ATTENTION, None)
+    if _is_hidden(module):
+        return
+    slot = innermost(module)
+    if slot and _is_ours(slot.function):
+        slot.put(type(module).forward)
+    vars(module).pop(MARK, None)
+
+
+def _is_hidden(module: Any) -> bool:
+    slot = innermost(module)
+    reachable = slot and (_is_ours(slot.function) or slot.function is type(module).forward)
+    return bool(vars(module).get(MARK)) and not reachable
+
+
+def _obstacle(slot: Slot | None, kind: Any) -> str | None:
+    """Why a module cannot have its layer."""
+    if slot is None:
+        return "its forward is wrapped in a way that samebits does not know"
+    if slot.function is not kind.forward and not _is_ours(slot.function):
+        return "it has a forward of its own"
+    replaced = _replaced_on_its_class(slot.module, kind)
+    return replaced and f"{replaced} has been replaced on the class"
 
 
 def _candidates(model: Any) -> Iterator[tuple[str, Any, Any]]:

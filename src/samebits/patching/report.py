@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from .attention import describe
+
 MARK = "_samebits_patched"  # An attribute of each swapped module.
+ATTENTION = "_samebits_attention"  # The one in which the attention layer looks for its own.
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,24 @@ class Report:
         found = (pair for name in self.swapped for pair in self._parts_of(name))
         return {part.lstrip("."): reason for part, reason in found if reason}
 
+    @property
+    def attention(self) -> dict[str, str]:
+        """The modules that run temporal-attention now, and which kind."""
+        return {name: describe(attention) for name, attention in self._attentions()}
+
+    @property
+    def approximate(self) -> bool:
+        """Whether any of them runs an approximation."""
+        return any(attention.kind != "exact" for _, attention in self._attentions())
+
     def __str__(self) -> str:
         lines = []
-        sections = {"Swapped": self.swapped, "Left": self.left, "Stock code runs": self.unfused}
+        sections = {
+            "Swapped": self.swapped,
+            "Left": self.left,
+            "Stock code runs": self.unfused,
+            "Attention": self.attention,
+        }
         for heading, entries in sections.items():
             alike: dict[tuple[str, str], int] = defaultdict(int)
             for name, text in entries.items():
@@ -37,6 +55,10 @@ class Report:
             lines += [f"{heading}:"] if entries else []
             lines += [f"  {name} ({count}): {text}" for (name, text), count in alike.items()]
         return "\n".join(lines)
+
+    def _attentions(self) -> list[tuple[str, Any]]:
+        found = ((n, vars(self._model.get_submodule(n)).get(ATTENTION)) for n in self.swapped)
+        return [(name, attention) for name, attention in found if attention]
 
     def _parts_of(self, name: str) -> Iterator[tuple[str, str | None]]:
         import torch
@@ -61,6 +83,9 @@ class Report:
         device = "cuda" if on_gpu else "cpu"
         dtype = None if weight is None else weight.dtype
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else dtype
+
+        if hasattr(module, "adaln_proj") and obstacles.norms_widen(dtype, on_gpu):
+            yield f"{name}.gates", "autocast keeps the residual in float32"
 
         of_heads = "norm_q" in norms
         widest = obstacles.MAX_HEAD_SIZE if of_heads else obstacles.MAX_WIDTH

@@ -28,7 +28,9 @@ def check_control(subject: Subject, control: Control, rebuild: Rebuilder | None)
         exact = exact_values(subject, case, inputs, results)[name]
         broken = exceeds(accuracy(results[name], exact), subject.bound(case, name), case)
     else:
-        standard = subject.function.reference if control.breaks == "bitwise" else None
+        # A portable result is held to the op's own, which `run` takes None for.
+        standards = {"bitwise": subject.function.reference, "repeatable": implementation}
+        standard = standards.get(control.breaks)
         comparison = compare(results[name], subject.run(inputs, standard)[name])
         broken = None if comparison.equal else difference(comparison)
     if broken is None:

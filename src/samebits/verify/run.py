@@ -105,9 +105,10 @@ def _keeping(found: Findings) -> Iterator[None]:
 
 
 def implementation_of(module: ModuleType, function: Function) -> Implementation:
-    implementation: Implementation | None = getattr(module, function.name, None)
+    name = function.export or function.name
+    implementation: Implementation | None = getattr(module, name, None)
     if implementation is None:
-        raise SamebitsError(f"the spec names {function.name}, which the kernel does not export")
+        raise SamebitsError(f"the spec names {name}, which the kernel does not export")
     return function.through(implementation) if function.through else implementation
 
 

@@ -43,6 +43,6 @@ def after_cases(subject: Subject, claims: "ClaimCheck") -> Iterator[Verdict]:
 
 def _judge(subject: Subject, name: str, check: Check) -> Verdict:
     function = subject.function
-    if reason := function.exempt.get(name):
+    if reason := function.exempt.get(name) or function.exempt.get(name.partition(":")[0]):
         return Verdict(function=function.name, check=name, status="skipped", detail=reason)
     return judge(function.name, name, partial(check, subject))

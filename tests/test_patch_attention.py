@@ -1,0 +1,195 @@
+"""`samebits.patch` with attention=, policy= and repeatable=."""
+
+import copy
+import pickle
+from functools import partial
+
+import pytest
+import torch
+from diffusers import attention_backend
+from test_patch import EVERY_FUSION, Doubling, fusions, hooks, lora, patch, same, tiny  # noqa: F401
+
+import samebits
+
+OPS = ["attention", "stock_attention", "int8_attention", "sol_attention", "attention_backward"]
+BLOCKS = ["transformer_blocks.0.attn", "transformer_blocks.1.attn"]
+REFINER = "token_refiner.refiner_blocks.0.attn"
+
+
+@pytest.fixture
+def h3(tiny):  # noqa: F811
+    tiny.model = partial(tiny.model, attention_head_dim=128)
+    tiny.attentions = lambda model: fusions(lambda: tiny.run(model), OPS)
+    return tiny
+
+
+@pytest.fixture
+def policy(kernel):
+    op = kernel("temporal-attention")
+    return op.TemporalPolicy(8, 28, 28, 60, 5, 8, op.h3_frame_times(4), strength=20.0)
+
+
+def gradients(h3, model):
+    learned = [weight for weight in model.parameters() if weight.requires_grad]
+    return torch.autograd.grad(h3.run(model).square().mean(), learned)
+
+
+def distance(a, b):
+    return ((a - b).float().norm() / b.float().norm()).item()
+
+
+def with_bias_as_mask(model, policy):
+    times = torch.tensor(policy.frame_times)
+    excess = ((times[:, None] - times).abs() - policy.window).relu() / policy.falloff
+    mask = torch.zeros(1, 1, 60, 64)[..., :60]
+    table = -(policy.strength * excess**2).clamp(max=policy.cap)
+    mask[..., 28:, 8:28] = table.repeat_interleave(8, 0).repeat_interleave(5, 1)
+    for block in model.transformer_blocks:
+        block.attn.register_forward_pre_hook(lambda _, given: (*given[:2], mask.to(given[0])))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("kind", "op"),
+    [
+        (None, "attention"),
+        ("exact", "attention"),
+        ("int8", "int8_attention"),
+        ("sol", "sol_attention"),
+    ],
+)
+def test_each_block_makes_one_call_with_the_bias(h3, policy, kind, op):
+    model = h3.model()
+    unbiased, biased = h3.run(model), h3.run(with_bias_as_mask(h3.model(torch.float32), policy))
+    report = patch(model, attention=kind, policy=policy)
+    output, ran = h3.attentions(model)
+    assert (ran, list(report.attention)) == ({op: 2}, BLOCKS)
+    assert distance(output, biased) < distance(unbiased, biased) / 3
+    assert report.approximate == ("APPROXIMATE" in str(report)) == (kind in ("int8", "sol"))
+
+
+def test_exact_attention_with_no_policy_keeps_the_bytes(h3):
+    model = h3.model()
+    expected = h3.run(model)
+    patch(model, attention="exact")
+    output, ran = h3.attentions(model)
+    assert (same(output, expected), ran) == (True, {"stock_attention": 2})
+
+
+def test_patching_again_replaces_the_earlier_choice(h3):
+    model, other = h3.model(), h3.model()
+    first = patch(model, attention="sol", attention_options={"tau": 0.5})
+    assert first.attention[BLOCKS[0]] == "APPROXIMATE: sparse (Sol), tau=0.5"
+    assert h3.attentions(copy.deepcopy(model))[1] == {"sol_attention": 2}
+    assert h3.attentions(pickle.loads(pickle.dumps(model)))[1] == {}
+    assert REFINER in patch(model, repeatable=True).swapped
+    assert REFINER in patch(model).left
+    assert (h3.attentions(model)[1], first.approximate) == ({}, False)
+    patch(model, repeatable=True)
+    samebits.unpatch(model)
+    assert [vars(m).keys() for m in model.modules()] == [vars(m).keys() for m in other.modules()]
+
+
+@pytest.mark.parametrize("feature", [None, lora, hooks])
+def test_a_repeatable_model_keeps_its_output_and_repeats_its_gradients(h3, feature):
+    model = h3.model().requires_grad_()
+    if feature:
+        feature(model)
+    expected, stock_gradients = h3.run(model), gradients(h3, model)
+    assert list(patch(model, repeatable=True).attention) == [REFINER, *BLOCKS]
+    assert same(h3.run(model), expected)
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+        first = gradients(h3, model)
+    names = [event.name.partition("::")[2] for event in profiler.events()]
+    # Those of the two outputs, whose indices are all different.
+    assert (names.count("attention_backward"), names.count("index_select_backward")) == (3, 2)
+    model.enable_gradient_checkpointing()
+    assert all(map(same, gradients(h3, model), first))
+    assert max(map(distance, first, stock_gradients)) < 0.1
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_a_lora_trains_under_the_bias(h3, policy):
+    model, masked = h3.model(), with_bias_as_mask(h3.model(), policy)
+    lora(model), lora(masked)
+    patch(model, policy=policy, repeatable=True)
+    assert max(map(distance, gradients(h3, model), gradients(h3, masked))) < 0.1
+
+
+def test_float32_weights_are_repeatable_under_autocast_only(h3):
+    model = h3.model(torch.float32)
+    with torch.autocast(h3.device.type, torch.bfloat16):
+        expected = h3.run(model)
+        patch(model, repeatable=True)
+        assert same(h3.run(model), expected)
+    with pytest.raises(RuntimeError, match=r"attn cannot be repeatable: .* in torch\.float32"):
+        h3.run(model)
+
+
+def wrapped(model):
+    model.norm_out.forward = partial(model.norm_out.forward)
+
+
+@pytest.mark.parametrize(
+    ("config", "change", "message"),
+    [
+        ({"dtype": torch.float32}, None, f"{REFINER} .*: its weights are torch.float32"),
+        ({"attention_head_dim": 32}, None, f"{REFINER} .*: its head size is 32"),
+        (
+            {},
+            lambda m: m.transformer_blocks[1].attn.set_attention_backend("_native_math"),
+            f"{BLOCKS[1]} .*: its attention backend is _native_math",
+        ),
+        (
+            {},
+            lambda m: m.transformer_blocks[1].attn.set_processor(Doubling()),
+            f"{BLOCKS[1]} .*: its processor is a custom one",
+        ),
+        ({}, wrapped, "norm_out cannot be repeatable: its forward is wrapped"),
+    ],
+)
+def test_a_model_that_cannot_be_repeatable_is_refused_and_left_alone(h3, config, change, message):
+    model = h3.model(**config)
+    if change:
+        change(model)
+    with pytest.raises(samebits.SamebitsError, match=message):
+        patch(model, repeatable=True)
+    assert fusions(lambda: h3.run(model))[1] == {}
+
+
+def test_an_obstacle_that_comes_after_the_patch_raises_at_the_call(h3, policy):
+    model = h3.model()
+    patch(model, repeatable=True)
+    with attention_backend("_native_math"), pytest.raises(RuntimeError, match="backend is _native"):
+        h3.run(model)
+    with pytest.raises(
+        RuntimeError, match=f"{BLOCKS[0]} cannot be repeatable: it was given a mask"
+    ):
+        h3.run(with_bias_as_mask(model, policy))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"attention": "fp8"}, "choose from exact, int8, sol"),
+        ({"attention": "sol", "repeatable": True}, "has no gradient"),
+        ({"policy": {"strength": 2}}, "policy is a dict"),
+        ({"attention_options": {"tau": 1}}, "needs attention="),
+        ({"attention": "int8", "attention_options": {"tau": 1}}, "has no option 'tau'"),
+    ],
+)
+def test_a_bad_request_is_refused(h3, options, message):
+    with pytest.raises(samebits.SamebitsError, match=message):
+        patch(h3.model(), **options)
+
+
+def test_it_compiles_whole(h3, policy):
+    model = h3.model().requires_grad_()
+    patch(model, policy=policy, repeatable=True)
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    h3.run(compiled).sum().backward()
+    output, ran = h3.attentions(compiled)
+    assert ran == {"attention": 2, "stock_attention": 1}
+    assert distance(output, h3.run(model)) < 0.01
