@@ -247,7 +247,7 @@ ops:
     repo_id: samebits/temporal-attention
     versions:
       1:
-        source_hash: 1abcae64b0c418591fd88940961a11f38870304b0cb6d0fae2cbf5c9ca90da23
+        source_hash: 37b3299b1ebcdae688dfc8740b8b5e0f263e608c95910f9f887dfd708c13198c
         backends: [cpu, cuda]
         functions:
           attention:
@@ -261,7 +261,7 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
               bound: 'against fp64: a relative error of at most 0.004'
-              unless: [framewise calls as its oracle]
+              unless: [framewise calls as its oracle, no policy]
             - kind: bounded
               tensors: [out]
               devices: [cpu, cuda]
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/minimax-h3
     versions:
       1:
-        source_hash: 3f503dc812cb58d520614cbdacb91bd2a41e38478690869f02fb91365f09e141
+        source_hash: 3024d727b90379ba5c7ab6d01ce8c410b9d4c6ce0d98f89d7f5feae1ba52a3fe
         backends: [cpu, cuda]
         functions:
           layers:

@@ -127,6 +127,9 @@ def trained(setting: Setting, values: Arguments, steps: int) -> list[Tensor]:
     for step in range(steps):
         out = forward()
         out.square().mean().backward()
+        for name, weight in model.named_parameters():
+            if not (weight.grad.isfinite().all() and weight.grad.any()):
+                raise ValueError(f"the gradient of {name} is zero or not finite")
         if step == 0:
             results += [out.detach(), joined(weight.grad for weight in model.parameters())]
         optimiser.step()
@@ -175,6 +178,8 @@ def case(
         # The checks refill one draw's tensors from another's, so every draw has the same setting.
         fixed = Draw(name, draw.device, portable=not marks.get("full"))
         model = make_model(fixed, dtype, num_layers=blocks, **config)
+        for processor in model.attn_processors.values():
+            processor._attention_backend = "native"  # Whichever the process has made its default.
         _, layout = make_inputs(fixed, model.config, positions, batch)
         values, _ = make_inputs(draw, model.config, positions, batch)
         return {"setting": Setting(model, layout), **values} | ({"steps": steps} if steps else {})
@@ -237,7 +242,10 @@ TRAINING = Function(
         case("32768", 32768, steps=1, full=True),
     ],
     claims=[Claim("bitwise", _MODES), Claim("repeatable", ["gradients", "weights"])],
-    controls=[Control("the stock model", stock_training, "4097", "repeatable", "gradients")],
+    controls=[
+        Control(f"the stock model's {tensor}", stock_training, "4097", "repeatable", tensor)
+        for tensor in ("gradients", "weights")
+    ],
     exempt=dict.fromkeys(
         ["layout", "size", "values", "modes", "streams"],
         "it would test a training loop; the ops and the layers have this check",

@@ -103,8 +103,10 @@ def main() -> None:
     print(f"{'':12}{'output':18}{'gradients':18}weights after {STEPS} steps")
     for repeatable, digests in zip(runs, found, strict=True):
         print(f"{'repeatable' if repeatable else 'stock':12}{'  '.join(digests)}")
+    print(f"The stock runs {'repeat' if found[0] == found[1] else 'differ'}.")
     if found[2] != found[3] or found[2][0] != found[0][0]:
         raise SystemExit("The repeatable runs differ, or their output is not the stock model's.")
+    print("The repeatable runs repeat, and have the stock model's output.")
 
 
 if __name__ == "__main__":

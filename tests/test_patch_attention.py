@@ -3,6 +3,7 @@
 import copy
 import pickle
 from functools import partial
+from types import MethodType
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from diffusers import attention_backend
 from test_patch import EVERY_FUSION, Doubling, fusions, hooks, lora, patch, same, tiny  # noqa: F401
 
 import samebits
+from samebits.spec import Draw
 
 OPS = ["attention", "stock_attention", "int8_attention", "sol_attention", "attention_backward"]
 BLOCKS = ["transformer_blocks.0.attn", "transformer_blocks.1.attn"]
@@ -81,13 +83,35 @@ def test_patching_again_replaces_the_earlier_choice(h3):
     first = patch(model, attention="sol", attention_options={"tau": 0.5})
     assert first.attention[BLOCKS[0]] == "APPROXIMATE: sparse (Sol), tau=0.5"
     assert h3.attentions(copy.deepcopy(model))[1] == {"sol_attention": 2}
-    assert h3.attentions(pickle.loads(pickle.dumps(model)))[1] == {}
+    with pytest.raises(pickle.PicklingError, match="unpatch the model first"):
+        pickle.dumps(model)
     assert REFINER in patch(model, repeatable=True).swapped
     assert REFINER in patch(model).left
     assert (h3.attentions(model)[1], first.approximate) == ({}, False)
     patch(model, repeatable=True)
     samebits.unpatch(model)
     assert [vars(m).keys() for m in model.modules()] == [vars(m).keys() for m in other.modules()]
+
+
+def test_the_refiner_is_never_approximated_whatever_it_is_called(h3):
+    with pytest.raises(samebits.SamebitsError, match="no attention module to replace"):
+        patch(h3.model().token_refiner.refiner_blocks, attention="sol")
+
+
+def test_the_report_drops_an_attention_whose_forward_was_replaced(h3, policy):
+    model = h3.model()
+    report, module = patch(model, policy=policy), model.get_submodule(BLOCKS[0])
+    module.forward = MethodType(type(module).forward, module)
+    assert (list(report.attention), list(report.unfused)) == (BLOCKS[1:], BLOCKS[:1])
+
+
+def test_the_layers_are_checked_alike_under_any_default_backend(registry, kernel, device):
+    function = registry.op("minimax-h3").spec.function("training")
+    arguments = function.cases[0].make(Draw("", torch.device(device), portable=True))
+    train = partial(function.through(kernel("minimax-h3").layers), **arguments)
+    expected = train()
+    with attention_backend("_native_math"):
+        assert all(map(same, train(), expected))
 
 
 @pytest.mark.parametrize("feature", [None, lora, hooks])
@@ -177,6 +201,8 @@ def test_an_obstacle_that_comes_after_the_patch_raises_at_the_call(h3, policy):
         ({"policy": {"strength": 2}}, "policy is a dict"),
         ({"attention_options": {"tau": 1}}, "needs attention="),
         ({"attention": "int8", "attention_options": {"tau": 1}}, "has no option 'tau'"),
+        ({"repeatable": True, "attention_options": {"scale": 1}}, "has no option 'scale'"),
+        ({"attention": "sol", "attention_options": 1.3}, "expected a dict"),
     ],
 )
 def test_a_bad_request_is_refused(h3, options, message):

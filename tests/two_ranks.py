@@ -12,6 +12,8 @@ import torch.distributed as dist
 from diffusers import ContextParallelConfig
 from test_patch import EVERY_FUSION, fusions, patch, same
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import Replicate
+from torch.distributed.tensor.parallel import RowwiseParallel, parallelize_module
 
 from samebits import SamebitsError
 from samebits.registry import Registry
@@ -75,10 +77,21 @@ for when in (None, "before", "after"):
     outputs.append(output)
     assert (same(output, outputs[0]), ran) == (True, EVERY_FUSION if when else {})
 
-real_heads = spec.make_model(
-    Draw("model", CPU, portable=True), torch.bfloat16, num_layers=1, **spec.TINY_WITH_REAL_HEADS
-)
-patch(real_heads, repeatable=True)
+
+def repeatable():
+    config = spec.TINY_WITH_REAL_HEADS | {"num_layers": 1}
+    model = spec.make_model(Draw("model", CPU, portable=True), torch.bfloat16, **config)
+    patch(model, repeatable=True)
+    return model.requires_grad_()
+
+
+# Tensor parallelism's tables cannot be fused, and must not fall back to index_select's atomics.
+model = repeatable()
+plan = {"adaln_proj.linear": RowwiseParallel(input_layouts=Replicate())}
+parallelize_module(model.transformer_blocks[0], dist.init_device_mesh("cpu", (2,)), plan)
+assert fusions(lambda: run(model).sum().backward(), ["row_gather"])[1]["row_gather"] >= 6
+
+real_heads = repeatable()
 real_heads.enable_parallelism(config=ContextParallelConfig(ulysses_degree=2))
 for attempt in (lambda: run(real_heads), lambda: patch(real_heads, repeatable=True)):
     with pytest.raises((RuntimeError, SamebitsError), match=r"attn .*: context parallelism is on"):

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, field
+from pickle import PicklingError
 from typing import Any
 
 import torch
@@ -65,12 +66,15 @@ class Attention:
         out: Tensor = FUNCTIONS[self.kind](q, k, v, self.policy, **self.options)
         return out.transpose(1, 2)
 
-    # As with the layers themselves, a deep copy keeps it and a pickle drops it.
     def __deepcopy__(self, memo: object) -> "Attention":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()
+        """A pickled model loses its layers, and so would lose a bias without a word."""
+        raise PicklingError(
+            f"{self.name or 'the model'} runs samebits' attention, which a pickle would lose; "
+            "save the state dict, or unpatch the model first"
+        )
 
 
 def _backend(processor: Any) -> str:

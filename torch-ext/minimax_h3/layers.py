@@ -14,8 +14,9 @@ Rotary = tuple[Tensor, Tensor]
 
 def _rows(table: Tensor, indices: Tensor) -> Any:
     """For the unfused code: index_select's bytes, with a gradient that repeats."""
-    if obstacles.in_tensors(table):
-        return table.index_select(0, indices)
+    # Tensor parallelism's subclass stands for a plain tensor that is still on its way.
+    if obstacles.in_tensors(table) and type(table).__name__ != "AsyncCollectiveTensor":
+        return table[indices]  # On CUDA its gradient sorts, where index_select's has atomics.
     return _kernels.row_gather(table, indices)
 
 

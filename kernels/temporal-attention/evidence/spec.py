@@ -34,7 +34,7 @@ from samebits.spec import (
 BF16, FP16 = torch.bfloat16, torch.float16
 SIZE, BLOCK, STRIP = 128, 64, 2048
 GRADS = ["q.grad", "k.grad", "v.grad"]
-BIASED, SHORT_AND_UNBIASED = "a policy", "no policy and under 32768 rows"
+BIASED, UNBIASED, SHORT_AND_UNBIASED = "a policy", "no policy", "no policy and under 32768 rows"
 BY_FORMULA, BY_FRAMES = "the formula as its oracle", "framewise calls as its oracle"
 
 
@@ -130,11 +130,14 @@ def stock(
     **_: Any,
 ) -> Tensor:
     """torch's own attention: with the whole bias as a mask while that is small."""
+    if q.numel() == 0:
+        return q + k + v  # cuDNN would return None.
     if policy is None:
         return sdpa(q, k, v, scale=scale)
     policy = POLICIES[policy] if isinstance(policy, str) else policy
     if q.shape[2] > 2 * STRIP:
-        return framewise(q, k, v, policy, scale).contiguous()
+        out = framewise(q, k, v, policy, scale)
+        return out.contiguous() if q.is_contiguous() else torch.empty_like(q).copy_(out)
     return sdpa(q, k, v, aligned(policy.of_rows(slice(None), k)), scale=scale)
 
 
@@ -279,7 +282,8 @@ def case(
         tensors = dict(zip("qkv", values(draw, shape, dtype), strict=True))
         return tensors | {"policy": policy} | (options or {})
 
-    traits = [oracle, *([BIASED] if policy else [SHORT_AND_UNBIASED] * (shape[2] < 32768))]
+    unbiased = [UNBIASED, SHORT_AND_UNBIASED] if shape[2] < 32768 else [UNBIASED]
+    traits = [oracle, *([BIASED] if policy else unbiased)]
     return Case(name, dtype, make, traits=traits, differentiable=gradients, **marks)
 
 
@@ -364,14 +368,16 @@ def asking_for_gradient(draw: Draw) -> Arguments:
 INFERENCE_ONLY = Refusal("a gradient", asking_for_gradient, RuntimeError, "has no gradient")
 
 
-def close_to(text: str, method: Any, limit: Callable[[Case], float], **more: Any) -> list[Claim]:
+def close_to(
+    text: str, method: Any, limit: Callable[[Case], float], *unless: str, **more: Any
+) -> list[Claim]:
     """The output's bound, against the formula and against a float64 call per frame."""
     formula = Bound(f"against fp64: {text}", oracle(method), relative=limit, **more)
     frames = Bound(
         f"against fp64 framewise calls: {text}", oracle(Oracle.by_frames), relative=limit
     )
     return [
-        Claim("bounded", ["out"], bound=formula, unless=[BY_FRAMES]),
+        Claim("bounded", ["out"], bound=formula, unless=[BY_FRAMES, *unless]),
         Claim("bounded", ["out"], bound=frames, unless=[BY_FORMULA]),
     ]
 
@@ -397,7 +403,8 @@ ATTENTION = Function(
     ],
     claims=[
         Claim("bitwise", ["out"], unless=[BIASED]),
-        *close_to("a relative error of at most 0.004", Oracle.dense, lambda _: 0.004),
+        # With no policy the error is that of torch's kernel, and cuDNN's flushes subnormals.
+        *close_to("a relative error of at most 0.004", Oracle.dense, lambda _: 0.004, UNBIASED),
         Claim(
             "bounded",
             GRADS,

@@ -7,11 +7,10 @@ from typing import Any
 from ..errors import SamebitsError
 from ..load import get_kernel
 from .attention import Request, in_refiner
-from .forwards import Slot, innermost
+from .forwards import Slot, defined_in, innermost, is_ours
 from .report import ATTENTION, MARK, Report
 
 PACKAGE = "minimax-h3"
-_KERNEL_MODULES = "_minimax_h3_"  # How the id of each of its builds begins.
 
 
 def patch(
@@ -50,8 +49,8 @@ def patch(
             f"{type(model).__name__} has no MiniMax-H3 module; pass the pipeline's transformer"
         )
     kernel = get_kernel(PACKAGE, verify=verify, registry=registry)
-    attending = {name: module for name, module, _ in candidates if hasattr(module, "processor")}
-    planned = request.plan(attending, kernel.attention)
+    attending = [name for name, module, _ in candidates if hasattr(module, "processor")]
+    planned = request.plan(model, attending, kernel.attention)
 
     chosen, left = [], {}
     for name, module, kind in candidates:
@@ -62,7 +61,7 @@ def patch(
         if reason and needed:
             asked = planned.get(name) or kernel.attention.Attention(name, repeatable=True)
             raise SamebitsError(asked.refusal(reason))
-        if name in attending and in_refiner(name) and not needed:
+        if name in attending and in_refiner(model, name) and not needed:
             reason = "it has no rotary embedding to fuse with its norms"
         if reason:
             left[name] = reason
@@ -97,14 +96,14 @@ def _restore(module: Any) -> None:
     if _is_hidden(module):
         return
     slot = innermost(module)
-    if slot and _is_ours(slot.function):
+    if slot and is_ours(slot.function):
         slot.put(type(module).forward)
     vars(module).pop(MARK, None)
 
 
 def _is_hidden(module: Any) -> bool:
     slot = innermost(module)
-    reachable = slot and (_is_ours(slot.function) or slot.function is type(module).forward)
+    reachable = slot and (is_ours(slot.function) or slot.function is type(module).forward)
     return bool(vars(module).get(MARK)) and not reachable
 
 
@@ -112,7 +111,7 @@ def _obstacle(slot: Slot | None, kind: Any) -> str | None:
     """Why a module cannot have its layer."""
     if slot is None:
         return "its forward is wrapped in a way that samebits does not know"
-    if slot.function is not kind.forward and not _is_ours(slot.function):
+    if slot.function is not kind.forward and not is_ours(slot.function):
         return "it has a forward of its own"
     replaced = _replaced_on_its_class(slot.module, kind)
     return replaced and f"{replaced} has been replaced on the class"
@@ -140,15 +139,6 @@ def _replaced_on_its_class(module: Any, kind: Any) -> str | None:
     if hasattr(module, "processor"):
         methods.append((module._default_processor_cls, "__call__"))
     for owner, name in methods:
-        if _defined_in(getattr(owner, name)) != owner.__module__:
+        if defined_in(getattr(owner, name)) != owner.__module__:
             return f"{owner.__name__}.{name}"
     return None
-
-
-def _is_ours(function: Any) -> bool:
-    return _defined_in(function).startswith(_KERNEL_MODULES)
-
-
-def _defined_in(function: Any) -> str:
-    """Not `__module__`, which functools.wraps copies to a wrapper."""
-    return str(getattr(function, "__globals__", {}).get("__name__"))

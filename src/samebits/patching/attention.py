@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ DESCRIPTIONS = {
     "int8": "APPROXIMATE: q and k in 8 bits",
     "sol": "APPROXIMATE: sparse (Sol)",
 }
-_NOT_OPTIONS = ("q", "k", "v", "policy", "return_mask")
+_NOT_OPTIONS = ("q", "k", "v", "policy", "scale", "return_mask")
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,15 @@ class Request:
                 f"policy is a {type(policy).__name__}; expected a "
                 'samebits.get_kernel("temporal-attention").TemporalPolicy'
             )
+        if options is not None and not isinstance(options, Mapping):
+            raise SamebitsError(f"attention_options is {options!r}; expected a dict")
         if kind is None and (repeatable or policy is not None):
             kind = "exact"
         if kind is None and options:
             raise SamebitsError("attention_options needs attention=; choose one")
         return cls(kind, policy, dict(options or {}), repeatable)
 
-    def plan(self, modules: Mapping[str, Any], attention: Any) -> dict[str, Any]:
+    def plan(self, model: Any, names: Iterable[str], attention: Any) -> dict[str, Any]:
         """An `attention.Attention` for each of these attention modules that should get one."""
         if self.kind is None:
             return {}
@@ -58,8 +60,9 @@ class Request:
         policy = self.policy and attention.TemporalPolicy(**dataclasses.asdict(self.policy))
 
         planned = {}
-        for name, module in modules.items():
-            if not in_refiner(name):
+        for name in names:
+            module = model.get_submodule(name)
+            if not in_refiner(model, name):
                 planned[name] = attention.Attention(
                     name, self.kind, policy, self.options, self.repeatable
                 )
@@ -74,8 +77,10 @@ class Request:
         return planned
 
 
-def in_refiner(name: str) -> bool:
-    return "refiner_blocks" in name
+def in_refiner(model: Any, name: str) -> bool:
+    """By its parent's classes, of which FSDP2 adds one."""
+    parent = model.get_submodule(name.rpartition(".")[0])
+    return any(kind.__name__ == "MiniMaxH3TokenRefinerBlock" for kind in type(parent).__mro__)
 
 
 def describe(attention: Any) -> str:

@@ -9,6 +9,8 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
+_KERNEL_MODULES = "_minimax_h3_"  # How the id of each build of the layers begins.
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -47,3 +49,12 @@ def innermost(module: Any) -> Slot | None:
             name = "original_forward" if replaced else "forward"
         else:
             return None
+
+
+def is_ours(function: Any) -> bool:
+    return defined_in(function).startswith(_KERNEL_MODULES)
+
+
+def defined_in(function: Any) -> str:
+    """Not `__module__`, which functools.wraps copies to a wrapper."""
+    return str(getattr(function, "__globals__", {}).get("__name__"))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .attention import describe
+from .forwards import innermost, is_ours
 
 MARK = "_samebits_patched"  # An attribute of each swapped module.
 ATTENTION = "_samebits_attention"  # The one in which the attention layer looks for its own.
@@ -57,8 +58,12 @@ class Report:
         return "\n".join(lines)
 
     def _attentions(self) -> list[tuple[str, Any]]:
-        found = ((n, vars(self._model.get_submodule(n)).get(ATTENTION)) for n in self.swapped)
-        return [(name, attention) for name, attention in found if attention]
+        modules = {name: self._model.get_submodule(name) for name in self.swapped}
+        return [
+            (name, vars(module)[ATTENTION])
+            for name, module in modules.items()
+            if ATTENTION in vars(module) and not _is_replaced(module)
+        ]
 
     def _parts_of(self, name: str) -> Iterator[tuple[str, str | None]]:
         import torch
@@ -66,6 +71,9 @@ class Report:
         module, obstacles = self._model.get_submodule(name), self._obstacles
         if not vars(module).get(MARK):
             yield name, "it is no longer patched"
+            return
+        if _is_replaced(module):
+            yield name, "its forward has been replaced since"
             return
         if hasattr(module, "activation"):
             yield f"{name}.activation", obstacles.in_skipping(module.activation, torch.nn.SiLU)
@@ -96,3 +104,9 @@ class Report:
             together = "norm_q and norm_k fuse only together, and with one eps"
             reasons = {part: reason or together for part, reason in reasons.items()}
         yield from ((f"{name}.{part}", reason) for part, reason in reasons.items())
+
+
+def _is_replaced(module: Any) -> bool:
+    """An unknown wrapper is taken to call what it wraps."""
+    slot = innermost(module)
+    return slot is not None and not is_ours(slot.function)

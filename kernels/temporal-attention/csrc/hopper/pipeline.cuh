@@ -103,9 +103,10 @@ class Ring {
   // For every consumer warp, for every slot.
   SAMEBITS_DEVICE void wait(Slot<kStages> slot) { full_[slot.stage].wait(slot.lap); }
   SAMEBITS_DEVICE void release(Slot<kStages> slot) {
-    if (lane_id() < kCluster) {
-      kCluster > 1 ? empty_[slot.stage].arrive_in(lane_id()) : empty_[slot.stage].arrive();
-    }
+    static_assert(kCluster <= 2);
+    __syncwarp();  // One lane arrives for the reads of all.
+    if (lane_id() == 0) empty_[slot.stage].arrive();
+    if (lane_id() == 1 && kCluster == 2) empty_[slot.stage].arrive_in(~blockIdx.x & 1);
   }
 
  private:
