@@ -247,7 +247,7 @@ ops:
     repo_id: samebits/temporal-attention
     versions:
       1:
-        source_hash: 37b3299b1ebcdae688dfc8740b8b5e0f263e608c95910f9f887dfd708c13198c
+        source_hash: 9f5856b8f4a578da17e83686176c12fefa3c868df8d6731ff4bf7c364b3ca9e2
         backends: [cpu, cuda]
         functions:
           attention:
@@ -322,7 +322,7 @@ ops:
             - kind: batch-invariant
               tensors: [out, mask]
               devices: [cpu, cuda]
-        records: []
+        records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   timestep-sinusoid:
     path: kernels/timestep-sinusoid
     repo_id: samebits/timestep-sinusoid
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/minimax-h3
     versions:
       1:
-        source_hash: 3024d727b90379ba5c7ab6d01ce8c410b9d4c6ce0d98f89d7f5feae1ba52a3fe
+        source_hash: 85676f8ff44cdd343b606e2755bccad16f1b7922e933e6ca6a1f5176b99c1862
         backends: [cpu, cuda]
         functions:
           layers:

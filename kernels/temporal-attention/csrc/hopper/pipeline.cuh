@@ -83,7 +83,8 @@ class Ring {
  public:
   SAMEBITS_DEVICE void init() {
     for (Barrier& barrier : full_) barrier.init(1);
-    for (Barrier& barrier : empty_) barrier.init(kCluster * kConsumers * kGroupThreads / kWarp);
+    constexpr int kWarps = kConsumers * kGroupThreads / kWarp;
+    for (Barrier& barrier : empty_) barrier.init(kWarps * (kWarp + kCluster - 1));
   }
 
   // For the producer: waits until a buffer is free, and returns the barrier for the copies into it.
@@ -104,9 +105,8 @@ class Ring {
   SAMEBITS_DEVICE void wait(Slot<kStages> slot) { full_[slot.stage].wait(slot.lap); }
   SAMEBITS_DEVICE void release(Slot<kStages> slot) {
     static_assert(kCluster <= 2);
-    __syncwarp();  // One lane arrives for the reads of all.
-    if (lane_id() == 0) empty_[slot.stage].arrive();
-    if (lane_id() == 1 && kCluster == 2) empty_[slot.stage].arrive_in(~blockIdx.x & 1);
+    empty_[slot.stage].arrive();  // Each lane, since each may have read the buffer by itself.
+    if (lane_id() == 0 && kCluster == 2) empty_[slot.stage].arrive_in(~blockIdx.x & 1);
   }
 
  private:
