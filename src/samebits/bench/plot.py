@@ -49,14 +49,14 @@ def draw(results: Sequence[Result], path: Path) -> None:
         raise SamebitsError("there is nothing to draw; mark a workload with headline=True")
 
     rows = math.ceil(len(groups) / _COLUMNS)
-    figure = Figure(figsize=(11, 0.4 + 1.15 * rows), layout="constrained", facecolor="white")
+    figure = Figure(figsize=(13, 0.4 + 1.15 * rows), layout="constrained", facecolor="white")
     for number, (title, group) in enumerate(groups.items(), start=1):
         axes = figure.add_subplot(rows, _COLUMNS, number)
-        shown = [group[name] for name in _COLOURS if name in group]
+        shown = _shown(group)
         bars = axes.barh(
             [result.impl for result in shown],
             [result.ms for result in shown],
-            color=[_COLOURS[result.impl] for result in shown],
+            color=[_COLOURS.get(result.impl, _COLOURS[COMPILED]) for result in shown],
         )
         axes.bar_label(bars, [_label(result, group) for result in shown], padding=4, size=9)
         axes.set_title(title, loc="left", size=10, weight="bold")
@@ -77,10 +77,19 @@ def draw(results: Sequence[Result], path: Path) -> None:
     write_atomic(path, picture.getvalue())
 
 
+def _shown(group: Mapping[str, Result]) -> list[Result]:
+    """Where torch.compile is no peer, the yardsticks are: those that would not dwarf the rest."""
+    if COMPILED in group:
+        return [group[name] for name in _COLOURS]
+    yardsticks = (result for name, result in group.items() if name not in _COLOURS)
+    return [group[EAGER], *(r for r in yardsticks if r.ms < 4 * group[OURS].ms), group[OURS]]
+
+
 def _label(result: Result, group: Mapping[str, Result]) -> str:
     """A peer's difference from eager is shown only where we have none."""
     eager, ours = group[EAGER], group[OURS].corr
-    label = f"{result.ms:.3f} ms" if eager.ms >= 0.5 else f"{result.ms * 1e3:.0f} µs"
+    digits = 1 if group[OURS].ms >= 10 else 3
+    label = f"{result.ms:.{digits}f} ms" if eager.ms >= 0.5 else f"{result.ms * 1e3:.0f} µs"
     if result.impl == OURS:
         label += f": {eager.ms / result.ms:.1f}x eager"
         if result.ceiling and result.wl.clock == "device":

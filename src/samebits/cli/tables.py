@@ -28,7 +28,7 @@ def show_ops(ops: Sequence[Op]) -> None:
                 scope = [
                     *(claim.devices if claim.devices != op.entry.backends else ()),
                     *(claim.dtypes or ()),
-                    *(f"not with {trait}" for trait in claim.unless or ()),
+                    *(f"except with {trait}" for trait in claim.unless or ()),
                 ]
                 for tensor in claim.tensors:
                     kinds[tensor].append(claim.kind + (f" ({', '.join(scope)})" if scope else ""))
