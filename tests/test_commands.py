@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from samebits.bench.agreement import agreement
+from samebits.bench.plot import draw
 from samebits.bench.results import Times, read_results
 from samebits.bench.run import Bench
 from samebits.cli import main
@@ -80,6 +81,18 @@ def test_bench_records_the_op_and_its_peers_and_draws_them(small_bench, cli, tmp
         assert cli("bench", "--plot", tmp_path / name).code == 0
     assert f"{results[1].ms / results[0].ms:.1f}x eager" in (tmp_path / "a.svg").read_text()
     assert (tmp_path / "a.svg").read_bytes() == (tmp_path / "b.svg").read_bytes()
+
+
+def test_the_chart_has_yardsticks_where_nothing_is_compiled(registry, tmp_path):
+    folder = registry.op("temporal-attention").package.benchmarks_dir
+    ours, eager, near, _, far = read_results(next(folder.glob("*h100*")))[:5]
+    near, far = (
+        result.model_copy(update={"device_ms": Times.of([factor * ours.ms] * 3, 0)})
+        for result, factor in ((near, 3), (far, 5))
+    )
+    draw([ours, eager, near, far], tmp_path / "chart.svg")
+    picture = (tmp_path / "chart.svg").read_text()
+    assert (near.impl in picture, far.impl in picture) == (True, False)
 
 
 def test_a_line_has_the_fields_of_the_published_rotary_benchmark(small_bench, cli):

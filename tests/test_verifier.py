@@ -428,3 +428,34 @@ def test_a_bound_can_demand_to_be_as_close_as_the_reference(verdicts):
 
     assert within(10).status == "passed"
     assert "its RMS error is" in within(1).detail
+
+
+def test_a_bound_can_limit_the_norm_of_a_part_given_the_output(verdicts):
+    def first_rows(inputs):
+        value = inputs.grads["y"].double() * inputs.arguments["y"] / inputs.arguments["x"]
+        return {"x.grad": Exact(value[:4], torch.tensor(torch.inf), part=lambda t: t[:4])}
+
+    def verdict(**change):
+        bound = Bound("1%", first_rows, relative=lambda _: 0.01, given=["y"])
+        function = dataclasses.replace(SCALE, claims=[Claim("bounded", ["x.grad"], bound=bound)])
+        return verdicts(altered(**change), function=function)["bounded: x.grad"]
+
+    assert verdict(backward=lambda g, _: torch.cat([1.005 * g[:4], 9 * g[4:]])).status == "passed"
+    assert "relative error is 0.02; expected" in verdict(backward=lambda g, _: 1.02 * g).detail
+    assert "relative error is 0.5; expected" in verdict(forward=lambda y, _: 2 * y).detail
+
+
+def test_a_control_of_repeatability_must_differ_from_itself(verdicts):
+    controls = [
+        Control(name, WRONG[name][0], "plain", "repeatable", "y")
+        for name in ("a result that varies", "one ULP off")
+    ]
+    found = verdicts(scale, function=dataclasses.replace(SCALE, controls=controls))
+    assert [found[control.name].status for control in controls] == ["passed", "failed"]
+
+
+def test_an_exemption_may_name_a_kind_of_check(verdicts):
+    found = verdicts(scale, function=dataclasses.replace(SCALE, exempt={"values": "a reason"}))
+    exempted = {check for check, verdict in found.items() if verdict.detail == "a reason"}
+    assert "values: NaN" in exempted
+    assert exempted == {check for check in found if check.startswith("values")}

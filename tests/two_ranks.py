@@ -24,8 +24,8 @@ function = Registry(Path(__file__).parents[1]).op("minimax-h3").spec.function("l
 spec = sys.modules[function.reference.__module__]
 
 
-def make(dtype):
-    return spec.make_model(Draw("model", CPU, portable=True), dtype, num_layers=2, **spec.TINY)
+def make(dtype, config=spec.TINY):
+    return spec.make_model(Draw("model", CPU, portable=True), dtype, num_layers=2, **config)
 
 
 def run(model, seed="inputs"):
@@ -33,8 +33,8 @@ def run(model, seed="inputs"):
     return model(**values, **layout, return_dict=False)[0]
 
 
-def sharded(patched):
-    model = make(torch.float32).requires_grad_()
+def sharded(patched, config=spec.TINY):
+    model = make(torch.float32, config).requires_grad_()
     mesh = dist.init_device_mesh("cpu", (2,))
     policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
     if patched == "before":
@@ -64,6 +64,12 @@ for when in ("before", "after"):
     assert (same(our_before, before), ran) == (True, EVERY_FUSION)
     assert (our_after - after).norm() < 0.2 * (after - before).norm()
 
+stock, model = (sharded(None, spec.TINY_WITH_REAL_HEADS) for _ in range(2))
+patch(model, repeatable=True)
+output = run(model)
+_, ran = fusions(output.float().square().mean().backward, ["attention_backward"])
+assert (same(output, run(stock)), ran) == (True, {"attention_backward": 3})
+
 torch.accelerator.device_count = lambda: 1  # diffusers divides by it.
 outputs = []
 for when in (None, "before", "after"):
@@ -79,8 +85,7 @@ for when in (None, "before", "after"):
 
 
 def repeatable():
-    config = spec.TINY_WITH_REAL_HEADS | {"num_layers": 1}
-    model = spec.make_model(Draw("model", CPU, portable=True), torch.bfloat16, **config)
+    model = make(torch.bfloat16, spec.TINY_WITH_REAL_HEADS)
     patch(model, repeatable=True)
     return model.requires_grad_()
 
