@@ -109,6 +109,7 @@ class Bench:
         if workload.compiled and not self._brief:
             torch.compiler.reset()
             rivals[COMPILED] = torch.compile(workload.eager, fullgraph=True, dynamic=False)
+        yardsticks = {} if self._brief else workload.yardsticks
         calls: dict[str, TimedCall] = {}
 
         def prepare(name: str, implementation: Implementation) -> None:
@@ -117,9 +118,7 @@ class Bench:
             calls[name] = call
 
         lines: dict[str, dict[str, Any]] = {}
-        for name, implementation in (
-            rivals if self._brief else {**rivals, **workload.yardsticks}
-        ).items():
+        for name, implementation in {**rivals, **yardsticks}.items():
             try:
                 first_ms = timing.wall_ms(partial(prepare, name, implementation), device)
                 lines[name] = {"ok": True, "compile_ms": round(first_ms, 3)}

@@ -59,11 +59,13 @@ class Subject:
         grads = {name: draw.normal(*out.shape, dtype=out.dtype) for name, out in outputs.items()}
         return Inputs(arguments, grads)
 
+    def probes_with_claims(self) -> list[Case]:
+        if cases := [case for case in self.probes if self.claims(case)]:
+            return cases
+        raise Skip("nothing is claimed on this device")
+
     def on_each_probe(self, check: Callable[[Case, Inputs], None]) -> None:
-        cases = [case for case in self.probes if self.claims(case)]
-        if not cases:
-            raise Skip("nothing is claimed on this device")
-        for case in cases:
+        for case in self.probes_with_claims():
             with during(f"case {case.name}"):
                 check(case, self.inputs(case))
 

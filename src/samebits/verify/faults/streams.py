@@ -42,11 +42,8 @@ def _side_stream(subject: Subject, case: Case, inputs: Inputs) -> None:
 
 def _isolation(subject: Subject) -> None:
     """Different calls, let go at once on streams of their own, give what each gives alone."""
-    if subject.device.type != "cuda":
-        raise Skip("it takes a GPU")
-    cases = [case for case in subject.probes if subject.claims(case)]
-    if not cases:
-        raise Skip("nothing is claimed on this device")
+    _require_gpu(subject)
+    cases = subject.probes_with_claims()
     calls = [(case, subject.inputs(case, seed)) for seed in (0, 1) for case in cases]
     streams = [_warm_stream(subject, inputs) for _, inputs in calls]
     torch.cuda._sleep(_STALL_CYCLES)
@@ -116,9 +113,13 @@ def _mixed_devices(subject: Subject, case: Case, inputs: Inputs) -> None:
         raise Failure(f"it accepted {name} on the CPU beside tensors on the GPU")
 
 
-def _on_gpu(subject: Subject, check: Callable[[Subject, Case, Inputs], None]) -> None:
+def _require_gpu(subject: Subject) -> None:
     if subject.device.type != "cuda":
         raise Skip("it takes a GPU")
+
+
+def _on_gpu(subject: Subject, check: Callable[[Subject, Case, Inputs], None]) -> None:
+    _require_gpu(subject)
     subject.on_each_probe(partial(check, subject))
 
 
