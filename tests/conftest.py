@@ -15,11 +15,12 @@ from hypothesis import settings
 
 from samebits import SamebitsError
 from samebits.build import build, default_backend
+from samebits.build.importer import import_variant
 from samebits.build.toolchain import find_nvcc
 from samebits.cli import main
-from samebits.files import cache_dir
-from samebits.load import import_variant
-from samebits.registry import Contents, Registry
+from samebits.formats.registry import Contents
+from samebits.packages.registry import Registry
+from samebits.support.cache import cache_dir
 
 ROOT = Path(__file__).parents[1]
 HUB_REQUESTS = []

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from samebits.cli import tables
-from samebits.record import Record
+from samebits.formats.record import Record
 from samebits.verify.rivals import Source, judge
 from samebits.verify.stand_in import replaced_function
 

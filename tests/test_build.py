@@ -20,8 +20,8 @@ from samebits.build import build, find_cached
 from samebits.build.fit import runs_on
 from samebits.build.recipe import Recipe
 from samebits.build.toolchain import find_nvcc
-from samebits.files import cache_dir
-from samebits.package import Package
+from samebits.packages.package import Package
+from samebits.support.cache import cache_dir
 
 BUILD = [sys.executable, "-m", "samebits", "build", "--backend", "cpu"]
 

@@ -8,11 +8,11 @@ import torch
 
 from samebits.bench.agreement import agreement
 from samebits.bench.plot import draw
-from samebits.bench.results import Times, read_results
 from samebits.bench.run import Bench
 from samebits.cli import main
 from samebits.errors import VerificationError
-from samebits.package import Package
+from samebits.formats.results import Times, read_results
+from samebits.packages.package import Package
 
 
 def files(root):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from samebits.documents import SIZE_LIMIT
+from samebits.formats.documents import SIZE_LIMIT
 
 SAVED_AS = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),

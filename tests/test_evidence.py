@@ -2,9 +2,10 @@
 
 import pytest
 
-from samebits import upkeep
-from samebits.load import open_kernel
-from samebits.registry import Registry, shipped_path
+from samebits.build.importer import open_kernel
+from samebits.packages import upkeep
+from samebits.packages.locate import shipped_path
+from samebits.packages.registry import Registry
 from samebits.verify import verify
 
 OPS = Registry(shipped_path()).select(None)

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 import samebits
 from samebits.build import default_backend
 from samebits.errors import VerificationError
-from samebits.record import Verdict, read_record
+from samebits.formats.record import Verdict, read_record
 from samebits.verify import describe_environment
 
 

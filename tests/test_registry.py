@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from samebits import SamebitsError
-from samebits.files import write_atomic
-from samebits.package import Package
-from samebits.record import Verdict, read_record
+from samebits.formats.record import Verdict, read_record
+from samebits.packages.package import Package
+from samebits.support.files import write_atomic
 
 
 def statuses(cli, version=1):

@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 import yaml
 
-from samebits import documents
-from samebits.bench.results import read_results
-from samebits.build.variant import FORMAT, Provenance
-from samebits.record import read_record
-from samebits.registry import Registry
+from samebits.formats import documents
+from samebits.formats.record import read_record
+from samebits.formats.results import read_results
+from samebits.formats.variant import FORMAT, Provenance
+from samebits.packages.registry import Registry
 from samebits.spec import Draw
 from samebits.verify.compare import fingerprint
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
-from samebits.record import Build, Record
+from samebits.formats.record import Build, Record
 from samebits.spec import Bound, Case, Claim, Control, Exact, Function, Rebuild, Refusal
 from samebits.verify import describe_environment, examine
 from samebits.verify.controls import check_control

@@ -16,7 +16,7 @@ from torch.distributed.tensor import Replicate
 from torch.distributed.tensor.parallel import RowwiseParallel, parallelize_module
 
 from samebits import SamebitsError
-from samebits.registry import Registry
+from samebits.packages.registry import Registry
 from samebits.spec import Draw
 
 CPU = torch.device("cpu")

@@ -1,7 +1,9 @@
 """Fast GPU kernels that give the same bits as the PyTorch code they replace."""
 
+from . import _moved
 from .errors import SamebitsError, VerificationError
-from .load import get_kernel
+from .loading import get_kernel
 from .patching import patch, unpatch
 
 __all__ = ["SamebitsError", "VerificationError", "get_kernel", "patch", "unpatch"]
+__getattr__ = _moved.attribute

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from .errors import SamebitsError
-from .manifest import Backend
-from .record import ClaimKind
-from .registry import ClaimEntry, FunctionEntry
+from .formats.manifest import Backend
+from .formats.record import ClaimKind
+from .formats.registry import ClaimEntry, FunctionEntry
 
 Arguments = dict[str, Any]
 Implementation = Callable[..., Tensor | Sequence[Tensor]]

@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse, Response
 
 import samebits
 from samebits.hub.client import object_ids
-from samebits.registry import Registry
+from samebits.packages.registry import Registry
 
 ONES = [torch.ones(1, 1)] * 3
 LOAD = "import samebits; print(samebits.get_kernel({!r}, registry='.').__file__)"

@@ -14,8 +14,8 @@ from starlette.responses import JSONResponse
 
 import samebits
 from samebits.hub import client
+from samebits.packages.registry import Registry
 from samebits.publish import manylinux
-from samebits.registry import Registry
 
 REPO = "acme/my-op"
 STOCK_LOAD = """

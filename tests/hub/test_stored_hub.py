@@ -9,7 +9,7 @@ import yaml
 from hubs import running
 
 import samebits
-from samebits.registry import Registry
+from samebits.packages.registry import Registry
 
 STORED = Path(__file__).parents[1] / "data/format-1/published"
 

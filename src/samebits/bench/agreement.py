@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from ..formats.results import EAGER, Agreement
 from ..verify.compare import compare
-from .results import EAGER, Agreement
 
 _SLICE = 2**24  # Elements widened to float64 at a time.
 

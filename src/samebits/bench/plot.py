@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import SamebitsError
-from ..files import write_atomic
-from ..registry import Op
-from .results import COMPILED, EAGER, OURS, Result, read_results
+from ..formats.results import COMPILED, EAGER, OURS, Result, read_results
+from ..packages.registry import Op
+from ..support.files import write_atomic
 
 _COLOURS = {EAGER: "#b4bac2", COMPILED: "#6f7a88", OURS: "#0b6fd1"}
 _COLUMNS = 2

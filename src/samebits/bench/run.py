@@ -13,12 +13,22 @@ import torch._functorch.config
 from torch import Tensor
 
 from ..build import Variant
-from ..console import progress
 from ..errors import SamebitsError, VerificationError
-from ..manifest import Backend
-from ..package import Package
-from ..record import file_stem
+from ..formats.manifest import Backend
+from ..formats.record import file_stem
+from ..formats.results import (
+    COMPILED,
+    EAGER,
+    OURS,
+    CeilingEntry,
+    Machine,
+    Result,
+    Tags,
+    WorkloadEntry,
+)
+from ..packages.package import Package
 from ..spec import Implementation, Inputs, dtype_name
+from ..support.console import progress
 from ..verify.environment import describe_environment, torch_device
 from ..verify.measure import require_claims
 from ..verify.outcome import Failure, Skip, during, needing_memory, summary
@@ -26,7 +36,6 @@ from ..verify.run import implementation_of, plain_modes
 from ..verify.subject import Subject
 from . import timing
 from .agreement import agreement
-from .results import COMPILED, EAGER, OURS, CeilingEntry, Machine, Result, Tags, WorkloadEntry
 from .workload import Benchmark, Workload
 
 TimedCall = Callable[[], Tensor | Sequence[Tensor]]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from .results import Ceiling, Times
+from ..formats.results import Ceiling, Times
 
 Call = Callable[[], object]
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..formats.results import Ceiling, Clock
 from ..spec import Case, Implementation
-from .results import Ceiling, Clock
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from string import Template
 import ninja
 
 from ..errors import SamebitsError
-from ..files import write_atomic
+from ..support.files import write_atomic
 from .recipe import TEMPLATES, Recipe
 from .toolchain import Cxx
 from .variant import seal

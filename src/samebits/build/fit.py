@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from ..manifest import Backend
+from ..formats.manifest import Backend
 from .recipe import capability
 from .toolchain import Release
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import SamebitsError
-from ..files import read_source
-from ..manifest import Backend
-from ..package import Package
+from ..formats.manifest import Backend
+from ..packages.package import Package
+from ..support.files import read_source
 from .fit import fitting, runs_here
 from .store import default_backend
 from .variant import Variant

@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import SamebitsError
-from ..files import content_hash
-from ..manifest import ARCH_PATTERN, Backend, Kernel, Sources
-from ..package import Package
+from ..formats.manifest import ARCH_PATTERN, Backend, Kernel, Sources
+from ..packages.package import Package
+from ..support.files import content_hash
 from .toolchain import Cxx, Nvcc, Release, find_cxx, find_nvcc, parse_release
 
-TEMPLATES = Path(__file__).with_name("templates")
+TEMPLATES = Path(__file__).parents[1] / "packages/templates"
 LINK_FLAGS = ["-shared", "-s", "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-Wl,--as-needed"]
 _HOST_FLAGS = ["-fPIC", "-fvisibility=hidden"]
 # GCC would share its unique symbols between two builds in one process, and name a header by its

@@ -1,26 +1,20 @@
 """The cache of builds. An entry is named by its content, made once, and appears whole."""
 
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
-from filelock import FileLock
-
-from ..console import progress
 from ..errors import SamebitsError
-from ..files import cache_dir, content_hash
-from ..manifest import Backend
-from ..package import Package
+from ..formats.manifest import Backend
+from ..packages.package import Package
+from ..support.cache import cache_dir, cached, exclusive, move_into_place
+from ..support.console import progress
+from ..support.files import content_hash
 from .compile import compile_variant
 from .fit import fitting, runs_here
 from .recipe import Recipe
 from .variant import Variant
-
-T = TypeVar("T")
 
 
 def default_backend() -> Backend:
@@ -58,22 +52,6 @@ def build(
     return replace(variant, dependencies=dependencies)
 
 
-def cached(entry: Path, read: Callable[[Path], T], make: Callable[[Path, Path], None]) -> T:
-    """Returns read(entry). If that fails, one process runs make(scratch, new entry) first.
-
-    An entry that reads is only read, so a cache may be read-only.
-    """
-    with suppress(SamebitsError, FileNotFoundError):
-        return read(entry)
-    with _exclusive(entry.name, cache_dir() / "work" / entry.name) as work:
-        with suppress(SamebitsError, FileNotFoundError):
-            return read(entry)
-        make(work / "scratch", work / "entry")
-        read(work / "entry")
-        _move_into_place(work / "entry", entry, work)
-    return read(entry)
-
-
 def find_cached(package: Package, backend: Backend) -> Variant | None:
     """Any build of these sources that runs here. Using it takes no compiler."""
     paths = sorted(_entries(package).glob("*/build/*"))
@@ -87,13 +65,13 @@ def find_cached(package: Package, backend: Backend) -> Variant | None:
 def install(variant: Variant, repo: Path) -> Path:
     """Copies a variant to REPO/build/VARIANT, in place of the one of that name."""
     path = repo.resolve() / "build" / variant.path.name
-    with _exclusive(content_hash(str(repo.resolve())), repo / ".staging") as work:
+    with exclusive(content_hash(str(repo.resolve())), repo / ".staging") as work:
         present = _intact(path)
         if not present or (present.digest, present.metadata) != (variant.digest, variant.metadata):
             shutil.copytree(
                 variant.path, work / "new", ignore=shutil.ignore_patterns("__pycache__")
             )
-            _move_into_place(work / "new", path, work)
+            move_into_place(work / "new", path, work)
     return path
 
 
@@ -106,26 +84,3 @@ def _intact(path: Path) -> Variant | None:
         return Variant.open(path)
     except (SamebitsError, FileNotFoundError):
         return None
-
-
-@contextmanager
-def _exclusive(name: str, scratch: Path) -> Iterator[Path]:
-    """Takes the lock `name`, and gives a new folder in `scratch`, which is removed afterwards.
-
-    The compilers of a killed build can outlive it and its lock, so no folder is used twice.
-    """
-    locks = cache_dir() / "locks"
-    locks.mkdir(parents=True, exist_ok=True)
-    with FileLock(locks / f"{name}.lock"):
-        scratch.mkdir(parents=True, exist_ok=True)
-        try:
-            yield Path(tempfile.mkdtemp(dir=scratch))
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _move_into_place(new: Path, path: Path, work: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.exists():
-        path.rename(work / "replaced")
-    new.rename(path)

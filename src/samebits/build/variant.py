@@ -9,22 +9,14 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-import pydantic
-
-from .. import documents
-from ..documents import Number, Schema
 from ..errors import SamebitsError
-from ..files import content_hash
-from ..manifest import Backend, Dependency
-from ..record import Build
+from ..formats import documents
+from ..formats.manifest import Backend
+from ..formats.record import Build
+from ..formats.variant import FORMAT, METADATA, PROVENANCE, SIGNATURE, Metadata, Provenance
+from ..support.files import content_hash
 from .recipe import Recipe
-
-FORMAT = 1
-METADATA = "metadata.json"
-SIGNATURE = "metadata.json.sigstore"
-PROVENANCE = "samebits.json"
 
 
 class DigestError(SamebitsError):
@@ -36,39 +28,6 @@ class DigestError(SamebitsError):
 
     def __str__(self) -> str:
         return f"{self.variant}: {self.file} does not match the digest; build it again"
-
-
-class Target(pydantic.BaseModel):
-    type: Backend
-    archs: list[str] | None = None
-
-
-class Digest(pydantic.BaseModel):
-    algorithm: Literal["sha256"]
-    files: dict[str, str]
-
-
-class Metadata(pydantic.BaseModel):
-    """The part of metadata.json that matters here. The official builder writes more."""
-
-    id: str
-    name: str
-    version: Number
-    backend: Target
-    digest: Digest
-    kernel_depends: list[Dependency] = pydantic.Field(default=[], alias="kernel-depends")
-
-
-class Provenance(Schema):
-    """What `samebits build` made a variant from. The digest covers this file, unlike metadata."""
-
-    format: Number = FORMAT
-    id: str
-    source_hash: str
-    archs: list[str]
-    narrowed: bool = False
-    compilers: dict[str, str]
-    flags: dict[str, list[str]]
 
 
 @dataclass(frozen=True)

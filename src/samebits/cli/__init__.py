@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from ..console import err
 from ..errors import SamebitsError
+from ..support.console import err
 from . import hub_commands, kernel_commands, registry_commands
 
 app = typer.Typer(

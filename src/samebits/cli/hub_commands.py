@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .. import upkeep
-from ..console import err, out
 from ..errors import SamebitsError
+from ..formats.manifest import check_org
 from ..hub import TOKEN_VARIABLE, UPLOAD_LIMIT_MIB, require_extra
-from ..manifest import check_org
-from ..registry import Op, with_dependencies
+from ..packages import upkeep
+from ..packages.registry import Op, with_dependencies
+from ..support.console import err, out
 from .options import From, Ops, device_of, select
 
 if TYPE_CHECKING:
@@ -105,6 +105,6 @@ def serve(
 
 def demo() -> None:
     """Build, prove, publish, load and run every op, on the GPU if there is one."""
-    from ..demo import run
+    from .demo import run
 
     run(with_dependencies(select(None)), device_of(None))

@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 
 from .. import build as builder
-from .. import upkeep
-from ..console import progress
+from ..build.importer import import_variant, open_kernel
 from ..errors import SamebitsError
-from ..files import default_builds, write_atomic
-from ..load import import_variant, open_kernel, resolve
-from ..registry import Registry, with_dependencies
+from ..loading.resolver import resolve
+from ..packages import upkeep
+from ..packages.registry import Registry, with_dependencies
+from ..support.cache import default_builds
+from ..support.console import progress
+from ..support.files import write_atomic
 from . import tables
 from .options import Device, DeviceOption, From, Ops, Save, backend_of, device_of, select
 
@@ -98,8 +100,8 @@ def bench(
     """Check each workload's outputs, then time the op, its peers and the ceiling."""
     selected = select(ops, to_write=save)
     from ..bench import plot as chart
-    from ..bench.results import to_lines
     from ..bench.run import Bench
+    from ..formats.results import to_lines
 
     if plot:
         chart.require_drawable(plot)

@@ -8,8 +8,9 @@ import typer
 
 from .. import build as builder
 from ..errors import SamebitsError
-from ..manifest import Backend
-from ..registry import Op, nearest_registry
+from ..formats.manifest import Backend
+from ..packages.locate import nearest_registry
+from ..packages.registry import Op
 
 
 class Device(StrEnum):

@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
-from .. import machines, scaffold, upkeep
-from ..console import err, out
-from ..registry import nearest_registry
+from .. import scaffold
+from ..formats import machines
+from ..packages import upkeep
+from ..packages.locate import nearest_registry
+from ..support.console import err, out
 from . import tables
 
 

@@ -8,12 +8,12 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from ..console import out
-from ..record import Comparison, Record, Rival, Verdict
-from ..registry import Op
+from ..formats.record import Comparison, Record, Rival, Verdict
+from ..packages.registry import Op
+from ..support.console import out
 
 if TYPE_CHECKING:
-    from ..bench.results import Result
+    from ..formats.results import Result
 
 _STYLES = {"verified": "green", "passed": "green", "same": "green", "failed": "red"}
 

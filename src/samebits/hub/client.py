@@ -12,7 +12,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, Re
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
 
 from ..errors import SamebitsError
-from ..files import sha256_hex
+from ..support.files import sha256_hex
 from . import TOKEN_VARIABLE
 
 HUGGING_FACE = "https://huggingface.co"

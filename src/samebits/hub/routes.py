@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from ..documents import SIZE_LIMIT, parse_yaml
+from ..formats.documents import SIZE_LIMIT, parse_yaml
 from . import TOKEN_VARIABLE
 from .store import MAIN, Refusal, Snapshot, Store, folders_of, require_path
 

@@ -21,10 +21,10 @@ from dulwich.refs import Ref
 from dulwich.repo import Repo
 from filelock import FileLock, Timeout
 
-from .. import documents
-from ..documents import Number, Schema
 from ..errors import SamebitsError
-from ..files import write_atomic
+from ..formats import documents
+from ..formats.documents import Number, Schema
+from ..support.files import write_atomic
 
 FORMAT = 1
 MARKER = "samebits-hub.json"

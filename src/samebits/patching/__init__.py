@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..errors import SamebitsError
-from ..load import get_kernel
+from ..loading import get_kernel
 from .attention import Request, in_refiner
 from .forwards import Slot, defined_in, innermost, is_ours
 from .report import ATTENTION, MARK, Report

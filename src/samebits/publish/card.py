@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import yaml
 
-from ..documents import parse_yaml
 from ..errors import SamebitsError
-from ..files import read_source
-from ..package import Package
-from ..record import Record
-from ..registry import Op
+from ..formats.documents import parse_yaml
+from ..formats.record import Record
+from ..packages.package import Package
+from ..packages.registry import Op
+from ..support.files import read_source
 
 
 def read(package: Package) -> str:

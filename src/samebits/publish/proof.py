@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from .. import upkeep
 from ..build import Variant, build, default_backend, folder, install
 from ..build.fit import fitting, runs_here
-from ..console import progress
+from ..build.importer import import_variant
 from ..errors import SamebitsError, VerificationError
-from ..files import default_builds
-from ..load import import_variant
-from ..record import Record
-from ..registry import Op, Registry
+from ..formats.record import Record
+from ..packages import upkeep
+from ..packages.registry import Op, Registry
+from ..support.cache import default_builds
+from ..support.console import progress
 
 
 def gather(op: Op, builds: Path | None) -> list[Variant]:

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..build import Variant
-from ..build.variant import METADATA, SIGNATURE, file_hash
+from ..build.variant import file_hash
 from ..errors import SamebitsError
-from ..files import sha256_hex
-from ..package import SPEC
-from ..record import Record, file_stem
-from ..registry import Op, PinnedVariant
+from ..formats.record import Record, file_stem
+from ..formats.registry import PinnedVariant
+from ..formats.variant import METADATA, SIGNATURE
+from ..packages.package import SPEC
+from ..packages.registry import Op
+from ..support.files import sha256_hex
 from . import manylinux
 
 RECORDS = "evidence/records/"

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from .. import documents, fingerprints
-from ..build.variant import METADATA
 from ..errors import SamebitsError
-from ..files import content_hash, sha256_hex
+from ..formats import documents, fingerprints
+from ..formats.record import FORMAT, Record
+from ..formats.registry import Pin, PinnedVariant
+from ..formats.variant import METADATA
 from ..hub.client import MissingRevisionError, Repository, is_hugging_face, object_ids
-from ..package import SPEC
-from ..record import FORMAT, Record
-from ..registry import Pin, PinnedVariant
+from ..packages.package import SPEC
+from ..support.files import content_hash, sha256_hex
 from . import card, manylinux
 from .release import RECORDS, Release
 

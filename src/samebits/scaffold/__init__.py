@@ -5,12 +5,14 @@ import re
 import tempfile
 from pathlib import Path
 
-from .. import upkeep
 from ..errors import SamebitsError
-from ..files import write_atomic
-from ..manifest import NAME_PATTERN, check_org
-from ..package import OPS
-from ..registry import FILE_NAME, Contents, Registry, nearest_folder, shipped_path
+from ..formats.manifest import NAME_PATTERN, check_org
+from ..formats.registry import FILE_NAME, Contents
+from ..packages import upkeep
+from ..packages.locate import nearest_folder, shipped_path
+from ..packages.package import OPS
+from ..packages.registry import Registry
+from ..support.files import write_atomic
 
 TEMPLATE = Path(__file__).with_name("template")
 DEFAULT_ORG = "my-org"

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from .. import fingerprints
-from ..record import CASE_CHECK, CaseResult, ClaimKind, Environment, Record, Verdict
+from ..formats import fingerprints
+from ..formats.record import CASE_CHECK, CaseResult, ClaimKind, Environment, Record, Verdict
 from ..spec import Case
+from .batches import ARRANGEMENTS, rearranged_problems
 from .compare import fingerprint
-from .faults.batch import ARRANGEMENTS, rearranged_problems
 from .measure import findings, measure
 from .outcome import judge, needing_memory
 from .subject import Subject

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-from ..record import Accuracy, Comparison
+from ..formats.record import Accuracy, Comparison
 from ..spec import Exact
 from .outcome import Failure, during
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from ..errors import SamebitsError
-from ..manifest import Backend
-from ..record import Environment
+from ..formats.manifest import Backend
+from ..formats.record import Environment
 from ..spec import Spec
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
-from ..record import Accuracy, ClaimKind, Comparison, TensorResult
+from ..formats.record import Accuracy, ClaimKind, Comparison, TensorResult
 from ..spec import Bound, Case, Exact, Inputs
 from .compare import accuracy, compare, difference, fingerprint, require_same
 from .outcome import Failure, Skip, during

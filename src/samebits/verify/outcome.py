@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..record import Verdict
+from ..formats.record import Verdict
 
 RAISED = "raised "  # In the message of a Failure that stands for an unexpected error.
 

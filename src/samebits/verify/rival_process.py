@@ -10,11 +10,11 @@ import torch._dynamo
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from ..files import write_atomic
-from ..load import open_kernel
-from ..package import Package
-from ..record import CASE_CHECK, CaseResult, Rival, RivalStatus, Verdict
+from ..build.importer import open_kernel
+from ..formats.record import CASE_CHECK, CaseResult, Rival, RivalStatus, Verdict
+from ..packages.package import Package
 from ..spec import Claim, Function, Inputs
+from ..support.files import write_atomic
 from . import faults
 from .claims import ClaimCheck
 from .compare import fingerprint

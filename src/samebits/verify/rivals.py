@@ -13,14 +13,14 @@ import time
 from pathlib import Path
 from typing import Self
 
-from .. import documents
-from ..console import progress
-from ..documents import Schema
 from ..errors import SamebitsError
-from ..manifest import Backend
-from ..package import Package
-from ..record import Rival
+from ..formats import documents
+from ..formats.documents import Schema
+from ..formats.manifest import Backend
+from ..formats.record import Rival
+from ..packages.package import Package
 from ..spec import Spec
+from ..support.console import progress
 
 ENDED = "<ended>"  # Left in a report that a crash may cut short, for the reader to fill in.
 PATIENCE = 600  # Seconds that one case or check may take.

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from ..build import Variant, build
+from ..build.importer import import_variant
 from ..build.toolchain import find_nvcc
 from ..errors import SamebitsError
-from ..load import import_variant
-from ..manifest import Backend
-from ..record import CaseResult, Environment, Record, Reference, Verdict
-from ..registry import Op
+from ..formats.manifest import Backend
+from ..formats.record import CaseResult, Environment, Record, Reference, Verdict
+from ..packages.registry import Op
 from ..spec import Function, Implementation, Rebuild
 from . import faults
 from .calls import dispatched_to

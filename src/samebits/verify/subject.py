@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..record import ClaimKind
+from ..formats.record import ClaimKind
 from ..spec import Arguments, Bound, Case, Claim, Draw, Function, Implementation, Inputs
 from .outcome import Failure, Skip, during
 

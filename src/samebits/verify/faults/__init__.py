@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
-from ...record import Verdict
+from ...formats.record import Verdict
+from ..claims import ClaimCheck
 from ..outcome import judge
 from ..subject import Subject
 from . import batch, compiled, derivatives, layout, modes, purity, refusals, shapes, streams, values
-
-if TYPE_CHECKING:
-    from ..claims import ClaimCheck
 
 Check = Callable[[Subject], str | None]
 
@@ -29,7 +26,7 @@ def before_any_call(subject: Subject) -> Verdict:
     return _judge(subject, "modes: torch.compile", compiled.compiles)
 
 
-def after_cases(subject: Subject, claims: "ClaimCheck") -> Iterator[Verdict]:
+def after_cases(subject: Subject, claims: ClaimCheck) -> Iterator[Verdict]:
     function = subject.function
     for edge, kind in shapes.KINDS.items():
         yield judge(function.name, f"{kind}: {edge}", partial(shapes.covered, claims, edge))

@@ -1,12 +1,8 @@
 """Edges of shape. Only the spec can make such inputs, so these report on its cases."""
 
-from typing import TYPE_CHECKING
-
 from ...spec import Edge
+from ..claims import ClaimCheck
 from ..outcome import Failure, Skip
-
-if TYPE_CHECKING:
-    from ..claims import ClaimCheck
 
 KINDS: dict[Edge, str] = {
     "odd width": "layout",
@@ -16,7 +12,7 @@ KINDS: dict[Edge, str] = {
 }
 
 
-def covered(claims: "ClaimCheck", edge: Edge) -> str:
+def covered(claims: ClaimCheck, edge: Edge) -> str:
     cases = [case for case in claims.subject.function.cases if edge in case.edges]
     if not cases:
         raise Skip("the spec has no such case")

@@ -6,21 +6,7 @@ import os
 import uuid
 from pathlib import Path
 
-import platformdirs
-
-from .errors import SamebitsError
-
-
-def cache_dir() -> Path:
-    chosen = os.environ.get("SAMEBITS_CACHE")
-    return (
-        Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("samebits")
-    )
-
-
-def default_builds() -> Path:
-    """Where `build` writes and `publish` reads, unless told otherwise."""
-    return cache_dir() / "kernels"
+from ..errors import SamebitsError
 
 
 def inside(root: Path, relative: str, named_in: Path) -> Path:

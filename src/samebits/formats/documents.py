@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 import pydantic
 import yaml
 
-from .errors import SamebitsError
+from ..errors import SamebitsError
 
 SIZE_LIMIT = 8 * 2**20
 _LIMIT_TEXT = f"the limit of {SIZE_LIMIT // 2**20} MiB"

@@ -12,18 +12,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from .bench.run import Bench
-from .build import Variant, build, default_backend, install
-from .cli import tables
-from .console import out
-from .errors import SamebitsError, VerificationError
-from .files import default_builds
-from .hub import require_extra
-from .load import import_variant
-from .manifest import Backend
-from .record import Record
-from .registry import Op, Registry
-from .verify import verify
+from ..bench.run import Bench
+from ..build import Variant, build, default_backend, install
+from ..build.importer import import_variant
+from ..errors import SamebitsError, VerificationError
+from ..formats.manifest import Backend
+from ..formats.record import Record
+from ..hub import require_extra
+from ..packages.registry import Op, Registry
+from ..support.cache import default_builds
+from ..support.console import out
+from ..verify import verify
+from . import tables
 
 Proved = tuple[Op, Variant, Record]
 
@@ -70,9 +70,9 @@ def _published(proved: Sequence[Proved], folder: Path) -> Iterator[dict[str, str
         paths = (f"{op.repo_id}={variant.path}" for op, variant, _ in proved)
         yield {"LOCAL_KERNELS": ":".join(paths), "HF_HUB_OFFLINE": "1"}
         return
-    from .hub.client import Repository
-    from .hub.server import Hub
-    from .publish import Upload, assemble
+    from ..hub.client import Repository
+    from ..hub.server import Hub
+    from ..publish import Upload, assemble
 
     token, repo_ids = secrets.token_hex(), {op.name: op.repo_id for op, _, _ in proved}
     with Hub(folder / "hub", token).in_background() as url:

@@ -11,9 +11,9 @@ from typing import Literal
 
 import pydantic
 
-from .. import documents
-from ..documents import Number, Schema
-from ..manifest import Backend
+from . import documents
+from .documents import Number, Schema
+from .manifest import Backend
 
 FORMAT = 1
 OURS, EAGER, COMPILED = "samebits", "eager", "torch.compile"

@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from ..build import Variant
-from ..console import progress
 from ..errors import SamebitsError, VerificationError
-from ..files import cache_dir, content_hash, write_atomic
-from ..manifest import Backend
-from ..record import Environment, Record, read_record
-from ..registry import Op
-from .environment import describe_environment
-from .run import verify
+from ..formats.manifest import Backend
+from ..formats.record import Environment, Record, read_record
+from ..packages.registry import Op
+from ..support.cache import cache_dir
+from ..support.console import progress
+from ..support.files import content_hash, write_atomic
+from ..verify.environment import describe_environment
+from ..verify.run import verify
 
 
 def confirm(op: Op, variant: Variant, module: ModuleType, device: Backend) -> None:
@@ -57,7 +58,9 @@ def _refusal(op: Op, record: Record) -> VerificationError:
 
 def _cache_path(op: Op, variant: Variant, environment: Environment) -> Path:
     """The verifier's own code is part of the key, so that a stricter one checks again."""
-    verifier = [path.read_text() for path in sorted(Path(__file__).parent.rglob("*.py"))]
+    verifier = [
+        path.read_text() for path in sorted(Path(__file__).parents[1].glob("verify/**/*.py"))
+    ]
     key = content_hash([op.source_hash, variant.digest, environment.model_dump(), verifier])
     return cache_dir() / "checks" / f"{key}.json"
 

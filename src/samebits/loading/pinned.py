@@ -5,20 +5,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import documents, evidence
-from .build import Variant
-from .build.fit import fitting, runs_here
-from .build.store import cached
-from .build.variant import METADATA, DigestError, Metadata
-from .console import progress
-from .errors import SamebitsError
-from .files import cache_dir, content_hash, inside, sha256_hex, write_atomic
-from .manifest import Backend
-from .package import SPEC
-from .registry import Op, Pin
+from ..build import Variant
+from ..build.fit import fitting, runs_here
+from ..build.variant import DigestError
+from ..errors import SamebitsError
+from ..formats import documents
+from ..formats.manifest import Backend
+from ..formats.registry import Pin
+from ..formats.variant import METADATA, Metadata
+from ..packages import evidence
+from ..packages.package import SPEC
+from ..packages.registry import Op
+from ..support.cache import cache_dir, cached
+from ..support.console import progress
+from ..support.files import content_hash, inside, sha256_hex, write_atomic
 
 if TYPE_CHECKING:
-    from .spec import Spec
+    from ..spec import Spec
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class PinnedOp(Op):
 
     @cached_property
     def spec(self) -> "Spec":
-        from .spec import Spec
+        from ..spec import Spec
 
         return evidence.value(evidence.run_spec(self.spec_path, self.spec_source), "SPEC", Spec)
 
@@ -63,7 +66,7 @@ def fetch(op: Op, backend: Backend) -> tuple[PinnedOp, Variant] | None:
         return PinnedOp(op.registry, op.name, op.version, pin, entry / SPEC, spec), variant
 
     def download(scratch: Path, entry: Path) -> None:
-        from .hub.client import Repository, download_endpoint
+        from ..hub.client import Repository, download_endpoint
 
         repository = Repository(download_endpoint(pin.endpoint), pin.repo_id)
         progress(f"Downloading {pin.repo_id} ({name}) from {repository.endpoint}")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..errors import SamebitsError
 from . import documents
-from .errors import SamebitsError
 from .record import FORMAT, Record
 
 

@@ -5,86 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import pydantic
-import yaml
-
-from . import documents
-from .documents import Number, Schema
-from .errors import SamebitsError
-from .files import inside, write_atomic
-from .manifest import Backend, OpName, RepoId
-from .package import OPS, Package
-from .record import ClaimKind, Record, Status, read_record
+from ..errors import SamebitsError
+from ..formats import documents
+from ..formats.record import Record, Status, read_record
+from ..formats.registry import FILE_NAME, FORMAT, Contents, VersionEntry
+from ..support.files import inside
+from .package import Package
 
 if TYPE_CHECKING:
-    from .spec import Spec
-
-FORMAT = 1
-FILE_NAME = "registry.yaml"
-_HEADER = "# Written by `samebits sync` from the packages, and pinned by `samebits publish`.\n"
-
-
-class ClaimEntry(Schema):
-    kind: ClaimKind
-    tensors: list[str]
-    devices: list[Backend]
-    dtypes: list[str] | None = None
-    bound: str | None = None
-    unless: list[str] | None = None
-
-
-class FunctionEntry(Schema):
-    reference: str
-    claims: list[ClaimEntry]
-
-
-Sha256 = Annotated[str, pydantic.Field(pattern=r"^[0-9a-f]{64}$")]
-VariantName = Annotated[str, pydantic.Field(pattern=r"^\w[\w.-]*$")]
-
-
-class PinnedVariant(Schema):
-    """`metadata` is the hash of metadata.json, which the digest leaves out."""
-
-    digest: Sha256
-    metadata: Sha256
-    archs: list[str]
-
-
-class Pin(Schema):
-    """Where a version was published, and what is there. `spec` is the hash of its spec.py."""
-
-    endpoint: str
-    repo_id: RepoId
-    commit: Annotated[str, pydantic.Field(pattern=r"^[0-9a-f]{40,64}$")]
-    source_hash: Sha256
-    spec: Sha256
-    variants: dict[VariantName, PinnedVariant]
-
-
-class VersionEntry(Schema):
-    source_hash: str
-    backends: list[Backend]
-    functions: dict[str, FunctionEntry]
-    records: list[str]
-    published: Pin | None = None
-
-
-class OpEntry(Schema):
-    path: str
-    repo_id: RepoId
-    versions: Annotated[dict[Number, VersionEntry], pydantic.Field(min_length=1)]
-
-
-class Contents(Schema):
-    format: Number = FORMAT
-    ops: dict[OpName, OpEntry]
-
-    def write(self, path: Path) -> None:
-        data = self.model_dump(exclude_none=True)
-        text = yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=100)
-        write_atomic(path, _HEADER + text)
+    from ..spec import Spec
 
 
 @dataclass(frozen=True)
@@ -193,38 +124,3 @@ def with_dependencies(ops: Iterable[Op]) -> list[Op]:
         needed = (op.registry.op(p.name, p.version) for p in op.package.dependencies)
         ordered |= {other.name: other for other in (*with_dependencies(needed), op)}
     return list(ordered.values())
-
-
-def manifests(root: Path) -> list[Path]:
-    """Those of the ops, and the root's if it is a package too."""
-    return [*sorted(root.glob(f"{OPS}/*/build.toml")), *root.glob("build.toml")]
-
-
-def shipped_path() -> Path:
-    """The registry in the wheel, or the checkout's for an editable install."""
-    here = Path(__file__).resolve().parent
-    in_wheel = here / "_shipped" / FILE_NAME
-    return in_wheel if in_wheel.exists() else here.parents[1] / FILE_NAME
-
-
-def nearest_folder() -> Path | None:
-    folders = (Path.cwd(), *Path.cwd().parents)
-    return next((folder for folder in folders if (folder / FILE_NAME).is_file()), None)
-
-
-def nearest_registry(*, to_write: bool = False, create: bool = False) -> Registry:
-    """The one at or above the working directory. With none there, the shipped one may be read."""
-    if folder := nearest_folder():
-        return Registry(folder)
-    if manifests(Path.cwd()):
-        if not create:
-            raise SamebitsError(
-                f"{Path.cwd()} has packages but no {FILE_NAME}; run `samebits sync`"
-            )
-        Contents(ops={}).write(Path.cwd() / FILE_NAME)
-        return Registry(Path.cwd())
-    if to_write:
-        raise SamebitsError(
-            f"there is no {FILE_NAME} at or above {Path.cwd()}; run this in a checkout"
-        )
-    return Registry(shipped_path())

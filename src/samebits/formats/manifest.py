@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 
 import pydantic
 
+from ..errors import SamebitsError
 from . import documents
 from .documents import Number, Schema
-from .errors import SamebitsError
 
 EDITION = 6
 ARCH_PATTERN = r"^[0-9]{1,2}\.[0-9][af]?(\+PTX)?$"

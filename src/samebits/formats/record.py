@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 
 import pydantic
 
+from ..errors import SamebitsError
+from ..support.files import write_atomic
 from . import documents
 from .documents import Number, Schema
-from .errors import SamebitsError
-from .files import write_atomic
 
 FORMAT = 1
 

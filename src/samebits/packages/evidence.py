@@ -5,8 +5,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
-from .errors import SamebitsError
-from .files import sha256_hex
+from ..errors import SamebitsError
+from ..support.files import sha256_hex
 
 T = TypeVar("T")
 

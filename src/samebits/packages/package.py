@@ -4,13 +4,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from ..errors import SamebitsError
+from ..formats.manifest import read_manifest
+from ..support.files import content_hash, inside, read_source, sha256_hex
 from . import evidence
-from .errors import SamebitsError
-from .files import content_hash, inside, read_source, sha256_hex
-from .manifest import read_manifest
 
 if TYPE_CHECKING:
-    from .spec import Spec
+    from ..spec import Spec
 
 OPS = "kernels"
 SPEC = "evidence/spec.py"
@@ -83,7 +83,7 @@ class Package:
 
     @property
     def spec(self) -> "Spec":
-        from .spec import Spec  # It imports torch, which listing and loading do not need.
+        from ..spec import Spec
 
         return self.import_evidence("spec", "SPEC", Spec)
 

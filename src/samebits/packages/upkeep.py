@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 
-from . import fingerprints
-from .errors import SamebitsError
-from .files import read_source, write_atomic
+from ..errors import SamebitsError
+from ..formats import fingerprints
+from ..formats.record import read_record
+from ..formats.registry import Contents, OpEntry, Pin, VersionEntry
+from ..support.files import read_source, write_atomic
+from .locate import manifests
 from .package import Package
-from .record import read_record
-from .registry import Contents, Op, OpEntry, Pin, Registry, VersionEntry, manifests
+from .registry import Op, Registry
 
 SHARED = "kernels/_shared"
 VENDOR = "csrc/vendor/"

@@ -1,0 +1,1 @@
+"""Every stored schema, and how it is read and written."""

@@ -1,0 +1,46 @@
+"""The two descriptions in a built folder: the stock loader's, and that of `samebits build`."""
+
+from typing import Literal
+
+import pydantic
+
+from .documents import Number, Schema
+from .manifest import Backend, Dependency
+
+FORMAT = 1
+METADATA = "metadata.json"
+SIGNATURE = "metadata.json.sigstore"
+PROVENANCE = "samebits.json"
+
+
+class Target(pydantic.BaseModel):
+    type: Backend
+    archs: list[str] | None = None
+
+
+class Digest(pydantic.BaseModel):
+    algorithm: Literal["sha256"]
+    files: dict[str, str]
+
+
+class Metadata(pydantic.BaseModel):
+    """The part of metadata.json that matters here. The official builder writes more."""
+
+    id: str
+    name: str
+    version: Number
+    backend: Target
+    digest: Digest
+    kernel_depends: list[Dependency] = pydantic.Field(default=[], alias="kernel-depends")
+
+
+class Provenance(Schema):
+    """What `samebits build` made a variant from. The digest covers this file, unlike metadata."""
+
+    format: Number = FORMAT
+    id: str
+    source_hash: str
+    archs: list[str]
+    narrowed: bool = False
+    compilers: dict[str, str]
+    flags: dict[str, list[str]]

@@ -1,0 +1,1 @@
+"""Packages on disk, and the registry that lists them."""

@@ -1,0 +1,43 @@
+"""Which registry is meant: the one that samebits ships, or the nearest."""
+
+from pathlib import Path
+
+from ..errors import SamebitsError
+from ..formats.registry import FILE_NAME, Contents
+from .package import OPS
+from .registry import Registry
+
+
+def manifests(root: Path) -> list[Path]:
+    """Those of the ops, and the root's if it is a package too."""
+    return [*sorted(root.glob(f"{OPS}/*/build.toml")), *root.glob("build.toml")]
+
+
+def shipped_path() -> Path:
+    """The registry in the wheel, or the checkout's for an editable install."""
+    here = Path(__file__).resolve().parents[1]
+    in_wheel = here / "_shipped" / FILE_NAME
+    return in_wheel if in_wheel.exists() else here.parents[1] / FILE_NAME
+
+
+def nearest_folder() -> Path | None:
+    folders = (Path.cwd(), *Path.cwd().parents)
+    return next((folder for folder in folders if (folder / FILE_NAME).is_file()), None)
+
+
+def nearest_registry(*, to_write: bool = False, create: bool = False) -> Registry:
+    """The one at or above the working directory. With none there, the shipped one may be read."""
+    if folder := nearest_folder():
+        return Registry(folder)
+    if manifests(Path.cwd()):
+        if not create:
+            raise SamebitsError(
+                f"{Path.cwd()} has packages but no {FILE_NAME}; run `samebits sync`"
+            )
+        Contents(ops={}).write(Path.cwd() / FILE_NAME)
+        return Registry(Path.cwd())
+    if to_write:
+        raise SamebitsError(
+            f"there is no {FILE_NAME} at or above {Path.cwd()}; run this in a checkout"
+        )
+    return Registry(shipped_path())

@@ -1,0 +1,1 @@
+"""Files, the cache, the console and locks. Nothing here knows what a kernel is."""
