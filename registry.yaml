@@ -1,12 +1,12 @@
 # Written by `samebits sync` from the packages, and pinned by `samebits publish`.
-format: 1
+format: 2
 ops:
   adaln-gate-residual:
     path: kernels/adaln-gate-residual
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: f0fb5985fe29af4e1776ce41816c4aae8e61efd36fea21afdf834a7a36b4f322
+        source_hash: e7765145cb695a401823b19467bc77d94cd1f9344f8bb6eaeeed02d17e93cc46
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: 9a406b21e90f4569dbf3266daaa47bda71e97f385306b7d8b05eb9ce64afc159
+        source_hash: 1a4b6371b756ced020cb88aa017164df7e25e1f3fd5e14c99d950b24a3e45b70
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -70,7 +70,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: 50924481be0f8ce7e12d7586cec0493546ab52ad813d253bce6ae4caaacacdf6
+        source_hash: b7886a2ade1a788b609de9e02168e8e652d4ee1b0b4be84aea196a06dce991ed
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: 1683d2978afe5bc9fdd1d1c4d78c0b9f34a59b0b8269dae242483d95cae8a25c
+        source_hash: e17f7d11db885a15821a34e82f153fbd0dad527b6f6be644efa320dc9c6b00f3
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -156,7 +156,7 @@ ops:
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: 4934f52d776c6cb37b808b62fe538516c07ae61b7e518cf23fa19dc2caaa6aa0
+        source_hash: fc390046fbf7c171f2969535cc44a2d627d53224775063d41a30e9a8e698823a
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -226,7 +226,7 @@ ops:
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: 5aa61065bd1514aa1c4753400980b83a6e2a4c4310c5d26de35ceaa4e76595e5
+        source_hash: 412f47b5a92ce6ebfea4b374681021081f0f41b433ba00b101b86fa29cd2a3aa
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -247,7 +247,7 @@ ops:
     repo_id: samebits/temporal-attention
     versions:
       1:
-        source_hash: 9f5856b8f4a578da17e83686176c12fefa3c868df8d6731ff4bf7c364b3ca9e2
+        source_hash: 02f10c7baf431eeebcc19152cfb2fc7e9e2a23a5fa2360055231d722c7c5d48b
         backends: [cpu, cuda]
         functions:
           attention:
@@ -328,7 +328,7 @@ ops:
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: 4c5fffbc69ecfef0e0aa5a741223cbd720ed31eca472821b6f96dffcc4fbe86a
+        source_hash: 2083ab4cb429bba54e60f5fac5420346b16d56dd69505980785ae2ac8ed0e44b
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/minimax-h3
     versions:
       1:
-        source_hash: 85676f8ff44cdd343b606e2755bccad16f1b7922e933e6ca6a1f5176b99c1862
+        source_hash: 1d2806b6e5c3e1af28adb147f23d7037fbac7515a061a51286141f4f49914d1e
         backends: [cpu, cuda]
         functions:
           layers:
@@ -373,3 +373,30 @@ ops:
               tensors: [gradients, weights]
               devices: [cpu, cuda]
         records: [evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+      2:
+        source_hash: 9e55f458d1d03c8ccb8e211b6cdd4031682f1ccbff91fea2a84a10e02d4f1440
+        backends: [cpu, cuda]
+        model:
+          title: MiniMax-H3
+          classes: ['diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3TransformerBlock',
+            'diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3Attention', 'diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3AdaLayerNormOut']
+          options:
+            attention: {temporal-attention: 1}
+            repeatable: {temporal-attention: 1, adaln-row-gather: 1}
+        functions:
+          layers:
+            reference: diffusers' MiniMaxH3Transformer3DModel
+            claims:
+            - kind: bitwise
+              tensors: [video, audio]
+              devices: [cpu, cuda]
+          training:
+            reference: diffusers' MiniMaxH3Transformer3DModel, trained by AdamW
+            claims:
+            - kind: bitwise
+              tensors: [under no_grad, under checkpointing, under grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [gradients, weights]
+              devices: [cpu, cuda]
+        records: []

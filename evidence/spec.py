@@ -1,16 +1,15 @@
 """What the layers are equal to: diffusers' own model, with random weights."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from types import MethodType
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+import samebits
 from samebits.spec import Arguments, Case, Claim, Control, Draw, Function, Implementation, Spec
 
 TINY = {
@@ -34,6 +33,7 @@ class Setting:
 
     model: Any = field(repr=False)
     layout: Arguments = field(repr=False)
+    twins: dict[object, "Setting"] = field(default_factory=dict, repr=False)
 
 
 def make_model(draw: Draw, dtype: torch.dtype, **config: int) -> Any:
@@ -80,32 +80,22 @@ def stock(setting: Setting, **values: Tensor) -> tuple[Tensor, Tensor]:
     return outputs
 
 
-@contextmanager
-def forwards_replaced(model: nn.Module, by_class: dict[str, Any]) -> Iterator[None]:
-    modules = [module for module in model.modules() if type(module).__name__ in by_class]
-    for module in modules:
-        vars(module)["forward"] = MethodType(by_class[type(module).__name__], module)
-    try:
-        yield
-    finally:
-        for module in modules:
-            del module.forward
+def after(change: Callable[[Any], object]) -> Implementation:
+    """The model once it has been changed. That is done once, to a twin that shares its weights."""
 
-
-def with_forwards(by_class: dict[str, Any]) -> Implementation:
     def call(setting: Setting, **values: Tensor) -> tuple[Tensor, Tensor]:
-        with forwards_replaced(setting.model, by_class):
-            return stock(setting, **values)
+        if change not in setting.twins:
+            weights = (*setting.model.parameters(), *setting.model.buffers())
+            model = copy.deepcopy(setting.model, {id(weight): weight for weight in weights})
+            change(model)
+            setting.twins[change] = Setting(model, setting.layout)
+        return stock(setting.twins[change], **values)
 
     return call
 
 
-def forwards_of(layers: Any) -> dict[str, Any]:
-    return {name: c.forward for name, c in vars(layers).items() if hasattr(c, "has_backward")}
-
-
-def with_layers(layers: Any) -> Implementation:
-    return with_forwards(forwards_of(layers))
+def patched(family: Any) -> Implementation:
+    return after(partial(samebits.patch, family=family))
 
 
 def trained(setting: Setting, values: Arguments, steps: int) -> list[Tensor]:
@@ -143,23 +133,22 @@ def stock_training(setting: Setting, steps: int, **values: Tensor) -> list[Tenso
     return [rollout, rollout, rollout, *rest]
 
 
-def repeatable_training(layers: Any) -> Implementation:
+def repeatable_training(family: Any, ops: Mapping[str, Any]) -> Implementation:
     def call(setting: Setting, steps: int, **values: Tensor) -> list[Tensor]:
         setting = copy.deepcopy(setting)
-        for name, module in setting.model.named_modules():
-            if hasattr(module, "processor"):
-                attention = layers.attention.Attention(name, repeatable=True)
-                setattr(module, layers.attention.ATTRIBUTE, attention)
-        with forwards_replaced(setting.model, forwards_of(layers)):
-            return trained(setting, values, steps)
+        samebits.patch(setting.model, repeatable=True, family=family.using(ops))
+        return trained(setting, values, steps)
 
     return call
 
 
-def swiglu_rounded_once(self: Any, hidden_states: Tensor) -> Tensor:
-    value, gate = self.proj(hidden_states).float().chunk(2, dim=-1)
-    out: Tensor = (value * self.activation(gate)).to(hidden_states.dtype)
-    return out
+def round_swiglu_once(model: Any) -> None:
+    def hook(module: Any, inputs: tuple[Tensor], output: Tensor) -> Any:
+        value, gate = module.proj(*inputs).float().chunk(2, dim=-1)
+        return (value * module.activation(gate)).to(output.dtype)
+
+    for block in model.transformer_blocks:
+        block.ff.net[0].register_forward_hook(hook)
 
 
 def case(
@@ -170,6 +159,7 @@ def case(
     blocks: int = 2,
     batch: int = 1,
     steps: int = 0,
+    prepare: Callable[[Any], object] = lambda model: None,
     **marks: Any,
 ) -> Case:
     config = {} if marks.get("full") else TINY_WITH_REAL_HEADS if steps else TINY
@@ -178,8 +168,10 @@ def case(
         # The checks refill one draw's tensors from another's, so every draw has the same setting.
         fixed = Draw(name, draw.device, portable=not marks.get("full"))
         model = make_model(fixed, dtype, num_layers=blocks, **config)
-        for processor in model.attn_processors.values():
-            processor._attention_backend = "native"  # Whichever the process has made its default.
+        prepare(model)
+        for module in model.modules():
+            if hasattr(module, "processor"):
+                module.set_attention_backend("native")  # Whichever is the process's default.
         _, layout = make_inputs(fixed, model.config, positions, batch)
         values, _ = make_inputs(draw, model.config, positions, batch)
         return {"setting": Setting(model, layout), **values} | ({"steps": steps} if steps else {})
@@ -191,9 +183,10 @@ _NOT_OURS = "it would test torch's matrix products and attention, not these laye
 
 LAYERS = Function(
     name="layers",
+    export="FAMILY",
     reference=stock,
     reference_name="diffusers' MiniMaxH3Transformer3DModel",
-    through=with_layers,
+    through=patched,
     outputs=["video", "audio"],
     differentiable=[],
     batch_axes={},
@@ -201,6 +194,9 @@ LAYERS = Function(
         case("bf16", 101, batch=2, probe=True),
         case("fp32", 67, torch.float32, probe=True),
         case("fp16", 67, torch.float16),
+        # The other branches that an edit to diffusers' code could be in.
+        case("fused qkv", 67, prepare=lambda model: model.fuse_qkv_projections()),
+        case("training mode", 67, prepare=lambda model: model.train()),
         case("4097", 4097, full=True),
         case("32768", 32768, full=True),
         case(
@@ -211,7 +207,7 @@ LAYERS = Function(
     controls=[
         Control(
             "a SwiGLU that rounds once",
-            with_forwards({"SwiGLU": swiglu_rounded_once}),
+            after(round_swiglu_once),
             "bf16",
             "bitwise",
             "video",
@@ -229,7 +225,8 @@ _MODES = ["under no_grad", "under checkpointing", "under grad"]
 
 TRAINING = Function(
     name="training",
-    export="layers",
+    export="FAMILY",
+    needs=["temporal-attention", "adaln-row-gather"],
     reference=stock_training,
     reference_name="diffusers' MiniMaxH3Transformer3DModel, trained by AdamW",
     through=repeatable_training,
@@ -252,4 +249,8 @@ TRAINING = Function(
     ),
 )
 
-SPEC = Spec([LAYERS, TRAINING], libraries=["diffusers"])
+SPEC = Spec(
+    [LAYERS, TRAINING],
+    libraries=["diffusers"],
+    modules=["diffusers.models.transformers.transformer_minimax_h3"],
+)

@@ -108,7 +108,8 @@ def test_the_report_drops_an_attention_whose_forward_was_replaced(h3, policy):
 def test_the_layers_are_checked_alike_under_any_default_backend(registry, kernel, device):
     function = registry.op("minimax-h3").spec.function("training")
     arguments = function.cases[0].make(Draw("", torch.device(device), portable=True))
-    train = partial(function.through(kernel("minimax-h3").layers), **arguments)
+    ops = {name: kernel(name) for name in function.needs}
+    train = partial(function.through(kernel("minimax-h3").FAMILY, ops), **arguments)
     expected = train()
     with attention_backend("_native_math"):
         assert all(map(same, train(), expected))

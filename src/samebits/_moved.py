@@ -22,7 +22,7 @@ MOVED = {
     "pinned": ["loading.pinned"],
     "record": ["formats.record"],
     "registry": ["formats.registry", "packages.registry", "packages.locate"],
-    "upkeep": ["packages.upkeep"],
+    "upkeep": ["packages.upkeep", "packages.lockfile", "packages.vendoring"],
     "verify.confirm": ["loading.trust"],
 }
 

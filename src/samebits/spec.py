@@ -210,6 +210,8 @@ class Function:
         exempt: Fault checks, or kinds of them, that do not apply, each with the reason. They are
             recorded as skipped.
         export: What the kernel calls it, if not `name`.
+        needs: Optional ops of a model package. `through` gets their modules too, by name. A load
+            that does without them does not check this function.
     """
 
     name: str
@@ -222,9 +224,10 @@ class Function:
     claims: Sequence[Claim]
     controls: Sequence[Control] = ()
     refusals: Sequence[Refusal] = ()
-    through: Callable[[Callable[..., Any]], Implementation] | None = None
+    through: Callable[..., Implementation] | None = None
     exempt: Mapping[str, str] = field(default_factory=dict)
     export: str | None = None
+    needs: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         names = [case.name for case in self.cases]
@@ -264,10 +267,16 @@ class Function:
 
 @dataclass(frozen=True)
 class Spec:
-    """`libraries` are the distributions, beside torch, whose versions the references depend on."""
+    """A package's functions, and what their references depend on beside torch.
+
+    Attributes:
+        libraries: Distributions. A check holds for their versions.
+        modules: The modules of theirs that define the references. It holds for those files, too.
+    """
 
     functions: Sequence[Function]
     libraries: Sequence[str] = ()
+    modules: Sequence[str] = ()
 
     def function(self, name: str) -> Function:
         functions = {function.name: function for function in self.functions}

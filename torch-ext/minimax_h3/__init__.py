@@ -1,5 +1,6 @@
 """Layers for diffusers' MiniMax-H3: fused kernels, and the stock model's bytes."""
 
-from . import attention, layers, obstacles
+from . import layers
+from .description import FAMILY
 
-__all__ = ["attention", "layers", "obstacles"]
+__all__ = ["FAMILY", "layers"]

@@ -168,4 +168,8 @@ GATE_RESIDUAL = Function(
     ],
 )
 
-SPEC = Spec([GATE_RESIDUAL], libraries=["diffusers"])
+SPEC = Spec(
+    [GATE_RESIDUAL],
+    libraries=["diffusers"],
+    modules=["diffusers.models.transformers.transformer_minimax_h3"],
+)

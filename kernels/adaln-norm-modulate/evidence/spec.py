@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import rms_norm
 
 from samebits.spec import (
     Arguments,
@@ -66,7 +65,7 @@ def norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     """torch's. In float64 the formula, where its CUDA kernel makes NaN of a row with inf."""
     if x.dtype == torch.float64:
         return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight
-    return rms_norm(x, weight.shape, weight, eps)
+    return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)
 
 
 def diffusers_modulate(
@@ -214,4 +213,8 @@ NORM_MODULATE = Function(
     ],
 )
 
-SPEC = Spec([NORM_MODULATE], libraries=["diffusers"])
+SPEC = Spec(
+    [NORM_MODULATE],
+    libraries=["diffusers"],
+    modules=["diffusers.models.transformers.transformer_minimax_h3"],
+)

@@ -266,4 +266,8 @@ ROW_GATHER = Function(
     ],
 )
 
-SPEC = Spec([ADALN_ROW_GATHER, ROW_GATHER], libraries=["diffusers"])
+SPEC = Spec(
+    [ADALN_ROW_GATHER, ROW_GATHER],
+    libraries=["diffusers"],
+    modules=["diffusers.models.transformers.transformer_minimax_h3"],
+)

@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(kThreads, 4)
 }
 
 unsigned grid_size(int64_t blocks) {
-  if (blocks > INT_MAX) throw std::length_error("the tensors are too large for one launch");
+  if (blocks > INT_MAX) throw BadArgument("the tensors are too large for one launch");
   return blocks;
 }
 

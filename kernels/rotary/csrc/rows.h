@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <stdexcept>
 
 #include "vendor/scalar.h"
 
@@ -39,14 +38,14 @@ class Rows {
   void wrap(int64_t size, const Offsets& strides) {
     if (size == 0) count_ = 0;
     if (count_ == 0 || size == 1) return;
-    if (size > INT_MAX / count_) throw std::length_error("rotary: there are 2^31 rows or more");
+    if (size > INT_MAX / count_) throw BadArgument("rotary: there are 2^31 rows or more");
     count_ *= size;
     if (axes_ > 0 && continues(axis_[axes_ - 1], strides)) {
       axis_[axes_ - 1].size = Divisor::of(axis_[axes_ - 1].size.value * size);
     } else if (axes_ < kMaxAxes) {
       axis_[axes_++] = {Divisor::of(size), strides};
     } else {
-      throw std::length_error("rotary: more than 8 leading axes have unrelated strides; reshape");
+      throw BadArgument("rotary: more than 8 leading axes have unrelated strides; reshape");
     }
   }
 

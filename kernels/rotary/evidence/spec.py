@@ -369,4 +369,8 @@ APPLY_ROTARY = Function(
     ],
 )
 
-SPEC = Spec([ROTATE_QK, APPLY_ROTARY_TRANSFORMERS, APPLY_ROTARY], libraries=["transformers"])
+SPEC = Spec(
+    [ROTATE_QK, APPLY_ROTARY_TRANSFORMERS, APPLY_ROTARY],
+    libraries=["transformers"],
+    modules=[f"transformers.models.{name}.modeling_{name}" for name in ("gpt_neox", "llama")],
+)

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
 
 from samebits.spec import (
     Arguments,
@@ -27,6 +26,7 @@ TENSORS = ["out", "x.grad"]
 def diffusers_swiglu(x: Tensor, *, gate_first: bool = False) -> Tensor:
     from diffusers.models.activations import SwiGLU
 
+    silu = torch.nn.functional.silu
     if gate_first:  # diffusers has no module that packs them this way.
         gate, value = x.chunk(2, dim=-1)
         return silu(gate) * value
@@ -115,4 +115,4 @@ SWIGLU = Function(
     ],
 )
 
-SPEC = Spec([SWIGLU], libraries=["diffusers"])
+SPEC = Spec([SWIGLU], libraries=["diffusers"], modules=["diffusers.models.activations"])

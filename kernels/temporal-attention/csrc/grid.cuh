@@ -52,7 +52,7 @@ struct Launch {
 
   template <typename Kernel, typename... Arguments>
   void operator()(Kernel kernel, const Arguments&... arguments) const {
-    if (blocks > INT_MAX) throw std::length_error("the tensors are too large for one launch");
+    if (blocks > INT_MAX) throw BadArgument("the tensors are too large for one launch");
     if (shared_bytes) {
       cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
     }

@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 from samebits.spec import (
     Arguments,
@@ -30,6 +29,9 @@ from samebits.spec import (
     Refusal,
     Spec,
 )
+
+# Not by the name in torch.nn.functional, which other libraries replace.
+sdpa: Callable[..., Tensor] = torch.ops.aten.scaled_dot_product_attention
 
 BF16, FP16 = torch.bfloat16, torch.float16
 SIZE, BLOCK, STRIP = 128, 64, 2048

@@ -181,4 +181,4 @@ TIMESTEP_SINUSOID = Function(
     ],
 )
 
-SPEC = Spec([TIMESTEP_SINUSOID], libraries=["diffusers"])
+SPEC = Spec([TIMESTEP_SINUSOID], libraries=["diffusers"], modules=["diffusers.models.embeddings"])

@@ -35,3 +35,13 @@ def agreement(
     counts = {"differ": differ, "numel": numel}
     largest = max(value for key, value in distances.items() if key.startswith("absmax_"))
     return Agreement.model_validate(summary | counts | distances), largest
+
+
+def unlike_bytes(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> tuple[int, int]:
+    """How many differ, and how many there are."""
+    raw = [
+        [tensors[name].flatten().contiguous().view(torch.uint8) for tensors in (actual, expected)]
+        for name in actual
+    ]
+    found = [compare(ours, theirs) for ours, theirs in raw]
+    return sum(each.differ for each in found), sum(each.numel for each in found)

@@ -9,7 +9,6 @@ from types import ModuleType
 from typing import Any
 
 import torch
-import torch._functorch.config
 from torch import Tensor
 
 from ..build import Variant
@@ -29,13 +28,15 @@ from ..formats.results import (
 from ..packages.package import Package
 from ..spec import Implementation, Inputs, dtype_name
 from ..support.console import progress
+from ..support.torch_private import keeping_saved_buffers
+from ..verify.ambient import plain_modes
 from ..verify.environment import describe_environment, torch_device
 from ..verify.measure import require_claims
 from ..verify.outcome import Failure, Skip, during, needing_memory, summary
-from ..verify.run import implementation_of, plain_modes
+from ..verify.run import implementation_of
 from ..verify.subject import Subject
 from . import timing
-from .agreement import agreement
+from .agreement import agreement, unlike_bytes
 from .workload import Benchmark, Workload
 
 TimedCall = Callable[[], Tensor | Sequence[Tensor]]
@@ -48,6 +49,7 @@ class Bench:
     Attributes:
         path: Where its results belong.
         skipped: The workloads that did not fit in memory.
+        bytes_unlike_eager: By workload, how many bytes of the op's results are, and of how many.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Bench:
         here = describe_environment(package.spec, device)
         self.path = package.benchmarks_dir / f"{file_stem(package.version, here)}.jsonl"
         self.skipped: list[str] = []
+        self.bytes_unlike_eager: dict[str, tuple[int, int]] = {}
         self._about = {
             "ts": datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             "run": uuid.uuid4().hex,
@@ -87,11 +90,10 @@ class Bench:
             name = f"{self._package.name}: {workload.case.name}"
             progress(f"Checking and timing {name}")
             try:
-                # The backward is run many times on one graph, which must keep its buffers.
                 with (
                     needing_memory(),
                     plain_modes(self._backend),
-                    torch._functorch.config.patch(donated_buffer=False),
+                    keeping_saved_buffers(),
                 ):
                     results += self._time(workload)
             except Skip as reason:
@@ -107,7 +109,8 @@ class Bench:
 
     def _time(self, workload: Workload) -> list[Result]:
         function, device = self._package.spec.function(workload.function), self._device
-        subject = Subject(function, implementation_of(self._module, function), device, quick=False)
+        ours = implementation_of(self._module, function, self._variant)
+        subject = Subject(function, ours, device, quick=False)
         inputs = subject.inputs(workload.case, _SEED)
         if not workload.gradients:
             inputs = Inputs(inputs.arguments, {})
@@ -151,6 +154,8 @@ class Bench:
                 line["ceiling"] = self._share(workload, on_device.get(name, on_clock[name]).p50)
                 actual = dict(zip(names, _tensors(call), strict=True))
                 line["corr"], line["absmax"] = agreement(actual, expected, workload.tolerance)
+                if name == OURS:
+                    self.bytes_unlike_eager[workload.case.name] = unlike_bytes(actual, expected)
         return [
             Result.model_validate(self._about | self._labels(name, workload) | line)
             for name, line in lines.items()
@@ -173,6 +178,7 @@ class Bench:
             op=package.name,
             version=package.version,
             source_hash=package.source_hash,
+            code_hash=package.code_hash,
             digest=self._variant.digest,
         )
         entry = WorkloadEntry(

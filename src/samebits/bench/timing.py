@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import torch
 
 from ..formats.results import Ceiling, Times
+from ..support.torch_private import stall_gpu
 
 Call = Callable[[], object]
 
@@ -23,7 +24,7 @@ def device_times(calls: Mapping[str, Call], reps: int = 25) -> dict[str, Times]:
     def once(call: Call) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         flush.zero_()
-        torch.cuda._sleep(_HEAD_START_CYCLES)
+        stall_gpu(_HEAD_START_CYCLES)
         start.record()
         call()
         end.record()

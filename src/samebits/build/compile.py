@@ -1,5 +1,6 @@
 """Carries out a recipe with ninja."""
 
+import io
 import os
 import shlex
 import shutil
@@ -8,10 +9,13 @@ from pathlib import Path
 from string import Template
 
 import ninja
+from ninja import ninja_syntax
 
 from ..errors import SamebitsError
+from ..packages.flags import placement_flags, templates
+from ..support.cache import FULL
 from ..support.files import write_atomic
-from .recipe import TEMPLATES, Recipe
+from .recipe import Recipe
 from .toolchain import Cxx
 from .variant import seal
 
@@ -31,27 +35,31 @@ def _compile_library(recipe: Recipe, cxx: Cxx, work: Path, variant: Path, log: P
     # As under the official builder, a file that build.toml does not list is not there.
     for relative in package.listed:
         _write(work / relative, package.sources[relative])
-    _write(work / "generated/registration.h", (TEMPLATES / "registration.h").read_bytes())
+    _write(work / "generated/registration.h", templates()["registration.h"])
     # Torch's headers put their own paths in error messages, so every build sees them at this one.
     (work / "torch").symlink_to(recipe.torch_dir)
-    (work / "build.ninja").write_text(_ninja_file(recipe, cxx))
+    (work / "build.ninja").write_bytes(os.fsencode(_ninja_file(recipe, cxx)))
 
     program = shutil.which("ninja", path=ninja.BIN_DIR) or "ninja"
     # nvcc would add these flags, and neither the id nor a record would show them.
     hidden = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
     env = {name: value for name, value in os.environ.items() if name not in hidden}
+    # The compilers' own files go there too, so that a full disk can only be the cache's.
+    env |= {"TMPDIR": ".", "LC_ALL": "C"}
     done = subprocess.run(
         [program], cwd=work, env=env, capture_output=True, text=True, errors="replace"
     )
     if done.returncode != 0:
         output = done.stdout + done.stderr
+        for code in (code for code in FULL if os.strerror(code) in output):
+            raise OSError(code, os.strerror(code))
         write_atomic(log, output)
         first = next((line for line in output.splitlines() if "error" in line.lower()), "")
         raise SamebitsError(
             f"{package.name} did not compile: {first}\nThe whole output is in {log}"
         )
 
-    ops = Template((TEMPLATES / "_ops.py.in").read_text()).substitute(id=recipe.id)
+    ops = Template(templates()["_ops.py.in"].decode()).substitute(id=recipe.id)
     _write(variant / "_ops.py", ops.encode())
     (work / "library.so").rename(variant / f"{recipe.id}.abi3.so")
 
@@ -62,27 +70,24 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _ninja_file(recipe: Recipe, cxx: Cxx) -> str:
-    local = [f"-DTORCH_EXTENSION_NAME={recipe.id}", "-Igenerated"]
-    local += ["-isystem", "torch/include"]
-    sources = {name: flags for name, flags in recipe.flags.items() if name != "link"}
-    objects = [f"{number}.o" for number in range(len(sources))]
-    lines = ["rule run", "  command = $line", "  description = $out"]
+    text = io.StringIO()
+    writer = ninja_syntax.Writer(text)  # type: ignore[arg-type]
+    writer.rule("run", "$line", description="$out")
 
     def add(output: str, inputs: list[str], command: list[str]) -> None:
-        line = shlex.join([*command, "-o", output]).replace("$", "$$")
-        lines.extend([f"build {output}: run {' '.join(inputs)}", f"  line = {line}"])
+        line = ninja_syntax.escape(shlex.join([*command, "-o", output]))
+        writer.build([output], "run", inputs, variables={"line": line})
 
+    sources = {name: flags for name, flags in recipe.flags.items() if name != "link"}
+    objects = [f"{number}.o" for number in range(len(sources))]
     for output, (source, flags) in zip(objects, sources.items(), strict=True):
         compiler = cxx.command
         if recipe.nvcc and source.endswith(".cu"):
-            compiler = [str(recipe.nvcc.path), "--threads=0", "-ccbin", cxx.command[0]]
-            # nvcc would mangle a hash of the source's absolute path into the kernels' names.
-            compiler += ["-Xcudafe", f"--orig_src_path_name={source}"]
-            compiler += ["-Xcicc", f"--orig_src_path_name={source}"]
-        add(output, [], [*compiler, *flags, *local, "-c", source])
+            compiler = [str(recipe.nvcc.path), "-ccbin", cxx.command[0]]
+        add(output, [], [*compiler, *flags, *placement_flags(source, recipe.id), "-c", source])
 
     libraries = ["-Ltorch/lib", *recipe.flags["link"]]
     if recipe.nvcc:
         libraries.append(str(recipe.nvcc.runtime_library()))
     add("library.so", objects, [*cxx.command, *objects, *libraries])
-    return "\n".join(lines) + "\n"
+    return text.getvalue()

@@ -1,34 +1,51 @@
-"""Which variants can run on this machine."""
+"""Which variants can run on this machine, and which architectures a build for it needs."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 
-from ..formats.manifest import Backend
+from ..errors import SamebitsError
+from ..packages.package import Package
+from ..support.kernels_private import fitting
 from .recipe import capability
 from .toolchain import Release
 
+__all__ = ["archs_here", "fitting", "runs_here", "runs_on"]
 
-def fitting(names: Iterable[str], backend: Backend) -> list[str]:
-    """The names that the stock loader would accept, its favourite first."""
-    # Its public functions choose only among the variants of a folder or a hub's repository.
-    from kernels._internals.variants import parse_variant, resolve_variants
 
-    parsed = []
-    for name in sorted(set(names)):
-        with suppress(ValueError):
-            parsed.append(parse_variant(name))
-    try:
-        return [variant.variant_str for variant in resolve_variants(parsed, backend)[0]]
-    except ValueError:  # This torch lacks the backend.
+def gpus() -> list[Release]:
+    """The capability of each, that of the current one first."""
+    import torch
+
+    if not torch.cuda.is_available():
         return []
+    indices = [torch.cuda.current_device(), *range(torch.cuda.device_count())]
+    return list(dict.fromkeys(torch.cuda.get_device_capability(index) for index in indices))
 
 
 def runs_here(archs: Sequence[str]) -> bool:
     """On every GPU of this machine. A variant with no GPU code has no architectures."""
-    import torch
+    return not archs or all(runs_on(archs, gpu) for gpu in gpus())
 
-    gpus = range(torch.cuda.device_count() if archs else 0)
-    return all(runs_on(archs, torch.cuda.get_device_capability(gpu)) for gpu in gpus)
+
+def archs_here(package: Package) -> list[str]:
+    """The best one that the package lists for each GPU that it serves.
+
+    It must serve the current GPU. Another, such as an old card for the display, may be left out.
+    """
+    lists = [kernel.cuda_capabilities for kernel in package.manifest.kernels("cuda")]
+    listed = sorted({arch for archs in lists for arch in archs}, key=capability)
+    present = gpus()
+    if listed and present and not runs_on(listed, present[0]):
+        raise SamebitsError(
+            f"{package.name} does not support this GPU, whose compute capability is "
+            f"{'{}.{}'.format(*present[0])}; it is written for {', '.join(listed)}\n"
+            "Choose another GPU with CUDA_VISIBLE_DEVICES, or leave that empty to use the CPU"
+        )
+    chosen = set()
+    for archs in lists:
+        fits = ([arch for arch in archs if runs_on([arch], gpu)] for gpu in present)
+        # Every kernel is linked in, also one that is for other GPUs.
+        chosen |= {max(found, key=capability) for found in fits if found} or {archs[0]}
+    return sorted(chosen, key=capability)
 
 
 def runs_on(archs: Sequence[str], gpu: Release) -> bool:

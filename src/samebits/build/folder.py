@@ -14,7 +14,7 @@ from .variant import Variant
 
 def variants_in(builds: Path, package: Package) -> list[Variant]:
     """DIR/OP may also hold the variants directly, as the result of `nix build` does."""
-    repo = builds.resolve() / package.name
+    repo = builds.resolve() / package.label
     folder = repo / "build" if (repo / "build").is_dir() else repo
     paths = sorted(path for path in folder.glob("torch*") if path.is_dir())
     return [Variant.open(path) for path in paths]
@@ -24,7 +24,7 @@ def require_variants(builds: Path, package: Package) -> list[Variant]:
     if variants := variants_in(builds, package):
         return variants
     raise SamebitsError(
-        f"{builds / package.name} has no builds; run `samebits build --out {builds}`"
+        f"{builds / package.label} has no builds; run `samebits build --out {builds}`"
     )
 
 
@@ -32,8 +32,8 @@ def is_of(variant: Variant, package: Package) -> bool:
     """The official builder records no hash of the sources, but it copies the Python as it is."""
     if (variant.metadata.name, variant.metadata.version) != (package.name, package.version):
         return False
-    if variant.provenance:
-        return variant.provenance.source_hash == package.source_hash
+    if made := variant.provenance:
+        return made.build_hash == package.build_hash or made.source_hash == package.source_hash
     copies = {
         relative: variant.path / Path(relative).relative_to(package.python_dir)
         for relative in package.python_files
@@ -61,11 +61,12 @@ def pick(builds: Path, package: Package, device: Backend) -> Variant:
             require_of(variant, package)
             return with_needs(variant, builds, package)
     raise SamebitsError(
-        f"{builds / package.name} has no {device} variant for this torch and machine; "
+        f"{builds / package.label} has no {device} variant for this torch and machine; "
         f"build one with `samebits build --backend {device} --out {builds}`"
     )
 
 
 def with_needs(variant: Variant, builds: Path, package: Package) -> Variant:
     needs = {other.repo_id: pick(builds, other, variant.backend) for other in package.dependencies}
-    return replace(variant, dependencies=needs)
+    optional = {other.name: pick(builds, other, variant.backend) for other in package.optional}
+    return replace(variant, dependencies=needs, optional=optional)

@@ -1,32 +1,33 @@
 """Imports a variant through the stock `kernels` library."""
 
 import os
-import threading
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
 from ..errors import SamebitsError
 from ..formats.manifest import Backend
 from ..packages.package import Package
+from ..support.forks import LOADING
 from . import folder
-from .store import build
+from .store import build_all
 from .variant import Variant
-
-LOCK = threading.RLock()
 
 
 def open_kernel(
     package: Package, device: Backend, builds: Path | None
 ) -> tuple[Variant, ModuleType]:
     """The current build for a device, or the one in a folder of builds. Pins play no part."""
-    variant = build(package, device) if builds is None else folder.pick(builds, package, device)
+    if builds is None:
+        *others, variant = build_all([*package.optional, package], device)
+        variant = replace(variant, optional={other.metadata.name: other for other in others})
+    else:
+        variant = folder.pick(builds, package, device)
     return variant, import_variant(variant)
 
 
 def import_variant(variant: Variant) -> ModuleType:
     """LOCAL_KERNELS names the very folders, so the stock loader asks no hub and picks nothing."""
-    import kernels
-
     repo_id = f"local/{variant.metadata.name}"
     paths = {repo_id: variant.path}
     for node in variant.tree():
@@ -38,7 +39,9 @@ def import_variant(variant: Variant) -> ModuleType:
             raise SamebitsError(
                 f"{node.path}: LOCAL_KERNELS cannot name a path with ':'; use another folder"
             )
-    with LOCK:
+    with LOADING:
+        import kernels
+
         before = os.environ.get("LOCAL_KERNELS")
         os.environ["LOCAL_KERNELS"] = ":".join(f"{name}={path}" for name, path in paths.items())
         try:

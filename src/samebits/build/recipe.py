@@ -9,17 +9,11 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import SamebitsError
-from ..formats.manifest import ARCH_PATTERN, Backend, Kernel, Sources
+from ..formats.manifest import ARCH_PATTERN, Backend, Kernel
+from ..packages.flags import flags_by_file, templates
 from ..packages.package import Package
 from ..support.files import content_hash
 from .toolchain import Cxx, Nvcc, Release, find_cxx, find_nvcc, parse_release
-
-TEMPLATES = Path(__file__).parents[1] / "packages/templates"
-LINK_FLAGS = ["-shared", "-s", "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-Wl,--as-needed"]
-_HOST_FLAGS = ["-fPIC", "-fvisibility=hidden"]
-# GCC would share its unique symbols between two builds in one process, and name a header by its
-# absolute path where that is shorter.
-_GCC_FLAGS = ["-fno-gnu-unique", "-fno-canonical-system-headers"]
 
 
 @dataclass(frozen=True)
@@ -63,12 +57,12 @@ class Recipe:
     def id(self) -> str:
         """Also the op namespace, so that different builds can share a process."""
         content = {
-            "sources": self.package.source_hash,
+            "sources": self.package.build_hash,
             "dependencies": list(self.dependency_ids),
             "variant": self.variant,
             "compilers": self.compilers,
             "flags": self.flags,
-            "templates": {path.name: path.read_text() for path in TEMPLATES.iterdir()},
+            "templates": {name: text.decode() for name, text in templates().items()},
         }
         return f"_{self.package.python_name}_{self.backend}_{content_hash(content)[:12]}"
 
@@ -100,28 +94,13 @@ class Recipe:
 
     @cached_property
     def flags(self) -> dict[str, list[str]]:
-        """For each file to compile. No path of this machine is among them."""
-        torch = self.package.manifest.torch
-        if not (torch and self.cxx):
-            return {}
-        major, minor = parse_release(torch.stable_abi)
-        common = ["-std=c++17", "-O2", f"-DTORCH_TARGET_VERSION=0x{major:02x}{minor:02x}{0:012x}"]
-        common += ["-DCUDA_KERNEL", "-DUSE_CUDA"] if self.nvcc else ["-DCPU_KERNEL"]
-        host = _HOST_FLAGS + ([] if "clang" in self.cxx.version else _GCC_FLAGS)
-        sections: list[Sources] = [torch, *self._kernels]
-        flags = {}
-        for section in sections:
-            base = common + [f"-I{folder}" for folder in section.include]
-            for source in section.src:
-                if source.endswith((".cpp", ".cc", ".cxx")):
-                    flags[source] = base + host + section.cxx_flags
-                elif source.endswith(".cu") and isinstance(section, Kernel) and self.nvcc:
-                    targets = [flag for arch in self._archs_of(section) for flag in _gencode(arch)]
-                    passed_on = [f"-Xcompiler={flag}" for flag in host]
-                    flags[source] = (
-                        base + passed_on + targets + [*section.cuda_flags, *self.control_flags]
-                    )
-        return flags | {"link": LINK_FLAGS}
+        """For each file to compile, and for "link"."""
+        gcc = not self.cxx or "clang" not in self.cxx.version
+        flags = flags_by_file(self.package.manifest, self.backend, gcc=gcc, archs_of=self._archs_of)
+        return {
+            name: [*given, *(self.control_flags if name.endswith(".cu") else ())]
+            for name, given in flags.items()
+        }
 
     @property
     def _kernels(self) -> list[Kernel]:
@@ -158,9 +137,3 @@ class Recipe:
 
 def capability(arch: str) -> Release:
     return parse_release(arch.removesuffix("+PTX").rstrip("af"))
-
-
-def _gencode(arch: str) -> list[str]:
-    name = arch.removesuffix("+PTX").replace(".", "")
-    codes = ["sm", "compute"] if arch.endswith("+PTX") else ["sm"]
-    return [f"-gencode=arch=compute_{name},code={code}_{name}" for code in codes]

@@ -1,20 +1,23 @@
-"""The cache of builds. An entry is named by its content, made once, and appears whole."""
+"""Builds, by way of the cache."""
 
+import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..errors import SamebitsError
 from ..formats.manifest import Backend
 from ..packages.package import Package
-from ..support.cache import cache_dir, cached, exclusive, move_into_place
+from ..support.cache import cache_dir, cached, exclusive, move_into_place, using_cache
 from ..support.console import progress
 from ..support.files import content_hash
 from .compile import compile_variant
-from .fit import fitting, runs_here
+from .fit import archs_here, fitting, runs_here
 from .recipe import Recipe
-from .variant import Variant
+from .variant import DigestError, Variant
 
 
 def default_backend() -> Backend:
@@ -36,29 +39,59 @@ def build(
     `control_flags` for nvcc make a build that is meant to be wrong. It is cached apart.
     """
     if dependencies is None:
-        dependencies = {p.repo_id: build(p, backend, archs) for p in package.dependencies}
+        built = build_all(package.dependencies, backend, archs)
+        dependencies = {p.repo_id: v for p, v in zip(package.dependencies, built, strict=True)}
     ids = [variant.metadata.id for variant in dependencies.values()]
     recipe = Recipe.plan(package, backend, archs, control_flags, ids)
-    entry = (cache_dir() / "controls" if control_flags else _entries(package)) / recipe.id
+    return replace(carry_out(recipe), dependencies=dependencies)
+
+
+def build_all(
+    packages: Sequence[Package], backend: Backend, archs: Sequence[str] = ()
+) -> list[Variant]:
+    return side_by_side([partial(build, package, backend, archs) for package in packages])
+
+
+def side_by_side(builds: Sequence[Callable[[], Variant]]) -> list[Variant]:
+    """One build has a few files, and so keeps about two cores busy."""
+    pool = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2))
+    try:
+        return [running.result() for running in [pool.submit(each) for each in builds]]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def carry_out(recipe: Recipe) -> Variant:
+    package, control = recipe.package, " ".join(recipe.control_flags)
+    entry = (cache_dir() / "controls" if control else _entries(package)[0]) / recipe.id
 
     def make(work: Path, path: Path) -> None:
         targets = f" for {', '.join(recipe.archs)}" if recipe.archs else ""
-        flags = f" with {' '.join(control_flags)}, as a control" if control_flags else ""
-        progress(f"Building {package.name} ({recipe.variant}){targets}{flags}")
+        flags = f" with {control}, as a control" if control else ""
+        progress(f"Building {package.label} ({recipe.variant}){targets}{flags}")
         log = cache_dir() / "logs" / f"{recipe.id}.log"
         compile_variant(recipe, work, path / "build" / recipe.variant, log)
 
-    variant = cached(entry, lambda path: Variant.open(path / "build" / recipe.variant), make)
-    return replace(variant, dependencies=dependencies)
+    return cached(entry, lambda path: Variant.open(path / "build" / recipe.variant), make)
 
 
 def find_cached(package: Package, backend: Backend) -> Variant | None:
-    """Any build of these sources that runs here. Using it takes no compiler."""
-    paths = sorted(_entries(package).glob("*/build/*"))
-    for name in fitting([path.name for path in paths], backend):
-        for variant in (_intact(path) for path in paths if path.name == name):
-            if variant and runs_here(variant.archs):
-                return variant
+    """Any whole build of these sources that runs here. Using it takes no compiler."""
+    for variant in filter(None, map(_intact, _candidates(package, backend))):
+        if runs_here(variant.archs) or set(archs_here(package)) <= set(variant.archs):
+            return variant
+    return None
+
+
+def damage(package: Package, backend: Backend) -> str | None:
+    """What is wrong with a cached build that would otherwise serve."""
+    for path in _candidates(package, backend):
+        try:
+            Variant.open(path)
+        except DigestError as error:
+            return f"{path / error.file} is missing or was changed"
+        except (SamebitsError, OSError) as error:
+            return str(error)
     return None
 
 
@@ -75,12 +108,21 @@ def install(variant: Variant, repo: Path) -> Path:
     return path
 
 
-def _entries(package: Package) -> Path:
-    return cache_dir() / "builds" / package.name / package.source_hash[:16]
+def _entries(package: Package) -> list[Path]:
+    """Where its builds go, and where those of format 1 are."""
+    hashes = package.build_hash, package.source_hash
+    return [cache_dir() / "builds" / package.name / digest[:16] for digest in hashes]
+
+
+def _candidates(package: Package, backend: Backend) -> list[Path]:
+    with using_cache():
+        paths = [path for entry in _entries(package) for path in sorted(entry.glob("*/build/*"))]
+    names = fitting([path.name for path in paths], backend)
+    return [path for name in names for path in paths if path.name == name]
 
 
 def _intact(path: Path) -> Variant | None:
     try:
         return Variant.open(path)
-    except (SamebitsError, FileNotFoundError):
+    except (SamebitsError, OSError):
         return None

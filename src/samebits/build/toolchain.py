@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from packaging.version import Version
+
 from ..errors import SamebitsError
 
 Release = tuple[int, int]
@@ -49,8 +51,8 @@ class Nvcc:
 
 
 def parse_release(text: str) -> Release:
-    major, minor = text.split(".")[:2]
-    return int(major), int(minor)
+    version = Version(text)
+    return version.major, version.minor
 
 
 def loader_accepts(built_with: Release, torch_cuda: Release) -> bool:

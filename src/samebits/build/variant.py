@@ -32,12 +32,18 @@ class DigestError(SamebitsError):
 
 @dataclass(frozen=True)
 class Variant:
-    """One from the official builder has no `provenance`. `dependencies` are by repo id."""
+    """One from the official builder has no `provenance`.
+
+    Attributes:
+        dependencies: By repo id.
+        optional: By name, builds of the ops that the chosen options of `patch` need.
+    """
 
     path: Path
     metadata: Metadata
     provenance: Provenance | None
     dependencies: Mapping[str, "Variant"] = field(default_factory=dict)
+    optional: Mapping[str, "Variant"] = field(default_factory=dict)
 
     @classmethod
     def open(cls, path: Path) -> "Variant":
@@ -86,13 +92,13 @@ def seal(path: Path, recipe: Recipe) -> None:
     general = recipe.package.manifest.general
     provenance = Provenance(
         id=recipe.id,
-        source_hash=recipe.package.source_hash,
+        build_hash=recipe.package.build_hash,
         archs=recipe.archs,
         narrowed=recipe.is_narrowed,
         compilers=recipe.compilers,
         flags=recipe.flags,
     )
-    (path / PROVENANCE).write_text(provenance.model_dump_json(indent=2) + "\n")
+    (path / PROVENANCE).write_text(provenance.model_dump_json(indent=2, exclude_none=True) + "\n")
     metadata = {
         "id": recipe.id,
         "name": general.name,

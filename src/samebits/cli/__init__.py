@@ -1,6 +1,8 @@
 """The `samebits` command. Commands import torch when they run, so that `list` never does."""
 
+import importlib.metadata
 import sys
+from typing import Annotated
 
 import typer
 
@@ -14,6 +16,24 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"samebits {importlib.metadata.version('samebits')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """The options that come before a command."""
+
+
 app.command("list")(registry_commands.list_ops)
 app.command()(kernel_commands.build)
 app.command()(kernel_commands.verify)
@@ -22,6 +42,7 @@ app.command()(registry_commands.check)
 app.command()(registry_commands.sync)
 app.command()(registry_commands.compare)
 app.command()(registry_commands.new)
+app.command()(registry_commands.freeze)
 app.command()(hub_commands.publish)
 app.command()(hub_commands.serve)
 app.command()(hub_commands.demo)

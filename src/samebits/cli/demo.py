@@ -13,41 +13,36 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..bench.run import Bench
-from ..build import Variant, build, default_backend, install
+from ..build import Variant, default_backend
 from ..build.importer import import_variant
 from ..errors import SamebitsError, VerificationError
 from ..formats.manifest import Backend
 from ..formats.record import Record
+from ..formats.results import EAGER, OURS
 from ..hub import require_extra
+from ..loading.resolver import Resolution
 from ..packages.registry import Op, Registry
-from ..support.cache import default_builds
-from ..support.console import out
+from ..support.console import one_bar, out, progress, step_done
 from ..verify import verify
 from . import tables
 
 Proved = tuple[Op, Variant, Record]
+_VERBOSE = "--verbose"
 
 
-def run(ops: Sequence[Op], device: Backend) -> None:
-    out.print("1. Build", style="bold")
-    variants = [build(op.package, device) for op in ops]
-    for op, variant in zip(ops, variants, strict=True):
-        out.print(str(install(variant, default_builds() / op.name)))
+def run(ops: Sequence[Op], device: Backend, *, verbose: bool = False) -> None:
+    """`ops` has each one after those that it needs."""
+    out.print("1. Build each package, and check its claims on this machine", style="bold")
+    proved = _prove(ops, device, verbose)
+    tables.show_checks([record for _, _, record in proved])
+    if verbose:
+        tables.show_ops(ops)
 
-    out.print("\n2. Prove each build on this machine", style="bold")
-    proved = []
-    for op, variant in zip(ops, variants, strict=True):
-        record = verify(op, variant, import_variant(variant), device, quick=True)
-        tables.show_record(record)
-        if record.status(op.source_hash) != "verified":
-            raise VerificationError(f"{op.name} does not hold on this machine")
-        proved.append((op, variant, record))
-
-    out.print("\n3. Publish", style="bold")
+    out.print("\n2. Publish them", style="bold")
     with tempfile.TemporaryDirectory() as folder, _published(proved, Path(folder)) as settings:
-        out.print("\n4. Load with the stock kernels.get_kernel, and run beside eager", style="bold")
+        out.print("\n3. Load them with the stock kernels.get_kernel, and run", style="bold")
         sys.stdout.flush()
-        command = [sys.executable, "-m", __name__, str(ops[0].registry.path)]
+        command = [sys.executable, "-m", __name__, str(ops[0].registry.path), *[_VERBOSE] * verbose]
         ours = {"HF_HOME": f"{folder}/home", "KERNELS_CACHE": f"{folder}/kernels", **settings}
         # None of the user's tokens or overrides reaches this hub.
         kept = {
@@ -56,8 +51,21 @@ def run(ops: Sequence[Op], device: Backend) -> None:
         if subprocess.run(command, env=kept | ours).returncode:
             raise SamebitsError("the kernels could not be loaded and run")
 
-    out.print("\nWhat the registry has on record", style="bold")
-    tables.show_ops(ops)
+
+def _prove(ops: Sequence[Op], device: Backend, verbose: bool) -> list[Proved]:
+    resolution = Resolution(ops, device, pinned=False, options=None)
+    proved = []
+    with one_bar(resolution.steps, quiet=not verbose):
+        for op, variant in resolution.variants():
+            progress(f"Checking {op.name}")
+            record = verify(op, variant, import_variant(variant), device, quick=True)
+            step_done()
+            if verbose or op.status(record) != "verified":
+                tables.show_record(record)
+            if op.status(record) != "verified":
+                raise VerificationError(f"{op.name} does not hold on this machine")
+            proved.append((op, variant, record))
+    return proved
 
 
 @contextmanager
@@ -78,26 +86,40 @@ def _published(proved: Sequence[Proved], folder: Path) -> Iterator[dict[str, str
     with Hub(folder / "hub", token).in_background() as url:
         for op, variant, record in proved:
             release = assemble(op, [(variant, [record])], repo_ids)
-            pin = Upload(release, Repository(url, op.repo_id, token), None).send()
-            out.print(f"{op.repo_id} at {url}, branch {release.branch}, commit {pin.commit[:12]}")
+            Upload(release, Repository(url, op.repo_id, token), None).send()
+        out.print(f"They are on a temporary hub at {url}.")
         yield {"HF_ENDPOINT": url, "HF_HUB_DISABLE_PROGRESS_BARS": "1", "NO_PROXY": "127.0.0.1"}
 
 
-def _load_and_run(registry: Registry) -> None:
+def _load_and_run(registry: Registry, verbose: bool) -> None:
+    """The last word is a model's. In a registry that has none, it is an op's."""
     import kernels
 
     device = default_backend()
-    for op in registry.select(None):
-        out.print(f'\nget_kernel("{op.repo_id}", version={op.version}, trust_remote_code=True)')
+    ops = sorted(registry.select(None), key=lambda op: op.entry.model is not None)
+    for op in ops:
         module = kernels.get_kernel(
             op.repo_id, version=op.version, backend=device, trust_remote_code=True
         )
-        variant = Variant.open(Path(module.__file__).parent)
-        tables.show_results(Bench(op.package, variant, module, device, brief=True).run())
+        if verbose or op == ops[-1]:
+            variant = Variant.open(Path(module.__file__).parent)
+            bench = Bench(op.package, variant, module, device, brief=True)
+            with one_bar(1, quiet=not verbose):
+                results = bench.run()
+            if verbose:
+                tables.show_results(results)
+    ours, stock = (next(r for r in results if r.impl == name) for name in (OURS, EAGER))
+    differ, total = bench.bytes_unlike_eager[ours.wl.name]
+    title = op.entry.model.title if op.entry.model else op.name
+    out.print(f"{title} with random inputs ({ours.wl.name}), on {ours.env.device}:")
+    out.print(
+        f"stock {stock.ms:.2f} ms, samebits {ours.ms:.2f} ms; {differ:,} of {total:,} bytes differ",
+        style="bold",
+    )
 
 
 if __name__ == "__main__":
     try:
-        _load_and_run(Registry(Path(sys.argv[1])))
+        _load_and_run(Registry(Path(sys.argv[1])), _VERBOSE in sys.argv[2:])
     except SamebitsError as error:
         sys.exit(f"error: {error}")

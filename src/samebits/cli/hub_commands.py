@@ -9,7 +9,7 @@ import typer
 from ..errors import SamebitsError
 from ..formats.manifest import check_org
 from ..hub import TOKEN_VARIABLE, UPLOAD_LIMIT_MIB, require_extra
-from ..packages import upkeep
+from ..packages import lockfile
 from ..packages.registry import Op, with_dependencies
 from ..support.console import err, out
 from .options import From, Ops, device_of, select
@@ -52,11 +52,11 @@ def publish(
                     f"{op.name} and {needed.name} must share a hub; give --endpoint"
                 )
     repo_ids = {name: repository.repo_id for name, repository in repositories.items()}
-    variants = {op.name: proof.gather(op, builds) for op in selected}
+    variants = {op: proof.gather(op, builds) for op in selected}
 
     uploads = []
     for op in selected:
-        proved = [(v, proof.prove(op, v, builds, save=not dry_run)) for v in variants[op.name]]
+        proved = [(v, proof.prove(op, v, builds, save=not dry_run)) for v in variants[op]]
         release = assemble(op, proved, repo_ids)
         uploads.append(Upload(release, repositories[op.name], op.entry.published))
     for upload in uploads:
@@ -66,7 +66,7 @@ def publish(
             _report(upload, "would be published")
         else:
             pin = upload.send()
-            upkeep.pin(upload.release.op, pin)
+            lockfile.pin(upload.release.op, pin)
             _report(upload, f"is pinned to commit {pin.commit}")
 
 
@@ -103,8 +103,12 @@ def serve(
     hub.run()
 
 
-def demo() -> None:
-    """Build, prove, publish, load and run every op, on the GPU if there is one."""
+def demo(
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Show every check, and time every op.")
+    ] = False,
+) -> None:
+    """Build, prove, publish and load every package, then time a patched model."""
     from .demo import run
 
-    run(with_dependencies(select(None)), device_of(None))
+    run(with_dependencies(select(None)), device_of(None), verbose=verbose)

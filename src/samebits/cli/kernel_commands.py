@@ -9,7 +9,8 @@ from .. import build as builder
 from ..build.importer import import_variant, open_kernel
 from ..errors import SamebitsError
 from ..loading.resolver import resolve
-from ..packages import upkeep
+from ..packages import lockfile
+from ..packages.package import FrozenPackage
 from ..packages.registry import Registry, with_dependencies
 from ..support.cache import default_builds
 from ..support.console import progress
@@ -29,10 +30,12 @@ def build(
     ] = None,
 ) -> None:
     """Compile ops to DIR/OP/build/VARIANT, and print those paths. No GPU is needed."""
-    for op in with_dependencies(select(ops)):
-        chosen = backend_of(backend or (Device.cuda if arch else None))
-        variant = builder.build(op.package, chosen, arch or ())
-        print(builder.install(variant, (out_dir or default_builds()) / op.name))
+    packages = [op.package for op in with_dependencies(select(ops))]
+    variants = builder.build_all(
+        packages, backend_of(backend or (Device.cuda if arch else None)), arch or ()
+    )
+    for package, variant in zip(packages, variants, strict=True):
+        print(builder.install(variant, (out_dir or default_builds()) / package.label))
 
 
 def verify(
@@ -61,6 +64,8 @@ def verify(
 
     if against and len(selected) != 1:
         raise SamebitsError("--against compares with one op; name it: samebits verify OP --against")
+    if against and isinstance(selected[0].package, FrozenPackage):
+        raise SamebitsError("--against compares with an op's newest version; drop the @")
     sources = [rivals.Source.parse(text, selected[0].package.spec) for text in against or ()]
     records = []
     for op in selected:
@@ -79,7 +84,7 @@ def verify(
             tables.show_record(record)
         if save:
             progress(f"Wrote {record.write(op.package.records_dir)}")
-            upkeep.update_registry(Registry(op.registry.path))
+            lockfile.update_registry(Registry(op.registry.path))
     if as_json:
         print("[" + ",\n".join(record.to_json() for record in records) + "]")
     if any(record.failures for record in records):

@@ -18,7 +18,10 @@ class Device(StrEnum):
     cuda = "cuda"
 
 
-Ops = Annotated[list[str] | None, typer.Argument(metavar="[OP]...", help="By default every op.")]
+Ops = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[OP]...", help="By default every op. OP@N is its version N."),
+]
 DeviceOption = Annotated[Device | None, typer.Option(help="By default cuda if there is a GPU.")]
 From = Annotated[
     Path | None, typer.Option("--from", metavar="DIR", help="Use the builds in DIR/OP/build.")

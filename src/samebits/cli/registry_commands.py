@@ -8,10 +8,12 @@ import typer
 
 from .. import scaffold
 from ..formats import machines
-from ..packages import upkeep
+from ..formats.record import is_current
+from ..packages import freezing, upkeep
 from ..packages.locate import nearest_registry
 from ..support.console import err, out
 from . import tables
+from .options import Ops, select
 
 
 def list_ops(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
@@ -42,9 +44,15 @@ def check() -> None:
         for device, status in op.statuses():
             if status != "verified":
                 out.print(f"note: {op.name} is {status} on {device}")
-        if op.entry.published and op.entry.published.source_hash != op.source_hash:
+        if (pin := op.entry.published) and not is_current(pin, op.source_hash, op.code_hash):
             out.print(
                 f"note: {op.name} has changed since it was published; get_kernel loads the pin"
+            )
+    for op in registry.all_versions():
+        if not op.loadable:
+            out.print(
+                f"note: version {op.version} of {op.name} does not load, since it was neither "
+                "frozen nor published"
             )
     out.print(f"{registry.path} is up to date")
 
@@ -53,6 +61,12 @@ def sync() -> None:
     """Refresh the vendored files and rewrite the registry from the packages."""
     written = upkeep.sync(nearest_registry(to_write=True, create=True))
     out.print("\n".join(f"wrote {path}" for path in written) or "nothing to change")
+
+
+def freeze(ops: Ops = None) -> None:
+    """Keep each op's version loadable, with no hub, after its folder has moved on."""
+    for op in select(ops, to_write=True):
+        out.print(f"wrote {freezing.freeze(op)}")
 
 
 def compare(

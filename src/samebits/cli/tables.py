@@ -43,6 +43,15 @@ def show_ops(ops: Sequence[Op]) -> None:
             out.print(Text.assemble(f"  {device}: ", _coloured(status, status)))
 
 
+def show_checks(records: Sequence[Record]) -> None:
+    table = _table("package", "cases", "checks passed", "skipped")
+    for record in records:
+        statuses = [verdict.status for verdict in record.verdicts]
+        counts = len(record.cases), statuses.count("passed"), statuses.count("skipped")
+        table.add_row(record.op, *map(str, counts))
+    out.print(table)
+
+
 def show_record(record: Record) -> None:
     groups: dict[str, list[Verdict]] = defaultdict(list)
     for verdict in record.claims:

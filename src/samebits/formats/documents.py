@@ -13,7 +13,7 @@ import yaml
 from ..errors import SamebitsError
 
 SIZE_LIMIT = 8 * 2**20
-_LIMIT_TEXT = f"the limit of {SIZE_LIMIT // 2**20} MiB"
+LIMIT_TEXT = f"the limit of {SIZE_LIMIT // 2**20} MiB"
 _YAML_NODE_SIZE = 16  # What a value counts for beside its text, so that empty ones add up too.
 
 
@@ -34,27 +34,32 @@ class Schema(pydantic.BaseModel):
 S = TypeVar("S", bound=pydantic.BaseModel)
 
 
-def read(path: Path, schema: type[S], *, format: int | None = None) -> S:
-    """Reads a file by its suffix. `format` is the newest value of its `format` key that we know."""
-    return validate(parse(path), path, schema, format=format)
+def read(
+    path: Path, schema: type[S], *, format: int | None = None, content: bytes | None = None
+) -> S:
+    """Reads a file by its suffix. `format` is the newest value of its `format` key that we know.
+
+    With `content`, the path only names those bytes.
+    """
+    return validate(parse(path, content=content), path, schema, format=format)
 
 
 def read_lines(path: Path, schema: type[S], *, format: int) -> list[S]:
     """Reads JSON Lines."""
-    lines = _parse_with(path, lambda text: [_json(s) for s in text.splitlines() if s.strip()])
+    lines = _parse_with(path, lambda raw: [_json(s) for s in _text(raw).splitlines() if s.strip()])
     return [validate(line, path, schema, format=format) for line in lines]
 
 
-def parse(path: Path, suffix: str | None = None) -> Any:
-    parsers: dict[str, Callable[[str], Any]] = {".json": _json, ".toml": _toml}
-    return _parse_with(path, parsers.get(suffix or path.suffix, parse_yaml))
+def parse(path: Path, suffix: str | None = None, *, content: bytes | None = None) -> Any:
+    parsers: dict[str, Callable[[bytes], Any]] = {".json": _json, ".toml": _toml}
+    return _parse_with(path, parsers.get(suffix or path.suffix, parse_yaml), content)
 
 
 def validate(data: object, path: Path, schema: type[S], *, format: int | None = None) -> S:
     if not isinstance(data, dict):
         raise SamebitsError(f"{path}: expected keys and values at the top level")
     if format is not None:
-        require_known(path, "format", data.get("format"), format)
+        require_known(path, "format", data.get("format"), format, oldest=1)
     try:
         return schema.model_validate(data)
     except pydantic.ValidationError as error:
@@ -65,7 +70,9 @@ def validate(data: object, path: Path, schema: type[S], *, format: int | None = 
         raise SamebitsError(f"{path}: {where + ': ' if where else ''}{cause}") from None
 
 
-def require_known(path: Path, key: str, value: object, newest: int) -> None:
+def require_known(
+    path: Path, key: str, value: object, newest: int, oldest: int | None = None
+) -> None:
     """Comes before the schema, which a newer file would fail in ways that explain nothing."""
     try:
         number = _whole_number(value)
@@ -75,22 +82,24 @@ def require_known(path: Path, key: str, value: object, newest: int) -> None:
         raise SamebitsError(
             f"{path}: {key} {number} is newer than this samebits reads ({newest}); upgrade samebits"
         )
-    if number < newest:
+    if number < (oldest or newest):
         raise SamebitsError(f"{path}: {key} {number} is not supported; expected {newest}")
 
 
-def _parse_with(path: Path, parser: Callable[[str], Any]) -> Any:
+def _parse_with(path: Path, parser: Callable[[bytes], Any], content: bytes | None = None) -> Any:
     try:
-        with path.open("rb") as file:
-            content = file.read(SIZE_LIMIT + 1)
+        if content is None:
+            with path.open("rb") as file:
+                content = file.read(SIZE_LIMIT + 1)
         if len(content) > SIZE_LIMIT:
-            raise ValueError(f"the file is larger than {_LIMIT_TEXT}")
-        utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return parser(content.decode("utf-16" if utf16 else "utf-8-sig"))
+            raise ValueError(f"the file is larger than {LIMIT_TEXT}")
+        return parser(content)
     except OSError as error:
         cause = error.strerror or str(error)
     except UnicodeDecodeError as error:
         cause = f"byte {error.start} is not UTF-8; save the file as UTF-8"
+    except yaml.reader.ReaderError as error:
+        cause = f"position {error.position}: {error.reason}; save the file as UTF-8"
     except RecursionError:
         cause = "it is nested too deeply, or refers to itself"
     except yaml.MarkedYAMLError as error:
@@ -110,20 +119,25 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _json(text: str) -> Any:
-    return json.loads(text, object_pairs_hook=_unique)
+def _text(content: bytes) -> str:
+    """For the parsers that take no bytes."""
+    return content.decode(json.detect_encoding(content))
 
 
-def _toml(text: str) -> Any:
+def _json(content: str | bytes) -> Any:
+    return json.loads(content, object_pairs_hook=_unique)
+
+
+def _toml(content: bytes) -> Any:
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(_text(content))
     except tomllib.TOMLDecodeError as error:
         if re.search("overwrite|twice|Duplicate", str(error)):
             raise ValueError(f"duplicate key: {error}; keep one") from None
         raise
 
 
-def parse_yaml(text: str) -> Any:
+def parse_yaml(text: str | bytes) -> Any:
     """Scalars stay text for the schema to convert: YAML would read a hash like 12e45 as a float."""
     size = 0
 
@@ -131,7 +145,7 @@ def parse_yaml(text: str) -> Any:
         nonlocal size
         size += _YAML_NODE_SIZE + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
         if size > SIZE_LIMIT:
-            raise ValueError(f"it expands past {_LIMIT_TEXT}")
+            raise ValueError(f"it expands past {LIMIT_TEXT}")
         if isinstance(node, yaml.MappingNode):
             return _unique((str(expand(key)), expand(value)) for key, value in node.value)
         if isinstance(node, yaml.SequenceNode):

@@ -37,3 +37,18 @@ def match(cases: Iterable[CaseResult], environment: Environment, other: Record) 
             yield Match(
                 case, name, claim, None if same else f"the bytes differ from those in {where}"
             )
+
+
+def changes(ours: Record, theirs: Record) -> Iterator[str]:
+    """How a record departs from one of a release.
+
+    A case that was dropped or altered counts too, since nothing would show its bytes.
+    """
+    for found in match(ours.cases, ours.environment, theirs):
+        if found.problem:
+            yield f"there {found.tensor} of case {found.case.name} has other bytes"
+    cases = {(case.function, case.name, case.inputs_fingerprint): case for case in ours.cases}
+    for case in (case for case in theirs.cases if case.inputs_fingerprint):
+        kept = cases.get((case.function, case.name, case.inputs_fingerprint))
+        if not kept or not case.tensors.keys() <= kept.tensors.keys():
+            yield f"case {case.name} of {case.function} is no longer the same in the spec"

@@ -72,13 +72,14 @@ def _differences(ours: Record, theirs: Record) -> Iterator[tuple[str, str]]:
     def setup(record: Record) -> dict[str, object]:
         build = {
             "version": record.version,
-            "sources": record.source_hash[:12],
+            "sources": (record.code_hash or record.source_hash)[:12],
             "variant": record.build.variant,
             "digest": record.build.digest[:12],
         }
-        environment = record.environment.model_dump(exclude={"libraries"})
+        environment = record.environment.model_dump(exclude={"libraries", "code"})
         named = {f"{record.op} {key}": value for key, value in build.items()}
-        return environment | record.environment.libraries | named
+        code = {name: digest[:12] for name, digest in (record.environment.code or {}).items()}
+        return environment | record.environment.libraries | code | named
 
     a, b = setup(ours), setup(theirs)
     return ((key, f"{a.get(key)} and {b.get(key)}") for key in a | b if a.get(key) != b.get(key))

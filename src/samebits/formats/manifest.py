@@ -122,8 +122,8 @@ class Manifest(Table):
         return self.torch or self.torch_noarch or Python()
 
 
-def read_manifest(path: Path) -> Manifest:
-    data = documents.parse(path)
+def read_manifest(path: Path, content: bytes | None = None) -> Manifest:
+    data = documents.parse(path, content=content)
     if isinstance(general := data.get("general"), dict):
         documents.require_known(path, "general.edition", general.get("edition"), EDITION)
     return documents.validate(data, path, Manifest)

@@ -3,16 +3,17 @@
 import json
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Protocol
 
 import pydantic
+from packaging.version import Version
 
 from ..errors import SamebitsError
 from ..support.files import write_atomic
 from . import documents
 from .documents import Number, Schema
 
-FORMAT = 1
+FORMAT = 2
 
 ClaimKind = Literal["bitwise", "repeatable", "batch-invariant", "portable", "bounded"]
 Status = Literal["verified", "failed", "stale", "untested"]
@@ -91,6 +92,9 @@ class Environment(Schema):
     python: str
     tf32: bool
     libraries: dict[str, str]
+    cudnn: int | None = None
+    overrides: list[str] | None = None
+    code: dict[str, str] | None = None
 
     @property
     def place(self) -> tuple[str | None, ...]:
@@ -121,6 +125,7 @@ class Record(Schema):
     op: str
     version: Number
     source_hash: str
+    code_hash: str | None = None
     date: str
     quick: bool
     build: Build
@@ -141,8 +146,8 @@ class Record(Schema):
     def failures(self) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.status == "failed"]
 
-    def status(self, source_hash: str) -> Status:
-        if self.source_hash != source_hash:
+    def status(self, source_hash: str, code_hash: str | None = None) -> Status:
+        if not is_current(self, source_hash, code_hash):
             return "stale"
         if self.failures:
             return "failed"
@@ -171,8 +176,23 @@ class Record(Schema):
         return passed
 
 
-def read_record(path: Path) -> Record:
-    return documents.read(path, Record, format=FORMAT)
+class Hashed(Protocol):
+    @property
+    def source_hash(self) -> str: ...
+
+    @property
+    def code_hash(self) -> str | None: ...
+
+
+def is_current(evidence: Hashed, source_hash: str, code_hash: str | None) -> bool:
+    """Evidence follows the code. That of format 1 has no code hash, and follows the exact text."""
+    if evidence.code_hash and code_hash:
+        return evidence.code_hash == code_hash
+    return evidence.source_hash == source_hash
+
+
+def read_record(path: Path, content: bytes | None = None) -> Record:
+    return documents.read(path, Record, format=FORMAT, content=content)
 
 
 def file_stem(version: int, environment: Environment) -> str:
@@ -180,9 +200,9 @@ def file_stem(version: int, environment: Environment) -> str:
     device = environment.device
     if device == "cpu":
         device = f"cpu-{environment.instruction_set}"
-    release = ".".join(environment.torch.split(".")[:2])
+    release = "{}.{}".format(*Version(environment.torch).release)
     if environment.device != "cpu" and environment.cuda:
-        release += f"-cu{environment.cuda.partition('.')[0]}"
+        release += f"-cu{Version(environment.cuda).major}"
     return f"v{version}-{re.sub(r'[^a-z0-9_]+', '-', device.lower())}-torch{release}"
 
 

@@ -9,9 +9,10 @@ import yaml
 from ..support.files import write_atomic
 from .documents import Number, Schema
 from .manifest import Backend, OpName, RepoId
+from .model import Model
 from .record import ClaimKind
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "registry.yaml"
 _HEADER = "# Written by `samebits sync` from the packages, and pinned by `samebits publish`.\n"
 
@@ -49,6 +50,7 @@ class Pin(Schema):
     repo_id: RepoId
     commit: Annotated[str, pydantic.Field(pattern=r"^[0-9a-f]{40,64}$")]
     source_hash: Sha256
+    code_hash: Sha256 | None = None
     spec: Sha256
     variants: dict[VariantName, PinnedVariant]
 
@@ -56,6 +58,7 @@ class Pin(Schema):
 class VersionEntry(Schema):
     source_hash: str
     backends: list[Backend]
+    model: Model | None = None
     functions: dict[str, FunctionEntry]
     records: list[str]
     published: Pin | None = None
@@ -72,6 +75,6 @@ class Contents(Schema):
     ops: dict[OpName, OpEntry]
 
     def write(self, path: Path) -> None:
-        data = self.model_dump(exclude_none=True)
+        data = self.model_dump(exclude_none=True) | {"format": FORMAT}
         text = yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=100)
         write_atomic(path, _HEADER + text)

@@ -15,7 +15,7 @@ from . import documents
 from .documents import Number, Schema
 from .manifest import Backend
 
-FORMAT = 1
+FORMAT = 2
 OURS, EAGER, COMPILED = "samebits", "eager", "torch.compile"
 
 Ceiling = Literal["read", "fill", "copy"]
@@ -58,6 +58,7 @@ class Tags(Schema):
     op: str
     version: Number
     source_hash: str
+    code_hash: str | None = pydantic.Field(default=None, exclude_if=lambda value: value is None)
     digest: str
 
 

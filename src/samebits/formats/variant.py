@@ -7,7 +7,7 @@ import pydantic
 from .documents import Number, Schema
 from .manifest import Backend, Dependency
 
-FORMAT = 1
+FORMAT = 2
 METADATA = "metadata.json"
 SIGNATURE = "metadata.json.sigstore"
 PROVENANCE = "samebits.json"
@@ -35,11 +35,15 @@ class Metadata(pydantic.BaseModel):
 
 
 class Provenance(Schema):
-    """What `samebits build` made a variant from. The digest covers this file, unlike metadata."""
+    """What `samebits build` made a variant from. The digest covers this file, unlike metadata.
+
+    Format 1 has `source_hash`, and format 2 `build_hash`, which leaves out the spec.
+    """
 
     format: Number = FORMAT
     id: str
-    source_hash: str
+    source_hash: str | None = None
+    build_hash: str | None = None
     archs: list[str]
     narrowed: bool = False
     compilers: dict[str, str]

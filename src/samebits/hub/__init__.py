@@ -2,6 +2,8 @@
 
 import importlib.metadata
 
+from packaging.version import Version
+
 from ..errors import SamebitsError
 
 TOKEN_VARIABLE = "SAMEBITS_HUB_TOKEN"
@@ -17,8 +19,7 @@ def require_extra(*distributions: str) -> None:
         except importlib.metadata.PackageNotFoundError:
             problem = f"{name} is not installed"
         else:
-            release = tuple(int(part) for part in version.split(".")[:2] if part.isdigit())
-            if name != "huggingface-hub" or release >= _COMMITS_TO_KERNELS:
+            if name != "huggingface-hub" or Version(version).release >= _COMMITS_TO_KERNELS:
                 continue
             problem = f"{name} {version} cannot commit to a kernel repository"
         raise SamebitsError(f"{problem}; install samebits with its `hub` extra")

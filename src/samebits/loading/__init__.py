@@ -5,10 +5,12 @@ from pathlib import Path
 from types import ModuleType
 
 from ..build import default_backend
-from ..build.importer import LOCK, import_variant
+from ..build.importer import import_variant
 from ..packages.locate import shipped_path
 from ..packages.registry import Registry
-from .resolver import resolve
+from ..support.console import one_bar, step_done
+from ..support.forks import LOADING
+from .resolver import Resolution
 
 
 def get_kernel(
@@ -33,15 +35,20 @@ def get_kernel(
         SamebitsError: The op is unknown, cannot be built or fetched, or is not what is pinned.
         VerificationError: A claim does not hold here.
     """
-    op = Registry(shipped_path() if registry is None else Path(registry)).op(name, version)
-    backend = default_backend()
-    with LOCK:
-        # Every file of the whole tree is checked before any of it is imported.
-        tree = list(resolve(op, backend, pinned))
-        for found, variant in tree:
+    op = open_registry(registry).op(name, version)
+    with LOADING:
+        backend = default_backend()
+        from .trust import confirm  # It imports torch.
+
+    resolution = Resolution([op], backend, pinned)
+    with one_bar(resolution.steps):
+        for found, variant in resolution.variants():
             module = import_variant(variant)
             if verify:
-                from .trust import confirm
-
                 confirm(found, variant, module, backend)
+            step_done()
     return module
+
+
+def open_registry(path: str | os.PathLike[str] | None) -> Registry:
+    return Registry(shipped_path() if path is None else Path(path))

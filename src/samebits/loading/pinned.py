@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..build import Variant
 from ..build.fit import fitting, runs_here
 from ..build.variant import DigestError
-from ..errors import SamebitsError
+from ..errors import CacheError, SamebitsError
 from ..formats import documents
 from ..formats.manifest import Backend
 from ..formats.registry import Pin
@@ -35,6 +35,10 @@ class PinnedOp(Op):
     @property
     def source_hash(self) -> str:
         return self.pin.source_hash
+
+    @property
+    def code_hash(self) -> str | None:
+        return self.pin.code_hash
 
     @cached_property
     def spec(self) -> "Spec":
@@ -85,6 +89,8 @@ def fetch(op: Op, backend: Backend) -> tuple[PinnedOp, Variant] | None:
     key = content_hash([name, expected.model_dump(), pin.spec])[:24]
     try:
         return cached(cache_dir() / "published" / op.name / key, read, download)
+    except CacheError:
+        raise
     except DigestError as error:
         cause = f"{error.file} does not match the digest"
     except (SamebitsError, OSError) as error:

@@ -1,27 +1,122 @@
-"""Loading kernels through the stock `kernels` library, from folders that have been checked."""
+"""Finds a variant of an op and of all that it needs: a pinned, a cached or a new one."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from ..build import Variant, build, find_cached
+from ..build import Variant, find_cached
+from ..build.fit import archs_here
+from ..build.recipe import Recipe
+from ..build.store import carry_out, damage, side_by_side
+from ..errors import SamebitsError
 from ..formats.manifest import Backend
-from ..packages.registry import Op
+from ..formats.model import Option
+from ..packages.registry import Op, Registry
+from ..support.console import step_done
+from ..support.forks import LOADING
 from .pinned import fetch
 
 
+@dataclass(eq=False)
+class _Node:
+    """`variant` is None until it has been built for `archs`."""
+
+    op: Op
+    variant: Variant | None = None
+    archs: list[str] = field(default_factory=list)
+    needs: dict[str, "_Node"] = field(default_factory=dict)
+    optional: dict[str, "_Node"] = field(default_factory=dict)
+
+    def whole(self) -> Variant:
+        assert self.variant
+        return replace(
+            self.variant,
+            dependencies={name: node.whole() for name, node in self.needs.items()},
+            optional={name: node.whole() for name, node in self.optional.items()},
+        )
+
+
+class Resolution:
+    """Making one downloads what is pinned and refuses an unsupported GPU. `variants` compiles.
+
+    Args:
+        options: Those of `patch` whose ops are wanted too. With None, all.
+        ops_from: A registry whose ops go before those of the op's own.
+    """
+
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        backend: Backend,
+        pinned: bool,
+        options: Collection[Option] | None = (),
+        ops_from: Registry | None = None,
+    ) -> None:
+        self._backend, self._pinned, self._options = backend, pinned, options
+        self._ops_from = ops_from
+        self._nodes: dict[Op, _Node] = {}  # Each after all that it needs.
+        with LOADING:
+            for op in ops:
+                self._add(op)
+
+    @property
+    def steps(self) -> int:
+        """For a progress bar: each build that is needed, and each check."""
+        return sum(1 if node.variant else 2 for node in self._nodes.values())
+
+    def variants(self) -> list[tuple[Op, Variant]]:
+        """Each op's, after those that it needs. None is imported yet."""
+        while waiting := [node for node in self._nodes.values() if not node.variant]:
+            ready = [node for node in waiting if all(n.variant for n in node.needs.values())]
+            with LOADING:
+                builds = [self._build_of(node) for node in ready]
+            for node, variant in zip(ready, side_by_side(builds), strict=True):
+                node.variant = variant
+        return [(node.op, node.whole()) for node in self._nodes.values()]
+
+    def _add(self, op: Op) -> _Node:
+        if op in self._nodes:
+            return self._nodes[op]
+        if published := fetch(op, self._backend) if self._pinned else None:
+            node, wanted = _Node(*published), published[1].metadata.kernel_depends
+        else:
+            wanted = op.package.manifest.general.kernel_depends
+            node = _Node(op, archs=archs_here(op.package) if self._backend == "cuda" else [])
+            node.variant = None if wanted else find_cached(op.package, self._backend)
+        for each in wanted:
+            # By its name, since it may have been published under another org.
+            node.needs[each.repo_id] = self._beside(
+                op, each.repo_id.partition("/")[2], each.version
+            )
+        for name, version in (op.entry.model.ops(self._options) if op.entry.model else {}).items():
+            node.optional[name] = self._beside(op, name, version)
+        self._nodes[op] = node
+        return node
+
+    def _beside(self, op: Op, name: str, version: int) -> _Node:
+        first = self._ops_from and self._ops_from.contents.ops.get(name)
+        registry = self._ops_from if first and version in first.versions else None
+        return self._add((registry or op.registry).op(name, version))
+
+    def _build_of(self, node: _Node) -> Callable[[], Variant]:
+        package, ids = node.op.package, [n.whole().metadata.id for n in node.needs.values()]
+        try:
+            return partial(_counted, Recipe.plan(package, self._backend, node.archs, (), ids))
+        except SamebitsError as error:
+            if not (found := damage(package, self._backend)):
+                raise
+            raise SamebitsError(
+                f"the cached build of {package.name} is damaged: {found}\n"
+                f"Load it once where it can be built again, which it cannot here: {error}"
+            ) from None
+
+
+def _counted(recipe: Recipe) -> Variant:
+    variant = carry_out(recipe)
+    step_done()
+    return variant
+
+
 def resolve(op: Op, backend: Backend, pinned: bool) -> Iterator[tuple[Op, Variant]]:
-    """The op's dependencies, and last the op itself."""
-    published = fetch(op, backend) if pinned else None
-    wanted = (published[1].metadata if published else op.package.manifest.general).kernel_depends
-    needs = {}
-    for dependency in wanted:
-        # By its name, since it may have been published under another org.
-        other = op.registry.op(dependency.repo_id.partition("/")[2], dependency.version)
-        subtree = list(resolve(other, backend, pinned))
-        yield from subtree
-        needs[dependency.repo_id] = subtree[-1][1]
-    if published:
-        yield published[0], replace(published[1], dependencies=needs)
-    else:
-        variant = None if needs else find_cached(op.package, backend)
-        yield op, variant or build(op.package, backend, dependencies=needs)
+    """The op's dependencies, its optional ops, and last the op itself."""
+    return iter(Resolution([op], backend, pinned, options=None).variants())

@@ -1,51 +1,63 @@
 """Whether a loaded kernel may be handed to its user: by a record, or by a cached quick check."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from types import ModuleType
-
-import torch
-from torch import Tensor
 
 from ..build import Variant
 from ..errors import SamebitsError, VerificationError
 from ..formats.manifest import Backend
 from ..formats.record import Environment, Record, read_record
 from ..packages.registry import Op
-from ..support.cache import cache_dir
-from ..support.console import progress
-from ..support.files import content_hash, write_atomic
+from ..support.cache import cache_dir, lock
+from ..support.console import progress, warn
+from ..support.files import content_hash, files_in, sha256_hex, write_atomic
+from ..verify.ambient import in_fresh_thread
 from ..verify.environment import describe_environment
 from ..verify.run import verify
 
 
-def confirm(op: Op, variant: Variant, module: ModuleType, device: Backend) -> None:
-    environment = describe_environment(op.spec, device)
+def confirm(
+    op: Op, variant: Variant, module: object, device: Backend, without: Sequence[str] = ()
+) -> None:
+    """Raises VerificationError unless the claims hold here.
 
-    # A complete run finds faults that the quick check would miss. Only a complete run of this very
-    # build outweighs the failure of another.
-    here = [record for record in op.records if record.environment.place == environment.place]
-    own = [record for record in here if record.build.digest == variant.digest]
-    for record in [r for r in own if r.status(op.source_hash) != "stale"] or here:
-        if record.status(op.source_hash) == "failed":
-            raise _refusal(op, record)
+    `without` names the parts of a model package that are switched off in `module`.
+    """
+    environment = in_fresh_thread(lambda: describe_environment(op.spec, device, module))
+    if failed := _recorded_failure(op, variant, environment):
+        raise _refusal(op, failed)
 
     def proves(record: Record) -> bool:
         same_run = record.build.digest == variant.digest and record.environment == environment
-        return same_run and record.status(op.source_hash) == "verified"
+        return same_run and op.status(record) == "verified"
 
-    cached = _cache_path(op, variant, environment)
-    if any(map(proves, [*op.records, *_read_cached(cached)])):
+    key = _key(op, variant, environment, without)
+    path = cache_dir() / "checks" / f"{key}.json"
+    if any(map(proves, _read_cached(path))) or any(map(proves, op.records)):
         return
-    progress(f"Checking {op.name} on {environment.device}")
-    # A caller that is being checkpointed must not collect the tensors that the check saves.
-    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor):
-        record = verify(op, variant, module, device, quick=True)
-    if not proves(record):
-        raise _refusal(op, record)
-    try:
-        write_atomic(cached, record.to_json())
-    except OSError as error:
-        progress(f"The check passed, but it will run again next time: {error}")
+    with _one_process(key):
+        if any(map(proves, _read_cached(path))):
+            return
+        progress(f"Checking {op.name} on {environment.device}")
+        record = in_fresh_thread(lambda: verify(op, variant, module, device, quick=True))
+        if op.status(record) != "verified":
+            raise _refusal(op, record)
+        try:
+            write_atomic(path, record.to_json())
+        except OSError as error:
+            warn(f"The check of {op.name} passed, but it will run again next time: {error}")
+
+
+def _recorded_failure(op: Op, variant: Variant, environment: Environment) -> Record | None:
+    """A complete run finds faults that the quick check would miss.
+
+    Only a complete run of this very build outweighs the failure of another.
+    """
+    here = [r for r in op.records if r.environment.place == environment.place]
+    own = [r for r in here if r.build.digest == variant.digest and op.status(r) != "stale"]
+    return next((record for record in own or here if op.status(record) == "failed"), None)
 
 
 def _refusal(op: Op, record: Record) -> VerificationError:
@@ -56,13 +68,27 @@ def _refusal(op: Op, record: Record) -> VerificationError:
     )
 
 
-def _cache_path(op: Op, variant: Variant, environment: Environment) -> Path:
-    """The verifier's own code is part of the key, so that a stricter one checks again."""
-    verifier = [
-        path.read_text() for path in sorted(Path(__file__).parents[1].glob("verify/**/*.py"))
-    ]
-    key = content_hash([op.source_hash, variant.digest, environment.model_dump(), verifier])
-    return cache_dir() / "checks" / f"{key}.json"
+def _key(op: Op, variant: Variant, environment: Environment, without: Sequence[str]) -> str:
+    builds = [each.digest for each in (*variant.tree(), *variant.optional.values())]
+    checked = op.code_hash or op.source_hash, builds, sorted(without)
+    return content_hash([*checked, environment.model_dump(), _checker()])
+
+
+@cache
+def _checker() -> list[str]:
+    """The tool's own code is part of the key, so that a stricter one checks again."""
+    tool = Path(__file__).parents[1]
+    paths = (path for name in ("verify", "patching") for path in files_in(tool / name, "**/*.py"))
+    return [sha256_hex(path.read_bytes()) for path in paths]
+
+
+@contextmanager
+def _one_process(key: str) -> Iterator[None]:
+    """The others wait, and then find its result. With a read-only cache each checks for itself."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(lock(key))
+        yield
 
 
 def _read_cached(path: Path) -> list[Record]:

@@ -1,16 +1,28 @@
 """Which registry is meant: the one that samebits ships, or the nearest."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import SamebitsError
 from ..formats.registry import FILE_NAME, Contents
-from .package import OPS
+from ..support.files import files_in
+from .package import MANIFEST, OPS, Package
 from .registry import Registry
 
 
 def manifests(root: Path) -> list[Path]:
     """Those of the ops, and the root's if it is a package too."""
-    return [*sorted(root.glob(f"{OPS}/*/build.toml")), *root.glob("build.toml")]
+    return [*files_in(root / OPS, f"*/{MANIFEST}"), *root.glob(MANIFEST)]
+
+
+def packages_of(registry: Registry) -> Iterator[Package]:
+    """Those in its folder, whether or not it lists them."""
+    for manifest in manifests(registry.root):
+        folder = manifest.parent
+        package = Package(registry.resolve(folder.relative_to(registry.root).as_posix()))
+        if folder != registry.root and package.name != folder.name:
+            raise SamebitsError(f"{manifest}: the op is named {package.name}; name its folder so")
+        yield package
 
 
 def shipped_path() -> Path:

@@ -1,59 +1,82 @@
-"""A package: one op's folder, with its sources and its evidence."""
+"""A package: one version of an op or of a model's layers, with its sources and its evidence."""
 
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, TypeVar
 
 from ..errors import SamebitsError
+from ..formats import documents, frozen
+from ..formats import model as model_file
 from ..formats.manifest import read_manifest
-from ..support.files import content_hash, inside, read_source, sha256_hex
-from . import evidence
+from ..formats.model import Model, ModelFile
+from ..formats.record import Record, read_record
+from ..support.files import content_hash, files_in, inside, read_source, sha256_hex
+from . import evidence, flags
+from .meaning import meaning
 
 if TYPE_CHECKING:
     from ..spec import Spec
 
 OPS = "kernels"
+MANIFEST = "build.toml"
 SPEC = "evidence/spec.py"
+RECORDS = "evidence/records"
 T = TypeVar("T")
 
 
 class Package:
-    """Each file is read once, so what is hashed is what is built and run."""
+    """The version in a folder. Each file is read once: what is hashed is what is built and run."""
 
     def __init__(self, root: Path, needed_by: tuple[str, ...] = ()) -> None:
         self.root, self._needed_by = root, needed_by
-        self.manifest_path = root / "build.toml"
-        self.manifest = read_manifest(self.manifest_path)
+        self.manifest_path = self._path(MANIFEST)
+        self.manifest = read_manifest(self.manifest_path, self._content(MANIFEST))
         general = self.manifest.general
         self.name, self.version, self.repo_id = general.name, general.version, general.hub.repo_id
         self.python_name = self.name.replace("-", "_")
         self.python_dir = f"torch-ext/{self.python_name}"
-        self.records_dir = root / "evidence/records"
+        self.records_dir = root / RECORDS
         self.benchmarks_dir = root / "evidence/benchmarks"
         for section in self.manifest.sections:
             for relative in (*section.src, *section.include):
                 inside(root, relative, self.manifest_path)
 
+    @property
+    def label(self) -> str:
+        """What commands and folders of builds call it."""
+        return self.name
+
+    def at(self, version: int) -> "Package | None":
+        """Itself, or another version that was frozen in its folder."""
+        return self if version == self.version else self.frozen(version)
+
+    def frozen(self, version: int) -> "FrozenPackage | None":
+        there = frozen_path(self.root, version).is_file()
+        return FrozenPackage(self.root, version, self._needed_by) if there else None
+
+    @cached_property
+    def model(self) -> Model | None:
+        name = model_file.FILE_NAME
+        if not self.has(name):
+            return None
+        stated = documents.read(
+            self._path(name), ModelFile, format=model_file.FORMAT, content=self._content(name)
+        )
+        return Model(**stated.model_dump(exclude={"format"}))
+
     @cached_property
     def dependencies(self) -> list["Package"]:
         """The packages of this tree that `kernel-depends` names."""
-        ops = self.root.parent if self.root.parent.name == OPS else self.root / OPS
-        found = []
-        for wanted in self.manifest.general.kernel_depends:
-            name, chain = wanted.repo_id.partition("/")[2], (*self._needed_by, self.name)
-            if name in chain:
-                raise SamebitsError(f"{self.manifest_path}: {' needs '.join((*chain, name))}")
-            package = Package(ops / name, chain) if (ops / name / "build.toml").exists() else None
-            if not package or (package.repo_id, package.version) != (
-                wanted.repo_id,
-                wanted.version,
-            ):
-                raise SamebitsError(
-                    f"{self.manifest_path}: it needs {wanted.repo_id} version {wanted.version}, "
-                    f"which is not in {ops}; name one of the packages there"
-                )
-            found.append(package)
-        return found
+        wanted = self.manifest.general.kernel_depends
+        return [self._beside(each.repo_id, each.version, self.manifest_path) for each in wanted]
+
+    @cached_property
+    def optional(self) -> list["Package"]:
+        """Those that only an option of `patch` needs."""
+        wanted = self.model.ops() if self.model else {}
+        named_in = self._path(model_file.FILE_NAME)
+        return [self._beside(name, version, named_in) for name, version in wanted.items()]
 
     @cached_property
     def listed(self) -> list[str]:
@@ -62,42 +85,137 @@ class Package:
 
     @cached_property
     def python_files(self) -> list[str]:
-        found = {
-            path.relative_to(self.root).as_posix()
+        found = (
+            name
             for suffix in self.manifest.python.pyext
-            for path in (self.root / self.python_dir).rglob(f"*.{suffix}")
-        }
+            for name in self._names(self.python_dir, f"*.{suffix}")
+        )
         return sorted({f"{self.python_dir}/__init__.py", *found})
 
     @cached_property
     def sources(self) -> dict[str, bytes]:
-        return {path: self._read(path) for path in (*self.listed, *self.python_files, SPEC)}
+        return {path: self.read(path) for path in (*self.listed, *self.python_files, SPEC)}
 
     @cached_property
     def source_hash(self) -> str:
-        """Covers what build.toml says, its files, the Python, the spec and dependencies."""
-        manifest = self.manifest.model_dump(by_alias=True, exclude_unset=True)
-        files = {path: sha256_hex(text) for path, text in self.sources.items()}
-        needed = {package.repo_id: package.source_hash for package in self.dependencies}
-        return content_hash({"build.toml": manifest, "files": files} | needed)
+        """Of the exact text of the sources and the spec."""
+        needed = {p.repo_id: p.source_hash for p in (*self.dependencies, *self.optional)}
+        return self._hash(self.sources, _exact, needed | self._model_settings)
+
+    @cached_property
+    def build_hash(self) -> str:
+        """Of all that goes into a build, of which the spec is no part. A cached build has it."""
+        needed = {p.repo_id: p.build_hash for p in self.dependencies}
+        names = (name for name in self.sources if name != SPEC)
+        return self._hash(names, _exact, needed | flags.additions(self.manifest))
+
+    @cached_property
+    def code_hash(self) -> str:
+        """Of what runs when the package is built and verified. A current record has it."""
+        needed = {p.repo_id: p.code_hash for p in (*self.dependencies, *self.optional)}
+        more = needed | self._model_settings | flags.additions(self.manifest)
+        return self._hash(self.sources, meaning, more)
 
     @property
     def spec(self) -> "Spec":
-        from ..spec import Spec
+        from ..spec import Spec  # It imports torch, which listing and loading do not need.
 
         return self.import_evidence("spec", "SPEC", Spec)
 
     def import_evidence(self, module: str, attribute: str, kind: type[T]) -> T:
         """Runs evidence/MODULE.py for one of its values. It may import `.spec`."""
         relative = f"evidence/{module}.py"
-        namespace = evidence.run_spec(self.root / SPEC, self.sources[SPEC])
+        namespace = evidence.run_spec(self._path(SPEC), self.sources[SPEC])
         if relative != SPEC:
-            namespace = evidence.run_beside(namespace, self.root / relative, self._read(relative))
+            namespace = evidence.run_beside(namespace, self._path(relative), self.read(relative))
         return evidence.value(namespace, attribute, kind)
 
-    def _read(self, relative: str) -> bytes:
-        path = inside(self.root, relative, self.manifest_path)
-        if not path.is_file():
+    def has(self, relative: str) -> bool:
+        return inside(self.root, relative, self.manifest_path).is_file()
+
+    def read(self, relative: str) -> bytes:
+        if not self.has(relative):
             cure = "run `samebits sync`" if "/vendor/" in relative else "add it"
             raise SamebitsError(f"{self.manifest_path}: the package lacks {relative}; {cure}")
-        return read_source(path)
+        content = self._content(relative)
+        return read_source(self.root / relative) if content is None else content
+
+    def _path(self, relative: str) -> Path:
+        return self.root / relative
+
+    def _content(self, relative: str) -> bytes | None:
+        """None for a file that is at its path."""
+        return None
+
+    def _names(self, folder: str, pattern: str) -> list[str]:
+        paths = files_in(self.root / folder, f"**/{pattern}")
+        return [path.relative_to(self.root).as_posix() for path in paths]
+
+    @property
+    def _model_settings(self) -> dict[str, object]:
+        return {model_file.FILE_NAME: self.model.model_dump()} if self.model else {}
+
+    def _hash(
+        self, names: Iterable[str], of_file: Callable[[str, bytes], str], more: Mapping[str, object]
+    ) -> str:
+        manifest = self.manifest.model_dump(by_alias=True, exclude_unset=True)
+        files = {name: of_file(name, self.sources[name]) for name in names}
+        return content_hash({MANIFEST: manifest, "files": files, **more})
+
+    def _beside(self, wanted: str, version: int, named_in: Path) -> "Package":
+        """`wanted` is a name or a repo id."""
+        ops = self.root.parent if self.root.parent.name == OPS else self.root / OPS
+        name, chain = wanted.rpartition("/")[2], (*self._needed_by, self.name)
+        if name in chain:
+            raise SamebitsError(f"{named_in}: {' needs '.join((*chain, name))}")
+        there = (ops / name / MANIFEST).exists()
+        package = Package(ops / name, chain).at(version) if there else None
+        if not package or wanted not in (package.name, package.repo_id):
+            raise SamebitsError(
+                f"{named_in}: it needs {wanted} version {version}, "
+                f"which is not in {ops}; name one of the packages there"
+            )
+        return package
+
+
+class FrozenPackage(Package):
+    """A version that `samebits freeze` kept. It is read from its zip, and nothing is unpacked."""
+
+    def __init__(self, root: Path, version: int, needed_by: tuple[str, ...] = ()) -> None:
+        self.path = frozen_path(root, version)
+        self._files = frozen.read(self.path)
+        super().__init__(root, needed_by)
+        if self.version != version:
+            raise SamebitsError(f"{self.path} holds version {self.version}; restore it")
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @cached_property
+    def promised(self) -> list[Record]:
+        """The records of the release, whose bytes this version must keep."""
+        names = self._names(RECORDS, "*.json")
+        return [read_record(self._path(name), self._files[name]) for name in names]
+
+    def has(self, relative: str) -> bool:
+        return relative in self._files
+
+    def _path(self, relative: str) -> Path:
+        return self.path / relative
+
+    def _content(self, relative: str) -> bytes:
+        return self._files.get(relative, b"")
+
+    def _names(self, folder: str, pattern: str) -> list[str]:
+        paths = map(PurePosixPath, self._files)
+        within = (path for path in paths if path.is_relative_to(folder) and ".." not in path.parts)
+        return [str(path) for path in within if path.match(pattern)]
+
+
+def frozen_path(root: Path, version: int) -> Path:
+    return root / f"evidence/releases/v{version}.zip"
+
+
+def _exact(name: str, content: bytes) -> str:
+    return sha256_hex(content)

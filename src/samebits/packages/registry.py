@@ -1,4 +1,4 @@
-"""registry.yaml: op names, their versions, and the claims and records of each."""
+"""From a name and a version to a package, its records and their status."""
 
 import difflib
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from ..formats import documents
 from ..formats.record import Record, Status, read_record
 from ..formats.registry import FILE_NAME, FORMAT, Contents, VersionEntry
 from ..support.files import inside
-from .package import Package
+from .package import Package, frozen_path
 
 if TYPE_CHECKING:
     from ..spec import Spec
@@ -38,25 +38,41 @@ class Op:
     def _in_tree(self) -> Package:
         return Package(self.registry.resolve(self.registry.contents.ops[self.name].path))
 
+    @cached_property
+    def _sources(self) -> Package | None:
+        """The folder holds one version, and those that were frozen there."""
+        return self._in_tree.at(self.version) if self._in_tree.name == self.name else None
+
     @property
     def package(self) -> Package:
-        """The tree holds the sources of one version only."""
+        if self._sources:
+            return self._sources
         package = self._in_tree
-        if (package.name, package.version) != (self.name, self.version):
-            listed = package.version in self.registry.contents.ops[self.name].versions
-            older = listed and package.name == self.name
-            raise SamebitsError(
-                f"{package.root} holds {package.name} version {package.version}, not {self.name} "
-                f"version {self.version}; "
-                + ("use a checkout that has that version" if older else "run `samebits sync`")
+        listed = package.version in self.registry.contents.ops[self.name].versions
+        raise SamebitsError(
+            f"{package.root} holds {package.name} version {package.version}, not {self.name} "
+            f"version {self.version}; "
+            + (
+                f"run `samebits freeze {self.name}` in a checkout that has that version, and "
+                f"copy {frozen_path(package.root, self.version).relative_to(package.root)} here"
+                if listed and package.name == self.name
+                else "run `samebits sync`"
             )
-        return package
+        )
+
+    @property
+    def loadable(self) -> bool:
+        return bool(self._sources or self.entry.published)
 
     @property
     def source_hash(self) -> str:
-        """Of the files as they are now, or for an earlier version as they last were."""
-        current = self._in_tree.version == self.version
-        return self._in_tree.source_hash if current else self.entry.source_hash
+        """Of the files as they are now, or for a version that is gone as they last were."""
+        return self._sources.source_hash if self._sources else self.entry.source_hash
+
+    @property
+    def code_hash(self) -> str | None:
+        known = self._sources or self.entry.published
+        return known.code_hash if known else None
 
     @property
     def spec(self) -> "Spec":
@@ -71,12 +87,15 @@ class Op:
             )
         return [read_record(path) for path in paths]
 
+    def status(self, record: Record) -> Status:
+        return record.status(self.source_hash, self.code_hash)
+
     def verified_records(self) -> list[Record]:
-        return [record for record in self.records if record.status(self.source_hash) == "verified"]
+        return [record for record in self.records if self.status(record) == "verified"]
 
     def statuses(self) -> list[tuple[str, Status]]:
         """Each record's device and status, then each backend that has no record."""
-        found = [(r.environment.device, r.status(self.source_hash)) for r in self.records]
+        found = [(r.environment.device, self.status(r)) for r in self.records]
         tested = {"cpu" if device == "cpu" else "cuda" for device, _ in found}
         return found + [(name, "untested") for name in self.entry.backends if name not in tested]
 
@@ -93,7 +112,7 @@ class Registry:
     def resolve(self, relative: str) -> Path:
         return inside(self.root, relative, self.path)
 
-    def op(self, name: str, version: int | None = None) -> Op:
+    def op(self, name: str, version: int | str | None = None) -> Op:
         """Finds an op by its name or a repo id; by default its newest version."""
         ops = self.contents.ops
         pins = ((key, v.published) for key, entry in ops.items() for v in entry.versions.values())
@@ -109,8 +128,11 @@ class Registry:
         return Op(self, names[name], versions[-1] if version is None else int(version))
 
     def select(self, names: list[str] | None) -> list[Op]:
-        """The newest version of each named op, or of every op."""
-        return [self.op(name) for name in dict.fromkeys(names or self.contents.ops)]
+        """Each named op, or every op. A name means the newest version, and NAME@N version N."""
+        parts = (name.partition("@") for name in names or self.contents.ops)
+        return list(
+            dict.fromkeys(self.op(name, version if at else None) for name, at, version in parts)
+        )
 
     def all_versions(self) -> list[Op]:
         ops = self.contents.ops
@@ -118,9 +140,10 @@ class Registry:
 
 
 def with_dependencies(ops: Iterable[Op]) -> list[Op]:
-    """Each op once, after all that it needs."""
-    ordered: dict[str, Op] = {}
+    """Each op once, after all that it or its options need."""
+    ordered: dict[Op, None] = {}
     for op in ops:
-        needed = (op.registry.op(p.name, p.version) for p in op.package.dependencies)
-        ordered |= {other.name: other for other in (*with_dependencies(needed), op)}
-    return list(ordered.values())
+        packages = (*op.package.dependencies, *op.package.optional)
+        needed = with_dependencies(op.registry.op(p.name, p.version) for p in packages)
+        ordered |= dict.fromkeys((*needed, op))
+    return list(ordered)

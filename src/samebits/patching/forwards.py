@@ -1,15 +1,16 @@
-"""Where a module's own forward is, under the hooks that diffusers and accelerate wrap it in.
+"""Where a module's own forward is, under the hooks that other libraries wrap it in."""
 
-Both keep it in private places, so all knowledge of those is in this file.
-"""
-
-import inspect
 from dataclasses import dataclass
 from functools import partial
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
-_KERNEL_MODULES = "_minimax_h3_"  # How the id of each build of the layers begins.
+from . import accelerate_hooks, diffusers_hooks
+
+PLAN = "_samebits_plan"  # The attribute of a swapped module in which its layer looks for orders.
+
+_HOSTS = (accelerate_hooks, diffusers_hooks)
+_layers: set[Any] = set()
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,10 @@ class Slot:
         return getattr(self.holder, self.name).__func__
 
     def put(self, function: Any) -> None:
-        on_module = self.holder is self.module and self.name == "forward"
-        if on_module and function is type(self.module).forward:
+        is_stock = function is type(self.module).forward
+        if not is_stock:
+            _layers.add(function)
+        if is_stock and self.holder is self.module and self.name == "forward":
             vars(self.module).pop("forward", None)
         else:
             setattr(self.holder, self.name, MethodType(function, self.module))
@@ -39,22 +42,18 @@ def innermost(module: Any) -> Slot | None:
         forward = getattr(holder, name, None)
         if isinstance(forward, MethodType) and forward.__self__ is module:
             return Slot(module, holder, name)
-        wrapper = forward.func if isinstance(forward, partial) else None
-        origin = getattr(wrapper, "__module__", None)
-        if origin == "accelerate.hooks" and name != "_old_forward":
-            holder, name = module, "_old_forward"
-        elif wrapper and origin == "diffusers.hooks.hooks":
-            holder = inspect.getclosurevars(wrapper).nonlocals.get("function_reference")
-            replaced = getattr(holder, "original_forward", None) is not None
-            name = "original_forward" if replaced else "forward"
-        else:
+        if not (isinstance(forward, partial) and isinstance(forward.func, FunctionType)):
             return None
+        places = [host.beneath(forward.func, module, name) for host in _HOSTS]
+        if not any(places):
+            return None
+        holder, name = next(filter(None, places))
 
 
 def is_ours(function: Any) -> bool:
-    return defined_in(function).startswith(_KERNEL_MODULES)
+    return isinstance(function, FunctionType) and function in _layers
 
 
-def defined_in(function: Any) -> str:
-    """Not `__module__`, which functools.wraps copies to a wrapper."""
-    return str(getattr(function, "__globals__", {}).get("__name__"))
+def plan_on(module: Any) -> Any:
+    """None for a module that is not patched."""
+    return vars(module).get(PLAN)

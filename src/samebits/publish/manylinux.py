@@ -6,6 +6,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
+from packaging.version import InvalidVersion, Version
 
 from ..errors import SamebitsError
 
@@ -33,5 +34,7 @@ def _is_too_new(version: str) -> bool:
     family, _, release = version.partition("_")
     if family not in _NEWEST:
         return False
-    parts = release.split(".")
-    return not all(map(str.isdigit, parts)) or tuple(map(int, parts)) > _NEWEST[family]
+    try:
+        return Version(release).release > _NEWEST[family]
+    except InvalidVersion:  # Such as GLIBC_PRIVATE.
+        return True

@@ -7,7 +7,7 @@ from ..build.fit import fitting, runs_here
 from ..build.importer import import_variant
 from ..errors import SamebitsError, VerificationError
 from ..formats.record import Record
-from ..packages import upkeep
+from ..packages import lockfile
 from ..packages.registry import Op, Registry
 from ..support.cache import default_builds
 from ..support.console import progress
@@ -21,7 +21,7 @@ def gather(op: Op, builds: Path | None) -> list[Variant]:
         variants = [variant for variant in variants if folder.is_of(variant, package)]
         if not variants:
             built = build(package, default_backend())
-            variants = [Variant.open(install(built, default_builds() / op.name))]
+            variants = [Variant.open(install(built, default_builds() / package.label))]
     else:
         variants = folder.require_variants(builds, package)
     for variant in variants:
@@ -40,9 +40,9 @@ def prove(op: Op, variant: Variant, builds: Path | None, *, save: bool) -> list[
     # The digest covers neither the folder's name nor the metadata, and loaders go by those.
     own = [record for record in op.records if record.build == variant.describe()]
     for record in own:
-        if record.status(op.source_hash) == "failed":
+        if op.status(record) == "failed":
             raise _failed(variant, record)
-    verified = [r for r in own if r.status(op.source_hash) == "verified" and not r.quick]
+    verified = [r for r in own if op.status(r) == "verified" and not r.quick]
     if any((record.environment.device != "cpu") == on_gpu for record in verified):
         return verified
 
@@ -60,12 +60,12 @@ def prove(op: Op, variant: Variant, builds: Path | None, *, save: bool) -> list[
     progress(f"Verifying {op.name} ({name}), which has no record yet")
     variant = folder.with_needs(variant, builds or default_builds(), op.package)
     record = verify(op, variant, import_variant(variant), variant.backend, quick=False)
-    if record.status(op.source_hash) != "verified":
+    if op.status(record) != "verified":
         raise _failed(variant, record)
     record.require_every_case()
     if save:
         progress(f"Wrote {record.write(op.package.records_dir)}")
-        upkeep.update_registry(Registry(op.registry.path))
+        lockfile.update_registry(Registry(op.registry.path))
     return [record]
 
 

@@ -1,7 +1,6 @@
 """Brings a hub's branch in line with a release, in one commit, and then the card."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -99,6 +98,7 @@ class Upload:
             repo_id=repository.repo_id,
             commit=commit,
             source_hash=op.source_hash,
+            code_hash=op.code_hash,
             spec=sha256_hex(release.files[SPEC]),
             variants=dict(sorted(changes.pinned.items())),
         )
@@ -127,9 +127,9 @@ class Upload:
         self, name: str, files: dict[str, str], tip: str, published: list[Record], changes: Changes
     ) -> bool:
         """A variant that another run published stays, if it was proved to be of these sources."""
-        digest, source_hash = self._digest_of(name, files, tip), self.release.op.source_hash
+        digest, op = self._digest_of(name, files, tip), self.release.op
         records = [r for r in published if r.build.digest == digest]
-        records = [r for r in records if r.status(source_hash) == "verified"]
+        records = [r for r in records if op.status(r) == "verified"]
         pinned = self._pin.variants.get(name) if self._pin else None
         if not records:
             return False
@@ -172,8 +172,8 @@ class Upload:
     def _require_no_newer_sources(self, pin: Pin, published: list[Record]) -> None:
         """Otherwise a checkout that is behind would undo what was published since."""
         op = self.release.op
-        known = self._commits.records(pin.commit)
-        if {r.source_hash for r in published} - {r.source_hash for r in known} - {op.source_hash}:
+        known = {record.source_hash for record in self._commits.records(pin.commit)}
+        if any(r.source_hash not in known and op.status(r) == "stale" for r in published):
             raise SamebitsError(
                 f"other sources of {op.name} were published as {self.repository} since this pin\n"
                 f"Update this checkout; or to replace them, delete `published` from its registry"
@@ -183,24 +183,12 @@ class Upload:
         op = self.release.op
         for ours in (*self.release.records, *op.verified_records()):
             for theirs in published:
-                if change := next(_changes(ours, theirs), None):
+                if change := next(fingerprints.changes(ours, theirs), None):
                     raise SamebitsError(
                         f"{op.name} version {op.version} is published as {where}, and {change}\n"
                         "A version keeps its small cases and their bytes: raise `version` in "
                         "build.toml"
                     )
-
-
-def _changes(ours: Record, theirs: Record) -> Iterator[str]:
-    """A case that was dropped or altered counts too, since nothing would show its bytes."""
-    for found in fingerprints.match(ours.cases, ours.environment, theirs):
-        if found.problem:
-            yield f"there {found.tensor} of case {found.case.name} has other bytes"
-    cases = {(case.function, case.name, case.inputs_fingerprint): case for case in ours.cases}
-    for case in (case for case in theirs.cases if case.inputs_fingerprint):
-        kept = cases.get((case.function, case.name, case.inputs_fingerprint))
-        if not kept or not case.tensors.keys() <= kept.tensors.keys():
-            yield f"case {case.name} of {case.function} is no longer the same in the spec"
 
 
 def _files_of(variant: str, listing: dict[str, str]) -> dict[str, str]:

@@ -12,7 +12,8 @@ from ..packages import upkeep
 from ..packages.locate import nearest_folder, shipped_path
 from ..packages.package import OPS
 from ..packages.registry import Registry
-from ..support.files import write_atomic
+from ..packages.vendoring import SHARED
+from ..support.files import files_in, write_atomic
 
 TEMPLATE = Path(__file__).with_name("template")
 DEFAULT_ORG = "my-org"
@@ -33,12 +34,12 @@ def create(name: str, org: str | None) -> Path:
         raise SamebitsError(f"{root} has {name} already; choose another name")
     org = org or next((entry.repo_id.partition("/")[0] for entry in ops.values()), DEFAULT_ORG)
 
-    for original in (shipped_path().parent / upkeep.SHARED).iterdir():
-        if original.is_file() and not (root / upkeep.SHARED / original.name).exists():
-            write_atomic(root / upkeep.SHARED / original.name, original.read_bytes())
+    for original in files_in(shipped_path().parent / SHARED, "*"):
+        if not (root / SHARED / original.name).exists():
+            write_atomic(root / SHARED / original.name, original.read_bytes())
     # Beside the packages rather than among them, so that no half-written one is ever seen.
     with tempfile.TemporaryDirectory(dir=root, prefix=".new-") as staging:
-        for template in TEMPLATE.rglob("*.in"):
+        for template in files_in(TEMPLATE, "**/*.in"):
             relative = str(template.relative_to(TEMPLATE).with_suffix(""))
             text = template.read_text().replace("@NAME@", name).replace("@ORG@", org)
             path = Path(staging, name, relative.replace("PYTHON_NAME", python_name))

@@ -1,5 +1,6 @@
 """The cache. An entry is named by its content, made once, and appears whole."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import TypeVar
 
 import platformdirs
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
-from ..errors import SamebitsError
+from ..errors import CacheError, SamebitsError
 
 T = TypeVar("T")
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_dir() -> Path:
@@ -33,15 +35,41 @@ def cached(entry: Path, read: Callable[[Path], T], make: Callable[[Path, Path], 
 
     An entry that reads is only read, so a cache may be read-only.
     """
-    with suppress(SamebitsError, FileNotFoundError):
-        return read(entry)
-    with exclusive(entry.name, cache_dir() / "work" / entry.name) as work:
+    with using_cache():
         with suppress(SamebitsError, FileNotFoundError):
             return read(entry)
-        make(work / "scratch", work / "entry")
-        read(work / "entry")
-        move_into_place(work / "entry", entry, work)
-    return read(entry)
+        with exclusive(entry.name, cache_dir() / "work" / entry.name) as work:
+            with suppress(SamebitsError, FileNotFoundError):
+                return read(entry)
+            make(work / "scratch", work / "entry")
+            read(work / "entry")
+            move_into_place(work / "entry", entry, work)
+        return read(entry)
+
+
+@contextmanager
+def using_cache() -> Iterator[None]:
+    """Puts a full, read-only or forbidden cache into words."""
+    try:
+        yield
+    except CacheError:
+        raise
+    except OSError as error:
+        cache, path = cache_dir(), Path(os.fsdecode(error.filename or "."))
+        concerned = error.filename and (path.is_relative_to(cache) or path in cache.parents)
+        if not (concerned or error.errno in (*FULL, errno.EROFS)):
+            raise
+        raise CacheError(
+            f"the cache {cache} cannot be used: {error}\n"
+            "Set SAMEBITS_CACHE to a folder that can be written and has room"
+        ) from error
+
+
+def lock(name: str) -> BaseFileLock:
+    """One of that name for all the processes that share the cache."""
+    locks = cache_dir() / "locks"
+    locks.mkdir(parents=True, exist_ok=True)
+    return FileLock(locks / f"{name}.lock")
 
 
 @contextmanager
@@ -50,9 +78,7 @@ def exclusive(name: str, scratch: Path) -> Iterator[Path]:
 
     The compilers of a killed build can outlive it and its lock, so no folder is used twice.
     """
-    locks = cache_dir() / "locks"
-    locks.mkdir(parents=True, exist_ok=True)
-    with FileLock(locks / f"{name}.lock"):
+    with lock(name):
         scratch.mkdir(parents=True, exist_ok=True)
         try:
             yield Path(tempfile.mkdtemp(dir=scratch))

@@ -3,10 +3,28 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from pathlib import Path
 
 from ..errors import SamebitsError
+
+# What editors, file managers, merge tools and sync clients leave beside a file.
+_SIDE_FILE = re.compile(
+    r"""^[.#~] | ~$ | \.(bak|orig|rej|swp|tmp)$ | ^(__MACOSX|__pycache__|Thumbs\.db|desktop\.ini)$
+    | ^flycheck_ | _flymake\. | _(BACKUP|BASE|LOCAL|REMOTE)_\d+\. | \.sync-conflict- | -checkpoint\.
+    | ^Copy\ of\  | \ (-\ Copy|copy|copy\ \d+|\d+|\(.*\))(\.|$)""",
+    re.VERBOSE,
+)
+
+
+def files_in(folder: Path, pattern: str) -> list[Path]:
+    """Those that match a glob, in order, and are no editor's or file manager's side file."""
+    return sorted(
+        path
+        for path in folder.glob(pattern)
+        if not any(map(_SIDE_FILE.search, path.relative_to(folder).parts)) and not path.is_dir()
+    )
 
 
 def inside(root: Path, relative: str, named_in: Path) -> Path:

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..spec import Implementation
+from ..support.torch_private import TorchDispatchMode
 from .subject import Subject
 
 _NAME_LENGTH = 160  # Template arguments run to thousands of characters.

@@ -8,8 +8,11 @@ import torch
 
 from ..errors import SamebitsError
 from ..formats.manifest import Backend
+from ..formats.model import FAMILY
 from ..formats.record import Environment
 from ..spec import Spec
+from ..support.torch_private import overridden_kernels
+from . import library_code
 
 
 def torch_device(device: Backend) -> torch.device:
@@ -20,7 +23,14 @@ def torch_device(device: Backend) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
-def describe_environment(spec: Spec, device: Backend) -> Environment:
+def describe_environment(spec: Spec, device: Backend, module: object = None) -> Environment:
+    """All that decides the references' bytes, but for the settings that a check puts aside.
+
+    A model package's `module` names the functions that its layers stand in for.
+    """
+    functions = getattr(getattr(module, FAMILY, None), "code", ())
+    code = {name: library_code.of_module(name) for name in spec.modules}
+    code |= {name: library_code.of_function(name) for name in functions}
     libraries = ["kernels", *spec.libraries]
     gpu = torch.cuda.get_device_properties(torch_device(device)) if device == "cuda" else None
     return Environment(
@@ -31,8 +41,11 @@ def describe_environment(spec: Spec, device: Backend) -> Environment:
         torch=str(torch.__version__),
         cuda=torch.version.cuda,
         python=platform.python_version(),
-        tf32=gpu is not None and torch.backends.cuda.matmul.fp32_precision == "tf32",
+        tf32=False,
         libraries={name: _version(name) for name in libraries},
+        cudnn=torch.backends.cudnn.version() if gpu else None,
+        overrides=overridden_kernels() or None,
+        code=code or None,
     )
 
 

@@ -6,22 +6,22 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-import torch._dynamo
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from ..build.importer import open_kernel
 from ..formats.record import CASE_CHECK, CaseResult, Rival, RivalStatus, Verdict
 from ..packages.package import Package
 from ..spec import Claim, Function, Inputs
 from ..support.files import write_atomic
+from ..support.torch_private import lift_recompile_limit, tree_map_only
 from . import faults
+from .ambient import plain_modes
 from .claims import ClaimCheck
 from .compare import fingerprint
 from .environment import describe_environment, torch_device
 from .outcome import RAISED, Failure, during, judge, summary
 from .rivals import ENDED, Request
-from .run import implementation_of, plain_modes
+from .run import implementation_of
 from .stand_in import import_source, replaced_function, stand_in
 from .subject import Subject
 
@@ -195,5 +195,5 @@ def _with_status(verdicts: list[Verdict], status: str) -> list[Verdict]:
 
 if __name__ == "__main__":
     # Past its limit dynamo would run a compiled implementation in eager, and we would judge that.
-    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 2**16
+    lift_recompile_limit()
     Trial(Request.model_validate_json(sys.argv[1])).run()

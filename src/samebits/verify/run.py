@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from types import ModuleType
-from typing import Any
 
 import torch
 
@@ -19,6 +17,7 @@ from ..formats.record import CaseResult, Environment, Record, Reference, Verdict
 from ..packages.registry import Op
 from ..spec import Function, Implementation, Rebuild
 from . import faults
+from .ambient import plain_modes
 from .calls import dispatched_to
 from .claims import ClaimCheck
 from .controls import Rebuilder, check_control
@@ -39,14 +38,19 @@ class Findings:
         return any(v.status == "failed" for v in (*self.claims, *self.faults, *self.controls))
 
 
-def verify(op: Op, variant: Variant, module: ModuleType, device: Backend, *, quick: bool) -> Record:
+def verify(op: Op, variant: Variant, module: object, device: Backend, *, quick: bool) -> Record:
     """Checks every claim and kind of fault. `quick` is the small cases, with no torch.compile."""
-    environment = describe_environment(op.spec, device)
+    environment = describe_environment(op.spec, device, module)
     subjects = [
-        Subject(function, implementation_of(module, function), torch_device(device), quick)
+        Subject(function, implementation_of(module, function, variant), torch_device(device), quick)
         for function in op.spec.functions
+        if variant.optional.keys() >= set(function.needs)
     ]
-    found = examine(subjects, environment, op.verified_records(), partial(_rebuilt, op))
+    # A model's bytes are also those of the library code around its layers.
+    others = [
+        r for r in op.verified_records() if not op.entry.model or r.environment == environment
+    ]
+    found = examine(subjects, environment, others, partial(_rebuilt, op))
     # After a failure the reference or the device may be broken, and the verdicts matter more.
     watch = not quick and not found.any_failed
     references, ours = {}, {}
@@ -60,6 +64,7 @@ def verify(op: Op, variant: Variant, module: ModuleType, device: Backend, *, qui
         op=op.name,
         version=op.version,
         source_hash=op.source_hash,
+        code_hash=op.code_hash,
         date=datetime.datetime.now(datetime.UTC).date().isoformat(),
         quick=quick,
         build=variant.describe(),
@@ -104,12 +109,23 @@ def _keeping(found: Findings) -> Iterator[None]:
             raise
 
 
-def implementation_of(module: ModuleType, function: Function) -> Implementation:
+def implementation_of(
+    module: object, function: Function, variant: Variant | None = None
+) -> Implementation:
+    """`variant` is the module's, for a function that needs its optional ops."""
     name = function.export or function.name
     implementation: Implementation | None = getattr(module, name, None)
     if implementation is None:
         raise SamebitsError(f"the spec names {name}, which the kernel does not export")
-    return function.through(implementation) if function.through else implementation
+    if not function.through:
+        return implementation
+    if not function.needs:
+        return function.through(implementation)
+    optional = variant.optional if variant else {}
+    if missing := [name for name in function.needs if name not in optional]:
+        raise SamebitsError(f"{function.name} needs {missing[0]}, which was not loaded with it")
+    modules = {name: import_variant(optional[name]) for name in function.needs}
+    return function.through(implementation, modules)
 
 
 def _rebuilt(op: Op, subject: Subject, rebuild: Rebuild) -> Implementation:
@@ -119,30 +135,3 @@ def _rebuilt(op: Op, subject: Subject, rebuild: Rebuild) -> Implementation:
         raise Skip(str(error)) from None
     variant = build(op.package, "cuda", control_flags=rebuild.cuda_flags)
     return implementation_of(import_variant(variant), subject.function)
-
-
-@contextmanager
-def plain_modes(device: str) -> Iterator[None]:
-    """Steps out of the caller's modes, and leaves the random generators as they were."""
-    gpus = [torch.cuda.current_device()] if device == "cuda" else []
-    with (
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast("cpu", enabled=False),
-        torch.autocast(device, enabled=False),
-        torch.random.fork_rng(gpus),
-        torch.autograd.set_detect_anomaly(False),  # Some checks feed it NaN.
-        _memory_left_unfilled(),
-    ):
-        yield
-
-
-@contextmanager
-def _memory_left_unfilled() -> Iterator[None]:
-    """Deterministic mode would paint over the poison in fresh memory."""
-    settings: Any = torch.utils.deterministic
-    before, settings.fill_uninitialized_memory = settings.fill_uninitialized_memory, False
-    try:
-        yield
-    finally:
-        settings.fill_uninitialized_memory = before

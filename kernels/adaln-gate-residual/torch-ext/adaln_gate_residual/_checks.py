@@ -3,10 +3,7 @@
 import torch
 from torch import Tensor
 
-# From torch 2.12 on.
-NORM_AUTOCASTS: bool = torch._C._dispatch_has_kernel_for_dispatch_key(
-    "aten::rms_norm", "AutocastCUDA"
-)
+from ._torch import NORM_AUTOCASTS
 
 
 def require_one_device(op: str, *arguments: object) -> None:

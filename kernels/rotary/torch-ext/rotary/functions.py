@@ -4,10 +4,10 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ._call import call, is_traced
 from ._ops import ops
+from ._torch import in_forward_mode
 
 Rounding = Literal["eager", "once"]
 
@@ -70,9 +70,7 @@ def apply_rotary(
     The inputs broadcast to the outputs, which may be the inputs. `conj` flips the sign of sin.
     """
     tensors = (x1, x2, cos, sin, out1, out2)
-    if x1.dtype is cos.dtype is out1.dtype and not (
-        is_traced(tensors) or forward_ad._current_level >= 0
-    ):
+    if x1.dtype is cos.dtype is out1.dtype and not (is_traced(tensors) or in_forward_mode()):
         call(ops.rotate_into.default, tensors, conj, _rounds_once(rounding))
         torch.autograd.graph.increment_version((out1, out2))
         return

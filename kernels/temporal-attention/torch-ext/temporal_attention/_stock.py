@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend
-from torch.nn.functional import scaled_dot_product_attention
 
+from . import _torch
 from ._layout import empty_like, empty_lse
 from ._ops import add_op_namespace_prefix, ops
 
@@ -28,16 +28,15 @@ def _stock_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Te
 
 def _run(q: Tensor, k: Tensor, v: Tensor, *, scale: float) -> tuple[Tensor, Tensor | None]:
     """scaled_dot_product_attention chooses and calls like this, but hides the second result."""
-    aten = torch.ops.aten
-    choice = torch._fused_sdp_choice(q, k, v, scale=scale)
+    choice = _torch.attention_choice(q, k, v, scale=scale)
     if choice == SDPBackend.CUDNN_ATTENTION.value:
-        results = aten._scaled_dot_product_cudnn_attention(q, k, v, None, True, scale=scale)
+        results = _torch.cudnn_attention(q, k, v, None, True, scale=scale)
     elif choice == SDPBackend.FLASH_ATTENTION.value and q.is_cuda:
-        results = aten._scaled_dot_product_flash_attention(q, k, v, scale=scale)
+        results = _torch.flash_attention(q, k, v, scale=scale)
     elif choice == SDPBackend.FLASH_ATTENTION.value:
-        results = aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, scale=scale)
-    else:
-        return scaled_dot_product_attention(q, k, v, scale=scale), None
+        results = _torch.flash_attention_for_cpu(q, k, v, scale=scale)
+    else:  # Not by the name in torch.nn.functional, which other libraries replace.
+        return torch.ops.aten.scaled_dot_product_attention(q, k, v, scale=scale), None
     return results[0], results[1]
 
 

@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from ...build.toolchain import find_cxx
 from ...errors import SamebitsError
 from ...spec import Arguments
+from ...support.torch_private import inductor_compiling_with, tree_map_only
 from ..calls import Calls
 from ..measure import require_as_good
 from ..outcome import Skip, during
@@ -33,15 +33,10 @@ def compiles(subject: Subject) -> None:
 
 def _inductors_compiler() -> AbstractContextManager[object]:
     """Inductor takes all of CXX for a program's name, and ours may have flags."""
-    from torch._inductor import config
-
     try:
-        patch: AbstractContextManager[object] = config.patch(
-            "cpp.cxx", (None, find_cxx().command[0])
-        )
+        return inductor_compiling_with(find_cxx().command[0])
     except SamebitsError as error:
         raise Skip(str(error)) from None
-    return patch
 
 
 def exports(subject: Subject) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...spec import Case, Inputs
+from ...support.torch_private import stall_gpu
 from ..measure import require_as_good
 from ..outcome import Failure, Skip, during
 from ..subject import Subject, changed, tensors_of
@@ -33,7 +34,7 @@ def _side_stream(subject: Subject, case: Case, inputs: Inputs) -> None:
     """A kernel on any other stream would run early, and read the buffers' old values."""
     expected, buffers = subject.run(inputs), subject.inputs(case, seed=1)
     with torch.cuda.stream(_warm_stream(subject, buffers)):
-        torch.cuda._sleep(_STALL_CYCLES)
+        stall_gpu(_STALL_CYCLES)
         _refill(buffers, inputs)
         actual = subject.run(buffers)
     torch.cuda.synchronize()
@@ -46,7 +47,7 @@ def _isolation(subject: Subject) -> None:
     cases = subject.probes_with_claims()
     calls = [(case, subject.inputs(case, seed)) for seed in (0, 1) for case in cases]
     streams = [_warm_stream(subject, inputs) for _, inputs in calls]
-    torch.cuda._sleep(_STALL_CYCLES)
+    stall_gpu(_STALL_CYCLES)
     results = []
     for stream in streams:
         stream.wait_stream(torch.cuda.current_stream())
@@ -78,7 +79,7 @@ def _no_host_sync(subject: Subject, case: Case, inputs: Inputs) -> None:
     subject.run(inputs)
     for stall in (1, 8, 32):
         stall_over = torch.cuda.Event()
-        torch.cuda._sleep(stall * _STALL_CYCLES)
+        stall_gpu(stall * _STALL_CYCLES)
         stall_over.record()
         subject.run(inputs)
         waited = stall_over.query()

@@ -1,0 +1,23 @@
+"""All that the ops take from torch's private names. The original is kernels/_shared/_torch.py."""
+
+import torch
+from torch.autograd import forward_ad
+
+below_autograd = torch._C._AutoDispatchBelowAutograd
+any_requires_grad = torch._C._any_requires_grad
+in_functorch_transform = torch._C._are_functorch_transforms_active
+
+# From torch 2.12 on.
+NORM_AUTOCASTS: bool = torch._C._dispatch_has_kernel_for_dispatch_key(
+    "aten::rms_norm", "AutocastCUDA"
+)
+
+# What scaled_dot_product_attention chooses with, and among.
+attention_choice = torch._fused_sdp_choice
+cudnn_attention = torch.ops.aten._scaled_dot_product_cudnn_attention
+flash_attention = torch.ops.aten._scaled_dot_product_flash_attention
+flash_attention_for_cpu = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0

@@ -1,0 +1,46 @@
+"""The copies of shared files that each package commits, since a builder sees nothing outside it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import SamebitsError
+from ..support.files import files_in, read_source, write_atomic
+from .locate import packages_of
+from .package import Package
+from .registry import Registry
+
+SHARED = "kernels/_shared"
+VENDOR = "csrc/vendor/"
+FAMILY = "family"
+
+
+def outdated_copies(registry: Registry) -> Iterator[tuple[Path, Path]]:
+    """Each original whose copy is missing or differs, and that copy."""
+    for package in packages_of(registry):
+        for relative, shared in _copies(registry, package).items():
+            original, copy = registry.resolve(f"{SHARED}/{shared}"), package.root / relative
+            if not original.is_file():
+                raise SamebitsError(
+                    f"{package.manifest_path}: {relative} has no original {original}"
+                )
+            if not copy.is_file() or read_source(copy) != read_source(original):
+                yield original, copy
+
+
+def refresh(registry: Registry) -> list[Path]:
+    outdated = list(outdated_copies(registry))
+    for original, copy in outdated:
+        write_atomic(copy, read_source(original))
+    return [copy for _, copy in outdated]
+
+
+def _copies(registry: Registry, package: Package) -> dict[str, str]:
+    """Headers in csrc/vendor, Python modules with a shared one's name, and a model's `_family`."""
+    shared = registry.root / SHARED
+    copies = {name: Path(name).name for name in package.listed if name.startswith(VENDOR)}
+    for path in files_in(shared, "*.py"):
+        if (relative := f"{package.python_dir}/{path.name}") in package.python_files:
+            copies[relative] = path.name
+    for path in files_in(shared / FAMILY, "*.py") if package.model else ():
+        copies[f"{package.python_dir}/_{FAMILY}/{path.name}"] = f"{FAMILY}/{path.name}"
+    return copies

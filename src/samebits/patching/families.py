@@ -1,0 +1,120 @@
+"""Finds the model packages that serve a model, and loads as much of each as holds here."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from ..build import Variant, default_backend
+from ..build.importer import import_variant
+from ..errors import SamebitsError, VerificationError
+from ..formats.manifest import Backend
+from ..formats.model import FAMILY, Option
+from ..loading import open_registry
+from ..loading.resolver import Resolution
+from ..packages.registry import Op, Registry
+from ..support.console import one_bar, step_done, warn
+from ..support.forks import LOADING
+from .swaps import classes_of, modules_of
+
+
+def load_families(
+    model: Any,
+    registry_path: str | os.PathLike[str] | None,
+    options: Sequence[Option],
+    verify: bool,
+    try_out: Callable[[list[Any]], object],
+) -> list[Any]:
+    """`try_out` gets them before any check, so that it can refuse without that wait."""
+    registry = open_registry(registry_path)
+    packages = _serving(model, registry, options)
+    with LOADING:
+        device = default_backend()
+    resolution = Resolution(packages, device, pinned=True, options=options, ops_from=registry)
+    with one_bar(resolution.steps):
+        built = {op.name: (op, variant) for op, variant in resolution.variants()}
+        families = [_family(built[op.name][1], device) for op in packages]
+        try_out(families)
+        if not verify:
+            return families
+        return [
+            _proved(family, op.name, built, device, try_out)
+            for family, op in zip(families, packages, strict=True)
+        ]
+
+
+def _serving(model: Any, registry: Registry, options: Sequence[Option]) -> list[Op]:
+    """A registry with no model package, such as one of format 1, has the shipped ones."""
+    known = [op for op in registry.select(None) if op.entry.model]
+    known = known or [op for op in open_registry(None).select(None) if op.entry.model]
+    served = {op: op.entry.model for op in known if op.entry.model}
+    present = {kind for module in modules_of(model).values() for kind in classes_of(module)}
+    found = [op for op in served if present.intersection(served[op].classes)]
+    if not found:
+        titles = " or ".join(each.title for each in served.values())
+        raise SamebitsError(
+            f"{type(model).__name__} has no {titles} module; pass the pipeline's transformer"
+        )
+    for op in found:
+        if lacking := [option for option in options if option not in served[op].options]:
+            raise SamebitsError(f"{op.name} does not offer {lacking[0]}=")
+    return found
+
+
+def _family(variant: Variant, device: Backend) -> Any:
+    optional = {name: import_variant(each) for name, each in variant.optional.items()}
+    family = getattr(import_variant(variant), FAMILY)
+    return family.using(optional).without_replaced(device == "cuda")
+
+
+def _proved(
+    family: Any,
+    name: str,
+    built: dict[str, tuple[Op, Variant]],
+    device: Backend,
+    try_out: Callable[[list[Any]], object],
+) -> Any:
+    """The family without each op and layer that fails its check. An option's op must pass."""
+    with LOADING:
+        from ..loading.trust import confirm  # It imports torch.
+
+    for op, variant in (built[each] for each in built if each in family.ops):
+        try:
+            confirm(op, variant, import_variant(variant), device)
+        except VerificationError as error:
+            if op.name in family.optional:
+                raise
+            family = _without(family, op.name, str(error).splitlines()[0])
+        step_done()
+
+    package, variant = built[name]
+
+    def check(candidate: Any, variant: Variant) -> None:
+        module = SimpleNamespace(**{FAMILY: candidate})
+        confirm(package, variant, module, device, list(candidate.refused))
+
+    def remaining() -> list[str]:
+        return [layer.name for layer in family.layers if layer.name not in family.refused]
+
+    try:
+        check(family, variant)
+    except VerificationError:
+        names = remaining()
+        for layer in names:
+            alone = family.without({other: "not now" for other in names if other != layer})
+            try:
+                check(alone, replace(variant, optional={}))
+            except VerificationError as error:
+                cause = str(error).splitlines()[0]
+                family = _without(family, layer, f"its layer fails the check here: {cause}")
+        if remaining() in ([], names):  # No one layer is at fault.
+            raise
+        try_out([family])
+        check(family, variant)
+    return family
+
+
+def _without(family: Any, name: str, reason: str) -> Any:
+    warn(f"Stock code runs in place of samebits' {name}: {reason}")
+    return family.without({name: reason})

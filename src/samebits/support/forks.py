@@ -1,0 +1,23 @@
+"""Locks that a fork waits for.
+
+A child has only the thread that forked. A lock that another thread held then, such as Python's on
+a module that is being imported, would stay locked in the child for good.
+"""
+
+# These register handlers of their own, which must run after ours: a holder of LOADING needs them.
+import concurrent.futures.thread  # noqa: F401
+import os
+import threading
+
+import filelock  # noqa: F401
+
+LOADING = threading.RLock()
+"""Held to import or check a kernel. It is free while a compiler runs."""
+
+PRINTING = threading.RLock()
+
+# Handlers run in reverse before a fork, so LOADING is taken first, as everywhere else.
+for _lock in (PRINTING, LOADING):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )

@@ -1,0 +1,82 @@
+"""For `samebits.patch`: the class that each layer serves, and the code that it stands in for."""
+
+from typing import Any
+
+from torch import Tensor
+
+from . import fusions, layers
+from ._family import Family, Layer, Plan
+from ._family.guards import against_processor, norms_widen
+from ._family.stock_code import RMS_NORM, SILU
+from .layers import H3, PROCESSOR
+
+_EMBEDDINGS = "diffusers.models.embeddings"
+
+Reasons = dict[str, str | None]
+
+
+def _block_parts(block: Any, plan: Plan, x: Tensor) -> Reasons:
+    return {
+        "norm1": fusions.against_norm_modulate(plan, block.norm1, x),
+        "norm2": fusions.against_norm_modulate(plan, block.norm2, x),
+        "gates": fusions.against_gate_residual(plan, x.float() if norms_widen(x) else x, x, x),
+    }
+
+
+def _attention_parts(attention: Any, plan: Plan, x: Tensor) -> Reasons:
+    norms = fusions.against_norm_rotate(plan, attention, x, x, x, x)
+    return {"processor": against_processor(attention, PROCESSOR), "norm_q": norms, "norm_k": norms}
+
+
+def _in_refiner(parent: Any) -> str | None:
+    """By the parent's classes, of which FSDP2 adds one."""
+    refines = any(kind.__name__ == "MiniMaxH3TokenRefinerBlock" for kind in type(parent).__mro__)
+    return "it has no rotary embedding to fuse with its norms" if refines else None
+
+
+FAMILY = Family(
+    (
+        Layer(
+            f"{H3}:MiniMaxH3TransformerBlock",
+            layers.MiniMaxH3TransformerBlock.forward,
+            skips=RMS_NORM,
+            fusions=(fusions.NORM_MODULATE, fusions.GATE_RESIDUAL),
+            parts=_block_parts,
+            has_atomics=True,
+        ),
+        Layer(
+            f"{H3}:MiniMaxH3Attention",
+            layers.MiniMaxH3Attention.forward,
+            skips=(f"{H3}:_apply_rotary_emb", *RMS_NORM),
+            fusions=(fusions.NORM_ROTATE,),
+            parts=_attention_parts,
+            has_atomics=True,
+            processor=PROCESSOR,
+            minor=_in_refiner,
+        ),
+        Layer(
+            f"{H3}:MiniMaxH3AdaLayerNormOut",
+            layers.MiniMaxH3AdaLayerNormOut.forward,
+            skips=RMS_NORM,
+            fusions=(fusions.NORM_MODULATE,),
+            parts=lambda out, plan, x: {"norm": fusions.against_norm_modulate(plan, out.norm, x)},
+            has_atomics=True,
+        ),
+        Layer(
+            "diffusers.models.activations:SwiGLU",
+            layers.SwiGLU.forward,
+            skips=SILU,
+            fusions=(fusions.SWIGLU,),
+            parts=lambda ff, plan, x: {
+                "activation": fusions.against_swiglu(plan, ff.activation, x)
+            },
+        ),
+        Layer(
+            f"{_EMBEDDINGS}:Timesteps",
+            layers.Timesteps.forward,
+            skips=(f"{_EMBEDDINGS}:get_timestep_embedding", "torch:exp", "torch:sin", "torch:cos"),
+            fusions=(fusions.SINUSOID,),
+            parts=lambda _, plan, x: {"": fusions.against_sinusoid(plan, x)},
+        ),
+    )
+)
