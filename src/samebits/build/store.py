@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -52,11 +52,22 @@ def build_all(
     return side_by_side([partial(build, package, backend, archs) for package in packages])
 
 
-def side_by_side(builds: Sequence[Callable[[], Variant]]) -> list[Variant]:
-    """One build has a few files, and so keeps about two cores busy."""
+def side_by_side(
+    builds: Sequence[Callable[[], Variant]],
+    meanwhile: Callable[[int, Variant], object] = lambda index, variant: None,
+) -> list[Variant]:
+    """One build has a few files, and so keeps about two cores busy.
+
+    `meanwhile` gets each variant that is ready while others are still to come.
+    """
     pool = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2))
     try:
-        return [running.result() for running in [pool.submit(each) for each in builds]]
+        running = [pool.submit(each) for each in builds]
+        for ended in as_completed(running):
+            variant = ended.result()
+            if not all(each.done() for each in running):
+                meanwhile(running.index(ended), variant)
+        return [each.result() for each in running]
     finally:
         pool.shutdown(cancel_futures=True)
 

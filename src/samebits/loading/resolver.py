@@ -64,13 +64,25 @@ class Resolution:
         """For a progress bar: each build that is needed, and each check."""
         return sum(1 if node.variant else 2 for node in self._nodes.values())
 
-    def variants(self) -> list[tuple[Op, Variant]]:
-        """Each op's, after those that it needs. None is imported yet."""
+    def variants(
+        self, meanwhile: Callable[[Op, Variant], object] = lambda op, variant: None
+    ) -> list[tuple[Op, Variant]]:
+        """Each op's, after those that it needs.
+
+        `meanwhile` may use the wait for a compiler. It gets new builds of ops that need no others.
+        """
+
+        def built(nodes: list[_Node], index: int, variant: Variant) -> None:
+            if not (nodes[index].needs or nodes[index].optional):
+                meanwhile(nodes[index].op, variant)
+
         while waiting := [node for node in self._nodes.values() if not node.variant]:
             ready = [node for node in waiting if all(n.variant for n in node.needs.values())]
             with LOADING:
                 builds = [self._build_of(node) for node in ready]
-            for node, variant in zip(ready, side_by_side(builds), strict=True):
+            for node, variant in zip(
+                ready, side_by_side(builds, partial(built, ready)), strict=True
+            ):
                 node.variant = variant
         return [(node.op, node.whole()) for node in self._nodes.values()]
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -32,8 +33,15 @@ def load_families(
     with LOADING:
         device = default_backend()
     resolution = Resolution(packages, device, pinned=True, options=options, ops_from=registry)
+
+    def check_early(op: Op, variant: Variant) -> None:
+        """A pass is cached. A failure is met again, and dealt with, if the op is needed."""
+        if verify:
+            with suppress(VerificationError):
+                _confirm(op, variant, import_variant(variant), device)
+
     with one_bar(resolution.steps):
-        built = {op.name: (op, variant) for op, variant in resolution.variants()}
+        built = {op.name: (op, variant) for op, variant in resolution.variants(check_early)}
         families = [_family(built[op.name][1], device) for op in packages]
         try_out(families)
         if not verify:
@@ -76,12 +84,9 @@ def _proved(
     try_out: Callable[[list[Any]], object],
 ) -> Any:
     """The family without each op and layer that fails its check. An option's op must pass."""
-    with LOADING:
-        from ..loading.trust import confirm  # It imports torch.
-
     for op, variant in (built[each] for each in built if each in family.ops):
         try:
-            confirm(op, variant, import_variant(variant), device)
+            _confirm(op, variant, import_variant(variant), device)
         except VerificationError as error:
             if op.name in family.optional:
                 raise
@@ -92,7 +97,7 @@ def _proved(
 
     def check(candidate: Any, variant: Variant) -> None:
         module = SimpleNamespace(**{FAMILY: candidate})
-        confirm(package, variant, module, device, list(candidate.refused))
+        _confirm(package, variant, module, device, list(candidate.refused))
 
     def remaining() -> list[str]:
         return [layer.name for layer in family.layers if layer.name not in family.refused]
@@ -113,6 +118,14 @@ def _proved(
         try_out([family])
         check(family, variant)
     return family
+
+
+def _confirm(
+    op: Op, variant: Variant, module: object, device: Backend, without: Sequence[str] = ()
+) -> None:
+    with LOADING:
+        from ..loading.trust import confirm  # It imports torch.
+    confirm(op, variant, module, device, without)
 
 
 def _without(family: Any, name: str, reason: str) -> Any:
