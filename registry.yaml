@@ -399,4 +399,4 @@ ops:
             - kind: repeatable
               tensors: [gradients, weights]
               devices: [cpu, cuda]
-        records: []
+        records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json]

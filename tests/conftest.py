@@ -169,6 +169,15 @@ def checkout(tmp_path, monkeypatch, registry):
 
 
 @pytest.fixture
+def unchecked(checkout, cli, gather):
+    """That registry with no records, and a cache with the build but no earlier check."""
+    shutil.rmtree(checkout.op / "evidence/records")
+    shutil.rmtree(cache_dir() / "checks", ignore_errors=True)
+    cli("sync")
+    return checkout
+
+
+@pytest.fixture
 def edit():
     def replace(path, old, new):
         text = path.read_text()

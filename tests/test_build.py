@@ -15,9 +15,9 @@ import pytest
 import torch
 from kernels import _rust
 
-from samebits import SamebitsError
+from samebits import SamebitsError, get_kernel
 from samebits.build import build, find_cached
-from samebits.build.fit import runs_on
+from samebits.build.fit import archs_here, runs_on
 from samebits.build.recipe import Recipe
 from samebits.build.toolchain import find_nvcc
 from samebits.packages.package import Package
@@ -138,6 +138,27 @@ def test_arch_narrows_a_build_and_changes_its_id(package):
 )
 def test_a_cached_build_is_matched_to_the_gpu(arch, gpu, runs):
     assert runs_on([arch], gpu) == runs
+
+
+@pytest.mark.parametrize(
+    ("op", "gpus", "archs"),
+    [
+        ("swiglu", [(9, 0)], ["9.0"]),
+        ("swiglu", [(8, 6), (12, 1), (6, 1)], ["8.0", "12.0+PTX"]),
+        ("temporal-attention", [(8, 9)], ["8.9", "9.0a"]),
+    ],
+)
+def test_a_load_builds_for_the_gpus_that_are_present(registry, monkeypatch, op, gpus, archs):
+    monkeypatch.setattr("samebits.build.fit.gpus", lambda: gpus)
+    assert archs_here(registry.op(op).package) == archs
+
+
+def test_an_unsupported_gpu_is_refused_before_any_compiler_runs(cold, monkeypatch):
+    monkeypatch.setattr("samebits.build.fit.gpus", lambda: [(7, 5)])
+    monkeypatch.setattr("samebits.loading.default_backend", lambda: "cuda")
+    with pytest.raises(SamebitsError, match=r"does not support this GPU, whose .* is 7\.5"):
+        get_kernel("minimax-h3")
+    assert cold.read_text() == ""
 
 
 def test_eight_processes_make_one_build(checkout, cold):

@@ -1,7 +1,9 @@
 """`verify`, `bench` and `demo` as a user runs them."""
 
 import json
+import re
 import shutil
+import tomllib
 
 import pytest
 import torch
@@ -145,9 +147,16 @@ def test_the_demo_runs_the_main_job_and_changes_nothing(small_bench, capfd, monk
         monkeypatch.setattr("samebits.hub._COMMITS_TO_KERNELS", (99, 0))
     before = files(small_bench.root)
     with pytest.raises(SystemExit, match="0"):
-        main(["demo"])
-    out = capfd.readouterr().out
-    assert "cases: verified" in out
-    assert ("adaln-row-gather at http://127.0.0.1:" if extra else "Skipped: huggingface") in out
-    assert "backward S=64" in out
+        main(["demo"] if extra else ["demo", "--verbose"])
+    out, err = capfd.readouterr()
+    assert ("hub at http://127.0.0.1:" if extra else "Skipped: huggingface") in out
+    assert re.fullmatch(
+        r"stock [\d.]+ ms, samebits [\d.]+ ms; [\d,]+ of [\d,]+ bytes differ", out.splitlines()[-1]
+    )
+    assert ("cases: verified" in out, (out + err).count("\n") > 24) == (not extra, not extra)
     assert files(small_bench.root) == before
+
+
+def test_the_version_is_the_projects(cli, registry):
+    project = tomllib.loads((registry.root / "pyproject.toml").read_text())["project"]
+    assert cli("--version").out == f"samebits {project['version']}\n"

@@ -17,7 +17,7 @@ SAVED_AS = {
         text.replace("    1:", '    "1":'),
     ).encode(),
 }
-BOMB = "format: 1\na0: &a0 [x, x]\n" + "".join(
+BOMB = "format: 2\na0: &a0 [x, x]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(40)
 )
 
@@ -38,15 +38,15 @@ def test_a_resaved_file_reads_the_same(checkout, cli, name, saved_as):
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("registry", "format: 1", "format: 1\nformat: 1", "duplicate key 'format'"),
+        ("registry", "format: 2", "format: 2\nformat: 2", "duplicate key 'format'"),
         ("registry", "    versions:\n", "    versions:\n      '1': {}\n", "duplicate key '1'"),
         ("manifest", "version = 1", "version = 1\nversion = 2", "duplicate key"),
         ("manifest", "[torch]", "[general.hub]\n[torch]", "duplicate key"),
-        ("cpu_record", '"format": 1,', '"format": 1, "op": "x",', "duplicate key 'op'"),
-        ("registry", "format: 1", "format: 2\nnovelty: 1", "format 2 is newer"),
+        ("cpu_record", '"format": 2,', '"format": 2, "op": "x",', "duplicate key 'op'"),
+        ("registry", "format: 2", "format: 3\nnovelty: 1", "format 3 is newer"),
         ("manifest", "edition = 6", "edition = 7\nnovelty = 1", "edition 7 is newer"),
-        ("cpu_record", '"format": 1,', '"format": 2, "novelty": 1,', "format 2 is newer"),
-        ("registry", "format: 1\n", "", "format: missing"),
+        ("cpu_record", '"format": 2,', '"format": 3, "novelty": 1,', "format 3 is newer"),
+        ("registry", "format: 2\n", "", "format: missing"),
         ("registry", "path: kernels/", "path: ../kernels/", "is outside"),
         ("registry", "path: kernels/", "path: /kernels/", "is outside"),
         ("registry", "kernels/adaln-row-gather/evidence", "../evidence", "is outside"),
@@ -59,7 +59,7 @@ def test_a_resaved_file_reads_the_same(checkout, cli, name, saved_as):
         ("manifest", '"csrc/gather.h"', '"csrc/gone.h"', "lacks csrc/gone.h"),
         ("registry", "ops:", "ops: [", "line "),
         ("registry", "ops:", "loop: &loop [*loop]\nops:", "refers to itself"),
-        ("registry", "format: 1\n", BOMB, "expands past the limit of 8 MiB"),
+        ("registry", "format: 2\n", BOMB, "expands past the limit of 8 MiB"),
         ("cpu_record", "{", " " * SIZE_LIMIT + "{", "larger than the limit of 8 MiB"),
         ("cpu_record", "{", "[" * 100_000, "nested too deeply"),
     ],

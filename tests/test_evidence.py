@@ -19,10 +19,18 @@ def test_the_registry_is_up_to_date(registry):
 def test_every_claim_and_fault_check_holds(op, device):
     record = verify(op, *open_kernel(op.package, device, None), device, quick=device == "cuda")
     assert record.failures == []
-    assert record.status(op.source_hash) == "verified"
+    assert op.status(record) == "verified"
     assert "passed" in {verdict.status for verdict in record.controls}
 
     # With a current GPU record, the CPU has just reproduced that record's fingerprints.
     on_gpu = any(other.environment.device != "cpu" for other in op.verified_records())
     portable = {v.status for v in record.claims if v.check.startswith("portable")}
     assert portable <= {"passed" if on_gpu or device == "cuda" else "skipped"}
+
+
+@pytest.mark.parametrize("op", [op for op in OPS if op.entry.model], ids=lambda op: op.name)
+def test_a_models_record_ran_each_of_its_ops(op):
+    (record,) = (r for r in op.verified_records() if r.environment.device == "cpu")
+    ran = " ".join(name for names in record.dispatched_to.values() for name in names)
+    needed = [package.python_name for package in op.package.dependencies]
+    assert [name for name in needed if f"_{name}_cpu_" not in ran] == []

@@ -1,27 +1,22 @@
 """`samebits.get_kernel`."""
 
 import os
-import shutil
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
 
 import samebits
 from samebits.build import default_backend
 from samebits.errors import VerificationError
 from samebits.formats.record import Verdict, read_record
+from samebits.loading import trust
 from samebits.verify import describe_environment
-
-
-@pytest.fixture
-def unchecked(checkout, cli, gather):
-    """A registry with no records, and a cache with the build but no earlier check."""
-    shutil.rmtree(checkout.op / "evidence/records")
-    shutil.rmtree(Path(os.environ["SAMEBITS_CACHE"], "checks"), ignore_errors=True)
-    cli("sync")
-    return checkout
 
 
 def test_the_name_and_the_repo_id_give_the_op(gather, hub_requests):
@@ -55,52 +50,6 @@ def test_the_check_runs_once_and_again_if_its_result_is_damaged(unchecked, capsy
     (cached,) = Path(os.environ["SAMEBITS_CACHE"], "checks").iterdir()
     cached.write_text("{")
     assert checks() == 1
-
-
-def test_the_check_runs_inside_the_callers_modes_and_leaves_them(unchecked, capsys):
-    device = default_backend()
-
-    def state():
-        generators = [torch.get_rng_state(), *torch.cuda.get_rng_state_all()]
-        return (
-            [generator.tolist() for generator in generators],
-            torch.is_inference_mode_enabled(),
-            torch.is_grad_enabled(),
-            torch.is_autocast_enabled(device),
-            torch.get_num_threads(),
-            torch.are_deterministic_algorithms_enabled(),
-        )
-
-    torch.set_default_dtype(torch.bfloat16)
-    try:
-        with torch.inference_mode(), torch.autocast(device), torch.device("meta"):
-            before = state()
-            samebits.get_kernel("adaln-row-gather", registry=unchecked.registry)
-            assert state() == before
-    finally:
-        torch.set_default_dtype(torch.float32)
-    assert "Checking" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("state", ["anomaly", "checkpoint", "deterministic", "flush"])
-def test_the_check_passes_whatever_the_caller_is_doing(unchecked, gather, state):
-    def load(*_):
-        return samebits.get_kernel("adaln-row-gather", registry=unchecked.root)
-
-    switches = {
-        "anomaly": torch.autograd.set_detect_anomaly,
-        "deterministic": torch.use_deterministic_algorithms,
-        "flush": torch.set_flush_denormal,
-    }
-    switch = switches.get(state, lambda on: None)
-    switch(True)
-    try:
-        loaded = checkpoint(load, use_reentrant=False) if state == "checkpoint" else load()
-    finally:
-        switch(False)
-    assert loaded is gather
-    (cached,) = Path(os.environ["SAMEBITS_CACHE"], "checks").iterdir()
-    assert "could not be poisoned" not in cached.read_text()
 
 
 def test_a_recorded_failure_outweighs_a_quick_check(checkout, cli, package):
@@ -141,3 +90,43 @@ def test_a_wrong_kernel_is_never_returned(checkout, cli, edit, gather):
     wrong = samebits.get_kernel("adaln-row-gather", registry=checkout.root, verify=False)
     call = (torch.tensor([[-0.0]]), torch.tensor([0]))
     assert [op.row_gather(*call).signbit().item() for op in (gather, wrong)] == [True, False]
+
+
+def test_of_ranks_that_start_at_once_one_checks(unchecked):
+    script = "import samebits; samebits.get_kernel('adaln-row-gather', registry='.')"
+    command = [sys.executable, "-c", script]
+    ranks = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(8)]
+    printed = "".join(rank.communicate(timeout=300)[1] for rank in ranks)
+    assert ([rank.returncode for rank in ranks], printed.count("Checking")) == ([0] * 8, 1)
+
+
+def test_the_check_runs_again_once_torch_has_another_kernel(unchecked, capsys):
+    samebits.get_kernel("adaln-row-gather", registry=unchecked.root)
+    capsys.readouterr()
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_fused_rms_norm", lambda *given: None, "CUDA")
+        samebits.get_kernel("adaln-row-gather", registry=unchecked.root)
+    assert "Checking" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a forked process cannot use CUDA")
+def test_a_process_that_is_forked_during_a_load_can_load(unchecked, monkeypatch):
+    checking, forking, verify = threading.Event(), threading.Event(), trust.verify
+
+    def slow(*arguments, **options):
+        checking.set()
+        forking.wait()
+        return verify(*arguments, **options)
+
+    def load():
+        return samebits.get_kernel("adaln-row-gather", registry=unchecked.root)
+
+    monkeypatch.setattr(trust, "verify", slow)
+    with ThreadPoolExecutor() as pool:
+        loading, child = pool.submit(load), get_context("fork").Process(target=load, daemon=True)
+        assert checking.wait(60)
+        forking.set()
+        child.start()
+        child.join(60)
+        child.kill()
+    assert (child.exitcode, bool(loading.result())) == (0, True)

@@ -1,6 +1,7 @@
 """`samebits.patch` on diffusers' own model, tiny and with random weights."""
 
 import copy
+import pickle
 import socket
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from diffusers.hooks import HookRegistry, ModelHook
 from diffusers.models.transformers import transformer_minimax_h3 as h3
 
 import samebits
+from samebits.loading import resolver
 from samebits.spec import Draw
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +51,13 @@ def fusions(call, ops=EVERY_FUSION):
 
 
 def same(a, b):
-    return a.dtype == b.dtype and a.isfinite().all() and torch.equal(a, b)
+    """By their bytes: torch.equal would take -0 for +0."""
+    raw = (x.detach().contiguous().view(torch.uint8) for x in (a, b))
+    return a.dtype == b.dtype and bool(a.isfinite().all()) and torch.equal(*raw)
+
+
+def test_the_comparison_tells_the_zeros_apart():
+    assert not same(torch.tensor([0.0]), torch.tensor([-0.0]))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
@@ -69,6 +77,50 @@ def test_a_patched_model_runs_every_fusion_and_keeps_its_bytes(tiny, dtype):
     samebits.unpatch(model)
     assert [vars(m).keys() for m in model.modules()] == [vars(m).keys() for m in other.modules()]
     assert fusions(lambda: tiny.run(duplicate))[1] == EVERY_FUSION
+
+
+def test_a_pickled_model_is_a_stock_one(tiny):
+    model = tiny.model()
+    expected = tiny.run(model)
+    patch(model)
+    loaded = pickle.loads(pickle.dumps(model))
+    output, ran = fusions(lambda: tiny.run(loaded))
+    assert (same(output, expected), ran) == (True, {})
+    patch(loaded)
+    assert fusions(lambda: tiny.run(loaded))[1] == EVERY_FUSION
+
+
+@pytest.mark.parametrize(
+    ("options", "more"),
+    [
+        ({}, set()),
+        ({"attention": "exact"}, {"temporal-attention"}),
+        ({"repeatable": True}, {"temporal-attention", "adaln-row-gather"}),
+    ],
+)
+def test_only_the_ops_that_will_be_called_are_loaded(tiny, monkeypatch, options, more):
+    loaded, fetch = set(), resolver.fetch
+    monkeypatch.setattr(resolver, "fetch", lambda op, on: loaded.add(op.name) or fetch(op, on))
+    patch(tiny.model(attention_head_dim=128), **options)
+    always = {"adaln-gate-residual", "adaln-norm-modulate", "qk-norm-rotary", "swiglu"}
+    assert loaded == {"minimax-h3", "timestep-sinusoid", *always, *more}
+
+
+def test_a_registry_with_no_model_package_patches_with_the_shipped_one(tiny, checkout):
+    model = tiny.model()
+    patch(model, registry=checkout.root)
+    assert fusions(lambda: tiny.run(model))[1] == EVERY_FUSION
+
+
+def test_the_layers_run_without_patch(tiny, kernel):
+    """As `kernels.kernelize` puts them in."""
+    model, layers = tiny.model(), kernel("minimax-h3").layers
+    expected = tiny.run(model)
+    for module in model.modules():
+        if layer := getattr(layers, type(module).__name__, None):
+            module.forward = MethodType(layer.forward, module)
+    output, ran = fusions(lambda: tiny.run(model))
+    assert (same(output, expected), ran) == (True, EVERY_FUSION)
 
 
 def test_a_model_with_nothing_to_swap_is_an_error(tiny):
@@ -218,23 +270,6 @@ def test_a_wrapper_that_is_a_method_is_never_taken_for_ours(tiny):
     with pytest.raises(samebits.SamebitsError, match="a wrapper hides"):
         samebits.unpatch(model)
     assert block.forward is wrapper
-
-
-@pytest.mark.parametrize(
-    ("owner", "method"),
-    [
-        (h3.MiniMaxH3TransformerBlock, "forward"),
-        (h3.MiniMaxH3AttnProcessor, "__call__"),
-        (torch.nn.RMSNorm, "forward"),
-    ],
-)
-def test_a_method_that_was_replaced_on_its_class_keeps_running(tiny, monkeypatch, owner, method):
-    stock = getattr(owner, method)
-    monkeypatch.setattr(owner, method, wraps(stock)(lambda *given: stock(*given) / 2))
-    model = tiny.model()
-    expected = tiny.run(model)
-    assert f"{owner.__name__}.{method} has been replaced on the class" in patch(model).left.values()
-    assert same(tiny.run(model), expected)
 
 
 def test_the_report_follows_the_model(tiny):

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import re
+import sys
 from functools import partial
 from types import MethodType
 
@@ -33,7 +35,16 @@ def policy(kernel):
 
 def gradients(h3, model):
     learned = [weight for weight in model.parameters() if weight.requires_grad]
-    return torch.autograd.grad(h3.run(model).square().mean(), learned)
+    return torch.autograd.grad(h3.run(model).float().square().sum() / 16, learned)
+
+
+def with_atomics(call):
+    """The call's result, and how many of torch's backwards of attention and of lookups it ran."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+        result = call()
+    names = "\n".join(event.name for event in profiler.events())
+    kinds = ("_scaled_dot_product_.*", "index_select")
+    return result, tuple(len(re.findall(f"(?m)^aten::{kind}_backward$", names)) for kind in kinds)
 
 
 def distance(a, b):
@@ -116,19 +127,19 @@ def test_the_layers_are_checked_alike_under_any_default_backend(registry, kernel
 
 
 @pytest.mark.parametrize("feature", [None, lora, hooks])
-def test_a_repeatable_model_keeps_its_output_and_repeats_its_gradients(h3, feature):
+def test_a_repeatable_model_keeps_its_output_and_makes_no_sum_with_atomics(h3, feature):
+    """At this size stock's gradients repeat too, so what counts is which backwards run."""
     model = h3.model().requires_grad_()
     if feature:
         feature(model)
-    expected, stock_gradients = h3.run(model), gradients(h3, model)
+    expected = h3.run(model)
+    stock_gradients, stock_sums = with_atomics(lambda: gradients(h3, model))
     assert list(patch(model, repeatable=True).attention) == [REFINER, *BLOCKS]
     assert same(h3.run(model), expected)
 
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
-        first = gradients(h3, model)
-    names = [event.name.partition("::")[2] for event in profiler.events()]
-    # Those of the two outputs, whose indices are all different.
-    assert (names.count("attention_backward"), names.count("index_select_backward")) == (3, 2)
+    first, sums = with_atomics(lambda: gradients(h3, model))
+    # Those of the two outputs stay, whose indices are all different.
+    assert (sums, stock_sums[0], stock_sums[1] > 2) == ((0, 2), 3, True)
     model.enable_gradient_checkpointing()
     assert all(map(same, gradients(h3, model), first))
     assert max(map(distance, first, stock_gradients)) < 0.1
@@ -136,10 +147,32 @@ def test_a_repeatable_model_keeps_its_output_and_repeats_its_gradients(h3, featu
 
 
 def test_a_lora_trains_under_the_bias(h3, policy):
-    model, masked = h3.model(), with_bias_as_mask(h3.model(), policy)
+    """In float16, whose roundings are far below the effect of the bias."""
+    model, masked = h3.model(torch.float16), with_bias_as_mask(h3.model(torch.float16), policy)
     lora(model), lora(masked)
+
+    def error():
+        return max(map(distance, gradients(h3, model), gradients(h3, masked)))
+
+    unbiased = error()
     patch(model, policy=policy, repeatable=True)
-    assert max(map(distance, gradients(h3, model), gradients(h3, masked))) < 0.1
+    assert error() < unbiased / 20
+
+
+@pytest.mark.gpu
+def test_at_a_length_where_stock_gradients_differ_between_runs_ours_repeat(registry):
+    spec = sys.modules[registry.op("minimax-h3").spec.functions[0].reference.__module__]
+    draw = Draw("long", torch.device("cuda"), portable=False)
+    model = spec.make_model(draw, torch.bfloat16, num_layers=1, **spec.TINY_WITH_REAL_HEADS)
+    values, layout = spec.make_inputs(draw, model.requires_grad_().config, 8192)
+
+    def step():
+        loss = sum(out.square().sum() for out in model(**values, **layout, return_dict=False))
+        return torch.autograd.grad(loss, list(model.parameters()))
+
+    assert not all(map(same, step(), step()))
+    patch(model, repeatable=True)
+    assert all(map(same, step(), step()))
 
 
 def test_float32_weights_are_repeatable_under_autocast_only(h3):

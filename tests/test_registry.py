@@ -8,7 +8,6 @@ import pytest
 
 from samebits import SamebitsError
 from samebits.formats.record import Verdict, read_record
-from samebits.packages.package import Package
 from samebits.support.files import write_atomic
 
 
@@ -46,34 +45,6 @@ def test_the_nearest_registry_is_used(checkout, cli, edit, monkeypatch):
     assert "run this in a checkout" in cli("verify", "--record").err
 
 
-@pytest.mark.parametrize(
-    ("file", "covered"),
-    [
-        ("csrc/gather_backward.cuh", True),
-        ("csrc/vendor/scalar.h", True),
-        ("torch-ext/adaln_row_gather/layers.py", True),
-        ("torch-ext/adaln_row_gather/added.py", True),
-        ("evidence/spec.py", True),
-        ("evidence/bench.py", False),
-        ("CARD.md", False),
-        ("flake.nix", False),
-    ],
-)
-def test_a_record_goes_stale_with_the_sources_alone(checkout, cli, file, covered):
-    with (checkout.op / file).open("a") as opened:
-        opened.write("\n")
-    assert statuses(cli)["cpu"] == ("stale" if covered else "verified")
-
-
-def test_the_source_hash_covers_flags_but_not_line_endings(checkout, edit):
-    clean = Package(checkout.op).source_hash
-    source = checkout.op / "csrc/gather.h"
-    source.write_bytes(b"\xef\xbb\xbf" + source.read_bytes().replace(b"\n", b"\r\n"))
-    assert Package(checkout.op).source_hash == clean
-    edit(checkout.manifest, "-O3", "-O2")
-    assert Package(checkout.op).source_hash != clean
-
-
 def test_an_op_without_records_is_untested(checkout, cli):
     for record in checkout.cpu_record.parent.iterdir():
         record.unlink()
@@ -106,7 +77,7 @@ def test_a_failure_is_kept_beside_the_last_pass_until_the_next(checkout):
 
 def test_a_stale_record_fails_the_check_on_cpu_only(checkout, cli):
     def stale_gpu(record):
-        record["environment"]["device"], record["source_hash"] = "Old GPU", "0"
+        record["environment"]["device"], record["code_hash"] = "Old GPU", "0"
 
     rewrite(checkout.cpu_record, stale_gpu, to=checkout.cpu_record.with_name("old.json"))
     cli("sync")
@@ -114,7 +85,7 @@ def test_a_stale_record_fails_the_check_on_cpu_only(checkout, cli):
     assert (result.code, statuses(cli)["Old GPU"]) == (0, "stale")
     assert "stale on Old GPU" in result.out
 
-    rewrite(checkout.cpu_record, lambda record: record.update(source_hash="0"))
+    rewrite(checkout.cpu_record, lambda record: record.update(code_hash="0"))
     assert "the CPU record is stale" in cli("check").err
 
 

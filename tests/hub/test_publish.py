@@ -160,13 +160,24 @@ def test_variants_of_these_sources_stay_and_others_go(
     publish()
     assert variants_on(hub) == set(pin_of(project).variants) == {project.variant.name, "torch-cpu"}
 
-    edit(project.functions, "The public function.", "The function.")
+    edit(project.functions, "\ndef ", "\nUNUSED = 0\ndef ")
     cli("build", "my-op", "--backend", "cpu", "--out", "builds")
     result = publish()
     assert "Verifying my-op" in result.err
     assert "delete, as not proved of these sources: torch-cpu" in result.out
     assert variants_on(hub) == set(pin_of(project).variants) == {project.variant.name}
     assert cli("list").out.count("cpu: verified") == 1
+
+
+def test_a_comment_leaves_the_record_current_but_the_new_digest_is_proved_before_it_is_sent(
+    project, hub, publish, cli, edit
+):
+    edit(project.functions, "The public function.", "The function.")
+    assert cli("list").out.count("cpu: verified") == 2
+    cli("build", "my-op", "--backend", "cpu", "--out", "builds")
+    assert "Verifying my-op" in publish().err
+    record = json.loads(next(project.op.glob("evidence/records/*")).read_text())
+    assert pin_of(project).variants[project.variant.name].digest == record["build"]["digest"]
 
 
 def test_a_variant_that_this_registry_did_not_publish_is_never_pinned(
@@ -232,7 +243,8 @@ def test_renaming_a_case_does_not_hide_changed_bits(project, publish, cli, edit)
 def test_a_checkout_that_is_behind_does_not_undo_a_later_release(project, hub, publish):
     publish()
     record = json.loads(next(project.op.glob("evidence/records/*")).read_text())
-    later = {"evidence/records/later.json": json.dumps(record | {"source_hash": "0" * 64}).encode()}
+    record |= {"source_hash": "0" * 64, "code_hash": "0" * 64}
+    later = {"evidence/records/later.json": json.dumps(record).encode()}
     client.Repository(hub.url, REPO).commit("v1", None, "A fix", later)
     assert "were published as acme/my-op" in publish().err
 

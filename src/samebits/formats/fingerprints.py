@@ -47,8 +47,11 @@ def changes(ours: Record, theirs: Record) -> Iterator[str]:
     for found in match(ours.cases, ours.environment, theirs):
         if found.problem:
             yield f"there {found.tensor} of case {found.case.name} has other bytes"
-    cases = {(case.function, case.name, case.inputs_fingerprint): case for case in ours.cases}
+    # A spec may compute an input on the device, and a GPU then rounds it in its own way.
+    alike = (ours.environment.device == "cpu") == (theirs.environment.device == "cpu")
+    cases = {(case.function, case.name): case for case in ours.cases}
     for case in (case for case in theirs.cases if case.inputs_fingerprint):
-        kept = cases.get((case.function, case.name, case.inputs_fingerprint))
-        if not kept or not case.tensors.keys() <= kept.tensors.keys():
+        kept = cases.get((case.function, case.name))
+        altered = kept and alike and kept.inputs_fingerprint != case.inputs_fingerprint
+        if not kept or altered or not case.tensors.keys() <= kept.tensors.keys():
             yield f"case {case.name} of {case.function} is no longer the same in the spec"

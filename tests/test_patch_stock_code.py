@@ -1,0 +1,191 @@
+"""Stock's bytes or a word, when the code that a layer stands in for is not what was proved."""
+
+import json
+import os
+import pkgutil
+import shutil
+import subprocess
+import sys
+from functools import wraps
+from pathlib import Path
+
+import diffusers
+import pytest
+import torch
+from diffusers.models import attention_dispatch
+from diffusers.models.transformers import transformer_minimax_h3 as h3
+from test_patch import EVERY_FUSION, NO_NORMS, fusions, patch, same, tiny  # noqa: F401
+
+import samebits
+from samebits.build import default_backend
+
+H3, ACTIVATIONS, EMBEDDINGS = (
+    h3.__name__,
+    "diffusers.models.activations",
+    "diffusers.models.embeddings",
+)
+BLOCK, ATTENTION = "transformer_blocks.0", "transformer_blocks.0.attn"
+
+# Each function, and a module that must then run as stock.
+REPLACED = {
+    f"{H3}._apply_rotary_emb": ATTENTION,
+    f"{H3}.MiniMaxH3TransformerBlock.forward": BLOCK,
+    f"{H3}.MiniMaxH3Attention.forward": ATTENTION,
+    f"{H3}.MiniMaxH3AttnProcessor.__call__": ATTENTION,
+    f"{H3}.MiniMaxH3AdaLayerNormOut.forward": "norm_out",
+    f"{ACTIVATIONS}.SwiGLU.forward": f"{BLOCK}.ff.net.0",
+    f"{EMBEDDINGS}.get_timestep_embedding": "time_proj",
+    "torch.nn.RMSNorm.forward": BLOCK,
+    "torch.nn.functional.rms_norm": "norm_out",
+    "torch.rms_norm": ATTENTION,
+    "torch.nn.functional.silu": f"{BLOCK}.ff.net.0",
+}
+
+
+@pytest.fixture
+def halve(monkeypatch):
+    def replace(name):
+        stock = pkgutil.resolve_name(name)
+        monkeypatch.setattr(name, wraps(stock)(lambda *given, **more: stock(*given, **more) / 2))
+
+    return replace
+
+
+@pytest.mark.parametrize("patched_first", [False, True])
+@pytest.mark.parametrize("name", REPLACED)
+def test_a_replaced_function_keeps_running(tiny, halve, name, patched_first):  # noqa: F811
+    model, stock = tiny.model(), tiny.model()
+    original = tiny.run(stock)
+    report = patch(model) if patched_first else None
+    halve(name)
+    reasons = report.unfused if report else patch(model).left
+    expected = tiny.run(stock)
+    assert (same(tiny.run(model), expected), same(expected, original)) == (True, False)
+    assert f"{name.rpartition('.')[2]} has been replaced" in reasons[REPLACED[name]]
+
+
+def test_a_float32_rotation_keeps_running_after_a_check_that_passed(tiny, monkeypatch):  # noqa: F811
+    model, rotate = tiny.model(), h3._apply_rotary_emb
+    samebits.patch(tiny.model())
+    monkeypatch.setattr(h3, "_apply_rotary_emb", lambda x, *by: rotate(x.float(), *by).to(x.dtype))
+    expected = tiny.run(model)
+    assert "_apply_rotary_emb has been replaced" in str(samebits.patch(model))
+    output, ran = fusions(lambda: tiny.run(model))
+    assert (same(output, expected), EVERY_FUSION.keys() - ran) == (True, {"qk_norm_rotary"})
+
+
+def test_a_compiled_model_notices_a_replaced_function(tiny, halve):  # noqa: F811
+    model, stock = tiny.model(torch.float32), tiny.model(torch.float32)
+    patch(model)
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="eager")
+    tiny.run(compiled)
+    halve(f"{H3}._apply_rotary_emb")
+    assert same(tiny.run(compiled), tiny.run(stock))
+
+
+@pytest.mark.parametrize(
+    "name", ["torch.nn.functional.scaled_dot_product_attention", f"{H3}.dispatch_attention_fn"]
+)
+def test_another_attention_runs_by_default_and_is_never_repeatable(tiny, halve, name):  # noqa: F811
+    early, model = (tiny.model(attention_head_dim=128) for _ in range(2))
+    patch(early, repeatable=True)
+    halve(name)
+    expected, refusal = tiny.run(model), f"cannot be repeatable: {name} has been replaced"
+    with pytest.raises(samebits.SamebitsError, match=refusal):
+        samebits.patch(model, repeatable=True)
+    with pytest.raises(RuntimeError, match=refusal):
+        tiny.run(early)
+    patch(model)
+    output, ran = fusions(lambda: tiny.run(model))
+    assert (same(output, expected), ran) == (True, EVERY_FUSION)
+
+
+def test_another_function_for_the_native_backend_is_never_repeatable(tiny, monkeypatch):  # noqa: F811
+    backends = attention_dispatch._AttentionBackendRegistry._backends
+    monkeypatch.setitem(backends, "native", backends["_native_math"])
+    with pytest.raises(samebits.SamebitsError, match="native attention backend has been replaced"):
+        patch(tiny.model(attention_head_dim=128), repeatable=True)
+
+
+@pytest.mark.filterwarnings("ignore:Warning only once")
+@pytest.mark.parametrize("patched_first", [False, True])
+def test_a_norm_kernel_that_python_has_swapped_in_keeps_running(tiny, patched_first):  # noqa: F811
+    """As torch does itself, where it finds nvidia-cutlass-dsl."""
+
+    def other_norm(x, shape, weight, eps):
+        scale = (x.float().square().mean(-1, keepdim=True) + eps).rsqrt()
+        return (x * scale).to(x.dtype) * weight, scale
+
+    model, stock = tiny.model(), tiny.model()
+    original = tiny.run(stock)
+    report = samebits.patch(model if patched_first else tiny.model())
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        if tiny.device.type == "cuda":
+            library.impl("_fused_rms_norm", other_norm, "CUDA")
+        else:
+            library.impl("rms_norm", lambda *given: other_norm(*given)[0], "CPU")
+        report = report if patched_first else samebits.patch(model)
+        expected, (output, ran) = tiny.run(stock), fusions(lambda: tiny.run(model))
+        assert (same(output, expected), same(expected, original), ran) == (True, False, NO_NORMS)
+        assert "rms_norm kernel has been replaced" in report.unfused[f"{BLOCK}.norm1"]
+
+
+def test_a_layer_names_every_function_that_it_keeps_from_running(tiny, kernel):  # noqa: F811
+    def called(model):
+        codes = set()
+        sys.setprofile(lambda frame, event, _: event == "call" and codes.add(frame.f_code))
+        try:
+            tiny.run(model)
+        finally:
+            sys.setprofile(None)
+        return codes
+
+    model = tiny.model()
+    # The refiner calls functions too that the layers skip, and would hide them.
+    model.token_refiner = torch.nn.Identity()
+    tiny.run(model)
+    by_stock = called(model)
+    patch(model)
+    functions = map(pkgutil.resolve_name, kernel("minimax-h3").FAMILY.code)
+    named = {function.__code__ for function in functions if hasattr(function, "__code__")}
+    skipped = by_stock - called(model)
+    assert h3._apply_rotary_emb.__code__ in skipped
+    assert skipped - named == set()
+
+
+SCRIPT = """
+import json, sys, torch, samebits
+from samebits.loading import open_registry
+from samebits.spec import Draw
+
+function = open_registry(None).op("minimax-h3").spec.function("layers")
+arguments = function.cases[0].make(Draw("", torch.device(sys.argv[1]), portable=True))
+run = lambda: function.reference(**arguments)[0].view(torch.uint8)
+expected = run()
+report = samebits.patch(arguments["setting"].model)
+print(json.dumps([torch.equal(run(), expected), report.left, report.unfused]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("new", "harmless"),
+    [("self.ff(norm_hidden_states) * 1.5", False), ("self.ff(norm_hidden_states[...])", True)],
+)
+def test_an_edit_to_the_installed_diffusers_is_checked(tiny, tmp_path, edit, new, harmless):  # noqa: F811
+    if tiny.device.type != default_backend():
+        pytest.skip("patch checks the GPU where there is one")
+    samebits.patch(tiny.model())
+    installed = Path(diffusers.__file__).parent
+    shutil.copytree(installed, tmp_path / "diffusers", copy_function=os.symlink)
+    source = tmp_path / Path(h3.__file__).relative_to(installed.parent)
+    source.unlink()
+    shutil.copy(h3.__file__, source)
+    edit(source, "self.ff(norm_hidden_states)", new)
+
+    command = [sys.executable, "-c", SCRIPT, tiny.device.type]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "Checking minimax-h3" in done.stderr
+    equal, left, unfused = json.loads(done.stdout)
+    assert (equal, BLOCK in left, ATTENTION in left) == (True, not harmless, False)
+    assert unfused == {} if harmless else "fails the check here" in left[BLOCK]
