@@ -374,7 +374,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 9e55f458d1d03c8ccb8e211b6cdd4031682f1ccbff91fea2a84a10e02d4f1440
+        source_hash: fcd1c4e2950abac4df0ac8abddaf57735f8325902367e40e0a717e2ae8a917e4
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -142,10 +142,9 @@ def repeatable_training(family: Any, ops: Mapping[str, Any]) -> Implementation:
     return call
 
 
-def round_swiglu_once(model: Any) -> None:
-    def hook(module: Any, inputs: tuple[Tensor], output: Tensor) -> Any:
-        value, gate = module.proj(*inputs).float().chunk(2, dim=-1)
-        return (value * module.activation(gate)).to(output.dtype)
+def nudge_swiglu(model: Any) -> None:
+    def hook(module: Any, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        return output.nextafter(torch.zeros_like(output))
 
     for block in model.transformer_blocks:
         block.ff.net[0].register_forward_hook(hook)
@@ -159,10 +158,11 @@ def case(
     blocks: int = 2,
     batch: int = 1,
     steps: int = 0,
+    tiny: Mapping[str, int] = TINY,
     prepare: Callable[[Any], object] = lambda model: None,
     **marks: Any,
 ) -> Case:
-    config = {} if marks.get("full") else TINY_WITH_REAL_HEADS if steps else TINY
+    config = {} if marks.get("full") else tiny
 
     def make(draw: Draw) -> Arguments:
         # The checks refill one draw's tensors from another's, so every draw has the same setting.
@@ -194,6 +194,7 @@ LAYERS = Function(
         case("bf16", 101, batch=2, probe=True),
         case("fp32", 67, torch.float32, probe=True),
         case("fp16", 67, torch.float16),
+        case("real heads", 67, blocks=1, tiny=TINY_WITH_REAL_HEADS),
         # The other branches that an edit to diffusers' code could be in.
         case("fused qkv", 67, prepare=lambda model: model.fuse_qkv_projections()),
         case("training mode", 67, prepare=lambda model: model.train()),
@@ -205,13 +206,7 @@ LAYERS = Function(
     ],
     claims=[Claim("bitwise", ["video", "audio"])],
     controls=[
-        Control(
-            "a SwiGLU that rounds once",
-            after(round_swiglu_once),
-            "bf16",
-            "bitwise",
-            "video",
-        )
+        Control("a SwiGLU that is one ULP off", after(nudge_swiglu), "bf16", "bitwise", "video")
     ],
     exempt={
         "layout": _NOT_OURS,
@@ -234,7 +229,7 @@ TRAINING = Function(
     differentiable=[],
     batch_axes={},
     cases=[
-        case("tiny", 67, blocks=1, steps=1, probe=True),
+        case("tiny", 67, blocks=1, steps=1, tiny=TINY_WITH_REAL_HEADS, probe=True),
         case("4097", 4097, steps=5, full=True),
         case("32768", 32768, steps=1, full=True),
     ],

@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 import torch
+from accelerate import init_empty_weights
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
@@ -42,6 +43,7 @@ SETTINGS = {
     "bfloat16": partial(switched, torch.set_default_dtype, torch.bfloat16, torch.float32),
     "float64": partial(switched, torch.set_default_dtype, torch.float64, torch.float32),
     "meta": partial(torch.device, "meta"),
+    "empty weights": init_empty_weights,
     "inference": torch.inference_mode,
     "autocast": partial(torch.autocast, default_backend()),
     "anomaly": partial(switched, torch.autograd.set_detect_anomaly, True, False),
@@ -71,6 +73,7 @@ def state():
         torch.get_float32_matmul_precision(),
         torch.backends.cuda.flash_sdp_enabled(),
         torch.nn.functional.scaled_dot_product_attention,
+        torch.nn.Module.register_parameter,
         dict(torch.nn.modules.module._global_forward_hooks),
         list(warnings.filters),
     )
@@ -91,7 +94,7 @@ def test_the_check_gives_the_same_fingerprints(registry, op, names):
     op, device = registry.op(op), default_backend()
     check = partial(verify, op, *open_kernel(op.package, device, None), device, quick=True)
     plain = in_fresh_thread(check)
-    with all_of([name for name in names if name != "one thread"]):
+    with all_of(names):
         before = state()
         record = in_fresh_thread(check)
         assert state() == before

@@ -22,7 +22,11 @@ def moved_on(checkout, cli, edit):
 
 
 def test_every_shipped_version_is_frozen_and_keeps_its_bytes(registry):
-    assert [op for op in registry.all_versions() if not op.package.frozen(op.version)] == []
+    for op in registry.all_versions():
+        frozen = op.package.frozen(op.version)
+        assert getattr(frozen, "code_hash", None) == op.code_hash, (
+            f"run `samebits freeze {op.name}`"
+        )
     assert upkeep.check(registry) == []
 
 

@@ -15,7 +15,8 @@ import samebits
 from samebits.build import default_backend
 from samebits.errors import VerificationError
 from samebits.formats.record import Verdict, read_record
-from samebits.loading import trust
+from samebits.loading import open_registry, trust
+from samebits.packages import registry as registry_module
 from samebits.verify import describe_environment
 
 
@@ -130,3 +131,41 @@ def test_a_process_that_is_forked_during_a_load_can_load(unchecked, monkeypatch)
         child.join(60)
         child.kill()
     assert (child.exitcode, bool(loading.result())) == (0, True)
+
+
+def test_a_fork_inherits_no_lock_from_a_thread_that_is_reading_records(monkeypatch, gather):
+    reading, done, read = threading.Event(), threading.Event(), registry_module.read_record
+
+    def slow(path):
+        if threading.current_thread().name.startswith("reader"):
+            reading.set()
+            done.wait()
+        return read(path)
+
+    def records():
+        return open_registry(None).op("adaln-row-gather").records
+
+    monkeypatch.setattr(registry_module, "read_record", slow)
+    with ThreadPoolExecutor(thread_name_prefix="reader") as pool:
+        pool.submit(records)
+        assert reading.wait(60)
+        child = get_context("fork").Process(target=records, daemon=True)
+        child.start()
+        done.set()
+        child.join(30)
+        child.kill()
+    assert child.exitcode == 0
+
+
+def test_a_thread_that_outlives_the_main_one_can_load(unchecked):
+    script = """
+import threading, samebits, torch._dynamo
+
+def load():
+    threading.main_thread().join()
+    print(samebits.get_kernel("adaln-row-gather", registry=".").__all__)
+
+threading.Thread(target=load).start()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "row_gather" in done.stdout, done.stderr

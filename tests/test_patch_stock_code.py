@@ -1,11 +1,13 @@
 """Stock's bytes or a word, when the code that a layer stands in for is not what was proved."""
 
+import inspect
 import json
 import os
 import pkgutil
 import shutil
 import subprocess
 import sys
+import textwrap
 from functools import wraps
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import torch
 from diffusers.models import attention_dispatch
 from diffusers.models.transformers import transformer_minimax_h3 as h3
 from test_patch import EVERY_FUSION, NO_NORMS, fusions, patch, same, tiny  # noqa: F401
+from torch.overrides import TorchFunctionMode
 
 import samebits
 from samebits.build import default_backend
@@ -72,6 +75,62 @@ def test_a_float32_rotation_keeps_running_after_a_check_that_passed(tiny, monkey
     assert "_apply_rotary_emb has been replaced" in str(samebits.patch(model))
     output, ran = fusions(lambda: tiny.run(model))
     assert (same(output, expected), EVERY_FUSION.keys() - ran) == (True, {"qk_norm_rotary"})
+
+
+def test_new_code_in_the_same_function_keeps_running(tiny, monkeypatch):  # noqa: F811
+    """As a notebook's reloader puts it there."""
+    model, stock = tiny.model(), tiny.model()
+    report = patch(model)
+    monkeypatch.setattr(h3._apply_rotary_emb, "__code__", (lambda x, cos, sin: -x).__code__)
+    assert same(tiny.run(model), tiny.run(stock))
+    assert "_apply_rotary_emb has been replaced" in report.unfused[ATTENTION]
+
+
+def test_a_replacement_that_rounds_once_costs_only_its_own_layer(tiny, monkeypatch):  # noqa: F811
+    def forward(self, x):
+        value, gate = self.proj(x).float().chunk(2, dim=-1)
+        return (value * self.activation(gate)).to(x.dtype)
+
+    monkeypatch.setattr(f"{ACTIVATIONS}.SwiGLU.forward", forward)
+    model = tiny.model()
+    expected = tiny.run(model)
+    samebits.patch(model)
+    output, ran = fusions(lambda: tiny.run(model))
+    assert (same(output, expected), EVERY_FUSION.keys() - ran) == (True, {"swiglu"})
+
+
+class HalvingNorms(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        return result / 2 if func is torch.nn.functional.rms_norm else result
+
+
+def test_a_function_mode_keeps_running_unless_it_is_torchs_own(tiny):  # noqa: F811
+    model, stock, repeatable = (tiny.model(attention_head_dim=128) for _ in range(3))
+    report, original = patch(model), tiny.run(stock)
+    patch(repeatable, repeatable=True)
+    with HalvingNorms():
+        assert (same(tiny.run(model), tiny.run(stock)), same(tiny.run(stock), original)) == (
+            True,
+            False,
+        )
+        assert "function mode HalvingNorms" in report.unfused[f"{BLOCK}.norm1"]
+        with pytest.raises(RuntimeError, match="cannot be repeatable: the function mode"):
+            tiny.run(repeatable)
+    with tiny.device:
+        assert fusions(lambda: tiny.run(model))[1] == EVERY_FUSION
+
+
+@pytest.mark.filterwarnings("ignore:Warning only once")
+def test_another_attention_kernel_is_never_repeatable(tiny):  # noqa: F811
+    model = tiny.model(attention_head_dim=128)
+    patch(model, repeatable=True)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl(
+            "scaled_dot_product_attention", lambda q, *_, **__: q, tiny.device.type.upper()
+        )
+        with pytest.raises(RuntimeError, match="attention kernel has been replaced"):
+            tiny.run(model)
 
 
 def test_a_compiled_model_notices_a_replaced_function(tiny, halve):  # noqa: F811
@@ -152,6 +211,39 @@ def test_a_layer_names_every_function_that_it_keeps_from_running(tiny, kernel): 
     skipped = by_stock - called(model)
     assert h3._apply_rotary_emb.__code__ in skipped
     assert skipped - named == set()
+
+
+FF = "ff_output = self.ff(norm_hidden_states)"
+
+
+@pytest.mark.parametrize(
+    ("more", "unknown"),
+    [
+        ("if residual.shape[1] > 4096: ff_output = ff_output.float()", "residual.shape[1] > 4096"),
+        ("ff_output = 2 * ff_output if len(temb) > 9 else ff_output", "len(temb) > 9"),
+        ("ff_output = ff_output * self.ff_scale", "ff_scale"),
+        ("ff_output = ff_output * getattr(self, 'gain', 1)", "getattr(self, 'gain', 1)"),
+        ("ff_output = helper(ff_output)", "x.is_cuda"),
+        ("if self.training and temb is None: raise ValueError(self.name)", None),
+        ("if self.old: logger.warning('old')", None),
+        ("renamed = ff_output", None),
+    ],
+)
+def test_an_edit_that_a_small_model_would_not_show_is_found_in_the_source(
+    tiny,  # noqa: F811
+    tmp_path,
+    monkeypatch,
+    more,
+    unknown,
+):
+    forward = inspect.getsource(h3.MiniMaxH3TransformerBlock.forward)
+    source = textwrap.dedent(forward.replace(FF, f"{FF}\n        {more}"))
+    path, scope = tmp_path / "edited.py", dict(vars(h3))
+    path.write_text(f"{source}\ndef helper(x):\n    return -x if x.is_cuda else x\n")
+    exec(compile(path.read_text(), path, "exec"), scope)
+    monkeypatch.setattr(h3.MiniMaxH3TransformerBlock, "forward", scope["forward"])
+    reason = patch(tiny.model()).left.get(BLOCK)
+    assert f"depends on `{unknown}`" in reason if unknown else reason is None
 
 
 SCRIPT = """

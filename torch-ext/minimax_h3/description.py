@@ -6,6 +6,7 @@ from torch import Tensor
 
 from . import fusions, layers
 from ._family import Family, Layer, Plan
+from ._family.diffusers_private import PROCESSOR_ATTRIBUTES
 from ._family.guards import against_processor, norms_widen
 from ._family.stock_code import RMS_NORM, SILU
 from .layers import H3, PROCESSOR
@@ -40,6 +41,7 @@ FAMILY = Family(
             f"{H3}:MiniMaxH3TransformerBlock",
             layers.MiniMaxH3TransformerBlock.forward,
             skips=RMS_NORM,
+            follows=("adaln_proj", "norm1", "attn", "norm2", "ff"),
             fusions=(fusions.NORM_MODULATE, fusions.GATE_RESIDUAL),
             parts=_block_parts,
             has_atomics=True,
@@ -48,16 +50,22 @@ FAMILY = Family(
             f"{H3}:MiniMaxH3Attention",
             layers.MiniMaxH3Attention.forward,
             skips=(f"{H3}:_apply_rotary_emb", *RMS_NORM),
+            follows=(
+                *("to_q", "to_k", "to_v", "to_qkv", "norm_q", "norm_k", "to_out", "head_dim"),
+                *("fused_projections", "attn.fused_projections", "rotary_emb is not None"),
+                *PROCESSOR_ATTRIBUTES,
+            ),
             fusions=(fusions.NORM_ROTATE,),
             parts=_attention_parts,
             has_atomics=True,
             processor=PROCESSOR,
-            minor=_in_refiner,
+            no_gain=_in_refiner,
         ),
         Layer(
             f"{H3}:MiniMaxH3AdaLayerNormOut",
             layers.MiniMaxH3AdaLayerNormOut.forward,
             skips=RMS_NORM,
+            follows=("linear", "norm"),
             fusions=(fusions.NORM_MODULATE,),
             parts=lambda out, plan, x: {"norm": fusions.against_norm_modulate(plan, out.norm, x)},
             has_atomics=True,
@@ -66,6 +74,7 @@ FAMILY = Family(
             "diffusers.models.activations:SwiGLU",
             layers.SwiGLU.forward,
             skips=SILU,
+            follows=("proj", "activation"),
             fusions=(fusions.SWIGLU,),
             parts=lambda ff, plan, x: {
                 "activation": fusions.against_swiglu(plan, ff.activation, x)
@@ -75,6 +84,10 @@ FAMILY = Family(
             f"{_EMBEDDINGS}:Timesteps",
             layers.Timesteps.forward,
             skips=(f"{_EMBEDDINGS}:get_timestep_embedding", "torch:exp", "torch:sin", "torch:cos"),
+            follows=(
+                *("num_channels", "flip_sin_to_cos", "downscale_freq_shift", "scale"),
+                "embedding_dim % 2 == 1",
+            ),
             fusions=(fusions.SINUSOID,),
             parts=lambda _, plan, x: {"": fusions.against_sinusoid(plan, x)},
         ),

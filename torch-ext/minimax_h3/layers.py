@@ -62,7 +62,7 @@ class MiniMaxH3TransformerBlock(nn.Module):
         attention_mask: Tensor | None = None,
     ) -> Any:
         plan, x, rows = plan_of(self), hidden_states, adaln_indices
-        if plan.steps_aside(self):
+        if plan.must_run_stock(self):
             return type(self).forward(self, x, temb, rows, rotary_emb, attention_mask)
         shift, scale, gate, ff_shift, ff_scale, ff_gate = self.adaln_proj(temb)
         branch = _norm_modulate(plan, self.norm1, x, shift, scale, rows)
@@ -86,7 +86,7 @@ class MiniMaxH3Attention(nn.Module):
         attention_mask: Tensor | None = None,
     ) -> Any:
         plan = plan_of(self)
-        if plan.steps_aside(self) or against_processor(self, PROCESSOR):
+        if plan.must_run_stock(self) or against_processor(self, PROCESSOR):
             return type(self).forward(self, hidden_states, rotary_emb, attention_mask)
         if self.fused_projections:
             q, k, v = self.to_qkv(hidden_states).chunk(3, dim=-1)
@@ -101,7 +101,7 @@ class MiniMaxH3Attention(nn.Module):
                 q, k, v, attn_mask=attention_mask, dropout_p=0.0, is_causal=False, **options
             )
         else:
-            plan.insist(plan.attention.against_call(v, attention_mask))
+            plan.keep_promise(plan.attention.against_call(v, attention_mask))
             attended = plan.attention(q, k, v)
         projection, dropout = self.to_out[0], self.to_out[1]
         return dropout(projection(attended.flatten(2, 3).type_as(q)))
@@ -113,7 +113,7 @@ class MiniMaxH3AdaLayerNormOut(nn.Module):
 
     def forward(self: Any, hidden_states: Tensor, temb: Tensor, timestep_indices: Tensor) -> Any:
         plan = plan_of(self)
-        if plan.steps_aside(self):
+        if plan.must_run_stock(self):
             return type(self).forward(self, hidden_states, temb, timestep_indices)
         dtype = sys.modules[H3].get_parameter_dtype(self.linear)
         shift, scale = self.linear(nn.functional.silu(temb).to(dtype)).chunk(2, dim=-1)
@@ -126,7 +126,7 @@ class SwiGLU(nn.Module):
 
     def forward(self: Any, hidden_states: Tensor) -> Any:
         plan = plan_of(self)
-        if plan.steps_aside(self):
+        if plan.must_run_stock(self):
             return type(self).forward(self, hidden_states)
         projected = self.proj(hidden_states)
         if fusions.against_swiglu(plan, self.activation, projected):
@@ -141,7 +141,7 @@ class Timesteps(nn.Module):
 
     def forward(self: Any, timesteps: Tensor) -> Any:
         plan = plan_of(self)
-        if plan.steps_aside(self) or fusions.against_sinusoid(plan, timesteps):
+        if plan.must_run_stock(self) or fusions.against_sinusoid(plan, timesteps):
             return type(self).forward(self, timesteps)
         options = self.flip_sin_to_cos, self.downscale_freq_shift, self.scale
         return timestep_sinusoid(timesteps, self.num_channels, *options)

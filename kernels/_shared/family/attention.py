@@ -10,12 +10,15 @@ import torch
 from torch import Tensor
 
 from . import diffusers_private
+from .fusion import Fusion
 from .guards import against_processor
 from .stock_code import Held, hold, replaced
 
 OP = "temporal-attention"
 HEAD_SIZE = 128
 HALF_TYPES = (torch.bfloat16, torch.float16)
+
+SDPA = Fusion(OP, "scaled_dot_product_attention")
 
 _FUNCTIONS = {"exact": "attention", "int8": "int8_attention", "sol": "sol_attention"}
 _NOT_OPTIONS = ("q", "k", "v", "policy", "scale", "return_mask")
@@ -79,7 +82,7 @@ class Attention:
             return "it was given a mask"
         if v.dtype not in HALF_TYPES:
             return f"it computes in {v.dtype}, and not in a half type"
-        return None
+        return SDPA.against(v) if self.repeatable else None
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """On (B, N, heads, 128)."""

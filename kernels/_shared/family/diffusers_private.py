@@ -5,6 +5,7 @@ from typing import Any
 
 _DISPATCH = "diffusers.models.attention_dispatch"
 NATIVE_BACKEND = f"{_DISPATCH}:_native_attention"
+PROCESSOR_ATTRIBUTES = ("processor", "_attention_backend", "_parallel_config")
 
 
 def dispatch_options(processor: Any) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import attention
-from .plan import Fusion, Plan, plan_of
+from . import attention, conditions
+from .fusion import Fusion
+from .plan import Plan, plan_of
 from .stock_code import hold, replaced
 
 _ROW_GATHER = "adaln-row-gather"
@@ -23,22 +24,25 @@ class Layer:
     Attributes:
         kind: That class, as "MODULE:CLASS".
         skips: The functions besides its forward whose work the layer does, as "MODULE:NAME".
+        follows: The module's attributes and the conditions on which those functions depend, and
+            the layer likewise. Stock code runs if an edit adds another.
         parts: For a module, its plan and a tensor like its input: the reason against fusing each
             part. It asks the very functions that `forward` asks.
         has_atomics: The stock forward's gradients differ from run to run.
         processor: For an attention module, the stock processor's class.
-        minor: For a module's parent, why the layer gains nothing there. Such a module is swapped
+        no_gain: For a module's parent, why the layer gains nothing there. Such a module is swapped
             only to be repeatable, and is never biased or approximated.
     """
 
     kind: str
     forward: Callable[..., Any]
     skips: tuple[str, ...]
+    follows: tuple[str, ...]
     fusions: tuple[Fusion, ...]
     parts: Callable[[Any, Plan, Tensor], Mapping[str, str | None]]
     has_atomics: bool = False
     processor: str | None = None
-    minor: Callable[[Any], str | None] = lambda parent: None
+    no_gain: Callable[[Any], str | None] = lambda parent: None
 
     @property
     def name(self) -> str:
@@ -48,6 +52,10 @@ class Layer:
     def code(self) -> tuple[str, ...]:
         processor = [f"{self.processor}.__call__"] if self.processor else []
         return f"{self.kind}.forward", *processor, *self.skips
+
+    def against_stock_code(self) -> str | None:
+        code = hold(self.code)
+        return replaced(code) or conditions.unknown(code, self.follows)
 
     def unfused(self, module: Any) -> dict[str, str]:
         """By part, why stock code would run now. The whole module is the part ""."""
@@ -91,8 +99,8 @@ class Family:
         return replace(self, refused={**reasons, **self.refused})
 
     def without_replaced(self, on_gpu: bool) -> "Family":
-        """No check could vouch for code that was put in at run time: it may do anything."""
-        reasons = {layer.name: replaced(hold(layer.code)) for layer in self.layers}
+        """Without what no check could vouch for, such as code that was put in at run time."""
+        reasons = {layer.name: layer.against_stock_code() for layer in self.layers}
         reasons |= {f.op: f.overridden(on_gpu) for layer in self.layers for f in layer.fusions}
         return self.without({name: reason for name, reason in reasons.items() if reason})
 
@@ -103,12 +111,12 @@ class Family:
 
         `request` has the options of `patch`. A bad one raises ValueError.
         """
-        plan, minor = Plan(name, hold(layer.code), self.refused), layer.minor(parent)
+        plan, no_gain = Plan(name, hold(layer.code), self.refused), layer.no_gain(parent)
         if request.repeatable and layer.has_atomics:
             row_gather = self.optional[_ROW_GATHER].row_gather
             plan = replace(plan, promise="be repeatable", row_gather=row_gather)
-        if layer.processor and (request.repeatable or (request.kind and not minor)):
-            asked, op = _ONLY_REPEATABLE if minor else request, self.optional[attention.OP]
+        if layer.processor and (request.repeatable or (request.kind and not no_gain)):
+            asked, op = _ONLY_REPEATABLE if no_gain else request, self.optional[attention.OP]
             plan = replace(
                 plan,
                 promise=plan.promise or f"run {request.kind} attention",
@@ -117,7 +125,7 @@ class Family:
         reason = self.refused.get(layer.name) or plan.against_layer(module)
         if plan.attention:
             reason = reason or attention.against_weights(module)
-        return plan, reason or (None if plan.promise else minor)
+        return plan, reason or (None if plan.promise else no_gain)
 
 
 def _like_input(module: Any) -> Tensor:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import reduce
 from types import BuiltinFunctionType
 
+import torch
+
 RMS_NORM = (
     "torch.nn.modules.normalization:RMSNorm.forward",
     "torch.nn.functional:rms_norm",
@@ -25,6 +27,7 @@ class Held:
     owner: object
     attribute: str
     function: object
+    code: object  # A reloader may put new code into the same function.
     reason: str
 
 
@@ -35,7 +38,10 @@ def hold(names: Iterable[str]) -> tuple[Held, ...]:
 
 def replaced(functions: tuple[Held, ...]) -> str | None:
     for held in functions:
-        if getattr(held.owner, held.attribute, None) is not held.function:
+        function = getattr(held.owner, held.attribute, None)
+        if function is not held.function:
+            return held.reason
+        if not torch.compiler.is_compiling() and _code_of(function) is not held.code:
             return held.reason
     return None
 
@@ -52,7 +58,12 @@ def _hold(name: str) -> Held:
         reason = f"{path} has been replaced on the class"
     else:
         reason = f"{module}.{path} has been replaced"
-    return Held(owner, attribute, function if _is_own(function, name) else object(), reason)
+    own = function if _is_own(function, name) else object()
+    return Held(owner, attribute, own, _code_of(function), reason)
+
+
+def _code_of(function: object) -> object:
+    return getattr(function, "__code__", None)
 
 
 def _is_own(function: object, name: str) -> bool:

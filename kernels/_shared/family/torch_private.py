@@ -12,6 +12,8 @@ NORM_AUTOCASTS: bool = torch._C._dispatch_has_kernel_for_dispatch_key(
 # The kernels that Python has registered, as "NAMESPACE/OP.OVERLOAD/DISPATCH_KEY".
 PYTHON_KERNELS: set[str] = torch.library._impls
 
+function_modes = torch.overrides._get_current_function_mode_stack
+
 
 def has_hooks(module: nn.Module) -> bool:
     return bool(

@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from ..errors import SamebitsError
@@ -13,6 +12,7 @@ from ..formats.manifest import ARCH_PATTERN, Backend, Kernel
 from ..packages.flags import flags_by_file, templates
 from ..packages.package import Package
 from ..support.files import content_hash
+from ..support.forks import cached_property
 from .toolchain import Cxx, Nvcc, Release, find_cxx, find_nvcc, parse_release
 
 

@@ -3,14 +3,16 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed, wait
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from threading import Semaphore
 
 from ..errors import SamebitsError
 from ..formats.manifest import Backend
 from ..packages.package import Package
+from ..support import threads
 from ..support.cache import cache_dir, cached, exclusive, move_into_place, using_cache
 from ..support.console import progress
 from ..support.files import content_hash
@@ -60,16 +62,16 @@ def side_by_side(
 
     `meanwhile` gets each variant that is ready while others are still to come.
     """
-    pool = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2))
+    turn = Semaphore(max(1, len(os.sched_getaffinity(0)) // 2))
+    running = [threads.start(each, turn) for each in builds]
     try:
-        running = [pool.submit(each) for each in builds]
         for ended in as_completed(running):
             variant = ended.result()
             if not all(each.done() for each in running):
                 meanwhile(running.index(ended), variant)
         return [each.result() for each in running]
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([each for each in running if not each.cancel()])
 
 
 def carry_out(recipe: Recipe) -> Variant:

@@ -8,12 +8,12 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
 
 from ..errors import SamebitsError
+from ..support.forks import cached_property
 
 Release = tuple[int, int]
 

@@ -1,7 +1,6 @@
 """A published version: its pinned variant and spec, downloaded once and checked on every load."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,7 @@ from ..packages.registry import Op
 from ..support.cache import cache_dir, cached
 from ..support.console import progress
 from ..support.files import content_hash, inside, sha256_hex, write_atomic
+from ..support.forks import cached_property
 
 if TYPE_CHECKING:
     from ..spec import Spec

@@ -1,7 +1,6 @@
 """A package: one version of an op or of a model's layers, with its sources and its evidence."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,6 +11,7 @@ from ..formats.manifest import read_manifest
 from ..formats.model import Model, ModelFile
 from ..formats.record import Record, read_record
 from ..support.files import content_hash, files_in, inside, read_source, sha256_hex
+from ..support.forks import cached_property
 from . import evidence, flags
 from .meaning import meaning
 

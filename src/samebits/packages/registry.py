@@ -3,7 +3,6 @@
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from ..formats import documents
 from ..formats.record import Record, Status, read_record
 from ..formats.registry import FILE_NAME, FORMAT, Contents, VersionEntry
 from ..support.files import inside
+from ..support.forks import cached_property
 from .package import Package, frozen_path
 
 if TYPE_CHECKING:

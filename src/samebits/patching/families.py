@@ -44,12 +44,10 @@ def load_families(
         built = {op.name: (op, variant) for op, variant in resolution.variants(check_early)}
         families = [_family(built[op.name][1], device) for op in packages]
         try_out(families)
-        if not verify:
-            return families
-        return [
-            _proved(family, op.name, built, device, try_out)
-            for family, op in zip(families, packages, strict=True)
-        ]
+        for index, op in enumerate(packages if verify else ()):
+            others = families[:index] + families[index + 1 :]
+            families[index] = _proved(families[index], op.name, built, device, try_out, others)
+    return families
 
 
 def _serving(model: Any, registry: Registry, options: Sequence[Option]) -> list[Op]:
@@ -82,6 +80,7 @@ def _proved(
     built: dict[str, tuple[Op, Variant]],
     device: Backend,
     try_out: Callable[[list[Any]], object],
+    others: list[Any],
 ) -> Any:
     """The family without each op and layer that fails its check. An option's op must pass."""
     for op, variant in (built[each] for each in built if each in family.ops):
@@ -115,7 +114,7 @@ def _proved(
                 family = _without(family, layer, f"its layer fails the check here: {cause}")
         if remaining() in ([], names):  # No one layer is at fault.
             raise
-        try_out([family])
+        try_out([family, *others])
         check(family, variant)
     return family
 

@@ -6,8 +6,11 @@ a module that is being imported, would stay locked in the child for good.
 
 # These register handlers of their own, which must run after ours: a holder of LOADING needs them.
 import concurrent.futures.thread  # noqa: F401
+import functools
 import os
 import threading
+from contextlib import nullcontext
+from typing import TypeVar
 
 import filelock  # noqa: F401
 
@@ -21,3 +24,14 @@ for _lock in (PRINTING, LOADING):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
+
+
+T = TypeVar("T")
+
+
+class cached_property(functools.cached_property[T]):
+    """Without the lock that Python 3.11's shares among all the instances of a class."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        super().__set_name__(owner, name)
+        self.lock = nullcontext()

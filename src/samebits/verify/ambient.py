@@ -3,13 +3,15 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from inspect import getclosurevars, isfunction
 from typing import Any, TypeVar
 
 import torch
 
+from ..support import threads
 from ..support.forks import LOADING
 from ..support.torch_private import STOCK_ATTENTION, global_module_hooks
 
@@ -34,8 +36,11 @@ def in_fresh_thread(work: Callable[[], T]) -> T:
                 torch.cuda.set_device(gpu)
             return work()
 
-    with ThreadPoolExecutor(1, thread_name_prefix="samebits") as pool:
-        return pool.submit(run).result()
+    running = threads.start(run)
+    try:
+        return running.result()
+    finally:
+        wait([running])  # Even after Ctrl-C, the caller must find its settings restored.
 
 
 @contextmanager
@@ -75,6 +80,9 @@ def _settings(device: str) -> Iterator[Setting]:
     yield attribute(torch.utils.deterministic, "fill_uninitialized_memory", False)
     # Libraries of approximate attention put theirs here.
     yield attribute(torch.nn.functional, "scaled_dot_product_attention", STOCK_ATTENTION)
+    # accelerate's init_empty_weights sends every new weight to the meta device.
+    register = _beneath_wrappers(torch.nn.Module.register_parameter)
+    yield attribute(torch.nn.Module, "register_parameter", register)
     yield attribute(torch.backends.mkldnn, "enabled", True)
     yield attribute(torch.backends.cudnn, "enabled", True)
     yield attribute(torch.backends.cudnn, "deterministic", False)
@@ -83,6 +91,13 @@ def _settings(device: str) -> Iterator[Setting]:
     yield cuda.fp16_bf16_reduction_math_sdp_allowed, cuda.allow_fp16_bf16_reduction_math_sdp, False
     if device == "cuda":
         yield torch.cuda.get_sync_debug_mode, torch.cuda.set_sync_debug_mode, 0
+
+
+def _beneath_wrappers(function: Any) -> Any:
+    """A wrapper keeps the function that it has replaced in its closure."""
+    kept = getclosurevars(function).nonlocals.values() if isfunction(function) else ()
+    inner = next(filter(isfunction, kept), None)
+    return _beneath_wrappers(inner) if inner else function
 
 
 @contextmanager

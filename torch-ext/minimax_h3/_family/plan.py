@@ -5,38 +5,14 @@ from dataclasses import dataclass, field, replace
 from pickle import PicklingError
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .attention import Attention
+from .fusion import Fusion
 from .guards import against_tensors
 from .stock_code import Held, replaced
-from .torch_private import PYTHON_KERNELS
 
 ATTRIBUTE = "_samebits_plan"
-
-
-class Fusion:
-    """An op, and the ATen kernels whose work it does, each as "NAME.OVERLOAD"."""
-
-    def __init__(self, op: str, *kernels: str) -> None:
-        self.op = op
-        shared = ("Autograd", "CompositeImplicitAutograd", "CompositeExplicitAutograd")
-        self._entries = {
-            device == "CUDA": {
-                f"aten/{kernel}/{key}"
-                for kernel in kernels
-                for key in (device, f"Autograd{device}", *shared, "")
-            }
-            for device in ("CPU", "CUDA")
-        }
-
-    def overridden(self, on_gpu: bool) -> str | None:
-        """torch itself swaps in other kernels where it finds packages like nvidia-cutlass-dsl."""
-        found = PYTHON_KERNELS & self._entries[on_gpu]
-        if not found:
-            return None
-        return f"torch's {min(found).split('/')[1]} kernel has been replaced by another library's"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,17 +41,16 @@ class Plan:
         return replaced(self.code)
 
     def against(self, fusion: Fusion, x: Tensor) -> str | None:
-        if fusion.op in self.refused:
-            return self.refused[fusion.op]
-        return None if torch.compiler.is_compiling() else fusion.overridden(x.is_cuda)
+        return self.refused.get(fusion.op) or fusion.against(x)
 
-    def steps_aside(self, module: Any) -> bool:
+    def must_run_stock(self, module: Any) -> bool:
         """Whether the stock forward must run in the layer's place."""
         reason = self.against_layer(module)
-        self.insist(reason)
+        self.keep_promise(reason)
         return reason is not None
 
-    def insist(self, reason: str | None) -> None:
+    def keep_promise(self, reason: str | None) -> None:
+        """Raises if there is a reason against what was promised."""
         if reason is not None and self.promise is not None:
             raise RuntimeError(self.refusal(reason))
 
