@@ -9,7 +9,7 @@ READY := .venv/.ready
 PACKAGES := $(dir $(wildcard kernels/*/build.toml ./build.toml))
 CXX_SOURCES = $(shell find kernels src -name '*.h' -o -name '*.cuh' -o -name '*.cu' -o -name '*.cpp')
 
-.PHONY: demo test test-wheel lint format sanitize setup nvcc
+.PHONY: demo test test-wheel test-versions lint format sanitize setup nvcc
 
 demo: setup
 	$(BIN)/samebits demo
@@ -19,6 +19,10 @@ test: setup
 
 test-wheel: setup
 	.ci/wheel
+
+test-versions: setup
+	.ci/versions highest
+	.ci/versions lowest-direct
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,0 +1,18 @@
+"""What a new user does first. .ci/versions runs it beside other versions of each dependency."""
+
+import torch
+
+import samebits
+from samebits.loading import open_registry
+from samebits.spec import Draw
+
+function = open_registry(None).op("minimax-h3").spec.function("layers")
+arguments = function.cases[0].make(Draw("first patch", torch.device("cpu"), portable=True))
+expected = function.reference(**arguments)
+report = samebits.patch(arguments["setting"].model)
+print(f"torch {torch.__version__}\n{report}")
+
+assert report.unfused == {}
+assert list(report.left) == ["token_refiner.refiner_blocks.0.attn"]
+for ours, stock in zip(function.reference(**arguments), expected, strict=True):
+    assert torch.equal(ours.view(torch.uint8), stock.view(torch.uint8))
