@@ -7,6 +7,7 @@ On a GPU the block has its real width; on a CPU it is tiny. All are timed in tur
 
 import argparse
 import copy
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -50,6 +51,16 @@ def peak_gb(call: Callable[[], object]) -> float:
     return (torch.cuda.max_memory_allocated() - before) / 1e9
 
 
+def first_call(block: Any, positions: int) -> None:
+    """Most of this time is for building and checking, unless samebits' cache has the results."""
+    with DEVICE:
+        arguments = inputs(positions)
+    start = time.perf_counter()
+    report = samebits.patch(block)
+    forward(block, arguments).cpu()
+    print(f"{report}\nThe first patch and forward took {time.perf_counter() - start:.1f} s")
+
+
 def compare(blocks: dict[str, Any], positions: int) -> None:
     with DEVICE:
         arguments = inputs(positions)
@@ -84,7 +95,7 @@ def main() -> None:
     with DEVICE:
         stock: nn.Module = h3.MiniMaxH3TransformerBlock(HIDDEN, HEADS, 128, FFN, TIME, 1e-5, 1e-5)
     patched = copy.deepcopy(stock.bfloat16())
-    print(samebits.patch(patched))
+    first_call(patched, sizes[0])
     repeatable = copy.deepcopy(stock)
     samebits.patch(repeatable, repeatable=True)
     compiled = torch.compile(stock, fullgraph=True, dynamic=False)

@@ -145,7 +145,7 @@ def test_a_cached_build_is_matched_to_the_gpu(arch, gpu, runs):
     [
         ("swiglu", [(9, 0)], ["9.0"]),
         ("swiglu", [(8, 6), (12, 1), (6, 1)], ["8.0", "12.0+PTX"]),
-        ("temporal-attention", [(8, 9)], ["8.9", "9.0a"]),
+        ("temporal-attention", [(8, 9), (9, 0)], ["8.9", "9.0a"]),
     ],
 )
 def test_a_load_builds_for_the_gpus_that_are_present(registry, monkeypatch, op, gpus, archs):

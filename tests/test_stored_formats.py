@@ -1,43 +1,66 @@
 """Files that were stored in each format open whole. Those under data/ are never written again."""
 
 import json
+import shutil
+import tomllib
 from pathlib import Path
 
+import pytest
 import torch
 import yaml
 
-from samebits.formats import documents
+from samebits.formats import documents, model
 from samebits.formats.record import read_record
 from samebits.formats.results import read_results
 from samebits.formats.variant import FORMAT, Provenance
+from samebits.packages.package import FrozenPackage, frozen_path
 from samebits.packages.registry import Registry
 from samebits.spec import Draw
 from samebits.verify.compare import fingerprint
 
 FORMAT_1 = Path(__file__).parent / "data/format-1"
+every_format = pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_1.with_name("format-2")])
 
 
-def test_a_format_1_registry_opens_whole():
-    stored = yaml.safe_load((FORMAT_1 / "registry.yaml").read_text())
-    assert Registry(FORMAT_1).contents.model_dump(exclude_none=True) == stored
+@every_format
+def test_a_registry_opens_whole(folder):
+    stored = yaml.safe_load((folder / "registry.yaml").read_text())
+    assert Registry(folder).contents.model_dump(exclude_none=True) == stored
 
 
-def test_a_format_1_record_opens_whole():
-    path = FORMAT_1 / "record.json"
+@every_format
+def test_a_record_opens_whole(folder):
+    path = folder / "record.json"
     assert json.loads(read_record(path).to_json()) == json.loads(path.read_text())
 
 
-def test_format_1_benchmark_results_open_whole():
-    path = FORMAT_1 / "benchmark.jsonl"
+@every_format
+def test_benchmark_results_open_whole(folder):
+    path = folder / "benchmark.jsonl"
     stored = [json.loads(line) for line in path.read_text().splitlines()]
     assert [result.model_dump() for result in read_results(path)] == stored
 
 
-def test_a_format_1_variant_description_opens_whole():
-    path = FORMAT_1 / "samebits.json"
-    assert documents.read(path, Provenance, format=FORMAT).model_dump(
-        exclude_unset=True
-    ) == json.loads(path.read_text())
+@every_format
+def test_a_variant_description_opens_whole(folder):
+    path = folder / "samebits.json"
+    opened = documents.read(path, Provenance, format=FORMAT)
+    assert opened.model_dump(exclude_unset=True) == json.loads(path.read_text())
+
+
+def test_a_model_file_opens_whole():
+    path = FORMAT_1 / "model.toml"
+    opened = documents.read(path, model.ModelFile, format=model.FORMAT)
+    assert opened.model_dump() == tomllib.loads(path.read_text())
+
+
+def test_a_frozen_version_opens_and_its_format_1_records_count_for_its_sources(tmp_path):
+    path = frozen_path(tmp_path, 1)
+    path.parent.mkdir(parents=True)
+    shutil.copy(FORMAT_1 / "frozen.zip", path)
+    package = FrozenPackage(tmp_path, 1)
+    found = [(r.format, r.status(package.source_hash, package.code_hash)) for r in package.promised]
+    assert (package.name, found) == ("swiglu", [(1, "verified")] * 2)
 
 
 def test_inputs_are_drawn_and_hashed_as_stored_records_had_them():

@@ -45,10 +45,10 @@ class Op:
 
     @property
     def package(self) -> Package:
-        if self._sources:
-            return self._sources
         package = self._in_tree
         listed = package.version in self.registry.contents.ops[self.name].versions
+        if self._sources and listed:
+            return self._sources
         raise SamebitsError(
             f"{package.root} holds {package.name} version {package.version}, not {self.name} "
             f"version {self.version}; "
