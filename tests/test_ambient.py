@@ -79,6 +79,13 @@ def state():
     )
 
 
+def fingerprints(record):
+    return [
+        (case.inputs_fingerprint, {name: each.fingerprint for name, each in case.tensors.items()})
+        for case in record.cases
+    ]
+
+
 @contextmanager
 def all_of(names):
     if not names:
@@ -99,7 +106,7 @@ def test_the_check_gives_the_same_fingerprints(registry, op, names):
         before = state()
         record = in_fresh_thread(check)
         assert state() == before
-    assert (record.failures, record.cases) == ([], plain.cases)
+    assert (record.failures, fingerprints(record)) == ([], fingerprints(plain))
 
 
 @pytest.mark.parametrize("name", SETTINGS)
