@@ -13,13 +13,8 @@
       names = filter (name: pathExists (folderOf name + "/build.toml")) (attrNames (readDir ./kernels));
       outputsOf = path: kernel-builder.lib.genKernelFlakeOutputs { inherit self path; };
 
-      # The builder writes a pyproject.toml over ours, so it gets a copy of the root package alone.
-      root = builtins.path {
-        name = "minimax-h3";
-        path = ./.;
-        filter = path: _: builtins.match ".*/(build\\.toml|CARD\\.md|torch-ext(/.*)?)" path != null;
-      };
-      ops = forEach names (name: outputsOf (folderOf name)) // { minimax-h3 = outputsOf root; };
+      # The root is a package too. The builder takes from it only the files that a package has.
+      ops = forEach names (name: outputsOf (folderOf name)) // { minimax-h3 = outputsOf ./.; };
       forEachSystem = forEach [ "x86_64-linux" "aarch64-linux" ];
     in
     {

@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: e7765145cb695a401823b19467bc77d94cd1f9344f8bb6eaeeed02d17e93cc46
+        source_hash: 5a3c90106eb39d01f05344350749939c26be5fc62107ae51b953ef5c2b4d2649
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: 1a4b6371b756ced020cb88aa017164df7e25e1f3fd5e14c99d950b24a3e45b70
+        source_hash: 107eeb3caf709d6261f271db65e106d137993e115f217e05739a37cfca67524e
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -70,7 +70,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: b7886a2ade1a788b609de9e02168e8e652d4ee1b0b4be84aea196a06dce991ed
+        source_hash: e9e9cf750dec6e9f449e80c84dac58ab66d2381bc4af085b899e8ccf5813be45
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: e17f7d11db885a15821a34e82f153fbd0dad527b6f6be644efa320dc9c6b00f3
+        source_hash: 832c85bd5f799b26c0c6215c8e2e4db502620dbd312fd4127166b1d4214d2d7c
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -156,7 +156,7 @@ ops:
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: fc390046fbf7c171f2969535cc44a2d627d53224775063d41a30e9a8e698823a
+        source_hash: 6d78a69ec6a74484e7a1fcfad5112fa7207ec07847378d9270972f20b1765ae3
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -226,7 +226,7 @@ ops:
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: 412f47b5a92ce6ebfea4b374681021081f0f41b433ba00b101b86fa29cd2a3aa
+        source_hash: aa57f12a22f4315e0b7a4192bb70a5d4669805ba4994f63d5cb29e105e112557
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -247,7 +247,7 @@ ops:
     repo_id: samebits/temporal-attention
     versions:
       1:
-        source_hash: 02f10c7baf431eeebcc19152cfb2fc7e9e2a23a5fa2360055231d722c7c5d48b
+        source_hash: a84cb98d3074830c9d0c7e44efdb5391959cd11e7ef1ef9c976c9fe95683b2ca
         backends: [cpu, cuda]
         functions:
           attention:
@@ -328,7 +328,7 @@ ops:
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: 2083ab4cb429bba54e60f5fac5420346b16d56dd69505980785ae2ac8ed0e44b
+        source_hash: e02e637fe86f12cf723ef85ab932fcc48d8ea5b8eacf1d0a7a064bfdc6952203
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/minimax-h3
     versions:
       1:
-        source_hash: 1d2806b6e5c3e1af28adb147f23d7037fbac7515a061a51286141f4f49914d1e
+        source_hash: b33c884b2df5bd835c841130a76e8d22d5eca7386a65a2ff487d42b71cb01407
         backends: [cpu, cuda]
         functions:
           layers:
@@ -374,7 +374,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: fcd1c4e2950abac4df0ac8abddaf57735f8325902367e40e0a717e2ae8a917e4
+        source_hash: f46590268a5291dd349c7bb1846917e3c986ebde9704b50de1ef3567e562667f
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

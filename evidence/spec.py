@@ -150,6 +150,18 @@ def nudge_swiglu(model: Any) -> None:
         block.ff.net[0].register_forward_hook(hook)
 
 
+def mask_last_keys(model: Any) -> None:
+    """The model itself passes its blocks no mask."""
+
+    def hook(block: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        positions = inputs[0].shape[1]
+        keys = torch.arange(positions, device=inputs[0].device)
+        return *inputs[:4], (keys < positions - 8).expand(1, 1, positions, -1)
+
+    for block in model.transformer_blocks:
+        block.register_forward_pre_hook(hook)
+
+
 def case(
     name: str,
     positions: int,
@@ -198,6 +210,7 @@ LAYERS = Function(
         # The other branches that an edit to diffusers' code could be in.
         case("fused qkv", 67, prepare=lambda model: model.fuse_qkv_projections()),
         case("training mode", 67, prepare=lambda model: model.train()),
+        case("a mask", 64, blocks=1, prepare=mask_last_keys),
         case("4097", 4097, full=True),
         case("32768", 32768, full=True),
         case(

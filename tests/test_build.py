@@ -236,6 +236,9 @@ def test_a_control_is_built_with_its_flags_and_never_found_as_the_op(registry):
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.nvcc)])
 def test_two_checkouts_give_the_same_bytes(built_in, backend):
     variants = [built_in(place, backend) for place in ("a", "a much longer/path")]
-    built = [{path.name: path.read_bytes() for path in v.path.iterdir()} for v in variants]
-    assert any(name.endswith(".so") for name in built[0])
+    built = [
+        {path.relative_to(v.path): path.read_bytes() for path in v.path.rglob("*.*")}
+        for v in variants
+    ]
+    assert any(path.suffix == ".so" for path in built[0])
     assert built[0] == built[1]

@@ -61,3 +61,11 @@ def test_a_damaged_build_is_blamed_before_the_missing_compiler(cache, monkeypatc
     monkeypatch.setenv("CXX", "/nonexistent")
     with pytest.raises(samebits.SamebitsError, match=f"^the cached build .* damaged: {library}"):
         samebits.get_kernel("adaln-row-gather")
+
+
+def test_a_damaged_build_is_blamed_before_the_read_only_cache(cache, monkeypatch):
+    (library,) = cache().rglob("*.so")
+    library.write_bytes(b"")
+    forbid_writing(monkeypatch, errno.EROFS)
+    with pytest.raises(samebits.SamebitsError, match=f"^the cached build .* damaged: {library}"):
+        samebits.get_kernel("adaln-row-gather")

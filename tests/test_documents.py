@@ -83,3 +83,16 @@ def test_a_link_out_of_the_package_is_refused(checkout, cli):
     header.unlink()
     header.symlink_to(checkout.root / "kernels/_shared/scalar.h")
     assert "'csrc/vendor/scalar.h' is outside" in cli("list").err
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("- a\n" * 2_000_000, "past the limit of 8 MiB"), ("[" * 2**22, "nest")],
+    ids=["long", "deep"],
+)
+def test_a_file_of_very_many_values_is_refused_before_any_is_built(
+    checkout, cli, monkeypatch, text, cause
+):
+    monkeypatch.delattr("yaml.compose")
+    checkout.registry.write_text(text)
+    assert cause in cli("list").err

@@ -226,6 +226,7 @@ FF = "ff_output = self.ff(norm_hidden_states)"
         ("ff_output = helper(ff_output)", "x.is_cuda"),
         ("if self.training and temb is None: raise ValueError(self.name)", None),
         ("if self.old: logger.warning('old')", None),
+        ("ff_output = ff_output.detach()", "ff_output.detach"),
         ("renamed = ff_output", None),
     ],
 )
@@ -246,6 +247,13 @@ def test_an_edit_that_a_small_model_would_not_show_is_found_in_the_source(
     assert f"depends on `{unknown}`" in reason if unknown else reason is None
 
 
+ATTN = "self.attn(norm_hidden_states, rotary_emb, attention_mask)"
+REFACTOR = {
+    ATTN: "self.attn(hidden_states=norm_hidden_states, rotary_emb=rotary_emb, "
+    "attention_mask=attention_mask)",
+    "gate_mlp.index_select(0, adaln_indices)": "gate_mlp[adaln_indices]",
+    "gate_msa.index_select(0, adaln_indices)": "torch.index_select(gate_msa, 0, adaln_indices)",
+}
 SCRIPT = """
 import json, sys, torch, samebits
 from samebits.loading import open_registry
@@ -256,15 +264,20 @@ arguments = function.cases[0].make(Draw("", torch.device(sys.argv[1]), portable=
 run = lambda: function.reference(**arguments)[0].view(torch.uint8)
 expected = run()
 report = samebits.patch(arguments["setting"].model)
+samebits.get_kernel("adaln-row-gather")
 print(json.dumps([torch.equal(run(), expected), report.left, report.unfused]))
 """
 
 
 @pytest.mark.parametrize(
-    ("new", "harmless"),
-    [("self.ff(norm_hidden_states) * 1.5", False), ("self.ff(norm_hidden_states[...])", True)],
+    ("edits", "harmless"),
+    [
+        ({FF: f"{FF} * 1.5"}, False),
+        ({ATTN: ATTN.replace("attention_mask", "None")}, False),
+        (REFACTOR, True),
+    ],
 )
-def test_an_edit_to_the_installed_diffusers_is_checked(tiny, tmp_path, edit, new, harmless):  # noqa: F811
+def test_an_edit_to_the_installed_diffusers_is_checked(tiny, tmp_path, edit, edits, harmless):  # noqa: F811
     if tiny.device.type != default_backend():
         pytest.skip("patch checks the GPU where there is one")
     samebits.patch(tiny.model())
@@ -273,11 +286,12 @@ def test_an_edit_to_the_installed_diffusers_is_checked(tiny, tmp_path, edit, new
     source = tmp_path / Path(h3.__file__).relative_to(installed.parent)
     source.unlink()
     shutil.copy(h3.__file__, source)
-    edit(source, "self.ff(norm_hidden_states)", new)
+    for old, new in edits.items():
+        edit(source, old, new)
 
     command = [sys.executable, "-c", SCRIPT, tiny.device.type]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "Checking minimax-h3" in done.stderr
     equal, left, unfused = json.loads(done.stdout)
     assert (equal, BLOCK in left, ATTENTION in left) == (True, not harmless, False)
-    assert unfused == {} if harmless else "fails the check here" in left[BLOCK]
+    assert unfused == {} if harmless else "differs from the installed" in left[BLOCK]

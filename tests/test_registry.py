@@ -32,7 +32,7 @@ finally:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "table.grad: repeatable, portable, bounded" in done.stdout
+    assert "table.grad: repeatable, portable" in done.stdout
 
 
 def test_the_nearest_registry_is_used(checkout, cli, edit, monkeypatch):
@@ -153,3 +153,25 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         write_atomic(path, "new")
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("file", "old")]
+
+
+def test_a_claim_whose_check_was_skipped_is_not_listed_as_proved(checkout, cli):
+    record = json.loads(checkout.cpu_record.read_text())
+    for path in checkout.cpu_record.parent.iterdir():
+        path.unlink()
+    (verdict,) = (each for each in record["claims"] if each["check"] == "bitwise: out")
+    verdict["status"] = "skipped"
+    checkout.cpu_record.write_text(json.dumps(record))
+    cli("sync")
+    skipped = "(NOT PROVED on cpu)"
+    assert (
+        f"out: bitwise {skipped}, batch-invariant, repeatable, portable {skipped}"
+        in cli("list").out
+    )
+    unproved = json.loads(cli("list", "--json").out)[0]["unproved"]
+    assert {
+        "function": "row_gather",
+        "kind": "bitwise",
+        "tensor": "out",
+        "devices": ["cpu"],
+    } in unproved

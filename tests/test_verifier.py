@@ -2,13 +2,24 @@
 
 import dataclasses
 import itertools
+from pathlib import Path
 
 import pytest
 import torch
 from torch.autograd import forward_ad
 
 from samebits.formats.record import Build, Record
-from samebits.spec import Bound, Case, Claim, Control, Exact, Function, Rebuild, Refusal
+from samebits.spec import (
+    FAULT_CHECKS,
+    Bound,
+    Case,
+    Claim,
+    Control,
+    Exact,
+    Function,
+    Rebuild,
+    Refusal,
+)
 from samebits.verify import describe_environment, examine
 from samebits.verify.controls import check_control
 from samebits.verify.environment import torch_device
@@ -459,3 +470,38 @@ def test_an_exemption_may_name_a_kind_of_check(verdicts):
     exempted = {check for check, verdict in found.items() if verdict.detail == "a reason"}
     assert "values: NaN" in exempted
     assert exempted == {check for check in found if check.startswith("values")}
+
+
+@pytest.mark.parametrize(
+    ("implementation", "failed"),
+    [
+        (lambda x, weight: x * weight + 1, ["bitwise: y"]),
+        (lambda x, weight: x * weight.nothing, ["case plain", "case none"]),
+    ],
+)
+def test_one_cause_is_not_blamed_on_every_fault_check(verdicts, implementation, failed):
+    found = verdicts(implementation)
+    assert [check for check, verdict in found.items() if verdict.status == "failed"] == failed
+    assert "fails with ordinary inputs too" in found["values: NaN"].detail
+
+
+def test_a_second_cause_is_still_reported(verdicts):
+    found = verdicts(lambda x, weight: x * weight + x.is_contiguous())
+    assert (found["bitwise: y"].status, found["layout: transposed"].status) == ("failed", "failed")
+
+
+@pytest.mark.parametrize(("key", "hint"), [("value", "'values'"), ("values: nan", "'values: NaN'")])
+def test_an_unknown_exemption_is_refused(key, hint):
+    with pytest.raises(ValueError, match=f"exempt has '{key}'; choose from .*{hint}"):
+        dataclasses.replace(SCALE, exempt={key: "a reason"})
+
+
+def test_the_known_exemptions_are_those_that_work_and_the_docs_list_them(verdicts):
+    found = verdicts(
+        scale, function=dataclasses.replace(SCALE, exempt=dict.fromkeys(FAULT_CHECKS, "x"))
+    )
+    exempted = {check for check, verdict in found.items() if verdict.detail == "x"}
+    assert exempted == {f"{kind}: {name}" for kind, names in FAULT_CHECKS.items() for name in names}
+    page = (Path(__file__).parents[1] / "docs/packages.md").read_text()
+    for kind, names in FAULT_CHECKS.items():
+        assert f"| `{kind}` | {', '.join(f'`{name}`' for name in names)} |" in page

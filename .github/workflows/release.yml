@@ -1,12 +1,12 @@
-# Builds one op with the official builder, proves those very bytes on a GPU, and publishes them.
-# docs/publishing.md says what the runner and the secrets must be.
+# Builds a package and all that it needs with the official builder, proves those very bytes on a GPU,
+# and publishes them. docs/releasing.md explains each command, the runner and the secrets.
 name: Release
 
 on:
   workflow_dispatch:
     inputs:
       op:
-        description: The op to publish
+        description: The package to publish
         required: true
       org:
         description: The org to publish it under
@@ -22,75 +22,91 @@ concurrency: release
 
 env:
   OP: ${{ inputs.op }}
+  BRANCH: release/${{ github.run_id }}
+  GIT_AUTHOR_NAME: github-actions[bot]
+  GIT_AUTHOR_EMAIL: github-actions[bot]@users.noreply.github.com
+  GIT_COMMITTER_NAME: github-actions[bot]
+  GIT_COMMITTER_EMAIL: github-actions[bot]@users.noreply.github.com
 
 jobs:
-  build:
+  plan:
     runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    outputs:
+      plan: ${{ steps.plan.outputs.plan }}
     steps:
-      - uses: actions/checkout@v5
-      - uses: cachix/install-nix-action@v31
-      - uses: cachix/cachix-action@v16
-        with:
-          name: huggingface
-          skipPush: true
-      - run: nix build --print-build-logs ".#$OP"
-      # One variant serves each CUDA major, and only what the next job can prove may be published.
-      - name: Keep the CPU, CUDA 12.8 and CUDA 13.0 variants
+      - uses: actions/checkout@v7
+      - uses: ./.github/actions/builder
+      - run: samebits release lock "$OP"
+      - run: git push --force origin "HEAD:refs/heads/$BRANCH"
+      - id: plan
         run: |
-          mkdir -p "builds/$OP/build"
-          for variant in result/*; do
-            case $variant in
-              *-cpu* | *-cu128-* | *-cu130-* | *-cuda-12.8-* | *-cuda-13.0-*)
-                cp -rL --no-preserve=mode "$variant" "builds/$OP/build/" ;;
-            esac
-          done
-      - uses: actions/upload-artifact@v4
+          plan=$(samebits release plan "$OP")
+          echo "plan=$plan" >> "$GITHUB_OUTPUT"
+
+  # A runner's disk holds one toolchain, so each variant has a runner of its own.
+  build:
+    needs: plan
+    if: fromJSON(needs.plan.outputs.plan).builds[0]
+    runs-on: ubuntu-24.04
+    strategy:
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.plan).builds }}
+    env:
+      PACKAGE: ${{ matrix.package }}
+      VARIANT: ${{ matrix.variant }}
+    steps:
+      - uses: actions/checkout@v7
         with:
-          name: builds
+          ref: ${{ env.BRANCH }}
+      - uses: ./.github/actions/builder
+      - run: samebits release build "$PACKAGE" "$VARIANT"
+      - uses: actions/upload-artifact@v7
+        with:
+          name: ${{ matrix.package }}-${{ matrix.variant }}
           path: builds
           if-no-files-found: error
           include-hidden-files: true
 
   publish:
-    needs: build
+    needs: [plan, build]
+    if: ${{ !failure() && !cancelled() }} # A pure-Python op has no build job.
     runs-on: [self-hosted, linux, x64, gpu]
     environment: release
     permissions:
       contents: write
       pull-requests: write
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
         with:
-          python-version: "3.11"
-      - uses: actions/download-artifact@v5
+          ref: ${{ env.BRANCH }}
+      - uses: astral-sh/setup-uv@v9.0.0
+      - if: needs.build.result == 'success'
+        uses: actions/download-artifact@v8
         with:
-          name: builds
           path: builds
-      # These releases of torch come with CUDA 12.8 and 13.0.
-      - name: Prove each variant
-        run: |
-          for torch in 2.10.0 2.11.0; do
-            venv=$RUNNER_TEMP/torch-$torch
-            python -m venv "$venv"
-            "$venv/bin/pip" install --quiet "torch==$torch" '.[hub]'
-            "$venv/bin/samebits" verify "$OP" --from builds --device cuda --record
-          done
-          "$venv/bin/samebits" verify "$OP" --from builds --device cpu --record
-          echo "$venv/bin" >> "$GITHUB_PATH"
-      - name: Publish
+          merge-multiple: true
+      - name: Prove each variant, under a torch for its CUDA
         env:
+          TORCHES: ${{ join(fromJSON(needs.plan.outputs.plan).torches, ' ') }}
+        run: |
+          for torch in $TORCHES; do
+            export VIRTUAL_ENV=$RUNNER_TEMP/$torch
+            uv venv --python 3.11 "$VIRTUAL_ENV"
+            uv pip install --torch-backend "$torch" --editable '.[hub]'
+            "$VIRTUAL_ENV/bin/samebits" release prove "$OP"
+          done
+          echo "$VIRTUAL_ENV/bin" >> "$GITHUB_PATH"
+      - env:
           ORG: ${{ inputs.org }}
           ENDPOINT: ${{ inputs.endpoint }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
           SAMEBITS_HUB_TOKEN: ${{ secrets.SAMEBITS_HUB_TOKEN }}
         run: samebits publish "$OP" --from builds --org "$ORG" --endpoint "$ENDPOINT"
-      - uses: peter-evans/create-pull-request@v7
-        with:
-          add-paths: |
-            registry.yaml
-            kernels/*/evidence/records/*
-          branch: pin/${{ inputs.op }}
-          commit-message: Pin ${{ inputs.op }}
-          title: Pin ${{ inputs.op }}
-          body: The commit and digests that were published, and the records that prove them.
+      - run: samebits release save "$OP"
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          git push origin "HEAD:refs/heads/$BRANCH"
+          gh pr create --head "$BRANCH" --title "Pin $OP" --body "The locks, pins and records of a release."

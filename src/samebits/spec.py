@@ -17,6 +17,24 @@ Arguments = dict[str, Any]
 Implementation = Callable[..., Tensor | Sequence[Tensor]]
 Edge = Literal["odd width", "empty", "past 2^31 elements", "past 65,535 rows"]
 
+FAULT_CHECKS = {
+    "layout": ["transposed", "sliced", "unaligned", "expanded", "gradient of a sum"],
+    "size": ["strides past 2^31"],
+    "values": ["NaN", "infinities", "signed zeros", "subnormals"],
+    "purity": ["inputs unchanged", "results not shared", "every element written"],
+    "batch": ["rows alone", "sub-batches", "other positions", "reversed"],
+    "modes": [
+        *("torch.compile", "no_grad", "inference_mode", "checkpointing", "autocast"),
+        *("missing gradients", "forward-mode derivative", "second derivative"),
+        *("torch.export", "opcheck"),
+    ],
+    "streams": [
+        *("side stream", "isolation", "no host sync"),
+        *("device guard", "mixed devices", "graph replay"),
+    ],
+}
+"""By kind, the checks from which a function may be exempt."""
+
 
 class Draw:
     """Seeded inputs that leave torch's global generator alone.
@@ -207,7 +225,7 @@ class Function:
         batch_axes: For each argument, output and gradient that has one, the axis of the rows.
         through: For a function that writes to its arguments: makes of it one that is called as the
             reference is, and returns its results.
-        exempt: Fault checks, or kinds of them, that do not apply, each with the reason. They are
+        exempt: The reason why a fault check does not apply, by "KIND: CHECK" or by "KIND". It is
             recorded as skipped.
         export: What the kernel calls it, if not `name`.
         needs: Optional ops of a model package. `through` gets their modules too, by name. A load
@@ -242,6 +260,11 @@ class Function:
         for control in self.controls:
             if control.case not in names or control.tensor not in self.tensors:
                 raise ValueError(f"{self.name}: control {control.name!r} names no case or tensor")
+        for key in self.exempt:
+            kind, colon, check = key.partition(": ")
+            if kind not in FAULT_CHECKS or (colon and check not in FAULT_CHECKS[kind]):
+                keys = [f"{kind}: {each}" for each in FAULT_CHECKS.get(kind, ())] or [*FAULT_CHECKS]
+                raise ValueError(f"{self.name}: exempt has {key!r}; choose from {keys}")
 
     @property
     def tensors(self) -> list[str]:

@@ -32,7 +32,7 @@ from kernels import get_kernel_dep
 
 (needed,) = json.loads(Path(__file__).with_name("metadata.json").read_text())["kernel-depends"]
 below = get_kernel_dep(needed["repo-id"])
-mul_add = below.mul_add
+my_op = below.my_op
 """,
 }
 

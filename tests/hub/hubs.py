@@ -1,5 +1,6 @@
 """Hubs on loopback for the tests, and users of them in other processes."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,10 +8,16 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 from huggingface_hub import HfApi
+from kernels import _rust
 
 from samebits.hub.server import Hub
 
 TOKEN = "a token for tests"
+STOCK_LOAD = """
+import kernels, torch
+op = kernels.get_kernel({!r}, version=1, trust_remote_code=True, backend="cpu")
+print(op.my_op(*torch.tensor([2.0, 3, 4]).view(3, 1, 1)).item())
+"""
 
 
 @contextmanager
@@ -49,3 +56,11 @@ def python(script, **settings):
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def reseal(variant):
+    metadata = json.loads((variant / "metadata.json").read_text())
+    metadata["digest"]["files"] = _rust.Digest.hash_variant(
+        _rust.DigestAlgorithm.SHA256, variant
+    ).files
+    (variant / "metadata.json").write_text(json.dumps(metadata))

@@ -76,7 +76,7 @@ def test_a_cold_cache_and_no_hub_is_an_error_and_not_a_local_build(published, hu
     hub.intercept = lambda _: JSONResponse({}, 404)
     with pytest.raises(samebits.SamebitsError, match=r"could not download (.|\n)*pinned=False"):
         load()
-    assert load(pinned=False).mul_add(*ONES) == 2
+    assert load(pinned=False).my_op(*ONES) == 2
 
 
 @pytest.mark.parametrize("file", ["functions.py", "metadata.json", "spec.py", ".so"])
@@ -123,7 +123,7 @@ def test_a_changed_byte_in_the_cache_never_runs(published, hub, damage):
     with pytest.raises(samebits.SamebitsError, match="was not loaded"):
         load(verify=False)
     hub.intercept = lambda _: None
-    assert load().mul_add(*ONES) == 2
+    assert load().my_op(*ONES) == 2
 
 
 def test_verify_pinned_checks_what_is_loaded_whatever_the_tree_holds(published, cli, edit):
@@ -135,7 +135,7 @@ def test_verify_pinned_checks_what_is_loaded_whatever_the_tree_holds(published, 
 
 def test_with_no_pinned_variant_for_this_machine_it_is_built_here(published, hub, edit):
     edit(published.registry, f"{published.variant.name}:", "torch-stable-abi210-cpu-s390x-linux:")
-    assert load("on-top").below.mul_add(*ONES) == 2
+    assert load("on-top").below.my_op(*ONES) == 2
     assert not any("my-op" in path for _, path, _ in hub.requests)
 
 
@@ -154,7 +154,7 @@ def test_two_versions_work_in_one_process_each_checked_by_its_own_spec(
     assert "team/my-op" in publish().out
 
     old, new = load(version=1), load()
-    assert (old.mul_add(*ONES), new.mul_add(*ONES)) == (2, 0)
+    assert (old.my_op(*ONES), new.my_op(*ONES)) == (2, 0)
     assert capsys.readouterr().err.count("Checking my-op") == 1
 
 
@@ -174,7 +174,7 @@ together = fork.Barrier(32)
 def client(number):
     os.environ["KERNELS_CACHE"] = f"{tmp_path}/{{number}}"
     together.wait()
-    assert {call}.mul_add(*[torch.ones(1, 1)] * 3) == 2
+    assert {call}.my_op(*[torch.ones(1, 1)] * 3) == 2
 clients = [fork.Process(target=client, args=[number]) for number in range(32)]
 for step in ("start", "join"):
     for process in clients:

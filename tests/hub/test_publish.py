@@ -1,15 +1,12 @@
-"""`samebits new` and `samebits publish`, to a hub on loopback."""
+"""`samebits publish`, to a hub on loopback."""
 
 import json
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-import torch
-from hubs import TOKEN, files_on, python, running, tips
-from kernels import _rust
+from hubs import STOCK_LOAD, TOKEN, files_on, python, reseal, running, tips
 from starlette.responses import JSONResponse
 
 import samebits
@@ -18,11 +15,6 @@ from samebits.packages.registry import Registry
 from samebits.publish import manylinux
 
 REPO = "acme/my-op"
-STOCK_LOAD = """
-import kernels, torch
-op = kernels.get_kernel({!r}, version=1, trust_remote_code=True, backend="cpu")
-print(op.mul_add(*torch.tensor([2.0, 3, 4]).view(3, 1, 1)).item())
-"""
 
 
 def pin_of(project, name="my-op"):
@@ -37,57 +29,10 @@ def variants_on(hub):
     return {path.split("/")[1] for path in files_on(hub, REPO, "v1") if path.startswith("build/")}
 
 
-def reseal(variant):
-    metadata = json.loads((variant / "metadata.json").read_text())
-    metadata["digest"]["files"] = _rust.Digest.hash_variant(
-        _rust.DigestAlgorithm.SHA256, variant
-    ).files
-    (variant / "metadata.json").write_text(json.dumps(metadata))
-
-
-def test_a_new_op_goes_from_an_empty_folder_to_a_stock_loader(hub, cli, tmp_path, monkeypatch):
-    (tmp_path / "own").mkdir()
-    monkeypatch.chdir(tmp_path / "own")
-    for command in ("new fresh-op", "check", "build", "verify --record", "check"):
-        assert cli(*command.split()).code == 0
-    assert cli("publish", "--endpoint", hub.url).code == 0
-    settings = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path / "home", "HF_HUB_DISABLE_XET": None}
-    backend = "cuda" if torch.cuda.is_available() else "cpu"
-    load = STOCK_LOAD.format("my-org/fresh-op").replace("cpu", backend)
-    assert python(load, **settings) == "10.0\n"
-    assert samebits.get_kernel("fresh-op", registry=".").mul_add(*[torch.ones(1, 1)] * 3) == 2
-
-    assert _rust.Build.open("kernels/fresh-op")
-    config = Path(__file__).parents[2] / "pyproject.toml"
-    for check in (["check"], ["format", "--check"]):
-        subprocess.run([sys.executable, "-m", "ruff", *check, "--config", config], check=True)
-
-
-@pytest.mark.nvcc
-def test_a_new_op_compiles_for_cuda(project, cli):
-    assert cli("build", "my-op", "--arch", "9.0", "--out", "narrow").code == 0
-    assert "narrowed to 9.0 by --arch" in cli("publish", "my-op", "--from", "narrow").err
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["my-op"], "has my-op already"),
-        (["My_Op"], "cannot name an op"),
-        (["../up"], "cannot name an op"),
-        (["lambda"], "a word of Python's"),
-        (["other", "--org", "a/b"], "--org is 'a/b'"),
-    ],
-)
-def test_new_refuses_and_writes_nothing(project, cli, arguments, message):
-    before = sorted(project.root.rglob("*"))
-    assert message in cli("new", *arguments).err
-    assert sorted(project.root.rglob("*")) == before
-
-
 def test_one_commit_has_the_variant_and_its_evidence_and_is_pinned(project, hub, publish, cli):
     assert publish().code == 0
-    assert writes(hub).count(f"/api/kernels/{REPO}/commit/v1") == 1
+    assert sum("/commit/" in path and path.endswith("v1") for path in writes(hub)) == 1
+    assert list(tips(hub, REPO)) == ["main", "v1"]
     files = files_on(hub, REPO, "v1")
     assert {"evidence/spec.py", f"build/{project.variant.name}/metadata.json"} < files
     (record,) = (path for path in files if path.startswith("evidence/records/"))
@@ -117,10 +62,13 @@ def test_a_dry_run_writes_nothing(project, hub, publish):
     assert (writes(hub), project.registry.read_bytes()) == ([], before)
 
 
-@pytest.mark.parametrize("step", ["branch/v1", "commit/v1", "commit/main"])
-def test_a_run_that_was_cut_short_can_be_run_again(project, hub, publish, step):
-    hub.intercept = lambda path: JSONResponse({}, 400) if path.endswith(step) else None
+@pytest.mark.parametrize("step", ["branch/draft", "commit/draft", "branch/v1", "commit/main"])
+def test_a_run_that_was_cut_short_leaves_no_half_version_and_can_be_run_again(
+    project, hub, publish, step
+):
+    hub.intercept = lambda path: JSONResponse({}, 400) if step in path else None
     assert (publish().code, pin_of(project)) == (1, None)
+    assert list(tips(hub, REPO)) == (["main", "v1"] if step == "commit/main" else ["main"])
     hub.intercept = lambda _: None
     assert publish().code == 0
     assert pin_of(project).commit == tips(hub, REPO)["v1"]
@@ -129,7 +77,7 @@ def test_a_run_that_was_cut_short_can_be_run_again(project, hub, publish, step):
 
 def test_dependencies_go_first_and_org_renames_them(project, hub, publish, tmp_path):
     assert publish("on-top", "--org", "team").code == 0
-    commits = [path.split("/")[3:5] for path in writes(hub) if path.endswith("commit/v1")]
+    commits = [path.split("/")[3:5] for path in writes(hub) if "/commit/draft" in path]
     assert commits == [["team", "my-op"], ["team", "on-top"]]
     settings = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path / "home"}
     assert python(STOCK_LOAD.format("team/on-top"), **settings) == "10.0\n"
@@ -198,7 +146,7 @@ def test_a_binary_that_is_not_its_digests_is_refused(project, hub, publish):
 
 
 def test_builds_of_other_sources_are_refused(project, hub, publish, edit):
-    edit(project.op / "csrc/mul_add.h", "#pragma once", "#pragma once\n")
+    edit(project.op / "csrc/my_op_job.h", "#pragma once", "#pragma once\n")
     assert "built from other sources" in publish().err
     assert hub.requests == []
 
@@ -216,7 +164,7 @@ def test_a_variant_with_no_record_and_no_device_is_refused(project, hub, publish
 def test_a_variant_that_fails_is_refused(project, hub, publish, cli, edit):
     edit(project.functions, "return out", "return out + 0.0")
     cli("build", "my-op", "--backend", "cpu", "--out", "builds")
-    assert "fails on cpu: mul_add: values: signed zeros" in publish().err
+    assert "fails on cpu: my_op: values: signed zeros" in publish().err
     assert hub.requests == []
 
 
@@ -237,7 +185,7 @@ def test_renaming_a_case_does_not_hide_changed_bits(project, publish, cli, edit)
     publish()
     edit(project.op / "evidence/spec.py", 'case("fp16"', 'case("half"')
     cli("build", "my-op", "--backend", "cpu", "--out", "builds")
-    assert "case fp16 of mul_add is no longer the same" in publish().err
+    assert "case fp16 of my_op is no longer the same" in publish().err
 
 
 def test_a_checkout_that_is_behind_does_not_undo_a_later_release(project, hub, publish):
@@ -258,9 +206,10 @@ def test_a_hub_may_move_but_not_lose_the_pinned_commit(
     assert "This version is pinned there" in publish().err
     with running(tmp_path / "moved") as moved:
         monkeypatch.setenv("SAMEBITS_HUB_MIRROR", moved.url)
-        assert samebits.get_kernel("my-op", registry=project.root, verify=False).mul_add
+        assert samebits.get_kernel("my-op", registry=project.root, verify=False).my_op
         assert publish("my-op", "--endpoint", moved.url).code == 0
-        assert (pin_of(project).endpoint, writes(moved)) == (moved.url, [])
+        commits = [path.rpartition("/")[2] for path in writes(moved) if "/commit/" in path]
+        assert (pin_of(project).endpoint, commits) == (moved.url, ["main"])  # The card names it.
 
 
 @pytest.mark.parametrize("status", [400, 403, 404])
@@ -406,3 +355,35 @@ def test_an_endpoint_that_is_no_plain_url_is_refused(publish, endpoint):
     error = publish("my-op", "--endpoint", endpoint).err
     assert error.startswith("error: the endpoint")
     assert "secret" not in error
+
+
+def test_a_variant_from_uncommitted_files_is_published_with_a_warning(project, publish):
+    path = project.variant / "metadata.json"
+    origin = {
+        "kernel-builder": {"version": "0.19.3"},
+        "kernel": {"commit": "0" * 40, "dirty": True},
+    }
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"provenance": origin}))
+    assert "built from uncommitted files" in publish().err
+
+
+def test_the_cards_snippet_loads_from_this_hub_or_not_at_all(hub, publish, tmp_path, hub_requests):
+    publish()
+    card = client.Repository(hub.url, REPO).read("README.md", "main").decode()
+    snippet = card.partition("## Loading")[2].split("```")[1].removeprefix("python")
+    snippet = snippet.replace("=True)", "=True, backend='cpu')")
+    hub.requests.clear()
+    settings = {"HF_HOME": tmp_path / "home", "HF_TOKEN": "hf_mine"}
+    assert python(f"{snippet}print(op.__all__)", **settings) == "['my_op']\n"
+    assert {token for _, _, token in hub.requests} == {""}
+    with pytest.raises(AssertionError, match=f"set HF_ENDPOINT={hub.url} before"):
+        python(f"import kernels{snippet}", **settings)
+    assert not any("my-op" in path for path in hub_requests)
+
+
+@pytest.mark.parametrize("object_format", ["sha1", "sha256"])
+def test_an_unchanged_file_is_known_by_gits_own_id(tmp_path, object_format):
+    subprocess.run(["git", "init", "-q", f"--object-format={object_format}", tmp_path], check=True)
+    command = ["git", "hash-object", "--stdin"]
+    named = subprocess.run(command, cwd=tmp_path, input=b"bytes", capture_output=True).stdout
+    assert named.decode().strip() in client.object_ids(b"bytes")

@@ -304,7 +304,7 @@ torch.cuda.synchronize()
         (torch.zeros(6), torch.zeros(2).long(), r"table has shape \(6,\); expected two"),
         (torch.zeros(3, 6), torch.zeros(2, 1).long(), r"timestep_indices has shape \(2, 1\)"),
         (torch.zeros(3, 6), torch.zeros(2).short(), "has dtype Short; expected int32 or int64"),
-        (torch.zeros(3, 6), torch.zeros(2, device="meta").long(), "indices are on meta"),
+        (torch.zeros(3, 6), torch.zeros(2, device="meta").long(), "the tensors are on"),
     ],
 )
 def test_bad_arguments_are_named(gather, table, indices, message):

@@ -29,7 +29,7 @@ class _Reached(Exception):
     """Carries a value out of the middle of diffusers' block, which has no function for it."""
 
 
-def _stop(hidden_states: Tensor, *_: object) -> Tensor:
+def _stop(hidden_states: Tensor, *_: object, **__: object) -> Tensor:
     raise _Reached(hidden_states)
 
 
@@ -62,7 +62,7 @@ def diffusers_gate(residual: Tensor, y: Tensor, gate: Tensor, indices: Tensor) -
     idle = gate.detach()
     tables = [idle, idle, gate, idle, idle, idle]
     return _run_block(
-        residual, indices, tables, norm1=Tensor.detach, attn=lambda *_: y, norm2=_stop
+        residual, indices, tables, norm1=Tensor.detach, attn=lambda *_, **__: y, norm2=_stop
     )
 
 

@@ -24,7 +24,7 @@ Tensor forward(Tensor residual, Tensor y, Tensor gate, Tensor indices) {
   const Batch added = leading.checked("residual", residual, y.sizes());
   const Gated gated = describe(leading, gate, indices);
   const Tensor out = allocate(kOp, y, y.sizes());
-  if (out.numel() == 0) return out;
+  if (nothing_to_compute(out)) return out;
 
 #ifdef CUDA_KERNEL
   if (y.is_cuda()) {

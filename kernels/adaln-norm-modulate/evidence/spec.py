@@ -33,7 +33,7 @@ class _Reached(Exception):
     """Carries a value out of the middle of diffusers' block, which has no function for it."""
 
 
-def _stop(hidden_states: Tensor, *_: object) -> Tensor:
+def _stop(hidden_states: Tensor, *_: object, **__: object) -> Tensor:
     raise _Reached(hidden_states)
 
 

@@ -28,7 +28,7 @@ Tensor forward(Tensor x, Tensor weight, Tensor shift, Tensor scale, Tensor indic
   const Leading leading(kOp, "x", x, 3, kSequenceAxes);
   const Modulated job = describe(leading, weight, scale, indices, eps);
   const Batch shifts = leading.checked("shift", shift, scale.sizes());
-  if (x.numel() == 0) return allocate(kOp, x, x.sizes());
+  if (nothing_to_compute(x)) return allocate(kOp, x, x.sizes());
 
 #ifdef CUDA_KERNEL
   if (x.is_cuda()) {

@@ -42,12 +42,20 @@ class _Tap:
         self.rows = self.part.index_select(dim, index)
         return self.rows[:0]
 
+    def __getitem__(self, index: Tensor) -> Tensor:
+        return self.index_select(0, index)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        known = func is torch.index_select
+        return cls.index_select(*args, **(kwargs or {})) if known else NotImplemented
+
 
 def diffusers_gather(table: Tensor, timestep_indices: Tensor, token_tags: Tensor) -> list[Tensor]:
     """diffusers has no function for this, so its block's forward runs, with no other work."""
     from diffusers.models.transformers import transformer_minimax_h3 as h3
 
-    def unchanged(hidden_states: Tensor, *_: object) -> Tensor:
+    def unchanged(hidden_states: Tensor, *_: object, **__: object) -> Tensor:
         return hidden_states
 
     taps = [_Tap(part) for part in table.chunk(len(PARTS), dim=-1)]

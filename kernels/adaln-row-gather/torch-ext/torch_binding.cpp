@@ -27,14 +27,14 @@ std::vector<Tensor> forward(const Tensor& table, const IndexArguments& arguments
   Gather gather{floating_dtype(op, "table", table),
                 arguments.describe(table.size(0), "table", table), table.size(1) / parts, parts,
                 matrix_to_read(table)};
-  if (check || table.is_cpu()) arguments.require_in_range(table.size(0));
+  if (table.is_cpu() || (check && table.is_cuda())) arguments.require_in_range(table.size(0));
 
   std::vector<Tensor> outputs;
   for (int p = 0; p < parts; ++p) {
     outputs.push_back(allocate(op, table, {gather.index.positions, gather.width}));
     gather.parts[p] = matrix_to_write(outputs[p]);
   }
-  if (gather.index.positions == 0 || gather.width == 0) return outputs;
+  if (nothing_to_compute(outputs[0])) return outputs;
 
 #ifdef CUDA_KERNEL
   if (table.is_cuda()) {

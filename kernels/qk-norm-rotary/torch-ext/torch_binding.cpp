@@ -57,6 +57,7 @@ std::tuple<Tensor, Tensor> forward(Tensor q, Tensor k, Tensor q_weight, Tensor k
     return out;
   };
   const std::tuple results{result(0, q, q_weight), result(1, k, k_weight)};
+  if (is_meta(q)) return results;
 
 #ifdef CUDA_KERNEL
   if (q.is_cuda()) {

@@ -122,6 +122,7 @@ inline void require_safe_to_write(const Argument& out, const Argument& other, bo
     }
     same &= out.stride(axis) == other.stride(axis);
   }
+  if (is_meta(out.tensor)) return;  // It has no address.
   const int64_t element = out.tensor.element_size();
   const bool overlap =
       start == other_start || (out.tensor.is_contiguous() && other.tensor.is_contiguous() &&

@@ -14,7 +14,8 @@ using TwoTensors = std::tuple<Tensor, Tensor>;
 const char* function_name(bool wide) { return wide ? "apply_rotary_transformers" : "rotate_qk"; }
 
 template <typename Job>
-void run(const Job& job, [[maybe_unused]] const Tensor& on) {
+void run(const Job& job, const Tensor& on) {
+  if (is_meta(on)) return;
 #ifdef CUDA_KERNEL
   if (on.is_cuda()) return cuda::run(job, OnDevice(on).stream);
 #endif

@@ -32,7 +32,7 @@ Tensor gate_view(Tensor x, bool gate_first) {
 Tensor forward(Tensor x, bool gate_first) {
   const SwiGlu job = describe({kOp, "x", x, 2, "(..., 2 * width)"}, gate_first);
   const Tensor out = allocate(kOp, x, {job.rows, job.x.gate.width});
-  if (out.numel() == 0) return out;
+  if (nothing_to_compute(out)) return out;
 
 #ifdef CUDA_KERNEL
   if (x.is_cuda()) {

@@ -42,7 +42,7 @@ Tensor forward(Tensor timesteps, int64_t width, bool flip, double shift, double 
                double period) {
   Sinusoid s = describe(timesteps, width, flip, shift, scale, period);
   const Tensor embedding = allocate(kOp, timesteps, {s.timesteps.count, width}, ScalarType::Float);
-  if (s.timesteps.count == 0 || width == 0) return embedding;
+  if (nothing_to_compute(embedding)) return embedding;
   s.embedding = matrix_to_write(embedding);
 
 #ifdef CUDA_KERNEL

@@ -25,12 +25,24 @@ def compile_variant(recipe: Recipe, work: Path, variant: Path, log: Path) -> Non
     package = recipe.package
     for relative in package.python_files:
         _write(variant / Path(relative).relative_to(package.python_dir), package.sources[relative])
+    library = f"{recipe.id}.abi3.so" if recipe.cxx else ""
     if recipe.cxx:
-        _compile_library(recipe, recipe.cxx, work, variant, log)
+        _compile_library(recipe, recipe.cxx, work, log).rename(variant / library)
+
+    def generate(path: Path, template: str) -> None:
+        text = Template(templates()[template].decode()).substitute(id=recipe.id, library=library)
+        _write(path, text.encode())
+
+    if library or not (variant / "_ops.py").exists():
+        generate(variant / "_ops.py", "_ops.py.in")
+    # The folder would hide a module of the package that has the package's own name.
+    folder = variant / package.python_name
+    if not (folder.exists() or folder.with_suffix(".py").exists()):
+        generate(folder / "__init__.py", "compatibility.py.in")
     seal(variant, recipe)
 
 
-def _compile_library(recipe: Recipe, cxx: Cxx, work: Path, variant: Path, log: Path) -> None:
+def _compile_library(recipe: Recipe, cxx: Cxx, work: Path, log: Path) -> Path:
     package = recipe.package
     # As under the official builder, a file that build.toml does not list is not there.
     for relative in package.listed:
@@ -58,10 +70,7 @@ def _compile_library(recipe: Recipe, cxx: Cxx, work: Path, variant: Path, log: P
         raise SamebitsError(
             f"{package.name} did not compile: {first}\nThe whole output is in {log}"
         )
-
-    ops = Template(templates()["_ops.py.in"].decode()).substitute(id=recipe.id)
-    _write(variant / "_ops.py", ops.encode())
-    (work / "library.so").rename(variant / f"{recipe.id}.abi3.so")
+    return work / "library.so"
 
 
 def _write(path: Path, content: bytes) -> None:

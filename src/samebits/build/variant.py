@@ -6,6 +6,7 @@ import importlib.util
 import json
 import marshal
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,8 @@ from ..formats.variant import Digest as Digest
 from ..formats.variant import Target as Target
 from ..support.files import content_hash
 from .recipe import Recipe
+
+_TRITON = re.compile(rb"^\s*(from|import)\s+triton\b", re.MULTILINE)
 
 
 class DigestError(SamebitsError):
@@ -72,6 +75,12 @@ class Variant:
     def archs(self) -> list[str]:
         return self.metadata.backend.archs or []
 
+    @property
+    def uses_triton(self) -> bool:
+        """Whether it, or one that it needs, imports Triton."""
+        files = (each.path / name for each in self.tree() for name in each.metadata.digest.files)
+        return any(_TRITON.search(file.read_bytes()) for file in files if file.suffix == ".py")
+
     def tree(self) -> Iterator["Variant"]:
         """All that it needs, and then itself."""
         for dependency in self.dependencies.values():
@@ -106,6 +115,8 @@ def seal(path: Path, recipe: Recipe) -> None:
         "name": general.name,
         "version": general.version,
         "license": general.license,
+        # The earliest releases that load a variant on the stable ABI, and one with dependencies.
+        "kernels-minver": "0.17.0" if general.kernel_depends else "0.15.2",
         "python-depends": general.python_depends,
         "kernel-depends": [needed.model_dump(by_alias=True) for needed in general.kernel_depends],
         "backend": {"type": recipe.backend} | ({"archs": recipe.archs} if recipe.archs else {}),

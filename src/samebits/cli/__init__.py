@@ -8,7 +8,7 @@ import typer
 
 from ..errors import SamebitsError
 from ..support.console import err
-from . import hub_commands, kernel_commands, registry_commands
+from . import hub_commands, kernel_commands, registry_commands, release_commands
 
 app = typer.Typer(
     help="Fast GPU kernels that give the same bits as the PyTorch code they replace.",
@@ -46,6 +46,7 @@ app.command()(registry_commands.freeze)
 app.command()(hub_commands.publish)
 app.command()(hub_commands.serve)
 app.command()(hub_commands.demo)
+app.add_typer(release_commands.app, name="release")
 
 
 def main(arguments: list[str] | None = None) -> None:

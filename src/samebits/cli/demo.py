@@ -42,7 +42,13 @@ def run(ops: Sequence[Op], device: Backend, *, verbose: bool = False) -> None:
     with tempfile.TemporaryDirectory() as folder, _published(proved, Path(folder)) as settings:
         out.print("\n3. Load them with the stock kernels.get_kernel, and run", style="bold")
         sys.stdout.flush()
-        command = [sys.executable, "-m", __name__, str(ops[0].registry.path), *[_VERBOSE] * verbose]
+        command = [
+            sys.executable,
+            "-m",
+            __name__,
+            str(ops[-1].registry.path),
+            *[_VERBOSE] * verbose,
+        ]
         ours = {"HF_HOME": f"{folder}/home", "KERNELS_CACHE": f"{folder}/kernels", **settings}
         # None of the user's tokens or overrides reaches this hub.
         kept = {

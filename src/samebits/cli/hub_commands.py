@@ -32,12 +32,16 @@ def publish(
 ) -> None:
     """Upload proved builds to a hub, after what they need, and pin them in the registry."""
     check_org(org)
-    selected = with_dependencies(select(ops, to_write=True))
+    chosen = select(ops, to_write=True)
+    selected, own = with_dependencies(chosen), chosen[0].registry
     require_extra("huggingface-hub", "pyelftools")
     from ..hub.client import HUGGING_FACE, Repository
     from ..publish import Upload, assemble, proof
 
     def destination(op: Op) -> Repository:
+        if op.registry != own:  # A shipped op goes beside the package that needs it, unpinned.
+            beside = destination(next(each for each in chosen if op in with_dependencies([each])))
+            return Repository(beside.endpoint, f"{beside.repo_id.partition('/')[0]}/{op.name}")
         pins = [entry.published for entry in op.registry.contents.ops[op.name].versions.values()]
         pin = next(filter(None, reversed(pins)), None)
         owner, _, name = (pin.repo_id if pin else op.repo_id).partition("/")
@@ -45,6 +49,8 @@ def publish(
         return Repository(fallback if endpoint is None else endpoint, f"{org or owner}/{name}")
 
     repositories = {op.name: destination(op) for op in selected}
+    if len(repositories) < len({(op.registry, op.name) for op in selected}):
+        raise SamebitsError("one of these packages has the name of a shipped op that another needs")
     for op in selected:
         for needed in op.package.dependencies:
             if repositories[needed.name].endpoint != repositories[op.name].endpoint:
@@ -56,18 +62,21 @@ def publish(
 
     uploads = []
     for op in selected:
-        proved = [(v, proof.prove(op, v, builds, save=not dry_run)) for v in variants[op]]
+        save = op.registry == own and not dry_run
+        proved = [(v, proof.prove(op, v, builds, save=save)) for v in variants[op]]
         release = assemble(op, proved, repo_ids)
-        uploads.append(Upload(release, repositories[op.name], op.entry.published))
+        earlier = op.entry.published if op.registry == own else None
+        uploads.append(Upload(release, repositories[op.name], earlier))
     for upload in uploads:
         for warning in upload.warnings:
             err.print(f"warning: {warning}", style="yellow")
         if dry_run:
             _report(upload, "would be published")
         else:
-            pin = upload.send()
-            lockfile.pin(upload.release.op, pin)
-            _report(upload, f"is pinned to commit {pin.commit}")
+            op, pin = upload.release.op, upload.send()
+            if op.registry == own:
+                lockfile.pin(op, pin)
+            _report(upload, f"is {'pinned to' if op.registry == own else 'at'} commit {pin.commit}")
 
 
 def _report(upload: "Upload", outcome: str) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from .. import scaffold
+from ..errors import SamebitsError
 from ..formats import machines
 from ..formats.record import is_current
 from ..packages import freezing, upkeep
@@ -28,6 +29,10 @@ def list_ops(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")
             "version": op.version,
             "repo_id": op.repo_id,
             "records": [{"device": device, "status": status} for device, status in op.statuses()],
+            "unproved": [
+                {"function": function, "kind": kind, "tensor": tensor, "devices": devices}
+                for (function, kind, tensor), devices in op.unproved().items()
+            ],
         }
         for op in ops
     ]
@@ -85,7 +90,12 @@ def new(
     org: Annotated[
         str | None, typer.Option(help="For its repo id. By default that of the other ops.")
     ] = None,
+    triton: Annotated[bool, typer.Option("--triton", help="In Triton, not CUDA C++.")] = False,
+    python: Annotated[bool, typer.Option("--python", help="In Python, on torch's ops.")] = False,
 ) -> None:
     """Start a working op in the nearest registry, or in a new one here."""
-    out.print(f"wrote {scaffold.create(name, org)}")
+    if triton and python:
+        raise SamebitsError("choose one of --triton and --python")
+    language: scaffold.Language = "triton" if triton else "python" if python else "cuda"
+    out.print(f"wrote {scaffold.create(name, org, language)}")
     out.print(f"next: edit it, then run `samebits sync` and `samebits verify {name} --record`")

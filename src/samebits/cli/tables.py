@@ -21,6 +21,7 @@ _STYLES = {"verified": "green", "passed": "green", "same": "green", "failed": "r
 def show_ops(ops: Sequence[Op]) -> None:
     for op in ops:
         out.print(f"{op.name}, version {op.version} ({op.repo_id})", style="bold")
+        unproved = op.unproved()
         for name, function in op.entry.functions.items():
             out.print(f"  {name}, against {function.reference}")
             kinds = defaultdict(list)
@@ -31,7 +32,9 @@ def show_ops(ops: Sequence[Op]) -> None:
                     *(f"except with {trait}" for trait in claim.unless or ()),
                 ]
                 for tensor in claim.tensors:
-                    kinds[tensor].append(claim.kind + (f" ({', '.join(scope)})" if scope else ""))
+                    skipped = dict.fromkeys(unproved.get((name, claim.kind, tensor), ()))
+                    notes = scope + [f"NOT PROVED on {device}" for device in skipped]
+                    kinds[tensor].append(claim.kind + (f" ({', '.join(notes)})" if notes else ""))
             tensors = defaultdict(list)
             for tensor, claims in kinds.items():
                 tensors[", ".join(claims)].append(tensor)
@@ -68,8 +71,12 @@ def show_record(record: Record) -> None:
     out.print(table)
 
     _show_grouped(record.verdicts, "skipped", "dim")
+    alike: dict[tuple[str, str], list[Verdict]] = defaultdict(list)
     for verdict in record.failures:
-        out.print(f"FAILED {verdict}", style="red")
+        alike[verdict.function, verdict.detail].append(verdict)
+    for first, *others in alike.values():
+        also = f"; likewise {', '.join(each.check for each in others)}" if others else ""
+        out.print(f"FAILED {first}{also}", style="red")
     status = record.status(record.source_hash)
     where = f"{record.op} on {record.environment.device}, {len(record.cases)} cases: "
     out.print(Text.assemble(where, _coloured(status, status)))

@@ -15,6 +15,7 @@ from ..errors import SamebitsError
 SIZE_LIMIT = 8 * 2**20
 LIMIT_TEXT = f"the limit of {SIZE_LIMIT // 2**20} MiB"
 _YAML_NODE_SIZE = 16  # What a value counts for beside its text, so that empty ones add up too.
+_YAML_DEPTH = 64
 
 
 def _whole_number(value: object) -> int:
@@ -139,18 +140,37 @@ def _toml(content: bytes) -> Any:
 
 def parse_yaml(text: str | bytes) -> Any:
     """Scalars stay text for the schema to convert: YAML would read a hash like 12e45 as a float."""
-    size = 0
+    _require_small(text)
 
     def expand(node: yaml.Node) -> Any:
-        nonlocal size
-        size += _YAML_NODE_SIZE + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
-        if size > SIZE_LIMIT:
-            raise ValueError(f"it expands past {LIMIT_TEXT}")
         if isinstance(node, yaml.MappingNode):
             return _unique((str(expand(key)), expand(value)) for key, value in node.value)
         if isinstance(node, yaml.SequenceNode):
             return [expand(item) for item in node.value]
         return None if node.tag == "tag:yaml.org,2002:null" else node.value
 
-    root = yaml.compose(text, Loader=yaml.SafeLoader)
+    root = yaml.compose(text, Loader=yaml.CSafeLoader)
     return None if root is None else expand(root)
+
+
+def _require_small(text: str | bytes) -> None:
+    """Counts the values as they are read, an alias as all that it stands for, and keeps none."""
+    size = 0
+    anchored: dict[str | None, int] = {}
+    unclosed: list[tuple[str | None, int]] = []  # Each one's anchor, and the size before it.
+    for event in yaml.parse(text, Loader=yaml.CSafeLoader):
+        if isinstance(event, yaml.AliasEvent):
+            size += anchored.get(event.anchor, 0)
+        elif isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = _YAML_NODE_SIZE + len(event.value)
+            size += anchored[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, size))
+            size += _YAML_NODE_SIZE
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unclosed.pop()
+            anchored[anchor] = size - before
+        if size > SIZE_LIMIT:
+            raise ValueError(f"it expands past {LIMIT_TEXT}")
+        if len(unclosed) > _YAML_DEPTH:
+            raise RecursionError

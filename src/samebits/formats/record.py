@@ -95,6 +95,7 @@ class Environment(Schema):
     cudnn: int | None = None
     overrides: list[str] | None = None
     code: dict[str, str] | None = None
+    triton: str | None = None
 
     @property
     def place(self) -> tuple[str | None, ...]:

@@ -74,7 +74,7 @@ class Contents(Schema):
     format: Number = FORMAT
     ops: dict[OpName, OpEntry]
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, *, replace: bool = True) -> None:
         data = self.model_dump(exclude_none=True) | {"format": FORMAT}
         text = yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=100)
-        write_atomic(path, _HEADER + text)
+        write_atomic(path, _HEADER + text, replace=replace)

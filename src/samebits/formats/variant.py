@@ -1,6 +1,7 @@
 """The two descriptions in a built folder: the stock loader's, and that of `samebits build`."""
 
-from typing import Literal
+import json
+from typing import Any, Literal
 
 import pydantic
 
@@ -32,6 +33,12 @@ class Metadata(pydantic.BaseModel):
     backend: Target
     digest: Digest
     kernel_depends: list[Dependency] = pydantic.Field(default=[], alias="kernel-depends")
+    provenance: dict[str, Any] | None = None
+
+    @property
+    def is_dirty(self) -> bool:
+        """Whether the official builder made it from uncommitted files, its own or the kernel's."""
+        return '"dirty": true' in json.dumps(self.provenance)
 
 
 class Provenance(Schema):

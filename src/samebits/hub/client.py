@@ -13,7 +13,7 @@ from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, Revi
 
 from ..errors import SamebitsError
 from ..support.files import sha256_hex
-from . import TOKEN_VARIABLE
+from . import TOKEN_VARIABLE, patience
 
 HUGGING_FACE = "https://huggingface.co"
 _TYPE = "kernel"
@@ -21,6 +21,10 @@ _TYPE = "kernel"
 
 class MissingRevisionError(SamebitsError):
     """The hub answered that the repository has no such commit or branch."""
+
+
+class NoAnswerError(SamebitsError):
+    """The hub gave no answer, so asking it for more would only add to the wait."""
 
 
 def normalise(endpoint: str) -> str:
@@ -57,9 +61,10 @@ def token_for(endpoint: str) -> str | bool | None:
 
 
 def object_ids(content: bytes) -> set[str]:
-    """What a listing may call a file: its id in git, or in large-file storage."""
-    in_git = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False)
-    return {in_git.hexdigest(), sha256_hex(content)}
+    """What a listing may call a file: git's SHA-1 or SHA-256 id, or large-file storage's."""
+    blob = b"blob %d\0%b" % (len(content), content)
+    in_git = hashlib.sha1(blob, usedforsecurity=False).hexdigest(), sha256_hex(blob)
+    return {*in_git, sha256_hex(content)}
 
 
 class Repository:
@@ -102,6 +107,14 @@ class Repository:
         with self._doing(f"create branch {branch} of"):
             self._api.create_branch(self.repo_id, branch=branch, repo_type=_TYPE, exist_ok=True)
 
+    def start_branch(self, branch: str, commit: str) -> None:
+        with self._doing(f"create branch {branch} of"):
+            self._api.create_branch(self.repo_id, branch=branch, revision=commit, repo_type=_TYPE)
+
+    def delete_branch(self, branch: str) -> None:
+        with self._doing(f"delete branch {branch} of"):
+            self._api.delete_branch(self.repo_id, branch=branch, repo_type=_TYPE)
+
     def commit(
         self,
         branch: str,
@@ -127,7 +140,8 @@ class Repository:
     @contextmanager
     def _doing(self, what: str, *, creating: bool = False) -> Iterator[None]:
         try:
-            yield
+            with patience.limited():
+                yield
         except HfHubHTTPError as error:
             status = error.response.status_code
             cause = f"{status} {error.server_message or error.response.reason_phrase}"
@@ -138,7 +152,8 @@ class Repository:
         except Exception as error:  # Its transport's errors differ from release to release.
             root = error if type(error) is ValueError else error.__cause__ or error
             cause = " ".join(str(root).split()) or type(root).__name__
-            raise SamebitsError(f"could not {what} {self}: {cause}") from None
+            cause = patience.complaint() if "Timeout" in type(root).__name__ else cause
+            raise NoAnswerError(f"could not {what} {self}: {cause}") from None
 
     def _cure(self, status: int, creating: bool) -> str:
         official = is_hugging_face(self.endpoint)
@@ -149,4 +164,5 @@ class Repository:
             )
         if status in (401, 403):
             return "\nRun `hf auth login`" if official else f"\nSet {TOKEN_VARIABLE} to the hub's"
-        return "\nSomeone else has just published; run this again" if status == 412 else ""
+        raced = status in (409, 412)
+        return "\nSomeone else has just published; run this again" if raced else ""

@@ -1,22 +1,22 @@
 """The part of the Hugging Face Hub's HTTP interface that kernels are published and loaded with."""
 
-import base64
 import hmac
 import json
 from collections.abc import Awaitable, Callable
-from pathlib import PurePosixPath
-from typing import Any
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
 import yaml
 from dulwich.object_store import tree_lookup_path
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from ..formats.documents import SIZE_LIMIT, parse_yaml
-from . import TOKEN_VARIABLE
+from . import TOKEN_VARIABLE, page, uploads
 from .store import MAIN, Refusal, Snapshot, Store, folders_of, require_path
 
 _MALFORMED = (AttributeError, KeyError, RecursionError, TypeError, ValueError)
@@ -31,6 +31,7 @@ class Routes:
     def application(self) -> Starlette:
         repo = "/api/kernels/{org}/{name}"
         reads = {
+            "/": self.front_page,
             "/api/organizations/{org}/overview": self.overview,
             repo: self.revision,
             f"{repo}/refs": self.refs,
@@ -47,7 +48,13 @@ class Routes:
         }
         routes = [Route(path, read) for path, read in reads.items()]
         routes += [Route(p, self._guarded(*write), methods=["POST"]) for p, write in writes.items()]
+        deleting = self._guarded(self.delete_branch, SIZE_LIMIT)
+        routes.append(Route(f"{repo}/branch/{{rest:path}}", deleting, methods=["DELETE"]))
         return Starlette(routes=routes, exception_handlers={Refusal: _refused})
+
+    def front_page(self, request: Request) -> Response:
+        headers = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+        return HTMLResponse(page.render(self._store), headers=headers)
 
     def overview(self, request: Request) -> Response:
         """No org is trusted here, so a stock loader must be told to trust what it loads."""
@@ -85,8 +92,8 @@ class Routes:
             headers = {"ETag": f'"{found.files[path].decode()}"', "X-Repo-Commit": found.commit}
         return Response(content, headers=headers, media_type="application/octet-stream")
 
-    def create(self, request: Request, body: bytes) -> Response:
-        asked = json.loads(body)
+    def create(self, request: Request, body: IO[bytes]) -> Response:
+        asked = json.load(body)
         if asked.get("type") != "kernel":
             raise Refusal(400, "this hub holds repositories of type kernel alone")
         if asked.get("private") or asked.get("visibility", "public") != "public":
@@ -95,22 +102,26 @@ class Routes:
         status = 200 if self._store.create(repo_id) else 409
         return JSONResponse({"url": f"{request.base_url}kernels/{repo_id}"}, status)
 
-    def validate_card(self, request: Request, body: bytes) -> Response:
-        before, *rest = json.loads(body)["content"].split("---", 2)
+    def validate_card(self, request: Request, body: IO[bytes]) -> Response:
+        before, *rest = json.load(body)["content"].split("---", 2)
         try:
             parse_yaml(rest[0] if len(rest) == 2 and not before.strip() else "")
         except (RecursionError, ValueError, yaml.YAMLError) as error:
             return JSONResponse({"errors": [{"message": str(error)}], "warnings": []}, 400)
         return JSONResponse({"errors": [], "warnings": []})
 
-    def create_branch(self, request: Request, body: bytes) -> Response:
-        start = json.loads(body or "{}").get("startingPoint", MAIN)
+    def create_branch(self, request: Request, body: IO[bytes]) -> Response:
+        start = json.loads(body.read() or "{}").get("startingPoint", MAIN)
         self._store.create_branch(_repo_id(request), request.path_params["rest"], start)
         return JSONResponse({})
 
-    def preupload(self, request: Request, body: bytes) -> Response:
+    def delete_branch(self, request: Request, body: IO[bytes]) -> Response:
+        self._store.delete_branch(_repo_id(request), request.path_params["rest"])
+        return JSONResponse({})
+
+    def preupload(self, request: Request, body: IO[bytes]) -> Response:
         """Every file goes in the commit itself, so a client needs neither LFS nor xet."""
-        files = json.loads(body)["files"]
+        files = json.load(body)["files"]
         # A client that is cut off while it sends the commit would never read the reason.
         _require_within(sum(file["size"] for file in files) * 4 // 3, self._upload_limit)
         answers = []
@@ -123,23 +134,24 @@ class Routes:
                 )
         return JSONResponse({"files": answers})
 
-    def commit(self, request: Request, body: bytes) -> Response:
+    def commit(self, request: Request, body: IO[bytes]) -> Response:
         if "create_pr" in request.query_params:
             raise Refusal(400, "this hub has no pull requests")
-        header, *lines = (json.loads(line) for line in body.splitlines() if line.strip())
-        about, repo_id = header["value"], _repo_id(request)
-        commit = self._store.commit(
-            repo_id,
-            request.path_params["rest"],
-            about.get("parentCommit"),
-            f"{about['summary']}\n\n{about.get('description') or ''}".strip(),
-            [_change(line["key"], line["value"]) for line in lines],
-        )
+        with self._store.scratch() as folder:
+            (header, _), *lines = uploads.lines(body, folder)
+            about, repo_id = header["value"], _repo_id(request)
+            commit = self._store.commit(
+                repo_id,
+                request.path_params["rest"],
+                about.get("parentCommit"),
+                f"{about['summary']}\n\n{about.get('description') or ''}".strip(),
+                [_change(line["key"], line["value"], content) for line, content in lines],
+            )
         url = f"{request.base_url}kernels/{repo_id}/commit/{commit}"
         return JSONResponse({"commitOid": commit, "commitUrl": url})
 
     def _guarded(
-        self, write: Callable[[Request, bytes], Response], limit: int
+        self, write: Callable[[Request, IO[bytes]], Response], limit: int
     ) -> Callable[[Request], Awaitable[Response]]:
         """The token and the stated length are checked before any of the body is read."""
 
@@ -156,11 +168,19 @@ class Routes:
             if "transfer-encoding" in request.headers:
                 raise Refusal(411, "a write must state its Content-Length")
             _require_within(int(request.headers.get("content-length", 0)), limit)
+            pieces = request.stream()
             try:
-                return await run_in_threadpool(write, request, await request.body())
+                with self._store.scratch() as folder, (folder / "body").open("w+b") as body:
+                    async for piece in pieces:
+                        body.write(piece)
+                    body.seek(0)
+                    return await run_in_threadpool(write, request, body)
             except (*_MALFORMED, ClientDisconnect) as error:
                 raise Refusal(400, f"the request is malformed: {error!a}"[:300]) from None
             except OSError as error:
+                with suppress(ClientDisconnect):  # It reads no answer until it has sent all.
+                    async for _ in pieces:
+                        pass
                 raise Refusal(507, f"the hub could not write: {error.strerror}") from None
 
         return endpoint
@@ -194,9 +214,9 @@ def _entry(found: Snapshot, path: str) -> dict[str, Any]:
     return {"type": "directory", "path": path, "oid": tree.decode(), "size": 0}
 
 
-def _change(key: str, value: dict[str, Any]) -> tuple[str, bytes | None]:
-    if key == "file" and value.get("encoding") == "base64":
-        return value["path"], base64.b64decode(value["content"], validate=True)
+def _change(key: str, value: dict[str, Any], content: Path | None) -> tuple[str, Path | None]:
+    if key == "file" and value.get("encoding") == "base64" and content and not value["content"]:
+        return value["path"], content
     if key in ("deletedFile", "deletedFolder"):
         return value["path"].rstrip("/") + ("/" if key == "deletedFolder" else ""), None
     raise Refusal(400, f"this hub takes files in base64 and deletions, not {key!a}")

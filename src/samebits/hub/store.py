@@ -4,19 +4,25 @@ Git writes a commit's objects first and then renames its branch's file, so whene
 a branch is either at the old commit or at the whole new one.
 """
 
+import hashlib
+import os
 import re
+import shutil
 import stat
 import tempfile
 import threading
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from dulwich.index import commit_tree
 from dulwich.object_store import iter_tree_contents
-from dulwich.objects import Blob, Commit, ObjectID
+from dulwich.objects import Commit, ObjectID
 from dulwich.refs import Ref
 from dulwich.repo import Repo
 from filelock import FileLock, Timeout
@@ -29,9 +35,11 @@ from ..support.files import write_atomic
 FORMAT = 1
 MARKER = "samebits-hub.json"
 MAIN = "main"
+VERSION_BRANCH = re.compile(r"v([0-9]{1,9})")
 _NAME = re.compile(r"(?!.*\.\.)(?!.*\.(git|lock)$)\w([\w.-]{0,94}\w)?", re.ASCII)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _HEADS = b"refs/heads/"
+_SCRATCH = ".new-"
 
 
 class Refusal(Exception):
@@ -74,13 +82,23 @@ class Store:
     def close(self) -> None:
         self._owner.release()
 
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for one request, on the hub's disk."""
+        with tempfile.TemporaryDirectory(dir=self._root, prefix=_SCRATCH) as folder:
+            yield Path(folder)
+
+    def repositories(self) -> list[str]:
+        paths = sorted(self._root.glob("repos/*/*.git"))
+        return [f"{path.parent.name}/{path.name.removesuffix('.git')}" for path in paths]
+
     def create(self, repo_id: str) -> bool:
         """Returns False if it was there already."""
         path = self._path(repo_id)
-        with self._writing, tempfile.TemporaryDirectory(dir=self._root, prefix=".new-") as staging:
+        with self._writing, self.scratch() as staging:
             if path.exists():
                 return False
-            staged = Path(staging, "repository")
+            staged = staging / "repository"
             with Repo.init_bare(staged, mkdir=True, default_branch=MAIN.encode()) as repo:
                 config = repo.get_config()
                 config.set(b"core", b"fsyncObjectFiles", True)
@@ -108,9 +126,18 @@ class Store:
     def create_branch(self, repo_id: str, branch: str, start: str) -> None:
         if not _NAME.fullmatch(branch) or _COMMIT.fullmatch(branch):
             raise Refusal(400, f"{branch!a} is not a name for a branch")
-        with self._writing, self.snapshot(repo_id, start) as base:
+        with self._changing(repo_id), self.snapshot(repo_id, start) as base:
             if not base.repo.refs.add_if_new(_ref(branch), ObjectID(base.commit.encode())):
                 raise Refusal(409, f"branch {branch} exists")
+
+    def delete_branch(self, repo_id: str, branch: str) -> None:
+        """Not main, and not a version's, which users' pins and loaders rely on."""
+        if branch == MAIN or VERSION_BRANCH.fullmatch(branch):
+            raise Refusal(403, f"this hub never deletes branch {branch}")
+        with self._changing(repo_id), self._open(repo_id) as repo:
+            if branch not in _branches(repo):
+                raise Refusal(404, f"there is no branch {branch!a}", "RevisionNotFound")
+            del repo.refs[_ref(branch)]
 
     def commit(
         self,
@@ -118,10 +145,13 @@ class Store:
         branch: str,
         parent: str | None,
         message: str,
-        changes: Sequence[tuple[str, bytes | None]],
+        changes: Sequence[tuple[str, Path | None]],
     ) -> str:
-        """A change with no content deletes a file, or a folder if its path ends in a slash."""
-        with self._writing, self.snapshot(repo_id, branch) as base:
+        """A change has a file in `scratch()`, which is used up.
+
+        One with no file deletes its path, as a folder if that ends in a slash.
+        """
+        with self._changing(repo_id), self.snapshot(repo_id, branch) as base:
             if branch not in _branches(base.repo):
                 raise Refusal(400, "a commit goes to a branch")
             if parent and not base.commit.startswith(parent.lower()):
@@ -132,21 +162,36 @@ class Store:
                 if content is None:
                     _delete(files, path)
                 else:
-                    blobs.append(Blob.from_string(content))
-                    files[path] = blobs[-1].id
+                    files[path] = _compress(content)
+                    blobs.append((files[path], content))
             if clash := folders_of(files) & files.keys():
                 raise Refusal(400, f"{min(clash)!a} would be both a file and a folder")
 
-            for blob in blobs:
-                base.repo.object_store.add_object(blob)
+            for oid, compressed in blobs:
+                place = Path(base.repo.path, "objects", oid[:2].decode(), oid[2:].decode())
+                place.parent.mkdir(exist_ok=True)
+                compressed.replace(place)
             old = ObjectID(base.commit.encode())
             new = _write_commit(base.repo, files, [old], message)
             if not base.repo.refs.set_if_equals(_ref(branch), old, new):
                 raise Refusal(412, f"branch {branch} has moved")
         return new.decode()
 
+    @contextmanager
+    def _changing(self, repo_id: str) -> Iterator[None]:
+        """A write that a full disk cut short may have left git's lock files."""
+        with self._writing:
+            self._remove_locks(self._path(repo_id))
+            yield
+
+    def _remove_locks(self, repository: Path) -> None:
+        """This process is the one writer, so none is in use."""
+        for lock in repository.glob("**/*.lock"):
+            if lock.resolve().is_relative_to(self._root):
+                lock.unlink()
+
     def _take_over(self) -> None:
-        """As the one writer, it can clear away the lock files of one that was killed."""
+        """It clears away what a writer that was killed has left."""
         self._root.mkdir(parents=True, exist_ok=True)
         try:
             self._owner.acquire()
@@ -154,9 +199,10 @@ class Store:
             raise SamebitsError(f"another hub is writing to {self._root}; stop it first") from None
         if not (self._root / MARKER).exists():
             write_atomic(self._root / MARKER, Marker().model_dump_json() + "\n")
-        for lock in self._root.glob("repos/*/*.git/**/*.lock"):
-            if lock.resolve().is_relative_to(self._root):
-                lock.unlink()
+        for repository in self._root.glob("repos/*/*.git"):
+            self._remove_locks(repository)
+        for scratch in self._root.glob(f"{_SCRATCH}*"):
+            shutil.rmtree(scratch, ignore_errors=True)
 
     def _path(self, repo_id: str) -> Path:
         parts = repo_id.split("/")
@@ -183,6 +229,22 @@ def require_path(path: str) -> None:
 
 def folders_of(files: Mapping[str, object]) -> set[str]:
     return {str(folder) for path in files for folder in PurePosixPath(path).parents} - {"."}
+
+
+def _compress(path: Path) -> ObjectID:
+    """Turns a file into git's object for it, piece by piece. dulwich would hold three copies."""
+    header = b"blob %d\0" % path.stat().st_size
+    digest, compressor = hashlib.sha1(usedforsecurity=False), zlib.compressobj(1)
+    with path.open("rb") as plain:
+        path.unlink()
+        with path.open("wb") as compressed:
+            for piece in chain([header], iter(partial(plain.read, 2**20), b"")):
+                digest.update(piece)
+                compressed.write(compressor.compress(piece))
+            compressed.write(compressor.flush())
+            compressed.flush()
+            os.fsync(compressed.fileno())
+    return ObjectID(digest.hexdigest().encode())
 
 
 def _delete(files: dict[str, ObjectID], path: str) -> None:

@@ -6,8 +6,11 @@ from types import ModuleType
 
 from ..build import default_backend
 from ..build.importer import import_variant
-from ..packages.locate import shipped_path
+from ..errors import SamebitsError
+from ..packages.locate import nearest_folder
+from ..packages.package import MANIFEST, OPS
 from ..packages.registry import Registry
+from ..packages.shipped import shipped_path
 from ..support.console import one_bar, step_done
 from ..support.forks import LOADING
 from .resolver import Resolution
@@ -28,14 +31,17 @@ def get_kernel(
         version: By default the newest.
         verify: Return the kernel only if its claims hold here: by a record of this very build in
             this environment, or else by a quick check that is run once and cached.
-        registry: A registry.yaml or its folder. By default the one that samebits ships.
+        registry: A registry.yaml or its folder. Its ops go before those that samebits ships.
         pinned: With False, build from the registry's sources even if the op is published.
 
     Raises:
         SamebitsError: The op is unknown, cannot be built or fetched, or is not what is pinned.
         VerificationError: A claim does not hold here.
     """
-    op = open_registry(registry).op(name, version)
+    opened = open_registry(registry)
+    if registry is None and name not in opened.names:
+        _suggest_registry(name)
+    op = opened.find(name, version)
     with LOADING:
         backend = default_backend()
         from .trust import confirm  # It imports torch.
@@ -52,3 +58,12 @@ def get_kernel(
 
 def open_registry(path: str | os.PathLike[str] | None) -> Registry:
     return Registry(shipped_path() if path is None else Path(path))
+
+
+def _suggest_registry(name: str) -> None:
+    """A registry is code, so one that happens to be in the working directory is never loaded."""
+    folder = nearest_folder()
+    if folder and (folder / OPS / name.rpartition("/")[2] / MANIFEST).is_file():
+        raise SamebitsError(
+            f"samebits ships no op {name!r}; for the one here, pass registry={str(folder)!r}"
+        )

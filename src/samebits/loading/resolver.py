@@ -1,6 +1,7 @@
 """Finds a variant of an op and of all that it needs: a pinned, a cached or a new one."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -8,9 +9,10 @@ from ..build import Variant, find_cached
 from ..build.fit import archs_here
 from ..build.recipe import Recipe
 from ..build.store import carry_out, damage, side_by_side
-from ..errors import SamebitsError
+from ..errors import CacheError, SamebitsError
 from ..formats.manifest import Backend
 from ..formats.model import Option
+from ..packages.package import Package
 from ..packages.registry import Op, Registry
 from ..support.console import step_done
 from ..support.forks import LOADING
@@ -41,7 +43,7 @@ class Resolution:
 
     Args:
         options: Those of `patch` whose ops are wanted too. With None, all.
-        ops_from: A registry whose ops go before those of the op's own.
+        ops_from: A registry whose entry is taken for an op that it has too, since it may be pinned.
     """
 
     def __init__(
@@ -96,37 +98,46 @@ class Resolution:
             node = _Node(op, archs=archs_here(op.package) if self._backend == "cuda" else [])
             node.variant = None if wanted else find_cached(op.package, self._backend)
         for each in wanted:
-            # By its name, since it may have been published under another org.
-            node.needs[each.repo_id] = self._beside(
-                op, each.repo_id.partition("/")[2], each.version
-            )
+            node.needs[each.repo_id] = self._beside(op, each.repo_id, each.version)
         for name, version in (op.entry.model.ops(self._options) if op.entry.model else {}).items():
             node.optional[name] = self._beside(op, name, version)
         self._nodes[op] = node
         return node
 
-    def _beside(self, op: Op, name: str, version: int) -> _Node:
-        first = self._ops_from and self._ops_from.contents.ops.get(name)
-        registry = self._ops_from if first and version in first.versions else None
-        return self._add((registry or op.registry).op(name, version))
+    def _beside(self, op: Op, wanted: str, version: int) -> _Node:
+        found, first = op.registry.needed(wanted, version), self._ops_from
+        entry = first.contents.ops.get(found.name) if first else None
+        if first and entry and entry.repo_id == found.repo_id and version in entry.versions:
+            found = first.op(found.name, version)
+        return self._add(found)
 
     def _build_of(self, node: _Node) -> Callable[[], Variant]:
         package, ids = node.op.package, [n.whole().metadata.id for n in node.needs.values()]
-        try:
+        with _blaming_damage(package, self._backend):
             return partial(_counted, Recipe.plan(package, self._backend, node.archs, (), ids))
-        except SamebitsError as error:
-            if not (found := damage(package, self._backend)):
-                raise
-            raise SamebitsError(
-                f"the cached build of {package.name} is damaged: {found}\n"
-                f"Load it once where it can be built again, which it cannot here: {error}"
-            ) from None
 
 
 def _counted(recipe: Recipe) -> Variant:
-    variant = carry_out(recipe)
+    with _blaming_damage(recipe.package, recipe.backend, CacheError):
+        variant = carry_out(recipe)
     step_done()
     return variant
+
+
+@contextmanager
+def _blaming_damage(
+    package: Package, backend: Backend, kind: type[SamebitsError] = SamebitsError
+) -> Iterator[None]:
+    """With a whole build in the cache, no compiler and no write would have been needed."""
+    try:
+        yield
+    except kind as error:
+        if not (found := damage(package, backend)):
+            raise
+        raise kind(
+            f"the cached build of {package.name} is damaged: {found}\n"
+            f"Load it once where it can be built again, which it cannot here: {error}"
+        ) from None
 
 
 def resolve(op: Op, backend: Backend, pinned: bool) -> Iterator[tuple[Op, Variant]]:

@@ -25,7 +25,7 @@ def confirm(
 
     `without` names the parts of a model package that are switched off in `module`.
     """
-    environment = in_fresh_thread(lambda: describe_environment(op.spec, device, module))
+    environment = in_fresh_thread(lambda: describe_environment(op.spec, device, module, variant))
     if failed := _recorded_failure(op, variant, environment):
         raise _refusal(op, failed)
 
@@ -62,8 +62,10 @@ def _recorded_failure(op: Op, variant: Variant, environment: Environment) -> Rec
 
 def _refusal(op: Op, record: Record) -> VerificationError:
     cause = record.failures[0] if record.failures else "no claim could be checked"
+    theirs = [name for name in record.environment.libraries if name != "kernels"]
+    beside = f", with the installed {' and '.join(theirs)}" if theirs else ""
     return VerificationError(
-        f"{op.name} does not hold on {record.environment.device}: {cause}\n"
+        f"{op.name} does not hold on {record.environment.device}{beside}: {cause}\n"
         f"`samebits verify {op.name}` shows every check; verify=False loads it regardless"
     )
 

@@ -65,14 +65,15 @@ def templates() -> dict[str, bytes]:
 
 def additions(manifest: Manifest) -> dict[str, object]:
     """The flags of every backend and the generated code, whatever the machine."""
+    generated = {
+        name: meaning(name.removesuffix(".in"), text) for name, text in templates().items()
+    }
     if not manifest.torch:
-        return {}
+        return {"templates": {name: generated[name] for name in generated if ".py" in name}}
     return {
         "flags": {name: flags_by_file(manifest, name) for name in manifest.general.backends},
         "placement": [placement_flags(source, "") for source in (".cpp", ".cu")],
-        "templates": {
-            name: meaning(name.removesuffix(".in"), text) for name, text in templates().items()
-        },
+        "templates": generated,
     }
 
 

@@ -8,6 +8,7 @@ from ..formats.registry import FILE_NAME, Contents
 from ..support.files import files_in
 from .package import MANIFEST, OPS, Package
 from .registry import Registry
+from .shipped import shipped_path
 
 
 def manifests(root: Path) -> list[Path]:
@@ -25,11 +26,10 @@ def packages_of(registry: Registry) -> Iterator[Package]:
         yield package
 
 
-def shipped_path() -> Path:
-    """The registry in the wheel, or the checkout's for an editable install."""
-    here = Path(__file__).resolve().parents[1]
-    in_wheel = here / "_shipped" / FILE_NAME
-    return in_wheel if in_wheel.exists() else here.parents[1] / FILE_NAME
+def start_registry(folder: Path) -> None:
+    """Unless it has one, which another process may have written just now."""
+    if not (folder / FILE_NAME).exists():
+        Contents(ops={}).write(folder / FILE_NAME, replace=False)
 
 
 def nearest_folder() -> Path | None:
@@ -46,7 +46,7 @@ def nearest_registry(*, to_write: bool = False, create: bool = False) -> Registr
             raise SamebitsError(
                 f"{Path.cwd()} has packages but no {FILE_NAME}; run `samebits sync`"
             )
-        Contents(ops={}).write(Path.cwd() / FILE_NAME)
+        start_registry(Path.cwd())
         return Registry(Path.cwd())
     if to_write:
         raise SamebitsError(

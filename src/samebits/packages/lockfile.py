@@ -1,30 +1,39 @@
 """Writes registry.yaml, which follows from the packages but for its pins and earlier versions."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import SamebitsError
 from ..formats.record import read_record
 from ..formats.registry import Contents, OpEntry, Pin, VersionEntry
-from ..support.files import files_in
+from ..support.files import files_in, sole_writer
 from .locate import packages_of
 from .package import Package
 from .registry import Op, Registry
 
 
 def update_registry(registry: Registry) -> list[Path]:
-    expected = expected_contents(registry)
-    if expected == registry.contents:
-        return []
-    expected.write(registry.path)
-    return [registry.path]
+    return _change(registry.path, expected_contents)
 
 
 def pin(op: Op, published: Pin) -> None:
-    contents = Registry(op.registry.path).contents  # As it is now: an upload takes a while.
-    versions = contents.ops[op.name].versions
-    if versions[op.version].published != published:
+    def pinned(registry: Registry) -> Contents:
+        contents = registry.contents.model_copy(deep=True)
+        versions = contents.ops[op.name].versions
         versions[op.version] = versions[op.version].model_copy(update={"published": published})
-        contents.write(op.registry.path)
+        return contents
+
+    _change(op.registry.path, pinned)
+
+
+def _change(path: Path, change: Callable[[Registry], Contents]) -> list[Path]:
+    """Every writer goes through here. It reads the file anew, so that it undoes no other's work."""
+    registry = Registry(path)
+    if change(registry) == registry.contents:  # Then even a read-only checkout will do.
+        return []
+    with sole_writer(path):
+        change(Registry(path)).write(path)
+    return [path]
 
 
 def expected_contents(registry: Registry) -> Contents:

@@ -14,6 +14,7 @@ from ..support.files import content_hash, files_in, inside, read_source, sha256_
 from ..support.forks import cached_property
 from . import evidence, flags
 from .meaning import meaning
+from .shipped import shipped_path
 
 if TYPE_CHECKING:
     from ..spec import Spec
@@ -67,7 +68,7 @@ class Package:
 
     @cached_property
     def dependencies(self) -> list["Package"]:
-        """The packages of this tree that `kernel-depends` names."""
+        """The packages that `kernel-depends` names: those of this tree, or else shipped ones."""
         wanted = self.manifest.general.kernel_depends
         return [self._beside(each.repo_id, each.version, self.manifest_path) for each in wanted]
 
@@ -168,14 +169,14 @@ class Package:
         name, chain = wanted.rpartition("/")[2], (*self._needed_by, self.name)
         if name in chain:
             raise SamebitsError(f"{named_in}: {' needs '.join((*chain, name))}")
-        there = (ops / name / MANIFEST).exists()
-        package = Package(ops / name, chain).at(version) if there else None
-        if not package or wanted not in (package.name, package.repo_id):
-            raise SamebitsError(
-                f"{named_in}: it needs {wanted} version {version}, "
-                f"which is not in {ops}; name one of the packages there"
-            )
-        return package
+        for folder in (ops / name, shipped_path().parent / OPS / name):
+            package = Package(folder, chain).at(version) if (folder / MANIFEST).exists() else None
+            if package and wanted in (package.name, package.repo_id):
+                return package
+        raise SamebitsError(
+            f"{named_in}: it needs {wanted} version {version}, which is not in {ops} or among the "
+            "ops that samebits ships; name one of those"
+        )
 
 
 class FrozenPackage(Package):

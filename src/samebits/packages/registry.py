@@ -3,16 +3,19 @@
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import SamebitsError
 from ..formats import documents
+from ..formats.manifest import Backend
 from ..formats.record import Record, Status, read_record
 from ..formats.registry import FILE_NAME, FORMAT, Contents, VersionEntry
 from ..support.files import inside
 from ..support.forks import cached_property
 from .package import Package, frozen_path
+from .shipped import shipped_path
 
 if TYPE_CHECKING:
     from ..spec import Spec
@@ -93,6 +96,23 @@ class Op:
     def verified_records(self) -> list[Record]:
         return [record for record in self.records if self.status(record) == "verified"]
 
+    def unproved(self) -> dict[tuple[str, str, str], list[Backend]]:
+        """By function, kind and tensor: the devices whose current records only skip that claim."""
+        passed: dict[Backend, set[tuple[str, str]]] = {}
+        for record in self.verified_records():
+            checks = {(v.function, v.check) for v in record.claims if v.status == "passed"}
+            backend: Backend = "cpu" if record.environment.device == "cpu" else "cuda"
+            passed[backend] = passed.get(backend, set()) | checks
+        found: dict[tuple[str, str, str], list[Backend]] = {}
+        for name, function in self.entry.functions.items():
+            for claim, backend in product(function.claims, passed):
+                # That a GPU has the CPU's bytes is as much a fact about the CPU.
+                shown = passed.get("cuda", set()) if claim.kind == "portable" else passed[backend]
+                for tensor in claim.tensors if backend in claim.devices else ():
+                    if (name, f"{claim.kind}: {tensor}") not in shown:
+                        found.setdefault((name, claim.kind, tensor), []).append(backend)
+        return found
+
     def statuses(self) -> list[tuple[str, Status]]:
         """Each record's device and status, then each backend that has no record."""
         found = [(r.environment.device, self.status(r)) for r in self.records]
@@ -109,15 +129,43 @@ class Registry:
             for relative in (op.path, *(r for v in op.versions.values() for r in v.records)):
                 self.resolve(relative)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Registry) and self.path == other.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
     def resolve(self, relative: str) -> Path:
         return inside(self.root, relative, self.path)
 
-    def op(self, name: str, version: int | str | None = None) -> Op:
-        """Finds an op by its name or a repo id; by default its newest version."""
+    @cached_property
+    def shipped(self) -> "Registry":
+        """The one that has whatever this one lacks."""
+        return self if self.path == shipped_path() else Registry(shipped_path())
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Each op's name, by itself and by each repo id that it has."""
         ops = self.contents.ops
         pins = ((key, v.published) for key, entry in ops.items() for v in entry.versions.values())
         names = {pin.repo_id: key for key, pin in pins if pin}
-        names |= {entry.repo_id: key for key, entry in ops.items()} | {key: key for key in ops}
+        return (
+            names | {entry.repo_id: key for key, entry in ops.items()} | {key: key for key in ops}
+        )
+
+    def find(self, name: str, version: int | None = None) -> Op:
+        """As `op`, but among the shipped ops too."""
+        lacking = name not in self.names and name in self.shipped.names
+        return (self.shipped if lacking else self).op(name, version)
+
+    def needed(self, repo_id: str, version: int) -> Op:
+        """A dependency. It may have been published under an org that no registry knows."""
+        known = repo_id in self.names or repo_id in self.shipped.names
+        return self.find(repo_id if known else repo_id.rpartition("/")[2], version)
+
+    def op(self, name: str, version: int | str | None = None) -> Op:
+        """Finds an op by its name or a repo id; by default its newest version."""
+        ops, names = self.contents.ops, self.names
         if name not in names:
             close = difflib.get_close_matches(name, names, n=1)
             cure = f"did you mean {close[0]!r}?" if close else "`samebits list` shows its ops"
@@ -144,6 +192,6 @@ def with_dependencies(ops: Iterable[Op]) -> list[Op]:
     ordered: dict[Op, None] = {}
     for op in ops:
         packages = (*op.package.dependencies, *op.package.optional)
-        needed = with_dependencies(op.registry.op(p.name, p.version) for p in packages)
+        needed = with_dependencies(op.registry.needed(p.repo_id, p.version) for p in packages)
         ordered |= dict.fromkeys((*needed, op))
     return list(ordered)

@@ -29,11 +29,13 @@ class Request:
     ) -> "Request":
         if kind not in (None, *DESCRIPTIONS):
             raise SamebitsError(f"attention is {kind!r}; choose from {', '.join(DESCRIPTIONS)}")
+        if isinstance(repeatable, str):
+            raise SamebitsError(f"repeatable is {repeatable!r}; expected True or False")
         if repeatable and kind not in (None, "exact"):
             raise SamebitsError(f"{kind} attention has no gradient, so it cannot be repeatable")
         if policy is not None and type(policy).__name__ != "TemporalPolicy":
             raise SamebitsError(
-                f"policy is a {type(policy).__name__}; expected the attention op's TemporalPolicy"
+                f"policy has type {type(policy).__name__}; expected a TemporalPolicy"
             )
         if options is not None and not isinstance(options, Mapping):
             raise SamebitsError(f"attention_options is {options!r}; expected a dict")
@@ -41,7 +43,7 @@ class Request:
             kind = "exact"
         if kind is None and options:
             raise SamebitsError("attention_options needs attention=; choose one")
-        return cls(kind, policy, dict(options or {}), repeatable)
+        return cls(kind, policy, dict(options or {}), bool(repeatable))
 
     @property
     def needs(self) -> list[Option]:

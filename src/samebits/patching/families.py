@@ -51,16 +51,20 @@ def load_families(
 
 
 def _serving(model: Any, registry: Registry, options: Sequence[Option]) -> list[Op]:
-    """A registry with no model package, such as one of format 1, has the shipped ones."""
-    known = [op for op in registry.select(None) if op.entry.model]
-    known = known or [op for op in open_registry(None).select(None) if op.entry.model]
+    """The registry's own packages, and the shipped ones for classes that those do not serve."""
+    known = [*registry.select(None), *registry.shipped.select(None)]
     served = {op: op.entry.model for op in known if op.entry.model}
-    present = {kind for module in modules_of(model).values() for kind in classes_of(module)}
-    found = [op for op in served if present.intersection(served[op].classes)]
+    unserved = {kind for module in modules_of(model).values() for kind in classes_of(module)}
+    found = []
+    for op, stated in served.items():
+        if unserved.intersection(stated.classes):
+            found.append(op)
+            unserved -= set(stated.classes)
     if not found:
-        titles = " or ".join(each.title for each in served.values())
+        titles = " or ".join(dict.fromkeys(each.title for each in served.values()))
         raise SamebitsError(
-            f"{type(model).__name__} has no {titles} module; pass the pipeline's transformer"
+            f"{type(model).__name__} has no {titles} module; pass the pipeline's transformer, "
+            "or with registry= the folder that has your own model package"
         )
     for op in found:
         if lacking := [option for option in options if option not in served[op].options]:
@@ -111,7 +115,9 @@ def _proved(
                 check(alone, replace(variant, optional={}))
             except VerificationError as error:
                 cause = str(error).splitlines()[0]
-                family = _without(family, layer, f"its layer fails the check here: {cause}")
+                family = _without(
+                    family, layer, f"it differs from the installed stock code: {cause}"
+                )
         if remaining() in ([], names):  # No one layer is at fault.
             raise
         try_out([family, *others])

@@ -1,5 +1,6 @@
 """A repository's front page: the package's CARD.md, how to load it, and its evidence."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ import yaml
 from ..errors import SamebitsError
 from ..formats.documents import parse_yaml
 from ..formats.record import Record
+from ..hub.client import Repository, is_hugging_face
 from ..packages.package import Package
 from ..packages.registry import Op
 from ..support.files import read_source
@@ -26,16 +28,17 @@ def read(package: Package) -> str:
     return text
 
 
-def with_evidence(card: str, op: Op, repo_id: str, records: Sequence[Record]) -> str:
+def with_evidence(card: str, op: Op, repository: Repository, records: Sequence[Record]) -> str:
     lines = [
         card.rstrip(),
         "",
         "## Loading",
         "",
         "```python",
+        *_choosing(repository.endpoint),
         "from kernels import get_kernel",
         "",
-        f'op = get_kernel("{repo_id}", version={op.version}, trust_remote_code=True)',
+        f'op = get_kernel("{repository.repo_id}", version={op.version}, trust_remote_code=True)',
         "```",
         "",
         "## Evidence",
@@ -48,6 +51,24 @@ def with_evidence(card: str, op: Op, repo_id: str, records: Sequence[Record]) ->
         *sorted(set(map(_row, records))),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _choosing(endpoint: str) -> list[str]:
+    """Without these lines, the snippet would trust whoever has that name on Hugging Face."""
+    if is_hugging_face(endpoint):
+        return []
+    return [
+        "import os",
+        "",
+        f'hub = os.environ["HF_ENDPOINT"] = {json.dumps(endpoint)}',
+        'os.environ["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"',
+        "",
+        "from huggingface_hub import constants",
+        "",
+        "if constants.ENDPOINT != hub:",
+        '    raise RuntimeError(f"set HF_ENDPOINT={hub} before huggingface_hub is imported")',
+        "",
+    ]
 
 
 def _row(record: Record) -> str:

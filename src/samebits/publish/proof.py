@@ -10,7 +10,7 @@ from ..formats.record import Record
 from ..packages import lockfile
 from ..packages.registry import Op, Registry
 from ..support.cache import default_builds
-from ..support.console import progress
+from ..support.console import progress, warn
 
 
 def gather(op: Op, builds: Path | None) -> list[Variant]:
@@ -31,6 +31,11 @@ def gather(op: Op, builds: Path | None) -> list[Variant]:
                 f"{variant.path} was narrowed to {', '.join(variant.archs)} by --arch; "
                 "build it again without"
             )
+        if variant.metadata.is_dirty:
+            warn(
+                f"warning: {variant.path} was built from uncommitted files, and `kernels` will say "
+                "so at each load; build it with `samebits release`"
+            )
     return variants
 
 
@@ -47,8 +52,7 @@ def prove(op: Op, variant: Variant, builds: Path | None, *, save: bool) -> list[
         return verified
 
     name = variant.path.name
-    at_hand = not on_gpu or default_backend() == "cuda"
-    if not (at_hand and fitting([name], variant.backend) and runs_here(variant.archs)):
+    if not can_run(variant):
         raise SamebitsError(
             f"{op.name}: no passing record has the name and digest of {name}, "
             "and it cannot run here\n"
@@ -67,6 +71,13 @@ def prove(op: Op, variant: Variant, builds: Path | None, *, save: bool) -> list[
         progress(f"Wrote {record.write(op.package.records_dir)}")
         lockfile.update_registry(Registry(op.registry.path))
     return [record]
+
+
+def can_run(variant: Variant) -> bool:
+    at_hand = variant.backend in ("cpu", default_backend())
+    return (
+        at_hand and bool(fitting([variant.path.name], variant.backend)) and runs_here(variant.archs)
+    )
 
 
 def _failed(variant: Variant, record: Record) -> VerificationError:

@@ -1,6 +1,7 @@
 """Brings a hub's branch in line with a release, in one commit, and then the card."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -10,7 +11,13 @@ from ..formats import documents, fingerprints
 from ..formats.record import FORMAT, Record
 from ..formats.registry import Pin, PinnedVariant
 from ..formats.variant import METADATA
-from ..hub.client import MissingRevisionError, Repository, is_hugging_face, object_ids
+from ..hub.client import (
+    MissingRevisionError,
+    NoAnswerError,
+    Repository,
+    is_hugging_face,
+    object_ids,
+)
 from ..packages.package import SPEC
 from ..support.files import content_hash, sha256_hex
 from . import card, manylinux
@@ -76,20 +83,14 @@ class Upload:
         self._pin = previous if previous and self._has(previous) else None
         if previous and not self._pin:
             self._require_same_bits_as(previous)
-        self.changes = self._plan()
+        self.changes = self._plan(release.branch)
 
     def send(self) -> Pin:
         """Whatever a killed run got done, the next finds done, and does the rest."""
         release, repository, op = self.release, self.repository, self.release.op
-        if self.changes.parent is None:
-            repository.create(release.branch)
-            self.changes = self._plan()  # A new branch starts with whatever main has.
-        changes, commit = self.changes, self.changes.parent
-        if changes.add or changes.delete or commit is None:
-            message = f"Publish {', '.join(release.variants)} of sources {op.source_hash[:12]}"
-            commit = repository.commit(release.branch, commit, message, changes.add, changes.delete)
-
-        text = card.with_evidence(self._card, op, repository.repo_id, changes.records).encode()
+        commit = self._commit(release.branch) if self.changes.parent else self._first_commit()
+        changes = self.changes
+        text = card.with_evidence(self._card, op, repository, changes.records).encode()
         tip = repository.tip(_CARD_BRANCH)
         if (self._commits.listing(tip) if tip else {}).get(_CARD) not in object_ids(text):
             repository.commit(_CARD_BRANCH, tip, f"Describe version {op.version}", {_CARD: text})
@@ -103,9 +104,38 @@ class Upload:
             variants=dict(sorted(changes.pinned.items())),
         )
 
-    def _plan(self) -> Changes:
+    def _commit(self, branch: str) -> str:
+        release, changes = self.release, self.changes
+        if changes.parent and not (changes.add or changes.delete):
+            return changes.parent
+        message = f"Publish {', '.join(release.variants)} of sources {release.op.source_hash[:12]}"
+        return self.repository.commit(branch, changes.parent, message, changes.add, changes.delete)
+
+    def _first_commit(self) -> str:
+        """Loaders see a version as soon as it has a branch, so it is put together on another."""
+        release, repository = self.release, self.repository
+        draft = f"draft-{content_hash([v.digest for v in release.variants.values()])[:12]}"
+        draft += f"-{release.branch}"
+        repository.create(draft)
+        try:
+            self.changes = self._plan(draft)  # A new branch starts with whatever main has.
+            commit = self._commit(draft)
+            repository.start_branch(release.branch, commit)
+        except SamebitsError as error:
+            if not isinstance(error, NoAnswerError):
+                self._discard(draft)
+            raise
+        self._discard(draft)
+        return commit
+
+    def _discard(self, draft: str) -> None:
+        """One that stays does no harm: no loader looks at it, and the next attempt takes it up."""
+        with suppress(SamebitsError):
+            self.repository.delete_branch(draft)
+
+    def _plan(self, branch: str) -> Changes:
         release = self.release
-        tip = self.repository.tip(release.branch)
+        tip = self.repository.tip(branch)
         there = self._commits.listing(tip) if tip else {}
         published = self._commits.records(tip) if tip else []
         self._require_same_bits(published, self.repository)

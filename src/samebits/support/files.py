@@ -5,6 +5,8 @@ import json
 import os
 import re
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import SamebitsError
@@ -40,7 +42,8 @@ def inside(root: Path, relative: str, named_in: Path) -> Path:
     return path
 
 
-def write_atomic(path: Path, content: str | bytes) -> None:
+def write_atomic(path: Path, content: str | bytes, *, replace: bool = True) -> None:
+    """Without `replace`, a file that is there already stays."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
@@ -48,7 +51,11 @@ def write_atomic(path: Path, content: str | bytes) -> None:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        if replace:
+            temporary.replace(path)
+        else:
+            with suppress(FileExistsError):
+                path.hardlink_to(temporary)
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -68,3 +75,19 @@ def sha256_hex(content: bytes) -> str:
 def content_hash(value: object) -> str:
     """The SHA-256 of a JSON value, whatever the order of its keys."""
     return sha256_hex(json.dumps(value, sort_keys=True).encode())
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Waits for every other process that is in this block for the file, which must exist.
+
+    The lock is on the file itself. `write_atomic` puts in another, so it must be the last step.
+    """
+    import fcntl  # Not on Windows, where `import samebits` must get as far as saying so.
+
+    while True:
+        with path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                yield
+                return

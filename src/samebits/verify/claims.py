@@ -12,6 +12,8 @@ from .measure import findings, measure
 from .outcome import judge, needing_memory
 from .subject import Subject
 
+_TELLING = 40  # An error's first characters. Later ones often have a case's sizes.
+
 
 class ClaimCheck:
     """`others` are current records, whose fingerprints this run must reproduce."""
@@ -36,6 +38,16 @@ class ClaimCheck:
             for (kind, name), problem in found
             if problem and name in self.subject.claimed(case, kind)
         ]
+
+    def causes(self, case: Case) -> list[str]:
+        """If the case fails: words that another check's failure has if its cause is the same."""
+        verdict = self.case_verdicts.get(case.name)
+        if verdict and verdict.status == "failed":
+            return [verdict.detail[:_TELLING]]
+        broken = [key for key, by_case in self._found.items() if by_case.get(case.name)]
+        # Most checks compare a second run with the first, or with the bound.
+        everywhere = [f"{name}: " for kind, name in broken if kind in ("repeatable", "bounded")]
+        return [f"{name} is not {kind}" for kind, name in broken] + everywhere
 
     def verdicts(self) -> list[Verdict]:
         """A case that did not run has a verdict of its own, since no claim can count it."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from ..build import Variant
 from ..errors import SamebitsError
 from ..formats.manifest import Backend
 from ..formats.model import FAMILY
@@ -23,7 +24,9 @@ def torch_device(device: Backend) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
 
 
-def describe_environment(spec: Spec, device: Backend, module: object = None) -> Environment:
+def describe_environment(
+    spec: Spec, device: Backend, module: object = None, variant: Variant | None = None
+) -> Environment:
     """All that decides the references' bytes, but for the settings that a check puts aside.
 
     A model package's `module` names the functions that its layers stand in for.
@@ -32,6 +35,7 @@ def describe_environment(spec: Spec, device: Backend, module: object = None) -> 
     code = {name: library_code.of_module(name) for name in spec.modules}
     code |= {name: library_code.of_function(name) for name in functions}
     libraries = ["kernels", *spec.libraries]
+    triton = _triton(device) if variant and variant.uses_triton else None
     gpu = torch.cuda.get_device_properties(torch_device(device)) if device == "cuda" else None
     return Environment(
         device=gpu.name if gpu else "cpu",
@@ -46,7 +50,24 @@ def describe_environment(spec: Spec, device: Backend, module: object = None) -> 
         cudnn=torch.backends.cudnn.version() if gpu else None,
         overrides=overridden_kernels() or None,
         code=code or None,
+        triton=triton,
     )
+
+
+def _triton(device: Backend) -> str | None:
+    """Its version. A CPU path may do without it."""
+    try:
+        triton = importlib.import_module("triton")
+    except ImportError:
+        return None
+    if not triton.knobs.runtime.interpret:
+        return str(triton.__version__)
+    if device == "cuda":
+        raise SamebitsError(
+            "Triton's interpreter is on, and proves nothing for a GPU; unset TRITON_INTERPRET, "
+            "or check the CPU alone with --device cpu"
+        )
+    return f"{triton.__version__}, interpreted"
 
 
 def _processor_maker() -> str | None:

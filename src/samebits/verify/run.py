@@ -40,7 +40,7 @@ class Findings:
 
 def verify(op: Op, variant: Variant, module: object, device: Backend, *, quick: bool) -> Record:
     """Checks every claim and kind of fault. `quick` is the small cases, with no torch.compile."""
-    environment = describe_environment(op.spec, device, module)
+    environment = describe_environment(op.spec, device, module, variant)
     subjects = [
         Subject(function, implementation_of(module, function, variant), torch_device(device), quick)
         for function in op.spec.functions
@@ -93,6 +93,8 @@ def examine(
             found.claims.extend(claims.verdicts())
             found.cases.extend(claims.cases)
             found.faults.extend(faults.after_cases(subject, claims))
+            if subject.ours is None:  # Of someone else's implementation, every finding is wanted.
+                found.faults[:] = faults.blame_once(claims, found.faults)
             for control in subject.function.controls:
                 check = partial(check_control, subject, control, rebuild)
                 found.controls.append(judge(subject.function.name, control.name, check))

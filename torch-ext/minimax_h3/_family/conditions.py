@@ -1,7 +1,8 @@
 """What the stock code's result depends on, beside its arguments, as its source says.
 
 A check runs small models. It would miss an edit that acts only at a real size, or only on an option
-that those models lack. Such an edit has a condition or reads an attribute that is new.
+that those models lack. Such an edit has a condition or reads an attribute that is new. A check also
+compares only outputs, so whatever steers autograd counts as new too.
 """
 
 import ast
@@ -13,6 +14,7 @@ from types import FunctionType
 from .stock_code import Held
 
 _MODULES = ("self", "attn")  # What diffusers calls the module in a forward and in a processor.
+_AUTOGRAD = ("apply", "data", "detach", "detach_", "inference_mode", "no_grad", "register_hook")
 _MESSAGES = ("logger.", "warnings.", "deprecate(")
 
 
@@ -41,6 +43,8 @@ def _dependences(node: ast.AST) -> Iterator[str]:
     match node:
         case ast.Attribute(value=ast.Name(id=name)) if name in _MODULES:
             yield node.attr
+        case ast.Attribute() if node.attr in _AUTOGRAD:
+            yield ast.unparse(node)
         case ast.Call(func=ast.Name(id="getattr" | "hasattr")) | ast.BoolOp():
             yield ast.unparse(node)
         case ast.If() | ast.IfExp() | ast.While() if not isinstance(node.test, ast.Constant):

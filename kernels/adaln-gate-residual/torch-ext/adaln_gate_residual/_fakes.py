@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor
 
-from ._checks import require_one_device
-from ._ops import add_op_namespace_prefix
+from ._call import register_fake
+from ._ops import ops
 
 
 def _forward(residual: Tensor, *others: Tensor) -> Tensor:
-    require_one_device("gate_residual", residual, *others)
     return residual.new_empty(residual.shape)
 
 
@@ -17,6 +16,5 @@ def _backward(grad: Tensor, y: Tensor, gate: Tensor, indices: Tensor) -> tuple[T
 
 
 def register() -> None:
-    op = add_op_namespace_prefix("gate_residual")
-    torch.library.register_fake(op, _forward)
-    torch.library.register_fake(f"{op}_backward", _backward)
+    register_fake(ops.gate_residual.default, _forward)
+    torch.library.register_fake(ops.gate_residual_backward.default, _backward)

@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor
 
-from ._checks import require_one_device
-from ._ops import add_op_namespace_prefix
+from ._call import register_fake
+from ._ops import ops
 
 
 def _forward(x: Tensor, *others: object) -> Tensor:
-    require_one_device("norm_modulate", x, *others)
     return x.new_empty(x.shape)
 
 
@@ -19,6 +18,5 @@ def _backward(
 
 
 def register() -> None:
-    op = add_op_namespace_prefix("norm_modulate")
-    torch.library.register_fake(op, _forward)
-    torch.library.register_fake(f"{op}_backward", _backward)
+    register_fake(ops.norm_modulate.default, _forward)
+    torch.library.register_fake(ops.norm_modulate_backward.default, _backward)

@@ -1,5 +1,7 @@
 """All that the ops take from torch's private names. The original is kernels/_shared/_torch.py."""
 
+from typing import Any
+
 import torch
 from torch.autograd import forward_ad
 
@@ -21,3 +23,8 @@ flash_attention_for_cpu = torch.ops.aten._scaled_dot_product_flash_attention_for
 
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
+
+
+def run_cpu_kernel(op: Any, *arguments: object) -> Any:
+    """Whatever the device of the tensors."""
+    return op.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *arguments)

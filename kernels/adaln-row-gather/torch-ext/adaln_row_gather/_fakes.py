@@ -6,16 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._ops import add_op_namespace_prefix
+from ._call import register_fake
+from ._ops import ops
 
 
-def _gather(parts: int, table: Tensor, *arguments: Any) -> Tensor | tuple[Tensor, ...]:
-    *vectors, _check = arguments
-    # One meta argument is enough to land here, and a real table would get unwritten results.
-    for vector in vectors:
-        if vector.device != table.device:
-            raise ValueError(f"indices are on {vector.device}; expected {table.device}, like table")
-    shape = (vectors[0].shape[0], table.shape[1] // parts)
+def _gather(
+    parts: int, table: Tensor, indices: Tensor, *others: Any
+) -> Tensor | tuple[Tensor, ...]:
+    shape = (indices.shape[0], table.shape[1] // parts)
     outputs = tuple(table.new_empty(shape) for _ in range(parts))
     return outputs if parts > 1 else outputs[0]
 
@@ -27,6 +25,6 @@ def _gather_backward(parts: int, *arguments: Any) -> Tensor:
 
 def register() -> None:
     for name, parts in (("adaln_row_gather", 6), ("row_gather", 1)):
-        op = add_op_namespace_prefix(name)
-        torch.library.register_fake(op, partial(_gather, parts))
-        torch.library.register_fake(f"{op}_backward", partial(_gather_backward, parts))
+        register_fake(getattr(ops, name).default, partial(_gather, parts))
+        backward = getattr(ops, f"{name}_backward").default
+        torch.library.register_fake(backward, partial(_gather_backward, parts))

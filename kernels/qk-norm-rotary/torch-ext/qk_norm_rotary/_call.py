@@ -1,13 +1,19 @@
 """The one way in which a package calls its ops. The original is kernels/_shared/_call.py."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ._torch import any_requires_grad, below_autograd, in_forward_mode, in_functorch_transform
+from ._torch import (
+    any_requires_grad,
+    below_autograd,
+    in_forward_mode,
+    in_functorch_transform,
+    run_cpu_kernel,
+)
 
 _BAD_ARGUMENT = "bad argument: "  # How scalar.h's BadArgument begins.
 
@@ -33,6 +39,25 @@ def call(op: Any, tensors: Sequence[Tensor | None], *options: object) -> Any:
 def is_traced(tensors: Sequence[Tensor | None]) -> bool:
     """Whether a compiler or autograd may be recording a call with these tensors."""
     return torch.compiler.is_compiling() or _is_recorded(tensors)
+
+
+def register_fake(op: Any, results: Callable[..., Any]) -> None:
+    """`results` makes empty ones for a compiler, whose graph will check the arguments when it runs.
+
+    Plain meta tensors go to the binding, to be checked as real ones are. So the binding must return
+    before it computes, as `nothing_to_compute` tells it to.
+    """
+
+    def fake(*arguments: object) -> Any:
+        tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+        # One meta argument leads here, and real ones would get unwritten results.
+        if len(devices := sorted({str(tensor.device) for tensor in tensors})) > 1:
+            raise ValueError(f"{_name(op)}: the tensors are on {devices}; expected one device")
+        if all(type(tensor) in (Tensor, torch.nn.Parameter) for tensor in tensors):
+            return run_cpu_kernel(op, *arguments)
+        return results(*arguments)
+
+    torch.library.register_fake(op, fake)
 
 
 def refuse_derivative(op: Any) -> None:

@@ -6,13 +6,6 @@ from torch import Tensor
 from ._torch import NORM_AUTOCASTS
 
 
-def require_one_device(op: str, *arguments: object) -> None:
-    """For a fake: one meta argument leads there, and real ones would get unwritten results."""
-    devices = {str(tensor.device) for tensor in arguments if isinstance(tensor, Tensor)}
-    if len(devices) > 1:
-        raise ValueError(f"{op}: the tensors are on {sorted(devices)}; expected one device")
-
-
 def refuse_autocast_norm(op: str, x: Tensor) -> None:
     if NORM_AUTOCASTS and x.is_cuda and x.dtype != torch.float32 and torch.is_autocast_enabled():
         raise ValueError(

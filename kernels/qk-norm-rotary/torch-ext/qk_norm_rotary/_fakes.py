@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor
 
-from ._checks import require_one_device
-from ._ops import add_op_namespace_prefix
+from ._call import register_fake
+from ._ops import ops
 
 
 def _forward(q: Tensor, k: Tensor, *others: object) -> tuple[Tensor, Tensor]:
-    require_one_device("qk_norm_rotary", q, k, *others)
     return q.new_empty(q.shape), k.new_empty(k.shape)
 
 
@@ -17,6 +16,5 @@ def _backward(q_grad: Tensor, k_grad: Tensor, *inputs: Tensor) -> tuple[Tensor, 
 
 
 def register() -> None:
-    op = add_op_namespace_prefix("qk_norm_rotary")
-    torch.library.register_fake(op, _forward)
-    torch.library.register_fake(f"{op}_backward", _backward)
+    register_fake(ops.qk_norm_rotary.default, _forward)
+    torch.library.register_fake(ops.qk_norm_rotary_backward.default, _backward)

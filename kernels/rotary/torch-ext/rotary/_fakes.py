@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._ops import add_op_namespace_prefix
+from ._call import register_fake
+from ._ops import ops
 
 
 def _dense_like(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -20,15 +21,7 @@ def _dense_like(x: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.empty_permuted(x.shape, order, dtype=dtype, device=x.device)
 
 
-def _require_one_device(*arguments: Any) -> None:
-    """One meta argument is enough to land here, and real ones would get unwritten results."""
-    devices = {str(tensor.device) for tensor in arguments if isinstance(tensor, Tensor)}
-    if len(devices) > 1:
-        raise ValueError(f"rotary: the tensors are on {sorted(devices)}; expected one device")
-
-
 def _rotate(q: Tensor, k: Tensor, cos: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    _require_one_device(q, k, cos, *others)
     return _dense_like(q, cos.dtype), _dense_like(k, cos.dtype)
 
 
@@ -45,7 +38,7 @@ def _tables_backward(
 
 
 def register() -> None:
-    torch.library.register_fake(add_op_namespace_prefix("rotate"), _rotate)
-    torch.library.register_fake(add_op_namespace_prefix("rotate_backward"), _rotate_backward)
-    torch.library.register_fake(add_op_namespace_prefix("tables_backward"), _tables_backward)
-    torch.library.register_fake(add_op_namespace_prefix("rotate_into"), _require_one_device)
+    register_fake(ops.rotate.default, _rotate)
+    torch.library.register_fake(ops.rotate_backward.default, _rotate_backward)
+    torch.library.register_fake(ops.tables_backward.default, _tables_backward)
+    register_fake(ops.rotate_into.default, lambda *arguments: None)

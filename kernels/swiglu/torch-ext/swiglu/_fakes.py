@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._ops import add_op_namespace_prefix
+from ._call import register_fake
+from ._ops import ops
 
 
 def _forward(x: Tensor, gate_first: bool) -> Tensor:
@@ -15,6 +16,5 @@ def _backward(grad: Tensor, x: Tensor, gate_first: bool) -> Tensor:
 
 
 def register() -> None:
-    op = add_op_namespace_prefix("swiglu")
-    torch.library.register_fake(op, _forward)
-    torch.library.register_fake(f"{op}_backward", _backward)
+    register_fake(ops.swiglu.default, _forward)
+    torch.library.register_fake(ops.swiglu_backward.default, _backward)

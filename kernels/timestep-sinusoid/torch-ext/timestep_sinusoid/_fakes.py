@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._ops import add_op_namespace_prefix
+from ._call import register_fake
+from ._ops import ops
 
 
 def _embedding(timesteps: Tensor, embedding_dim: int, *options: object) -> Tensor:
@@ -17,6 +18,5 @@ def _timesteps_grad(grad: Tensor, timesteps: Tensor, *options: object) -> Tensor
 
 
 def register() -> None:
-    op = add_op_namespace_prefix("timestep_sinusoid")
-    torch.library.register_fake(op, _embedding)
-    torch.library.register_fake(f"{op}_backward", _timesteps_grad)
+    register_fake(ops.timestep_sinusoid.default, _embedding)
+    torch.library.register_fake(ops.timestep_sinusoid_backward.default, _timesteps_grad)

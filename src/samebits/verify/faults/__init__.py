@@ -1,11 +1,11 @@
 """The kinds of fault that every op is checked for, whatever it computes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from ...formats.record import Verdict
 from ..claims import ClaimCheck
-from ..outcome import judge
+from ..outcome import RAISED, judge
 from ..subject import Subject
 from . import batch, compiled, derivatives, layout, modes, purity, refusals, shapes, streams, values
 
@@ -36,6 +36,22 @@ def after_cases(subject: Subject, claims: ClaimCheck) -> Iterator[Verdict]:
     for refusal in function.refusals:
         check_refusal = partial(refusals.refuses, subject, refusal)
         yield judge(function.name, f"errors: {refusal.name}", check_refusal)
+
+
+def blame_once(claims: ClaimCheck, verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """A check that fails where the plain case does too has found nothing new, and is skipped."""
+    causes = [cause for case in claims.subject.probes for cause in claims.causes(case)]
+
+    def repeats(verdict: Verdict) -> bool:
+        ours = verdict.status == "failed" and verdict.function == claims.subject.function.name
+        # Unwritten memory makes the plain case fail too, and only its own check names that cause.
+        names_it = verdict.check.startswith("purity") and RAISED not in verdict.detail
+        return (
+            ours and not names_it and any(f" {cause}" in f" {verdict.detail}" for cause in causes)
+        )
+
+    update = {"status": "skipped", "detail": "it fails with ordinary inputs too; mend that first"}
+    return [each.model_copy(update=update) if repeats(each) else each for each in verdicts]
 
 
 def _judge(subject: Subject, name: str, check: Check) -> Verdict:

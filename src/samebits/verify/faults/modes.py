@@ -56,7 +56,9 @@ def _autocast(subject: Subject) -> str | None:
                         raise
                     refusals.append(str(error))
                     continue
-                require_same(actual, expected, subject.claimed(case, "bitwise"))
+                for name in subject.claimed(case, "bitwise"):
+                    with during(f"{name} is not bitwise"):
+                        require_same(actual, expected, [name])
                 # Where autocast leaves the reference alone, it must leave the op's gradients too.
                 usual = subject.call(inputs.arguments, subject.function.reference)
                 if fingerprint(usual) == fingerprint({name: expected[name] for name in usual}):

@@ -1,0 +1,129 @@
+"""The steps of a release with the official builder. Each may run on another machine."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import build as builder
+from ..build import folder
+from ..errors import SamebitsError
+from ..formats.manifest import Backend
+from ..hub import require_extra
+from ..packages import freezing
+from ..packages.package import FrozenPackage
+from ..packages.registry import Op, Registry, with_dependencies
+from ..support.console import out
+from .options import Device, Ops, backend_of, select
+
+app = typer.Typer(help="The steps of a release with Nix, in their order.", no_args_is_help=True)
+
+Builds = Annotated[Path, typer.Option(metavar="DIR", help="Where the variants are gathered.")]
+Only = Annotated[Device | None, typer.Option("--backend", help="By default every backend.")]
+BUILDS = Path("builds")
+
+
+@app.callback()
+def _require_extra() -> None:
+    require_extra("huggingface-hub", "pyelftools")
+
+
+@app.command()
+def lock(ops: Ops = None) -> None:
+    """Lock the flakes of the ops and of all that they need, and commit the locks."""
+    from ..publish import nix
+
+    own, needed = _needed(ops)
+    changed = nix.lock(own.root, [op.package for op in needed if _by_nix(op, own)])
+    out.print("committed the locks" if changed else "the locks are up to date")
+
+
+@app.command()
+def plan(ops: Ops = None, only: Only = None) -> None:
+    """Print as JSON what Nix must build, and the builds of torch that can prove it."""
+    from ..publish import nix
+
+    own, needed = _needed(ops)
+    builds = [
+        {"package": op.name, "variant": variant}
+        for op in needed
+        if _by_nix(op, own)
+        for variant in nix.variants(op.package, _backends(op, only))
+    ]
+    torches = sorted(filter(None, {nix.cuda_of(each["variant"]) for each in builds}))
+    print(json.dumps({"builds": builds, "torches": torches or ["auto"]}))
+
+
+@app.command()
+def build(op: str, variant: str, builds: Builds = BUILDS) -> None:
+    """Build one variant of the plan with Nix."""
+    from ..publish import nix
+
+    print(nix.build(select([op], to_write=True)[0].package, variant, builds))
+
+
+@app.command()
+def prove(ops: Ops = None, builds: Builds = BUILDS, only: Only = None) -> None:
+    """Build what Nix does not, then verify and record each variant that runs here."""
+    from ..publish import proof
+
+    own, needed = _needed(ops)
+    for op in needed:
+        for backend in _backends(op, only):
+            if not _variants(builds, op, backend):
+                if _by_nix(op, own):
+                    raise SamebitsError(
+                        f"{builds} has no {backend} variant of {op.name}; "
+                        "run `samebits release build` for each entry of the plan"
+                    )
+                _build_here(op, backend, builds)
+        for variant in proof.gather(op, builds):
+            if runs := proof.can_run(variant):
+                proof.prove(op, variant, builds, save=op.registry == own)
+            outcome = "is proved" if runs else "needs another torch or machine"
+            out.print(f"{op.name} ({variant.path.name}) {outcome}")
+
+
+@app.command()
+def save(ops: Ops = None) -> None:
+    """After `publish`: freeze the versions, and commit the pins and the records."""
+    from ..publish import nix
+
+    own, needed = _needed(ops)
+    ours = [op for op in needed if op.registry == own]
+    paths = [path for op in ours for path in (op.package.records_dir, freezing.freeze(op))]
+    message = f"Pin {', '.join(op.name for op in select(ops))}"
+    changed = nix.commit(own.root, [own.path, *paths], message)
+    out.print("committed the pins and the records" if changed else "nothing to commit")
+
+
+def _needed(names: list[str] | None) -> tuple[Registry, list[Op]]:
+    chosen = select(names, to_write=True)
+    return chosen[0].registry, with_dependencies(chosen)
+
+
+def _by_nix(op: Op, own: Registry) -> bool:
+    """A pure-Python package needs no compiler, and a frozen or shipped one has no flake in git."""
+    in_git = op.registry == own and not isinstance(op.package, FrozenPackage)
+    return in_git and op.package.manifest.torch is not None
+
+
+def _backends(op: Op, only: Device | None) -> list[Backend]:
+    listed = op.package.manifest.general.backends
+    return [backend for backend in listed if only is None or backend == backend_of(only)]
+
+
+def _variants(builds: Path, op: Op, backend: Backend) -> list[builder.Variant]:
+    return [each for each in folder.variants_in(builds, op.package) if each.backend == backend]
+
+
+def _build_here(op: Op, backend: Backend, builds: Path) -> None:
+    needs = {}
+    for package in op.package.dependencies:
+        found = _variants(builds, op.registry.needed(package.repo_id, package.version), backend)
+        if not found:
+            raise SamebitsError(f"{op.name} needs {package.name}, which has no {backend} backend")
+        needs[package.repo_id] = found[0]
+    variant = builder.build(op.package, backend, dependencies=needs)
+    builder.install(variant, builds / op.package.label)

@@ -1,0 +1,140 @@
+"""Two writers, a full disk, a silent hub and a large upload."""
+
+import base64
+import io
+import json
+import os
+import resource
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from hubs import TOKEN, files_on, running, tips
+from hypothesis import given
+from hypothesis import strategies as st
+
+import samebits
+from samebits.formats.registry import Contents, Pin
+from samebits.hub import patience, uploads
+from samebits.hub.client import Repository
+from samebits.packages import lockfile
+from samebits.packages.registry import Registry
+
+REPO = "acme/my-op"
+
+
+def test_no_writer_of_the_registry_loses_anothers_change(project, monkeypatch):
+    write, digest = Contents.write, "0" * 64
+    monkeypatch.setattr(Contents, "write", lambda *given: time.sleep(0.2) or write(*given))
+    about = {"endpoint": "http://127.0.0.1", "commit": "1" * 40, "variants": {}}
+    registry = Registry(project.root)
+    next(project.op.glob("evidence/records/*")).unlink()
+    with ThreadPoolExecutor() as pool:
+        writers = [
+            pool.submit(
+                lockfile.pin, op, Pin(**about, repo_id=op.repo_id, source_hash=digest, spec=digest)
+            )
+            for op in registry.select(None)
+        ]
+        writers.append(pool.submit(lockfile.update_registry, registry))
+    assert [writer.exception() for writer in writers] == [None] * 3
+    ops = Registry(project.root).select(None)
+    assert [(bool(op.entry.published), len(op.records)) for op in ops] == [(True, 0), (True, 1)]
+
+
+@contextmanager
+def hub_process(folder):
+    command = [sys.executable, "-m", "samebits", "serve", folder, "--port", "0"]
+    env = os.environ | {"SAMEBITS_HUB_TOKEN": TOKEN}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.pid, process.stdout.readline().split()[-1]
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("room", [0, 100, 2**16])
+def test_a_publish_that_met_a_full_disk_passes_once_there_is_room(
+    project, cli, tmp_path, monkeypatch, room
+):
+    """A limit on the size of a file fails the same writes as a full disk does."""
+    monkeypatch.setenv("SAMEBITS_HUB_TOKEN", TOKEN)
+    with hub_process(tmp_path / "hub") as (pid, url):
+        publish = ("publish", "my-op", "--from", "builds", "--endpoint", url)
+        Repository(url, REPO).create("other")
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+        assert "507 the hub could not write" in cli(*publish).err
+        assert Repository(url, REPO).tip("v1") is None
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        assert cli(*publish).code == 0
+
+
+def test_what_a_failed_write_has_left_stops_no_retry_and_goes_at_a_restart(hub, publish, tmp_path):
+    publish()
+    lock = hub.folder / f"repos/{REPO}.git/refs/heads/v1.lock"
+    lock.touch()
+    Repository(hub.url, REPO).commit("v1", None, "A note", {"note.txt": b""})
+    assert "note.txt" in files_on(hub, REPO, "v1")
+
+    left = [tmp_path / "other/.new-abc/body", tmp_path / "other/repos/a/b.git/objects/ab/cd.lock"]
+    for path in left:
+        path.parent.mkdir(parents=True)
+        path.touch()
+    with running(tmp_path / "other"):
+        assert [path for path in left if path.exists()] == []
+
+
+def test_a_hub_that_never_answers_is_an_error_for_a_publish_and_a_load(
+    project, publish, cli, monkeypatch
+):
+    publish()
+    assert patience.SECONDS < 60
+    monkeypatch.setattr(patience, "SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        assert "has not answered for 0.5 s" in publish("on-top", "--endpoint", url).err
+        monkeypatch.setenv("SAMEBITS_HUB_MIRROR", url)
+        with pytest.raises(samebits.SamebitsError, match=r"has not answered for 0\.5 s"):
+            samebits.get_kernel("my-op", registry=project.root)
+
+
+def test_a_large_upload_takes_the_hub_little_memory(tmp_path):
+    def peak_mib(pid):
+        status = Path(f"/proc/{pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+    content = os.urandom(2**20) * 180
+    with hub_process(tmp_path / "hub") as (pid, url):
+        repository = Repository(url, REPO, TOKEN)
+        repository.create("v1")
+        before = peak_mib(pid)
+        commit = repository.commit("v1", None, "Large", {"large.so": content})
+        assert peak_mib(pid) - before < 40
+        assert repository.read("large.so", commit) == content
+    subprocess.run(["git", "fsck"], cwd=tmp_path / f"hub/repos/{REPO}.git", check=True)
+
+
+@given(st.lists(st.binary(max_size=400), max_size=3), st.booleans())
+def test_contents_survive_being_read_in_pieces(tmp_path_factory, contents, escaped):
+    values = [
+        {"content": base64.b64encode(each).decode(), "path": 'a"content": "'} for each in contents
+    ]
+    text = "".join(json.dumps({"value": value}) + "\n" for value in values)
+    body = io.BytesIO(text.replace("/", "\\/" if escaped else "/").encode())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(uploads, "_PIECE", 61)
+        found = list(uploads.lines(body, tmp_path_factory.mktemp("pieces")))
+    assert [path.read_bytes() for _, path in found] == contents
+    assert [line["value"] for line, _ in found] == [value | {"content": ""} for value in values]
+
+
+def test_a_versions_branch_is_never_deleted(hub, publish):
+    publish()
+    with pytest.raises(samebits.SamebitsError, match="never deletes branch v1"):
+        Repository(hub.url, REPO).delete_branch("v1")
+    assert "v1" in tips(hub, REPO)
