@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: 5a3c90106eb39d01f05344350749939c26be5fc62107ae51b953ef5c2b4d2649
+        source_hash: b2925dd0de3b75ae8b6ccbe34360e87a5c7ca03a836c1b956448dfc10b1ddc3a
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: 107eeb3caf709d6261f271db65e106d137993e115f217e05739a37cfca67524e
+        source_hash: 6098569580fb1b05ad1e22db210de24455e9ce88015aa9035ac1636867cbd905
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -70,7 +70,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: e9e9cf750dec6e9f449e80c84dac58ab66d2381bc4af085b899e8ccf5813be45
+        source_hash: 4b8a12f37c911974481d72ffeac2ea708bf903fc13fb48db025430f4f566923b
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: 832c85bd5f799b26c0c6215c8e2e4db502620dbd312fd4127166b1d4214d2d7c
+        source_hash: 4ae1f1de3fdef093d7cabc714ee2fca1d879eab51b9c80941449840c03d383b1
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -156,7 +156,7 @@ ops:
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: 6d78a69ec6a74484e7a1fcfad5112fa7207ec07847378d9270972f20b1765ae3
+        source_hash: 30c5ecb3c869904d68631709fbccf9c3ebf32f7cd38df34ba656cdf5ddcf15f4
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -226,7 +226,7 @@ ops:
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: aa57f12a22f4315e0b7a4192bb70a5d4669805ba4994f63d5cb29e105e112557
+        source_hash: bc21b25f1e495585a37df30bd64e5b72b6ed028727ca1f4b7c0460d971608e70
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -247,7 +247,7 @@ ops:
     repo_id: samebits/temporal-attention
     versions:
       1:
-        source_hash: a84cb98d3074830c9d0c7e44efdb5391959cd11e7ef1ef9c976c9fe95683b2ca
+        source_hash: b9e9c92602e9d1c6af5d036e805ca9c09323bbbb652a11f809eaba5bcbb20b77
         backends: [cpu, cuda]
         functions:
           attention:
@@ -328,7 +328,7 @@ ops:
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: e02e637fe86f12cf723ef85ab932fcc48d8ea5b8eacf1d0a7a064bfdc6952203
+        source_hash: fda745e34d2b15c024fbb91a4a4613e8ba9e440802d942cd4829fe4df87ebd74
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/minimax-h3
     versions:
       1:
-        source_hash: b33c884b2df5bd835c841130a76e8d22d5eca7386a65a2ff487d42b71cb01407
+        source_hash: 74fe34c29a7a4e0b2f6310f885cacca277b3a4f0d55e710c048ca77c5a649631
         backends: [cpu, cuda]
         functions:
           layers:
@@ -374,7 +374,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: f46590268a5291dd349c7bb1846917e3c986ebde9704b50de1ef3567e562667f
+        source_hash: 6682095dbe836ec4741a8041e0b6f5f747eedc2ae0a3b308998c9cf958a6e0b9
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

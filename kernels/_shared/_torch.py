@@ -28,3 +28,8 @@ def in_forward_mode() -> bool:
 def run_cpu_kernel(op: Any, *arguments: object) -> Any:
     """Whatever the device of the tensors."""
     return op.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *arguments)
+
+
+def is_stand_in(tensor: torch.Tensor) -> bool:
+    """Whether Python computes its ops, as for a compiler's fake tensors."""
+    return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)

@@ -58,3 +58,9 @@ def test_meta_tensors_fare_as_real_ones(registry, kernel, op):
             assert found == expected, function.name
             refused += isinstance(expected, str)
     assert refused
+
+
+def test_a_subclass_is_checked_too(kernel):
+    x = torch.empty(2, 15, device="meta").as_subclass(type("Mine", (torch.Tensor,), {}))
+    with pytest.raises(ValueError, match="x has 15 columns"):
+        kernel("swiglu").swiglu(x)

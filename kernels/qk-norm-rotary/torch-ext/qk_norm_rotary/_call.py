@@ -12,6 +12,7 @@ from ._torch import (
     below_autograd,
     in_forward_mode,
     in_functorch_transform,
+    is_stand_in,
     run_cpu_kernel,
 )
 
@@ -53,7 +54,7 @@ def register_fake(op: Any, results: Callable[..., Any]) -> None:
         # One meta argument leads here, and real ones would get unwritten results.
         if len(devices := sorted({str(tensor.device) for tensor in tensors})) > 1:
             raise ValueError(f"{_name(op)}: the tensors are on {devices}; expected one device")
-        if all(type(tensor) in (Tensor, torch.nn.Parameter) for tensor in tensors):
+        if not any(map(is_stand_in, tensors)):
             return run_cpu_kernel(op, *arguments)
         return results(*arguments)
 
