@@ -399,4 +399,4 @@ ops:
             - kind: repeatable
               tensors: [gradients, weights]
               devices: [cpu, cuda]
-        records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json]
+        records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
