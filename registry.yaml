@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: 6098569580fb1b05ad1e22db210de24455e9ce88015aa9035ac1636867cbd905
+        source_hash: 16573dff07af118734c4c3dde9fde71370fd2d349a669e12974122f404404466
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/minimax-h3
     versions:
       1:
-        source_hash: 74fe34c29a7a4e0b2f6310f885cacca277b3a4f0d55e710c048ca77c5a649631
+        source_hash: 33fff21fa34533a1ab5ffb8bb3a8410f39c0a4ace8bc5f20db57b151b2d0c418
         backends: [cpu, cuda]
         functions:
           layers:
@@ -374,7 +374,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 6682095dbe836ec4741a8041e0b6f5f747eedc2ae0a3b308998c9cf958a6e0b9
+        source_hash: 4b48aeb2387437bc814c5575812468849237b36a83dab7855fb1c5c1547bce95
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -87,8 +87,12 @@ def test_a_link_out_of_the_package_is_refused(checkout, cli):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("- a\n" * 2_000_000, "past the limit of 8 MiB"), ("[" * 2**22, "nest")],
-    ids=["long", "deep"],
+    [
+        ("- a\n" * 2_000_000, "past the limit of 8 MiB"),
+        ("[" * 2**22, "nest"),
+        ("&a [x, *a]", "refers to itself"),
+    ],
+    ids=["long", "deep", "endless"],
 )
 def test_a_file_of_very_many_values_is_refused_before_any_is_built(
     checkout, cli, monkeypatch, text, cause

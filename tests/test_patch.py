@@ -100,7 +100,7 @@ def test_a_pickled_model_is_a_stock_one(tiny):
 )
 def test_only_the_ops_that_will_be_called_are_loaded(tiny, monkeypatch, options, more):
     loaded, fetch = set(), resolver.fetch
-    monkeypatch.setattr(resolver, "fetch", lambda op, on: loaded.add(op.name) or fetch(op, on))
+    monkeypatch.setattr(resolver, "fetch", lambda op, *on: loaded.add(op.name) or fetch(op, *on))
     patch(tiny.model(attention_head_dim=128), **options)
     always = {"adaln-gate-residual", "adaln-norm-modulate", "qk-norm-rotary", "swiglu"}
     assert loaded == {"minimax-h3", "timestep-sinusoid", *always, *more}

@@ -15,6 +15,7 @@ from kernels import _rust
 
 import samebits
 from samebits.build import build, default_backend
+from samebits.loading.resolver import resolve
 from samebits.packages.registry import Registry
 from samebits.verify import describe_environment
 
@@ -151,4 +152,17 @@ def test_a_shipped_op_is_published_beside_the_package_that_needs_it(own, hub, cl
     assert (ROOT / "registry.yaml").read_bytes() == shipped
     load = STOCK_LOAD.replace("cpu", default_backend()).format("acme/my-op")
     assert python(load, HF_ENDPOINT=hub.url, HF_HOME=tmp_path / "home") == "10.0\n"
-    assert samebits.get_kernel("my-op", registry=own).my_op
+    assert "Verifying" not in cli("publish").err
+
+    cli("new", "swiglu", "--python")
+    *needed, _ = resolve(Registry(own).op("my-op"), default_backend(), pinned=True)
+    assert [(op.registry.root, op.pin.repo_id) for op, _ in needed] == [(ROOT, "acme/swiglu")]
+    assert "has the name of a shipped op" in cli("publish", "swiglu", "--endpoint", hub.url).err
+
+
+def test_code_that_names_a_dependency_by_an_id_that_will_change_is_refused(project, hub, cli, edit):
+    module = project.root / "kernels/on-top/torch-ext/on_top/__init__.py"
+    edit(module, 'needed["repo-id"]', '"acme/my-op"')
+    cli("build", "on-top", "--backend", "cpu", "--out", "builds")
+    result = cli("publish", "on-top", "--from", "builds", "--org", "team", "--endpoint", hub.url)
+    assert "names acme/my-op, which is published as team/my-op" in result.err

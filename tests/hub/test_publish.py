@@ -371,7 +371,6 @@ def test_the_cards_snippet_loads_from_this_hub_or_not_at_all(hub, publish, tmp_p
     publish()
     card = client.Repository(hub.url, REPO).read("README.md", "main").decode()
     snippet = card.partition("## Loading")[2].split("```")[1].removeprefix("python")
-    snippet = snippet.replace("=True)", "=True, backend='cpu')")
     hub.requests.clear()
     settings = {"HF_HOME": tmp_path / "home", "HF_TOKEN": "hf_mine"}
     assert python(f"{snippet}print(op.__all__)", **settings) == "['my_op']\n"

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 from hubs import TOKEN, files_on, running, tips
 from hypothesis import given
@@ -26,6 +27,7 @@ from samebits.packages import lockfile
 from samebits.packages.registry import Registry
 
 REPO = "acme/my-op"
+ESCAPES = {"/": "\\/", "+": "\\u002B", "=": "\\u003d", "A": "\\u0041"}
 
 
 def test_no_writer_of_the_registry_loses_anothers_change(project, monkeypatch):
@@ -103,6 +105,14 @@ def test_a_hub_that_never_answers_is_an_error_for_a_publish_and_a_load(
             samebits.get_kernel("my-op", registry=project.root)
 
 
+def test_the_limit_holds_for_the_new_client_that_a_refused_connection_brings(monkeypatch):
+    monkeypatch.setattr(patience, "SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent, patience.limited():
+        huggingface_hub.close_session()
+        with pytest.raises(Exception, match="timed out"):
+            huggingface_hub.get_session().get(f"http://127.0.0.1:{silent.getsockname()[1]}")
+
+
 def test_a_large_upload_takes_the_hub_little_memory(tmp_path):
     def peak_mib(pid):
         status = Path(f"/proc/{pid}/status").read_text()
@@ -125,7 +135,7 @@ def test_contents_survive_being_read_in_pieces(tmp_path_factory, contents, escap
         {"content": base64.b64encode(each).decode(), "path": 'a"content": "'} for each in contents
     ]
     text = "".join(json.dumps({"value": value}) + "\n" for value in values)
-    body = io.BytesIO(text.replace("/", "\\/" if escaped else "/").encode())
+    body = io.BytesIO(text.translate(str.maketrans(ESCAPES if escaped else {})).encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(uploads, "_PIECE", 61)
         found = list(uploads.lines(body, tmp_path_factory.mktemp("pieces")))

@@ -7,6 +7,8 @@
 namespace samebits {
 
 constexpr int64_t kMaxWidth = 8192;  // A block keeps a whole row in its registers.
+// The kernels for rows up to this wide hold fewer of them in registers, and so run more threads.
+constexpr int kUsualWidth = 6144;
 
 // What the forward and the backward both read.
 struct Modulated {

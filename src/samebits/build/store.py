@@ -57,14 +57,17 @@ def build_all(
 def side_by_side(
     builds: Sequence[Callable[[], Variant]],
     meanwhile: Callable[[int, Variant], object] = lambda index, variant: None,
+    at_first: Callable[[], object] = lambda: None,
 ) -> list[Variant]:
     """One build has a few files, and so keeps about two cores busy.
 
-    `meanwhile` gets each variant that is ready while others are still to come.
+    `at_first` runs once they have started. `meanwhile` gets each variant that is ready while
+    others are still to come.
     """
     turn = Semaphore(max(1, len(os.sched_getaffinity(0)) // 2))
     running = [threads.start(each, turn) for each in builds]
     try:
+        at_first()
         for ended in as_completed(running):
             variant = ended.result()
             if not all(each.done() for each in running):

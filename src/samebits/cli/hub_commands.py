@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..errors import SamebitsError
 from ..formats.manifest import check_org
 from ..hub import TOKEN_VARIABLE, UPLOAD_LIMIT_MIB, require_extra
-from ..packages import lockfile
-from ..packages.registry import Op, with_dependencies
+from ..packages.registry import with_dependencies
 from ..support.console import err, out
 from .options import From, Ops, device_of, select
 
@@ -33,50 +31,15 @@ def publish(
     """Upload proved builds to a hub, after what they need, and pin them in the registry."""
     check_org(org)
     chosen = select(ops, to_write=True)
-    selected, own = with_dependencies(chosen), chosen[0].registry
     require_extra("huggingface-hub", "pyelftools")
-    from ..hub.client import HUGGING_FACE, Repository
-    from ..publish import Upload, assemble, proof
+    from ..publish.batch import Batch
 
-    def destination(op: Op) -> Repository:
-        if op.registry != own:  # A shipped op goes beside the package that needs it, unpinned.
-            beside = destination(next(each for each in chosen if op in with_dependencies([each])))
-            return Repository(beside.endpoint, f"{beside.repo_id.partition('/')[0]}/{op.name}")
-        pins = [entry.published for entry in op.registry.contents.ops[op.name].versions.values()]
-        pin = next(filter(None, reversed(pins)), None)
-        owner, _, name = (pin.repo_id if pin else op.repo_id).partition("/")
-        fallback = pin.endpoint if pin else os.environ.get("HF_ENDPOINT") or HUGGING_FACE
-        return Repository(fallback if endpoint is None else endpoint, f"{org or owner}/{name}")
-
-    repositories = {op.name: destination(op) for op in selected}
-    if len(repositories) < len({(op.registry, op.name) for op in selected}):
-        raise SamebitsError("one of these packages has the name of a shipped op that another needs")
-    for op in selected:
-        for needed in op.package.dependencies:
-            if repositories[needed.name].endpoint != repositories[op.name].endpoint:
-                raise SamebitsError(
-                    f"{op.name} and {needed.name} must share a hub; give --endpoint"
-                )
-    repo_ids = {name: repository.repo_id for name, repository in repositories.items()}
-    variants = {op: proof.gather(op, builds) for op in selected}
-
-    uploads = []
-    for op in selected:
-        save = op.registry == own and not dry_run
-        proved = [(v, proof.prove(op, v, builds, save=save)) for v in variants[op]]
-        release = assemble(op, proved, repo_ids)
-        earlier = op.entry.published if op.registry == own else None
-        uploads.append(Upload(release, repositories[op.name], earlier))
-    for upload in uploads:
+    batch = Batch(chosen, builds, org, endpoint, dry_run=dry_run)
+    for upload in batch.uploads:
         for warning in upload.warnings:
             err.print(f"warning: {warning}", style="yellow")
-        if dry_run:
-            _report(upload, "would be published")
-        else:
-            op, pin = upload.release.op, upload.send()
-            if op.registry == own:
-                lockfile.pin(op, pin)
-            _report(upload, f"is {'pinned to' if op.registry == own else 'at'} commit {pin.commit}")
+        outcome = "would be published" if dry_run else f"is pinned to commit {batch.send(upload)}"
+        _report(upload, outcome)
 
 
 def _report(upload: "Upload", outcome: str) -> None:

@@ -71,16 +71,17 @@ def prove(ops: Ops = None, builds: Builds = BUILDS, only: Only = None) -> None:
     own, needed = _needed(ops)
     for op in needed:
         for backend in _backends(op, only):
-            if not _variants(builds, op, backend):
-                if _by_nix(op, own):
-                    raise SamebitsError(
-                        f"{builds} has no {backend} variant of {op.name}; "
-                        "run `samebits release build` for each entry of the plan"
-                    )
+            found = _variants(builds, op, backend)
+            if _by_nix(op, own) and not found:
+                raise SamebitsError(
+                    f"{builds} has no {backend} variant of {op.name}; "
+                    "run `samebits release build` for each entry of the plan"
+                )
+            if not (_by_nix(op, own) or any(map(proof.can_run, found))):
                 _build_here(op, backend, builds)
         for variant in proof.gather(op, builds):
             if runs := proof.can_run(variant):
-                proof.prove(op, variant, builds, save=op.registry == own)
+                proof.prove(op, variant, builds, save=True, own=op.registry == own)
             outcome = "is proved" if runs else "needs another torch or machine"
             out.print(f"{op.name} ({variant.path.name}) {outcome}")
 

@@ -77,6 +77,11 @@ def show_record(record: Record) -> None:
     for first, *others in alike.values():
         also = f"; likewise {', '.join(each.check for each in others)}" if others else ""
         out.print(f"FAILED {first}{also}", style="red")
+    triton = record.environment.triton
+    if triton and record.environment.device == "cpu" and "interpreted" not in triton:
+        out.print(
+            "note: Triton's kernels run on the CPU only with TRITON_INTERPRET=1", style="yellow"
+        )
     status = record.status(record.source_hash)
     where = f"{record.op} on {record.environment.device}, {len(record.cases)} cases: "
     out.print(Text.assemble(where, _coloured(status, status)))

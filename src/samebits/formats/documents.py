@@ -160,6 +160,8 @@ def _require_small(text: str | bytes) -> None:
     unclosed: list[tuple[str | None, int]] = []  # Each one's anchor, and the size before it.
     for event in yaml.parse(text, Loader=yaml.CSafeLoader):
         if isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in unclosed):
+                raise RecursionError
             size += anchored.get(event.anchor, 0)
         elif isinstance(event, yaml.ScalarEvent):
             anchored[event.anchor] = _YAML_NODE_SIZE + len(event.value)

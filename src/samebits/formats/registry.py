@@ -44,7 +44,10 @@ class PinnedVariant(Schema):
 
 
 class Pin(Schema):
-    """Where a version was published, and what is there. `spec` is the hash of its spec.py."""
+    """Where a version was published, and what is there. `spec` is the hash of its spec.py.
+
+    `shipped` has the pins of the shipped ops that were published with it, which it needs.
+    """
 
     endpoint: str
     repo_id: RepoId
@@ -53,6 +56,7 @@ class Pin(Schema):
     code_hash: Sha256 | None = None
     spec: Sha256
     variants: dict[VariantName, PinnedVariant]
+    shipped: "dict[OpName, Pin] | None" = None
 
 
 class VersionEntry(Schema):

@@ -90,7 +90,8 @@ class Routes:
         with self._store.snapshot(_repo_id(request), revision) as found:
             content = found.read(path)
             headers = {"ETag": f'"{found.files[path].decode()}"', "X-Repo-Commit": found.commit}
-        return Response(content, headers=headers, media_type="application/octet-stream")
+        kind = "text/plain" if path == "README.md" else "application/octet-stream"
+        return Response(content, 200, headers | {"X-Content-Type-Options": "nosniff"}, kind)
 
     def create(self, request: Request, body: IO[bytes]) -> Response:
         asked = json.load(body)

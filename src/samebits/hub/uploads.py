@@ -32,10 +32,13 @@ def lines(body: IO[bytes], folder: Path) -> Iterator[tuple[Any, Path | None]]:
 
 def _decode(piece: bytes, body: IO[bytes], file: IO[bytes]) -> bytes:
     """Returns the rest of the line, from the string's closing quote."""
-    waiting = b""
+    waiting = unfinished = b""
     while True:
-        text, quote, rest = piece.partition(b'"')
-        waiting += text.replace(b"\\", b"")  # JSON may write a slash as \/.
+        text, quote, rest = (unfinished + piece).partition(b'"')
+        # JSON may write any character as an escape of up to six, which a piece may end within.
+        cut = -1 if quote else text.find(b"\\", max(len(text) - 5, 0))
+        text, unfinished = (text, b"") if cut < 0 else (text[:cut], text[cut:])
+        waiting += json.loads(b'"%b"' % text).encode() if b"\\" in text else text
         whole = len(waiting) if quote else len(waiting) // 4 * 4
         file.write(binascii.a2b_base64(waiting[:whole], strict_mode=True))
         waiting = waiting[whole:]

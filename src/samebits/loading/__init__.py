@@ -63,7 +63,7 @@ def open_registry(path: str | os.PathLike[str] | None) -> Registry:
 def _suggest_registry(name: str) -> None:
     """A registry is code, so one that happens to be in the working directory is never loaded."""
     folder = nearest_folder()
-    if folder and (folder / OPS / name.rpartition("/")[2] / MANIFEST).is_file():
+    if folder and name in Registry(folder).names:
         raise SamebitsError(
             f"samebits ships no op {name!r}; for the one here, pass registry={str(folder)!r}"
         )

@@ -47,9 +47,9 @@ class PinnedOp(Op):
         return evidence.value(evidence.run_spec(self.spec_path, self.spec_source), "SPEC", Spec)
 
 
-def fetch(op: Op, backend: Backend) -> tuple[PinnedOp, Variant] | None:
+def fetch(op: Op, backend: Backend, pin: Pin | None = None) -> tuple[PinnedOp, Variant] | None:
     """None if nothing that is pinned runs here. With a whole entry in the cache, it only reads."""
-    pin = op.entry.published
+    pin = pin or op.entry.published
     if pin is None:
         return None
     names = [name for name in fitting(pin.variants, backend) if runs_here(pin.variants[name].archs)]

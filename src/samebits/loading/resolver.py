@@ -1,6 +1,6 @@
 """Finds a variant of an op and of all that it needs: a pinned, a cached or a new one."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,6 +12,7 @@ from ..build.store import carry_out, damage, side_by_side
 from ..errors import CacheError, SamebitsError
 from ..formats.manifest import Backend
 from ..formats.model import Option
+from ..formats.registry import Pin
 from ..packages.package import Package
 from ..packages.registry import Op, Registry
 from ..support.console import step_done
@@ -59,7 +60,7 @@ class Resolution:
         self._nodes: dict[Op, _Node] = {}  # Each after all that it needs.
         with LOADING:
             for op in ops:
-                self._add(op)
+                self._add(op, {})
 
     @property
     def steps(self) -> int:
@@ -67,11 +68,14 @@ class Resolution:
         return sum(1 if node.variant else 2 for node in self._nodes.values())
 
     def variants(
-        self, meanwhile: Callable[[Op, Variant], object] = lambda op, variant: None
+        self,
+        meanwhile: Callable[[Op, Variant], object] = lambda op, variant: None,
+        at_first: Callable[[list[Op]], object] = lambda ops: None,
     ) -> list[tuple[Op, Variant]]:
         """Each op's, after those that it needs.
 
-        `meanwhile` may use the wait for a compiler. It gets new builds of ops that need no others.
+        Two functions may use the wait for a compiler. `at_first` gets every op when it begins, and
+        `meanwhile` the new builds of ops that need no others.
         """
 
         def built(nodes: list[_Node], index: int, variant: Variant) -> None:
@@ -82,34 +86,42 @@ class Resolution:
             ready = [node for node in waiting if all(n.variant for n in node.needs.values())]
             with LOADING:
                 builds = [self._build_of(node) for node in ready]
-            for node, variant in zip(
-                ready, side_by_side(builds, partial(built, ready)), strict=True
-            ):
+            compiles = any(node.op.package.manifest.torch for node in ready)
+            begin = partial(
+                at_first, [node.op for node in self._nodes.values()] if compiles else []
+            )
+            variants = side_by_side(builds, partial(built, ready), begin)
+            for node, variant in zip(ready, variants, strict=True):
                 node.variant = variant
         return [(node.op, node.whole()) for node in self._nodes.values()]
 
-    def _add(self, op: Op) -> _Node:
+    def _add(self, op: Op, lent: Mapping[str, Pin]) -> _Node:
+        """`lent` has the pins of shipped ops that were published with the package that asks."""
         if op in self._nodes:
             return self._nodes[op]
-        if published := fetch(op, self._backend) if self._pinned else None:
+        pin = lent.get(op.name) if op.registry == op.registry.shipped else None
+        if published := fetch(op, self._backend, pin) if self._pinned else None:
+            lent = published[0].pin.shipped or lent
             node, wanted = _Node(*published), published[1].metadata.kernel_depends
         else:
             wanted = op.package.manifest.general.kernel_depends
             node = _Node(op, archs=archs_here(op.package) if self._backend == "cuda" else [])
             node.variant = None if wanted else find_cached(op.package, self._backend)
         for each in wanted:
-            node.needs[each.repo_id] = self._beside(op, each.repo_id, each.version)
+            node.needs[each.repo_id] = self._beside(op, each.repo_id, each.version, lent)
         for name, version in (op.entry.model.ops(self._options) if op.entry.model else {}).items():
-            node.optional[name] = self._beside(op, name, version)
+            node.optional[name] = self._beside(op, name, version, lent)
         self._nodes[op] = node
         return node
 
-    def _beside(self, op: Op, wanted: str, version: int) -> _Node:
+    def _beside(self, op: Op, wanted: str, version: int, lent: Mapping[str, Pin]) -> _Node:
+        for name in (name for name, pin in lent.items() if wanted in (name, pin.repo_id)):
+            return self._add(op.registry.shipped.op(name, version), lent)
         found, first = op.registry.needed(wanted, version), self._ops_from
         entry = first.contents.ops.get(found.name) if first else None
         if first and entry and entry.repo_id == found.repo_id and version in entry.versions:
             found = first.op(found.name, version)
-        return self._add(found)
+        return self._add(found, lent)
 
     def _build_of(self, node: _Node) -> Callable[[], Variant]:
         package, ids = node.op.package, [n.whole().metadata.id for n in node.needs.values()]

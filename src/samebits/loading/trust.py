@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from ..build import Variant
@@ -15,7 +15,7 @@ from ..support.console import progress, warn
 from ..support.files import content_hash, files_in, sha256_hex, write_atomic
 from ..verify.ambient import in_fresh_thread
 from ..verify.environment import describe_environment
-from ..verify.run import verify
+from ..verify.run import rehearse, verify
 
 
 def confirm(
@@ -48,6 +48,12 @@ def confirm(
             write_atomic(path, record.to_json())
         except OSError as error:
             warn(f"The check of {op.name} passed, but it will run again next time: {error}")
+
+
+def prepare(ops: Sequence[Op], device: Backend) -> None:
+    """Does the part of their checks that needs no build."""
+    for op in ops:
+        in_fresh_thread(partial(rehearse, op.spec, device))
 
 
 def _recorded_failure(op: Op, variant: Variant, environment: Environment) -> Record | None:

@@ -40,8 +40,13 @@ def load_families(
             with suppress(VerificationError):
                 _confirm(op, variant, import_variant(variant), device)
 
+    def warm_up(ops: list[Op]) -> None:
+        with LOADING:
+            from ..loading.trust import prepare  # It imports torch.
+        prepare(ops if verify else [], device)
+
     with one_bar(resolution.steps):
-        built = {op.name: (op, variant) for op, variant in resolution.variants(check_early)}
+        built = {op.name: (op, each) for op, each in resolution.variants(check_early, warm_up)}
         families = [_family(built[op.name][1], device) for op in packages]
         try_out(families)
         for index, op in enumerate(packages if verify else ()):

@@ -29,6 +29,9 @@ def read(package: Package) -> str:
 
 
 def with_evidence(card: str, op: Op, repository: Repository, records: Sequence[Record]) -> str:
+    # A CUDA build of torch would not look at the CPU's variant.
+    only_cpu = all(record.environment.device == "cpu" for record in records)
+    options = ", trust_remote_code=True" + ', backend="cpu"' * only_cpu
     lines = [
         card.rstrip(),
         "",
@@ -38,7 +41,7 @@ def with_evidence(card: str, op: Op, repository: Repository, records: Sequence[R
         *_choosing(repository.endpoint),
         "from kernels import get_kernel",
         "",
-        f'op = get_kernel("{repository.repo_id}", version={op.version}, trust_remote_code=True)',
+        f'op = get_kernel("{repository.repo_id}", version={op.version}{options})',
         "```",
         "",
         "## Evidence",

@@ -6,11 +6,12 @@ from ..build import Variant, build, default_backend, folder, install
 from ..build.fit import fitting, runs_here
 from ..build.importer import import_variant
 from ..errors import SamebitsError, VerificationError
-from ..formats.record import Record
+from ..formats.record import Record, read_record
 from ..packages import lockfile
 from ..packages.registry import Op, Registry
 from ..support.cache import default_builds
 from ..support.console import progress, warn
+from ..support.files import files_in
 
 
 def gather(op: Op, builds: Path | None) -> list[Variant]:
@@ -39,15 +40,23 @@ def gather(op: Op, builds: Path | None) -> list[Variant]:
     return variants
 
 
-def prove(op: Op, variant: Variant, builds: Path | None, *, save: bool) -> list[Record]:
-    """Its passing records. With none, one that is made now, if its device is at hand."""
+def prove(
+    op: Op, variant: Variant, builds: Path | None, *, save: bool, own: bool = True
+) -> list[Record]:
+    """Its passing records. With none, one that is made now, if its device is at hand.
+
+    Unless the op is the registry's `own`, it is a shipped one. A new record then goes beside its
+    builds, since the installed package is not ours to write to.
+    """
+    beside = (builds or default_builds()) / op.package.label / "records"
+    known = [*op.records, *map(read_record, () if own else files_in(beside, "*.json"))]
     on_gpu = variant.backend == "cuda"
     # The digest covers neither the folder's name nor the metadata, and loaders go by those.
-    own = [record for record in op.records if record.build == variant.describe()]
-    for record in own:
+    its = [record for record in known if record.build == variant.describe()]
+    for record in its:
         if op.status(record) == "failed":
             raise _failed(variant, record)
-    verified = [r for r in own if op.status(r) == "verified" and not r.quick]
+    verified = [r for r in its if op.status(r) == "verified" and not r.quick]
     if any((record.environment.device != "cpu") == on_gpu for record in verified):
         return verified
 
@@ -67,7 +76,9 @@ def prove(op: Op, variant: Variant, builds: Path | None, *, save: bool) -> list[
     if op.status(record) != "verified":
         raise _failed(variant, record)
     record.require_every_case()
-    if save:
+    if save and not own:
+        record.write(beside)
+    elif save:
         progress(f"Wrote {record.write(op.package.records_dir)}")
         lockfile.update_registry(Registry(op.registry.path))
     return [record]

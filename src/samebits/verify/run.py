@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,7 @@ from ..errors import SamebitsError
 from ..formats.manifest import Backend
 from ..formats.record import CaseResult, Environment, Record, Reference, Verdict
 from ..packages.registry import Op
-from ..spec import Function, Implementation, Rebuild
+from ..spec import Function, Implementation, Rebuild, Spec
 from . import faults
 from .ambient import plain_modes
 from .calls import dispatched_to
@@ -73,6 +73,15 @@ def verify(op: Op, variant: Variant, module: object, device: Backend, *, quick: 
         dispatched_to=ours,
         **vars(found),
     )
+
+
+def rehearse(spec: Spec, device: Backend) -> None:
+    """Runs each reference once, so that a later check finds torch's libraries loaded."""
+    with plain_modes(device), suppress(Exception):  # The check will meet any error, and report it.
+        for function in (function for function in spec.functions if not function.needs):
+            subject = Subject(function, function.reference, torch_device(device), quick=True)
+            for case in subject.probes:
+                subject.run(subject.inputs(case))
 
 
 def examine(

@@ -1,16 +1,10 @@
-// Picks each kernel's element type, access width and size, lays out the scratch, and launches.
+// Picks the backward's element type, access width and size, lays out the scratch, and launches.
 #include "modulate_backward.cuh"
-#include "modulate_forward.cuh"
 
 namespace samebits::cuda {
 namespace {
 
 using modulation::kColumns;
-using rms_norm::kGroup;
-using rms_norm::kLanes;
-
-// The kernels for rows up to this wide hold fewer of them in registers, and so run more threads.
-constexpr int kUsualWidth = 6144;
 
 int64_t slot_bytes(const Modulated& job) { return job.x.width * wide_bytes(job.dtype); }
 
@@ -19,23 +13,6 @@ int64_t partial_bytes(const Modulated& job, const Windows& windows) {
 }
 
 }  // namespace
-
-void forward(const Modulated& job, const Batch& shift, const Batch& out, void* stream) {
-  const unsigned blocks = Strip<1, 1>::blocks(job.batches * job.index.positions, kWarp);
-  dispatch(job.dtype, [&](auto element) {
-    using T = decltype(element);
-    const auto launch = [&](auto packed) {
-      auto kernel = modulation::forward<T, packed(), kMaxWidth / kLanes / kGroup>;
-      if constexpr (packed()) {
-        if (out.width <= kUsualWidth)
-          kernel = modulation::forward<T, true, kUsualWidth / kLanes / kGroup>;
-      }
-      kernel<<<blocks, kLanes, 0, static_cast<cudaStream_t>(stream)>>>(job, shift, out);
-    };
-    dispatch_packed<T, kGroup>(launch, job.x, job.weight, job.scale, shift, out);
-  });
-  check_launch("norm_modulate");
-}
 
 int64_t scratch_bytes(const Modulated& job) {
   const Windows windows(job.index, job.batches, modulation::kWindows);
