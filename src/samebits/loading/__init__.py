@@ -8,7 +8,6 @@ from ..build import default_backend
 from ..build.importer import import_variant
 from ..errors import SamebitsError
 from ..packages.locate import nearest_folder
-from ..packages.package import MANIFEST, OPS
 from ..packages.registry import Registry
 from ..packages.shipped import shipped_path
 from ..support.console import one_bar, step_done
