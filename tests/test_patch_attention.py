@@ -232,7 +232,7 @@ def test_an_obstacle_that_comes_after_the_patch_raises_at_the_call(h3, policy):
     [
         ({"attention": "fp8"}, "choose from exact, int8, sol"),
         ({"attention": "sol", "repeatable": True}, "has no gradient"),
-        ({"policy": {"strength": 2}}, "policy is a dict"),
+        ({"policy": {"strength": 2}}, "policy has type dict"),
         ({"attention_options": {"tau": 1}}, "needs attention="),
         ({"attention": "int8", "attention_options": {"tau": 1}}, "has no option 'tau'"),
         ({"repeatable": True, "attention_options": {"scale": 1}}, "has no option 'scale'"),
