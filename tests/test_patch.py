@@ -124,8 +124,8 @@ def test_the_layers_run_without_patch(tiny, kernel):
 
 
 def test_a_model_with_nothing_to_swap_is_an_error(tiny):
-    for model in (torch.nn.Linear(1, 1), tiny.model().time_proj, "a pipeline"):
-        with pytest.raises(samebits.SamebitsError, match="has no MiniMax-H3 module"):
+    for model in (torch.nn.Linear(1, 1), tiny.model().time_proj):
+        with pytest.raises(samebits.SamebitsError, match=r"no model package for .*MiniMax-H3"):
             patch(model)
 
 

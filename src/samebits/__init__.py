@@ -3,7 +3,8 @@
 from . import _moved
 from .errors import SamebitsError, VerificationError
 from .loading import get_kernel
+from .measuring import measure
 from .patching import patch, unpatch
 
-__all__ = ["SamebitsError", "VerificationError", "get_kernel", "patch", "unpatch"]
+__all__ = ["SamebitsError", "VerificationError", "get_kernel", "measure", "patch", "unpatch"]
 __getattr__ = _moved.attribute

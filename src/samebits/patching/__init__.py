@@ -1,4 +1,4 @@
-"""Applies a model package's layers to one model, beneath whatever hooks it has."""
+"""Applies model packages' layers to a model or a pipeline, beneath whatever hooks it has."""
 
 import os
 from collections.abc import Mapping
@@ -6,10 +6,13 @@ from functools import partial
 from typing import Any
 
 from ..errors import SamebitsError
+from ..support.console import warn
 from .attention import Request
 from .families import load_families
+from .forwards import plan_on
 from .report import Report
-from .swaps import choose, is_hidden, modules_of, restore
+from .swaps import choose, restore, restore_all
+from .target import Target
 
 
 def patch(
@@ -23,13 +26,14 @@ def patch(
     registry: str | os.PathLike[str] | None = None,
     family: Any = None,
 ) -> Report:
-    """Makes a diffusers model run fused kernels, by default with the same outputs.
+    """Makes a diffusers model or pipeline run fused kernels, by default with the same outputs.
 
     Only this instance changes, and not its state dict. Patching again replaces the earlier choices.
     Second and forward-mode derivatives of a patched model raise.
 
     Args:
         model: A transformer that the registry has a package for, or a module that holds its blocks.
+            Or a pipeline, of which every component that has a package is patched.
         attention: What the denoiser's blocks run instead of the model's attention backend: "exact",
             or one of the approximations "int8" and "sol", which are for inference only.
         policy: A `TemporalPolicy` for those blocks. Alone it means "exact".
@@ -40,30 +44,42 @@ def patch(
         family: For a model package's spec: its FAMILY, to use with no load and no check.
 
     Raises:
-        SamebitsError: Nothing in the model can be swapped, a module cannot do what is asked, or the
-            kernels cannot be loaded. The model is then unchanged.
+        SamebitsError: Nothing in a model can be swapped, a module cannot do what is asked, or the
+            kernels cannot be loaded. Every model is then unchanged.
     """
     request = Request.of(attention, policy, attention_options, repeatable)
-    choose_from = partial(choose, model, request=request)
+    target = Target.of(model)
+    choose_from = partial(choose, target, request=request)
     if family is None:
-        families = load_families(model, registry, request.needs, verify, choose_from)
+        families = load_families(target, registry, request.needs, verify, choose_from)
+    elif target.is_pipeline:
+        raise SamebitsError("family= does not say which components it serves; pass one model")
     else:
-        families = [family]
+        families = {"": [family]}
     swaps, left = choose_from(families)
 
-    for module in modules_of(model).values():
+    modules = target.modules(*families).values()
+    if not request.repeatable and any(map(_is_repeatable, modules)):
+        warn(
+            f"{target.title} was patched with repeatable=True, which this patch drops. "
+            "Pass it again to keep gradients that repeat."
+        )
+    for module in modules:
         restore(module)
     for swap in swaps.values():
         swap.make()
     layers = {name: swap.layer for name, swap in swaps.items()}
-    return Report({name: layer.name for name, layer in layers.items()}, left, model, layers)
+    return Report({name: layer.name for name, layer in layers.items()}, left, target, layers)
 
 
 def unpatch(model: Any) -> None:
-    """Restores every forward that `patch` replaced. Hooks stay, whenever they were added."""
-    modules = modules_of(model)
-    for name, module in modules.items():
-        if is_hidden(module):
-            raise SamebitsError(f"{name}: a wrapper hides its patched forward; remove that first")
-    for module in modules.values():
-        restore(module)
+    """Restores every forward that `patch` replaced in a model or a pipeline.
+
+    Hooks stay, whenever they were added.
+    """
+    restore_all(Target.of(model).modules())
+
+
+def _is_repeatable(module: Any) -> bool:
+    plan = plan_on(module)
+    return bool(plan and plan.attention and plan.attention.repeatable)

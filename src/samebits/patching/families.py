@@ -1,9 +1,10 @@
-"""Finds the model packages that serve a model, and loads as much of each as holds here."""
+"""Finds the model packages that serve each model, and loads as much of each as holds here."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,25 +12,29 @@ from ..build import Variant, default_backend
 from ..build.importer import import_variant
 from ..errors import SamebitsError, VerificationError
 from ..formats.manifest import Backend
-from ..formats.model import FAMILY, Option
+from ..formats.model import FAMILY, Model, Option
 from ..loading import open_registry
 from ..loading.resolver import Resolution
 from ..packages.registry import Op, Registry
 from ..support.console import one_bar, step_done, warn
 from ..support.forks import LOADING
-from .swaps import classes_of, modules_of
+from .swaps import classes_of
+from .target import Target
+
+Families = dict[str, list[Any]]  # By the name of each component that is served.
 
 
 def load_families(
-    model: Any,
+    target: Target,
     registry_path: str | os.PathLike[str] | None,
     options: Sequence[Option],
     verify: bool,
-    try_out: Callable[[list[Any]], object],
-) -> list[Any]:
+    try_out: Callable[[Families], object],
+) -> Families:
     """`try_out` gets them before any check, so that it can refuse without that wait."""
     registry = open_registry(registry_path)
-    packages = _serving(model, registry, options)
+    serving = _serving(target, registry, options)
+    packages = list(dict.fromkeys(op for ops in serving.values() for op in ops))
     with LOADING:
         device = default_backend()
     resolution = Resolution(packages, device, pinned=True, options=options, ops_from=registry)
@@ -45,36 +50,63 @@ def load_families(
             from ..loading.trust import prepare  # It imports torch.
         prepare(ops if verify else [], device)
 
+    def by_component(families: Mapping[Op, Any]) -> Families:
+        return {name: [families[op] for op in ops] for name, ops in serving.items()}
+
+    def try_with(op: Op, family: Any) -> None:
+        try_out(by_component(families | {op: family}))
+
     with one_bar(resolution.steps):
         built = {op.name: (op, each) for op, each in resolution.variants(check_early, warm_up)}
-        families = [_family(built[op.name][1], device) for op in packages]
-        try_out(families)
-        for index, op in enumerate(packages if verify else ()):
-            others = families[:index] + families[index + 1 :]
-            families[index] = _proved(families[index], op.name, built, device, try_out, others)
-    return families
+        families = {op: _family(built[op.name][1], device) for op in packages}
+        try_out(by_component(families))
+        for op in packages if verify else ():
+            families[op] = _proved(families[op], op.name, built, device, partial(try_with, op))
+    return by_component(families)
 
 
-def _serving(model: Any, registry: Registry, options: Sequence[Option]) -> list[Op]:
-    """The registry's own packages, and the shipped ones for classes that those do not serve."""
+def _serving(target: Target, registry: Registry, options: Sequence[Option]) -> dict[str, list[Op]]:
+    """The packages of each component that has any."""
     known = [*registry.select(None), *registry.shipped.select(None)]
-    served = {op: op.entry.model for op in known if op.entry.model}
-    unserved = {kind for module in modules_of(model).values() for kind in classes_of(module)}
+    stated = {op: op.entry.model for op in known if op.entry.model}
+    serving = {
+        name: ops
+        for name in target.components
+        if (ops := _packages_for(target.modules(name).values(), stated))
+    }
+    if not serving:
+        raise SamebitsError(_unserved(target, {each.title for each in stated.values()}))
+    for name, ops in serving.items():
+        for op in ops:
+            if lacking := [option for option in options if option not in stated[op].options]:
+                where = f"{name}: " if name else ""
+                raise SamebitsError(f"{where}{op.name} does not offer {lacking[0]}=")
+    return serving
+
+
+def _packages_for(modules: Iterable[Any], stated: Mapping[Op, Model]) -> list[Op]:
+    """The registry's own packages, and the shipped ones for classes that those do not serve."""
+    unserved = {kind for module in modules for kind in classes_of(module)}
     found = []
-    for op, stated in served.items():
-        if unserved.intersection(stated.classes):
+    for op, model in stated.items():
+        if unserved.intersection(model.classes):
             found.append(op)
-            unserved -= set(stated.classes)
-    if not found:
-        titles = " or ".join(dict.fromkeys(each.title for each in served.values()))
-        raise SamebitsError(
-            f"{type(model).__name__} has no {titles} module; pass the pipeline's transformer, "
-            "or with registry= the folder that has your own model package"
-        )
-    for op in found:
-        if lacking := [option for option in options if option not in served[op].options]:
-            raise SamebitsError(f"{op.name} does not offer {lacking[0]}=")
+            unserved -= set(model.classes)
     return found
+
+
+def _unserved(target: Target, titles: Iterable[str]) -> str:
+    if not target.components:
+        return f"{target.title} holds no model; load its components first"
+    what = target.title
+    if target.is_pipeline:
+        what = f"any component of {what} ({', '.join(target.components)})"
+    *others, last = sorted(titles, key=str.casefold)
+    listed = f"{', '.join(others)} and {last}" if others else last
+    return (
+        f"there is no model package for {what}. samebits serves diffusers' {listed}. "
+        "For a model package of your own, pass its registry's folder as registry="
+    )
 
 
 def _family(variant: Variant, device: Backend) -> Any:
@@ -88,8 +120,7 @@ def _proved(
     name: str,
     built: dict[str, tuple[Op, Variant]],
     device: Backend,
-    try_out: Callable[[list[Any]], object],
-    others: list[Any],
+    try_out: Callable[[Any], object],
 ) -> Any:
     """The family without each op and layer that fails its check. An option's op must pass."""
     for op, variant in (built[each] for each in built if each in family.ops):
@@ -125,7 +156,7 @@ def _proved(
                 )
         if remaining() in ([], names):  # No one layer is at fault.
             raise
-        try_out([family, *others])
+        try_out(family)
         check(family, variant)
     return family
 

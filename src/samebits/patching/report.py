@@ -1,13 +1,16 @@
-"""What `patch` did to a model, and what keeps any of it from running fused."""
+"""What `patch` did to a model or a pipeline, and what keeps any of it from running fused."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from .attention import describe
 from .forwards import innermost, is_ours, plan_on
+from .target import Target
+
+_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")  # A whole part of a dotted name.
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class Report:
 
     swapped: dict[str, str]
     left: dict[str, str]
-    _model: Any = field(repr=False, compare=False)
+    _target: Target = field(repr=False, compare=False)
     _layers: Mapping[str, Any] = field(repr=False, compare=False)
 
     @property
@@ -49,23 +52,38 @@ class Report:
             "Stock code runs": self.unfused,
             "Attention": self.attention,
         }
+        group = _groups([name for entries in sections.values() for name in entries])
         for heading, entries in sections.items():
-            alike = Counter(
-                (re.sub(r"blocks\.\d+", "blocks.*", name) or "the model", text)
-                for name, text in entries.items()
-            )
+            alike = Counter((group[name] or "the model", text) for name, text in entries.items())
             lines += [f"{heading}:"] if entries else []
             lines += [f"  {name} ({count}): {text}" for (name, text), count in alike.items()]
         return "\n".join(lines)
 
     def _attentions(self) -> dict[str, Any]:
-        modules = {name: self._model.get_submodule(name) for name in self.swapped}
+        modules = {name: self._target.module(name) for name in self.swapped}
         plans = {name: plan_on(module) for name, module in modules.items() if not _idle(module)}
         return {name: plan.attention for name, plan in plans.items() if plan.attention}
 
     def _parts_of(self, name: str) -> Mapping[str, str]:
-        module = self._model.get_submodule(name)
+        module = self._target.module(name)
         return {"": reason} if (reason := _idle(module)) else self._layers[name].unfused(module)
+
+
+def _groups(names: Collection[str]) -> dict[str, str]:
+    """Each name with * for its first index, and for any later one that varies."""
+
+    def container(index: re.Match[str]) -> str:
+        return _INDEX.sub("*", index.string[: index.start()])
+
+    def starred(index: re.Match[str]) -> str:
+        is_fixed = "*" in container(index) and len(indices[container(index)]) == 1
+        return index[0] if is_fixed else "*"
+
+    indices = defaultdict(set)
+    for name in names:
+        for index in _INDEX.finditer(name):
+            indices[container(index)].add(index[0])
+    return {name: _INDEX.sub(starred, name) for name in names}
 
 
 def _idle(module: Any) -> str | None:

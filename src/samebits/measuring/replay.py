@@ -1,0 +1,50 @@
+"""One call of a model, which can be made again with the same inputs and random draws."""
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..bench.timing import wall_ms
+from .values import copy_of, leaves, tensors_of
+
+
+class Replay:
+    def __init__(self, model: Any, args: Sequence[Any], inputs: Mapping[str, Any]) -> None:
+        self._model, self._arguments = model, (args, inputs)
+        values = [*model.parameters(), *(leaf for _, leaf in leaves(self._arguments))]
+        self._gpus = {x.device.index for x in values if isinstance(x, Tensor) and x.is_cuda}
+        if not self._gpus and torch.cuda.is_available():  # A hook may move everything there.
+            self._gpus = {torch.cuda.current_device()}
+        self._on_gpus = {gpu: torch.cuda.get_rng_state(gpu) for gpu in self._gpus}
+        self._on_host = torch.get_rng_state(), random.getstate(), np.random.get_state()
+
+    def run(self) -> tuple[dict[str, Tensor], float]:
+        """The outputs, and the milliseconds until every GPU had finished."""
+        args, inputs = copy_of(self._arguments)
+        outputs = []
+
+        def call() -> None:
+            outputs.append(self._model(*args, **inputs))
+            self._wait()
+
+        self.rewind()
+        self._wait()
+        with torch.no_grad():
+            ms = wall_ms(call, torch.device("cpu"))
+        return tensors_of(outputs.pop()), ms
+
+    def rewind(self) -> None:
+        """Puts the global random generators back."""
+        torch.set_rng_state(self._on_host[0])
+        random.setstate(self._on_host[1])
+        np.random.set_state(self._on_host[2])
+        for gpu, state in self._on_gpus.items():
+            torch.cuda.set_rng_state(state, gpu)
+
+    def _wait(self) -> None:
+        for gpu in self._gpus:
+            torch.cuda.synchronize(gpu)

@@ -1,0 +1,77 @@
+"""What a model carries from one call to the next, which would make two runs incomparable."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from ..errors import SamebitsError
+from ..patching.diffusers_hooks import stateful
+from .values import unlike
+
+_ABSENT = object()
+
+
+def refuse_caches(modules: Mapping[str, Any]) -> None:
+    for name, module in modules.items():
+        for hook in stateful(module):
+            raise SamebitsError(
+                f"{name or 'the model'} has the hook {hook}, which keeps state between calls; "
+                "turn it off while you measure, as with model.disable_cache()"
+            )
+
+
+@dataclass(frozen=True)
+class _Held:
+    """For a tensor, `memory` is where its values were. Offloading moves the tensor, not those."""
+
+    value: Any
+    memory: Tensor | None = None
+    copy: Tensor | None = None
+
+    @classmethod
+    def of(cls, value: Any) -> "_Held":
+        return (
+            cls(value, value.data, value.data.cpu().clone()) if _has_values(value) else cls(value)
+        )
+
+    def matches(self, now: Any) -> bool:
+        if self.copy is not None and _has_values(now):
+            return not unlike(self.memory if now is self.value else now.data, self.copy)
+        if isinstance(now, int | float) and isinstance(self.value, int | float):
+            return repr(now) == repr(self.value)
+        return not any(isinstance(x, int | float) or _has_values(x) for x in (now, self.value))
+
+
+class State:
+    """The numbers and tensors among the modules' buffers and attributes, as they are now."""
+
+    def __init__(self, modules: Mapping[str, Any]) -> None:
+        self._tables = [
+            (name, table, {key: _Held.of(value) for key, value in table.items()})
+            for name, module in modules.items()
+            for table in (vars(module), module._buffers)
+        ]
+
+    def changed(self) -> str | None:
+        """The name of one that has changed since."""
+        return next((name for name, *_ in self._changes()), None)
+
+    def put_back(self) -> None:
+        for _, table, key, held in list(self._changes()):
+            table[key] = held.value
+            if held.value is _ABSENT:
+                del table[key]
+            elif held.memory is not None and held.copy is not None:
+                held.memory.copy_(held.copy)
+
+    def _changes(self) -> Iterator[tuple[str, dict[str, Any], str, _Held]]:
+        for name, table, before in self._tables:
+            for key in table:
+                if not (held := before.get(key, _Held(_ABSENT))).matches(table[key]):
+                    yield f"{name}.{key}".lstrip("."), table, key, held
+
+
+def _has_values(value: Any) -> bool:
+    return type(value) is Tensor and not (value.is_meta or value.is_sparse)

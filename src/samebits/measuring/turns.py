@@ -1,0 +1,71 @@
+"""Stock and patched runs in turns, so that a drift in the machine reaches both alike."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from statistics import median
+from typing import Any
+
+import torch
+
+from ..errors import SamebitsError
+from ..patching import patch, unpatch
+from ..patching.forwards import plan_on
+from ..patching.swaps import lifted
+from .replay import Replay
+from .result import Measurement
+from .state import State, refuse_caches
+from .values import count_unlike
+
+# The timing ends at the first of these that is reached: so many turns, and so many ms in them.
+_ENOUGH = ((1, 30_000), (5, 1_000), (50, 0))
+_TURNS_ON_EVERY_RANK = 3  # Ranks that went by their own clocks could wait for each other for good.
+
+
+def measure_in_turns(model: Any, args: Sequence[Any], inputs: Mapping[str, Any]) -> Measurement:
+    modules = dict(model.named_modules())
+    refuse_caches(modules)
+    replay = Replay(model, args, inputs)
+    with ExitStack() as afterwards:
+        afterwards.callback(replay.rewind)
+        if not any(map(plan_on, modules.values())):
+            patch(model)
+            afterwards.callback(unpatch, model)
+        return _take_turns(replay, modules)
+
+
+def _take_turns(replay: Replay, modules: Mapping[str, Any]) -> Measurement:
+    def run() -> tuple[int, float]:
+        outputs, ms = replay.run()
+        return count_unlike(outputs, expected), ms
+
+    with lifted(modules):
+        at_first = State(modules)
+        expected, _ = replay.run()
+        settled = State(modules)  # A first call may set things up, such as a rotary table.
+        stock = [run()]
+        if name := settled.changed():
+            at_first.put_back()
+            raise SamebitsError(
+                f"{name} changes with every call, so no two runs are alike; "
+                "turn off the model's cache, or call model.eval()"
+            )
+    differ_at_first, _ = run()
+    patched = [run()]
+    while not _is_enough(len(stock), sum(ms for _, ms in stock + patched)):
+        with lifted(modules):
+            stock.append(run())
+        patched.append(run())
+    return Measurement(
+        differ=max(differ_at_first, *(count for count, _ in patched)),
+        stock_differ=max(count for count, _ in stock),
+        elements=sum(tensor.numel() for tensor in expected.values()),
+        stock_ms=median(ms for _, ms in stock),
+        patched_ms=median(ms for _, ms in patched),
+        runs=len(stock),
+    )
+
+
+def _is_enough(turns: int, spent_ms: float) -> bool:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return turns >= _TURNS_ON_EVERY_RANK
+    return any(turns >= least and spent_ms >= ms for least, ms in _ENOUGH)

@@ -1,0 +1,73 @@
+"""The tensors in a forward's nested inputs and outputs."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..errors import SamebitsError
+from ..verify.compare import compare
+
+T = TypeVar("T")
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping | tuple | list):
+        for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from leaves(each, f"{path}[{key!r}]")
+    elif dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            yield from leaves(getattr(value, field.name), f"{path}.{field.name}")
+    else:
+        yield path, value
+
+
+def copy_of(inputs: T) -> T:
+    """With the same strides and shared storage, and with generators in the same state."""
+    memo: dict[int, Any] = {}
+    try:
+        for _, leaf in leaves(inputs):
+            if isinstance(leaf, Tensor) and not leaf.is_leaf:  # deepcopy refuses these.
+                memo[id(leaf)] = copy.deepcopy(leaf.detach(), memo)
+        return copy.deepcopy(inputs, memo)
+    except torch.OutOfMemoryError:
+        raise
+    except (TypeError, RuntimeError) as error:
+        raise SamebitsError(f"each run needs a copy of the inputs, which failed: {error}") from None
+
+
+def tensors_of(output: Any) -> dict[str, Tensor]:
+    """Copies, by path, since the next run may write to the same memory."""
+    found = {}
+    for path, leaf in leaves(output, "output"):
+        if isinstance(leaf, Tensor):
+            found[path] = _real(leaf.detach()).clone()
+        elif isinstance(leaf, int | float):
+            found[path] = torch.tensor(leaf, dtype=torch.float64)
+        elif not isinstance(leaf, str | None):
+            raise SamebitsError(
+                f"{path} has type {type(leaf).__name__}; "
+                "expected tensors, alone or in tuples, lists, dicts and dataclasses"
+            )
+    if not any(tensor.numel() for tensor in found.values()):
+        raise SamebitsError("the model's output has no elements to compare")
+    return found
+
+
+def count_unlike(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> int:
+    return sum(unlike(actual.get(path), expected.get(path)) for path in {*actual, *expected})
+
+
+def unlike(a: Tensor | None, b: Tensor | None) -> int:
+    """How many elements differ. All do if one tensor is missing, or has another shape or dtype."""
+    if a is None or b is None or (a.shape, a.dtype) != (b.shape, b.dtype):
+        return max(each.numel() for each in (a, b) if each is not None)
+    return compare(_real(a), _real(b)).differ
+
+
+def _real(tensor: Tensor) -> Tensor:
+    """A complex number counts as two elements."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
