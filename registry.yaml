@@ -116,6 +116,365 @@ ops:
                 * 2^-24 * sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each
                 case is correctly rounded'
         records: [kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-row-gather/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  flux:
+    path: kernels/flux
+    repo_id: samebits/flux
+    versions:
+      1:
+        source_hash: d7cab59cdf7133dd11fe6290eec62f61d66ca973aea2f9f439456586e39bdf50
+        backends: [cpu, cuda]
+        model:
+          title: Flux.1
+          classes: ['diffusers.models.transformers.transformer_flux:FluxTransformerBlock', 'diffusers.models.transformers.transformer_flux:FluxSingleTransformerBlock',
+            'diffusers.models.transformers.transformer_flux:FluxAttention']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' FluxTransformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [kernels/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+  flux2:
+    path: kernels/flux2
+    repo_id: samebits/flux2
+    versions:
+      1:
+        source_hash: 645ee806242ef4384ade14e3678e02dbf1a53bf867b5016f6db358e45ccdeac5
+        backends: [cpu, cuda]
+        model:
+          title: Flux.2
+          classes: ['diffusers.models.transformers.transformer_flux2:Flux2TransformerBlock', 'diffusers.models.transformers.transformer_flux2:Flux2SingleTransformerBlock',
+            'diffusers.models.transformers.transformer_flux2:Flux2Attention', 'diffusers.models.transformers.transformer_flux2:Flux2ParallelSelfAttention']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' Flux2Transformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [kernels/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+  gate-residual:
+    path: kernels/gate-residual
+    repo_id: samebits/gate-residual
+    versions:
+      1:
+        source_hash: 3ed3c3099657a0fe5d07ffa2829da0a520c837e14325788f42d415f603917db0
+        backends: [cpu, cuda]
+        functions:
+          gate_residual:
+            reference: eager PyTorch's residual + gate * y
+            claims:
+            - kind: bitwise
+              tensors: [out, residual.grad]
+              devices: [cpu, cuda]
+            - kind: portable
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, residual.grad, y.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, y.grad, gate.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [y.grad, gate.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+          with_table:
+            reference: eager PyTorch's residual + gate * y
+            claims:
+            - kind: bitwise
+              tensors: [out, residual.grad]
+              devices: [cpu, cuda]
+            - kind: portable
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, residual.grad, y.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, y.grad, gate.grad, table.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [y.grad, gate.grad, table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+              unless: [a half type with round_once]
+            - kind: bounded
+              tensors: [y.grad, gate.grad, table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows'
+              unless: [a rounding to the dtype at each step]
+        records: [kernels/gate-residual/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+  gated-activation:
+    path: kernels/gated-activation
+    repo_id: samebits/gated-activation
+    versions:
+      1:
+        source_hash: 6e5b4002e1ea2fe80f8da1276acad541ecbcea16e5818fdff30015eb85bc0bf3
+        backends: [cpu, cuda]
+        functions:
+          gated_activation:
+            reference: torch's silu or gelu, an eager product and torch.cat
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, x.grad, value.grad]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out, x.grad, value.grad]
+              devices: [cuda]
+            - kind: bounded
+              tensors: [x.grad, value.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+          with_prefix:
+            reference: torch's silu or gelu, an eager product and torch.cat
+            claims:
+            - kind: bitwise
+              tensors: [out, prefix.grad]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, x.grad, prefix.grad]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out, x.grad, prefix.grad]
+              devices: [cuda]
+            - kind: bounded
+              tensors: [x.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+        records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+  hunyuan-video15:
+    path: kernels/hunyuan-video15
+    repo_id: samebits/hunyuan-video15
+    versions:
+      1:
+        source_hash: 8339e11f51cde682575c2d8cec57c2e06f18069a2999b378c92306f53ec8cfc4
+        backends: [cpu, cuda]
+        model:
+          title: HunyuanVideo 1.5
+          classes: ['diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15TransformerBlock']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' HunyuanVideo15Transformer3DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [kernels/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+  ltx2:
+    path: kernels/ltx2
+    repo_id: samebits/ltx2
+    versions:
+      1:
+        source_hash: 6ef9545903b25e46182665fde3a059972e03678466385d57ec3da6e1361dfef1
+        backends: [cpu, cuda]
+        model:
+          title: LTX-2
+          classes: ['diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformerBlock', 'diffusers.models.transformers.transformer_ltx2:LTX2Attention']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' LTX2VideoTransformer3DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [kernels/ltx2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+  norm-modulate:
+    path: kernels/norm-modulate
+    repo_id: samebits/norm-modulate
+    versions:
+      1:
+        source_hash: cdd7952b276161185b05f50204835ff904cbe96910d188ab259d79520f5cbea5
+        backends: [cpu, cuda]
+        functions:
+          norm_modulate:
+            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and eager's * and +
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu]
+            - kind: bitwise
+              tensors: [out]
+              devices: [cuda]
+              unless: ['diffusers'' RMSNorm of fewer than 16 rows, or outside 128 to 8160 columns']
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, x.grad, shift.grad, scale.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [x.grad, shift.grad, scale.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+          with_tables:
+            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and eager's * and +
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu]
+            - kind: bitwise
+              tensors: [out]
+              devices: [cuda]
+              unless: ['diffusers'' RMSNorm of fewer than 16 rows, or outside 128 to 8160 columns']
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+              unless: [a half type with round_once]
+            - kind: bounded
+              tensors: [x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows'
+              unless: [a rounding to the dtype at each step]
+          with_weight_and_bias:
+            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and eager's * and +
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu]
+            - kind: bitwise
+              tensors: [out]
+              devices: [cuda]
+              unless: ['diffusers'' RMSNorm of fewer than 16 rows, or outside 128 to 8160 columns']
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, x.grad, weight.grad, bias.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [x.grad, weight.grad, bias.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+              unless: [a half type with round_once]
+            - kind: bounded
+              tensors: [x.grad, weight.grad, bias.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows'
+              unless: [a rounding to the dtype at each step]
+          with_weight:
+            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and eager's * and +
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu]
+            - kind: bitwise
+              tensors: [out]
+              devices: [cuda]
+              unless: ['diffusers'' RMSNorm of fewer than 16 rows, or outside 128 to 8160 columns']
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, x.grad, shift.grad, scale.grad, weight.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [x.grad, shift.grad, scale.grad, weight.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+        records: [kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+  norm-rotary:
+    path: kernels/norm-rotary
+    repo_id: samebits/norm-rotary
+    versions:
+      1:
+        source_hash: 7a70d2e142065c69a126988095df3b09f56f351c00a35f23e0444d7376ecf447
+        backends: [cpu, cuda]
+        functions:
+          norm_rotary:
+            reference: torch's or diffusers' RMSNorm, diffusers' rotary embeddings and torch.cat
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cpu]
+              unless: ['a complex product, whose last bits on the CPU depend on where a thread''s stretch
+                  ends']
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out, x.grad, weight.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [x.grad, weight.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+          with_tables_per_head:
+            reference: torch's or diffusers' RMSNorm, diffusers' rotary embeddings and torch.cat
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cpu]
+              unless: ['a complex product, whose last bits on the CPU depend on where a thread''s stretch
+                  ends']
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out, x.grad, weight.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [x.grad, weight.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+          with_then:
+            reference: torch's or diffusers' RMSNorm, diffusers' rotary embeddings and torch.cat
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, x.grad, then_x.grad]
+              devices: [cpu]
+              unless: ['a complex product, whose last bits on the CPU depend on where a thread''s stretch
+                  ends']
+            - kind: batch-invariant
+              tensors: [out, x.grad, then_x.grad]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out, x.grad, weight.grad, then_x.grad, then_weight.grad]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [x.grad, weight.grad, then_x.grad, then_weight.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+        records: [kernels/norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
   qk-norm-rotary:
     path: kernels/qk-norm-rotary
     repo_id: samebits/qk-norm-rotary
@@ -151,6 +510,25 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for q and
                 k and heads + B * S / 128 + 64 for the weights; an RMS error no larger than eager''s'
         records: [kernels/qk-norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qk-norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  qwen-image:
+    path: kernels/qwen-image
+    repo_id: samebits/qwen-image
+    versions:
+      1:
+        source_hash: 6a6031eb2552a247b09d358a2eb985e4360f05f1d061386c04d92d01142968f3
+        backends: [cpu, cuda]
+        model:
+          title: Qwen-Image
+          classes: ['diffusers.models.transformers.transformer_qwenimage:QwenImageTransformerBlock']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' QwenImageTransformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [kernels/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
   rotary:
     path: kernels/rotary
     repo_id: samebits/rotary
@@ -349,6 +727,44 @@ ops:
               bound: 'against fp64 at the forward''s float32 frequencies and angles: (ceil(half / 32)
                 + 13) * 2^-24 * sum(|term|) short of overflow and underflow, then one rounding'
         records: [kernels/timestep-sinusoid/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/timestep-sinusoid/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  wan:
+    path: kernels/wan
+    repo_id: samebits/wan
+    versions:
+      1:
+        source_hash: 2ea6daa06f2a5920350d424f8a87703d20e9c0af7e7babe4ee520485d51be9bf
+        backends: [cpu, cuda]
+        model:
+          title: Wan
+          classes: ['diffusers.models.transformers.transformer_wan:WanTransformerBlock', 'diffusers.models.transformers.transformer_wan:WanAttention']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' WanTransformer3DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [kernels/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+  z-image:
+    path: kernels/z-image
+    repo_id: samebits/z-image
+    versions:
+      1:
+        source_hash: 6a9471a2f184dc09707c7b12dfcc724003823a2d39b0397fabe07b25d503b30b
+        backends: [cpu, cuda]
+        model:
+          title: Z-Image
+          classes: ['diffusers.models.transformers.transformer_z_image:ZImageTransformerBlock']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' ZImageTransformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [kernels/z-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
   minimax-h3:
     path: .
     repo_id: samebits/minimax-h3

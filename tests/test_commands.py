@@ -8,13 +8,15 @@ import tomllib
 import pytest
 import torch
 
+from samebits.bench import plot
 from samebits.bench.agreement import agreement
 from samebits.bench.plot import draw
 from samebits.bench.run import Bench
-from samebits.cli import main
+from samebits.cli import demo, main
 from samebits.errors import VerificationError
 from samebits.formats.results import Times, read_results
 from samebits.packages.package import Package
+from samebits.packages.registry import Registry
 
 
 def files(root):
@@ -141,6 +143,12 @@ def test_percentiles():
     assert (times.p10, times.p50, times.p90, times.iqr) == (10, 50, 90, 50)
 
 
+def test_the_chart_leaves_out_a_package_that_was_never_timed(registry, unchecked):
+    never = Registry(unchecked.root).op("adaln-row-gather")
+    shutil.rmtree(never.package.benchmarks_dir)
+    assert {each.tags.op for each in plot.recorded([never, registry.op("swiglu")])} == {"swiglu"}
+
+
 @pytest.mark.parametrize("extra", [True, False])
 def test_the_demo_runs_the_main_job_and_changes_nothing(small_bench, capfd, monkeypatch, extra):
     if not extra:
@@ -155,6 +163,14 @@ def test_the_demo_runs_the_main_job_and_changes_nothing(small_bench, capfd, monk
     )
     assert ("cases: verified" in out, (out + err).count("\n") > 24) == (not extra, not extra)
     assert files(small_bench.root) == before
+
+
+def test_the_demo_shows_the_model_that_most_devices_have_proved(registry):
+    every = registry.select(None)
+    brief, verbose = (demo._shown(every, verbose) for verbose in (False, True))
+    most = max(len(op.verified_records()) for op in every if op.entry.model)
+    assert [len(op.verified_records()) for op in brief if op.entry.model] == [most]
+    assert (set(verbose), verbose[-1]) == (set(every), brief[-1])
 
 
 def test_the_version_is_the_projects(cli, registry):

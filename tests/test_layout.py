@@ -39,8 +39,9 @@ def test_there_is_no_import_cycle(depth):
 
 def test_the_tool_names_no_model(registry):
     models = [op for op in registry.select(None) if op.entry.model]
-    words = {word for op in models for word in re.split(r"\W", op.entry.model.title)}
-    pattern = re.compile("|".join(words), re.IGNORECASE)
+    words = {word for op in models for word in re.findall(r"\w{2,}", op.entry.model.title)}
+    names = (words - {"Image"}) | {op.package.python_name for op in models}
+    pattern = re.compile(f"(?<![a-z])({'|'.join(names)})(?![a-z])", re.IGNORECASE)
     assert models
     assert [name for name, path in FILES.items() if pattern.search(path.read_text())] == []
 

@@ -5,7 +5,6 @@ import pickle
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
 from types import MethodType, SimpleNamespace
@@ -14,6 +13,7 @@ import pytest
 import torch
 from diffusers.hooks import HookRegistry, ModelHook
 from diffusers.models.transformers import transformer_minimax_h3 as h3
+from patched import accelerate_offloading, count_ops, fresh_memory_poisoned, offloading, patch, same
 
 import samebits
 from samebits.loading import resolver
@@ -22,7 +22,6 @@ from samebits.spec import Draw
 ROOT = Path(__file__).parents[1]
 NO_NORMS = {"gate_residual": 4, "swiglu": 3, "timestep_sinusoid": 1}
 EVERY_FUSION = NO_NORMS | {"norm_modulate": 5, "qk_norm_rotary": 2}
-patch = partial(samebits.patch, verify=False)
 
 
 @pytest.fixture
@@ -43,17 +42,7 @@ def tiny(registry, device):
 
 
 def fusions(call, ops=EVERY_FUSION):
-    """The call's result, and how often each fused op ran in it."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
-        result = call()
-    names = [e.name.partition("::")[2] for e in profiler.events() if e.name.startswith("_")]
-    return result, {name: names.count(name) for name in ops if name in names}
-
-
-def same(a, b):
-    """By their bytes: torch.equal would take -0 for +0."""
-    raw = (x.detach().contiguous().view(torch.uint8) for x in (a, b))
-    return a.dtype == b.dtype and bool(a.isfinite().all()) and torch.equal(*raw)
+    return count_ops(call, ops)
 
 
 def test_the_comparison_tells_the_zeros_apart():
@@ -129,38 +118,12 @@ def test_a_model_with_nothing_to_swap_is_an_error(tiny):
             patch(model)
 
 
-@contextmanager
-def fresh_memory_poisoned():
-    """Deterministic mode fills it with NaN, so an offloaded weight cannot look loaded."""
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(False)
-
-
 def lora(model, **_):
     peft = pytest.importorskip("peft")
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         targets = ["to_q", "to_k", "to_out.0", "proj", "linear"]
         model.add_adapter(peft.LoraConfig(r=2, target_modules=targets, init_lora_weights=False))
-
-
-def offloading(kind):
-    """Through the disk: from CPU to CPU, a weight that was never loaded would still be there."""
-
-    def enable(model, device, folder):
-        options = {"num_blocks_per_group": 1} if kind == "block_level" else {}
-        model.enable_group_offload(
-            device, offload_type=kind, offload_to_disk_path=str(folder), **options
-        )
-
-    return enable
-
-
-def accelerate_offloading(model, device, **_):
-    pytest.importorskip("accelerate").cpu_offload(model, device)
 
 
 class Doubling(h3.MiniMaxH3AttnProcessor):

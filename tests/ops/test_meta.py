@@ -8,7 +8,7 @@ import torch
 from samebits.spec import Draw
 from samebits.verify.run import implementation_of
 
-OPS = sorted(path.parent.name for path in Path(__file__).parents[2].glob("kernels/*/build.toml"))
+OPS = sorted(path.parent.name for path in Path(__file__).parents[2].glob("kernels/*/csrc"))
 
 
 def on_meta(value):

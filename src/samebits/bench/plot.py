@@ -17,9 +17,12 @@ _KINDS = (".svg", ".png", ".pdf")
 
 
 def recorded(ops: Sequence[Op]) -> list[Result]:
-    """Each op's newest recorded run of its current sources, on a GPU if there is one."""
+    """Each op's newest recorded run of its current sources, on a GPU if there is one.
+
+    Beside ops that have timings, one that has never been timed is left out.
+    """
     chosen = []
-    for op in ops:
+    for op in [op for op in ops if files_in(op.package.benchmarks_dir, "*.jsonl")] or ops:
         runs = [read_results(path) for path in files_in(op.package.benchmarks_dir, "*.jsonl")]
         current = [
             run for run in runs if run and is_current(run[0].tags, op.source_hash, op.code_hash)

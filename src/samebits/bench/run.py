@@ -120,7 +120,8 @@ class Bench:
         rivals = {OURS: subject.implementation, EAGER: workload.eager}
         if workload.compiled and not self._brief:
             torch.compiler.reset()
-            rivals[COMPILED] = torch.compile(workload.eager, fullgraph=True, dynamic=False)
+            whole = torch.compile(workload.eager, fullgraph=True, dynamic=False)
+            rivals[COMPILED] = whole if workload.compiled is True else workload.compiled
         yardsticks = {} if self._brief else workload.yardsticks
         calls: dict[str, TimedCall] = {}
 

@@ -20,7 +20,8 @@ class Workload:
         clock: The one that matters: "wall" for a call so small that the host sets its pace.
         yardsticks: Other work on the same arguments, timed in turns with the op but not compared.
         tolerance: Relative and absolute, for the `corr.ok` of peers that do not have eager's bytes.
-        compiled: False where torch.compile has nothing to fuse, and so is no peer.
+        compiled: False where torch.compile has nothing to fuse, and so is no peer. Or that peer,
+            where users would not compile all of `eager` as one graph.
         repetitions: Of the device time.
         shape: Sizes to keep beside the result.
         headline: The demo runs it and the chart shows it.
@@ -35,7 +36,7 @@ class Workload:
     clock: Clock = "device"
     yardsticks: Mapping[str, Implementation] = field(default_factory=dict)
     tolerance: float = 0.0
-    compiled: bool = True
+    compiled: bool | Implementation = True
     repetitions: int = 25
     shape: Mapping[str, int] = field(default_factory=dict)
     headline: bool = False

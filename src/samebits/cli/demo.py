@@ -21,7 +21,7 @@ from ..formats.record import Record
 from ..formats.results import EAGER, OURS
 from ..hub import require_extra
 from ..loading.resolver import Resolution
-from ..packages.registry import Op, Registry
+from ..packages.registry import Op, Registry, with_dependencies
 from ..support.console import one_bar, out, progress, step_done
 from ..verify import verify
 from . import tables
@@ -31,7 +31,7 @@ _VERBOSE = "--verbose"
 
 
 def run(ops: Sequence[Op], device: Backend, *, verbose: bool = False) -> None:
-    """`ops` has each one after those that it needs."""
+    ops = _shown(ops, verbose)
     out.print("1. Build each package, and check its claims on this machine", style="bold")
     proved = _prove(ops, device, verbose)
     tables.show_checks([record for _, _, record in proved])
@@ -56,6 +56,16 @@ def run(ops: Sequence[Op], device: Backend, *, verbose: bool = False) -> None:
         }
         if subprocess.run(command, env=kept | ours).returncode:
             raise SamebitsError("the kernels could not be loaded and run")
+
+
+def _shown(ops: Sequence[Op], verbose: bool) -> list[Op]:
+    """Each after those that it needs. The last is the model that most devices have proved.
+
+    Its ops fit one screen. A registry that has no model shows all of its packages.
+    """
+    last = max(reversed(ops), key=lambda op: (bool(op.entry.model), len(op.verified_records())))
+    others = [op for op in ops if op != last and (verbose or not last.entry.model)]
+    return with_dependencies([*others, last])
 
 
 def _prove(ops: Sequence[Op], device: Backend, verbose: bool) -> list[Proved]:
@@ -98,11 +108,10 @@ def _published(proved: Sequence[Proved], folder: Path) -> Iterator[dict[str, str
 
 
 def _load_and_run(registry: Registry, verbose: bool) -> None:
-    """The last word is a model's. In a registry that has none, it is an op's."""
     import kernels
 
     device = default_backend()
-    ops = sorted(registry.select(None), key=lambda op: op.entry.model is not None)
+    ops = _shown(registry.select(None), verbose)
     for op in ops:
         module = kernels.get_kernel(
             op.repo_id, version=op.version, backend=device, trust_remote_code=True

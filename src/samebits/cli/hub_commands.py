@@ -8,7 +8,6 @@ import typer
 
 from ..formats.manifest import check_org
 from ..hub import TOKEN_VARIABLE, UPLOAD_LIMIT_MIB, require_extra
-from ..packages.registry import with_dependencies
 from ..support.console import err, out
 from .options import From, Ops, device_of, select
 
@@ -77,10 +76,10 @@ def serve(
 
 def demo(
     verbose: Annotated[
-        bool, typer.Option("--verbose", help="Show every check, and time every op.")
+        bool, typer.Option("--verbose", help="Show every check, and time every package.")
     ] = False,
 ) -> None:
-    """Build, prove, publish and load every package, then time a patched model."""
+    """Build, prove, publish and load a model's packages, then time the patched model."""
     from .demo import run
 
-    run(with_dependencies(select(None)), device_of(None), verbose=verbose)
+    run(select(None), device_of(None), verbose=verbose)

@@ -86,7 +86,8 @@ def _key(op: Op, variant: Variant, environment: Environment, without: Sequence[s
 def _checker() -> list[str]:
     """The tool's own code is part of the key, so that a stricter one checks again."""
     tool = Path(__file__).parents[1]
-    paths = (path for name in ("verify", "patching") for path in files_in(tool / name, "**/*.py"))
+    folders = ("verify", "patching", "spec_parts")
+    paths = (path for name in folders for path in files_in(tool / name, "**/*.py"))
     return [sha256_hex(path.read_bytes()) for path in paths]
 
 

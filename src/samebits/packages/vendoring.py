@@ -11,7 +11,7 @@ from .registry import Registry
 
 SHARED = "kernels/_shared"
 VENDOR = "csrc/vendor/"
-FAMILY = "family"
+FAMILY, BLOCKS = "family", "blocks"
 
 
 def outdated_copies(registry: Registry) -> Iterator[tuple[Path, Path]]:
@@ -35,12 +35,18 @@ def refresh(registry: Registry) -> list[Path]:
 
 
 def _copies(registry: Registry, package: Package) -> dict[str, str]:
-    """Headers in csrc/vendor, Python modules with a shared one's name, and a model's `_family`."""
+    """Headers in csrc/vendor, Python modules with a shared one's name, and a model's folders.
+
+    Every model package has `_family`. It has `_blocks` once its author has made that folder.
+    """
     shared = registry.root / SHARED
     copies = {name: Path(name).name for name in package.listed if name.startswith(VENDOR)}
     for path in files_in(shared, "*.py"):
         if (relative := f"{package.python_dir}/{path.name}") in package.python_files:
             copies[relative] = path.name
-    for path in files_in(shared / FAMILY, "*.py") if package.model else ():
-        copies[f"{package.python_dir}/_{FAMILY}/{path.name}"] = f"{FAMILY}/{path.name}"
+    for folder in (FAMILY, BLOCKS) if package.model else ():
+        there = f"{package.python_dir}/_{folder}"
+        if folder == FAMILY or (package.root / there).is_dir():
+            names = (path.name for path in files_in(shared / folder, "*.py"))
+            copies |= {f"{there}/{name}": f"{folder}/{name}" for name in names}
     return copies

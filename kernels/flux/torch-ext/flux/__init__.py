@@ -1,0 +1,6 @@
+"""Layers for diffusers' Flux.1: fused kernels, and the stock model's bytes."""
+
+from . import layers
+from .description import FAMILY
+
+__all__ = ["FAMILY", "layers"]

@@ -1,0 +1,73 @@
+"""What rules out a fusion. Each function returns the reason, or None if there is none.
+
+They are asked on every call, because hooks, adapters and autocast come and go.
+"""
+
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.normalization import RMSNorm
+
+from .torch_private import NORM_AUTOCASTS, has_hooks, is_compiled
+
+_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+
+
+def against_tensors(*tensors: Tensor) -> str | None:
+    first = tensors[0]
+    if any(type(tensor) is not Tensor and type(tensor) is not nn.Parameter for tensor in tensors):
+        return "a tensor is of a subclass"
+    if not (first.is_cuda or first.is_cpu):
+        return "a tensor is on neither the CPU nor a CUDA GPU"
+    if first.dtype not in _DTYPES or any(tensor.dtype != first.dtype for tensor in tensors):
+        return "the dtypes are not all bfloat16, all float16 or all float32"
+    return None
+
+
+def against_skipping(module: nn.Module, kind: type[nn.Module]) -> str | None:
+    """A fused op does a module's work without calling it."""
+    if type(module) is not kind:
+        return f"it is not a plain {kind.__name__}"
+    if has_hooks(module):
+        return "it has hooks"
+    if "forward" in module.__dict__:
+        # A wrapper that is removed leaves the class's own method behind.
+        forward = module.__dict__["forward"]
+        own = isinstance(forward, MethodType) and forward.__func__ is kind.forward
+        if not (own and forward.__self__ is module):
+            return "it has hooks"
+    return "it is compiled" if is_compiled(module) else None
+
+
+def against_rms_norm(norm: Any, max_width: int, x: Tensor, *others: Tensor) -> str | None:
+    """`others` go into the same op."""
+    if reason := against_skipping(norm, RMSNorm):
+        return reason
+    weight = norm.weight
+    if weight is None or norm.eps is None or weight.dim() != 1:
+        return "it has no weight of one axis, or no eps"
+    if weight.dtype != x.dtype or x.dtype not in _DTYPES:
+        return f"its weight is {weight.dtype}, beside activations in {x.dtype}"
+    if weight.shape[0] % 4 or weight.shape[0] > max_width:
+        return f"its width is not a multiple of 4 up to {max_width}"
+    if norms_widen(x):
+        return "autocast runs it in float32"
+    reason = against_tensors(x, weight, *others)
+    if reason or not x.is_cuda or torch.compiler.is_compiling():
+        return reason
+    # torch's CUDA norm then sums in another order.
+    unaligned = (t.is_contiguous() and t.storage_offset() % 4 for t in (x, weight))
+    return "a tensor is not aligned" if any(unaligned) else None
+
+
+def norms_widen(x: Tensor) -> bool:
+    """From torch 2.12 on, under CUDA autocast. The residual stream is then float32 too."""
+    return x.is_cuda and NORM_AUTOCASTS and x.dtype != torch.float32 and torch.is_autocast_enabled()
+
+
+def against_processor(attention: Any, stock: str) -> str | None:
+    """`stock` is "MODULE:CLASS"."""
+    kind = type(attention.processor)
+    return None if f"{kind.__module__}:{kind.__name__}" == stock else "it is a custom one"

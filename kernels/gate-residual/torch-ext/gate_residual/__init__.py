@@ -1,0 +1,9 @@
+"""A gated residual connection: eager's bytes, in one launch."""
+
+from . import _cpu, _gradients
+from .functions import gate_residual
+
+_cpu.register()
+_gradients.register()
+
+__all__ = ["gate_residual"]

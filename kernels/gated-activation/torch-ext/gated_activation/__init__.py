@@ -1,0 +1,9 @@
+"""A SiLU or GELU, its product and a concatenation: eager's bytes, in one launch."""
+
+from . import _cpu, _gradients
+from .functions import gated_activation
+
+_cpu.register()
+_gradients.register()
+
+__all__ = ["gated_activation"]

@@ -1,0 +1,146 @@
+"""A norm with its shift and scale, and a residual with its gate."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._family import Fusion, Plan
+from .._family.guards import against_tensors
+from .norms import Norm
+from .offloading import parameters_of
+from .ops import ARITHMETIC, COLUMNS, function_of
+
+GATE_RESIDUAL = Fusion("gate-residual", *ARITHMETIC)
+
+_norm_modulate, _gate_residual = function_of("norm-modulate"), function_of("gate-residual")
+
+
+class Vectors(NamedTuple):
+    """`table + values`, where the values are (B, 1, H) or (B, S, H) and the table is (H,).
+
+    With a choice, (B, S) of bool, the values are (B, 2, H), and each row takes one of the two.
+    """
+
+    values: Tensor
+    table: Tensor | None = None
+    choice: Tensor | None = None
+
+    def stock(self, in_float: bool = False) -> Tensor:
+        summed = self.values.float() if in_float else self.values
+        summed = summed if self.table is None else self.table + summed
+        if self.choice is None:
+            return summed
+        return torch.where(self.choice[..., None], summed[:, 1:], summed[:, :1])
+
+    def against(self, x: Tensor, in_float: bool) -> str | None:
+        values, table, choice = self
+        if reason := against_tensors(x, values):
+            return reason
+        if table is not None and (reason := against_tensors(table if in_float else x, table)):
+            return reason
+        if x.dim() != 3 or values.dim() != 3 or values.device != x.device:
+            return "its vectors are not beside (batch, positions, width)"
+        (batch, positions, width), shape = x.shape, values.shape
+        if choice is None:
+            fits = shape[1] in (1, positions)
+        else:
+            fits = shape[1] == 2 and choice.shape in ((1, positions), (batch, positions))
+        fits = fits and (table is None or (table.shape == (width,) and table.device == x.device))
+        return None if fits and shape[0] in (1, batch) and shape[2] == width else "they broadcast"
+
+    def fused(self, x: Tensor, in_float: bool) -> tuple[Tensor, Tensor | None]:
+        values, table, _ = self
+        values = values if values.shape[0] == x.shape[0] else values.expand(x.shape[0], -1, -1)
+        return values, table.float() if in_float and table is not None else table
+
+
+def against_norm_modulate(
+    plan: Plan, kind: Norm, norm: Any, x: Tensor, *vectors: Vectors | None
+) -> str | None:
+    """`vectors` are the shift and the scale. The report gives none, and an x of one axis."""
+    width = x.shape[2] if vectors and x.dim() == 3 else None
+    if reason := plan.against(kind.modulation, x) or kind.against(norm, x, width):
+        return reason
+    if vectors and x.dim() != 3:
+        return "its input is not (batch, positions, width)"
+    for each in vectors:
+        if each is not None and (reason := each.against(x, kind.in_float)):
+            return reason
+    scale = vectors[-1] if vectors else None
+    per_row = scale is not None and scale.choice is None and scale.values.shape[1] != 1
+    return (
+        "it has a weight, beside a scale per row" if per_row and norm.weight is not None else None
+    )
+
+
+def norm_modulate(
+    plan: Plan,
+    kind: Norm,
+    norm: Any,
+    x: Tensor,
+    shift: Vectors | None = None,
+    scale: Vectors | None = None,
+    *,
+    add_one: bool = True,
+) -> Any:
+    """`norm(x) * (1 + scale) + shift`. The two have one choice."""
+    in_float = kind.in_float
+    if against_norm_modulate(plan, kind, norm, x, shift, scale):
+        out = modulated(norm(x.float() if in_float else x), shift, scale, add_one, in_float)
+        return out.type_as(x) if in_float else out
+    weight, bias = parameters_of(norm, x)
+    if in_float and weight is not None:
+        weight, bias = weight.float(), None if bias is None else bias.float()
+    shifts, shift_table = (None, None) if shift is None else shift.fused(x, in_float)
+    scales, scale_table = (None, None) if scale is None else scale.fused(x, in_float)
+    return _norm_modulate(
+        x,
+        shifts,
+        scales,
+        eps=norm.eps,
+        norm=kind.kind,
+        weight=weight,
+        bias=bias,
+        shift_table=shift_table,
+        scale_table=scale_table,
+        choice=None if scale is None else scale.choice,
+        add_one=add_one,
+        round_once=in_float,
+    )
+
+
+def modulated(
+    x: Tensor,
+    shift: Vectors | None,
+    scale: Vectors | None,
+    add_one: bool = True,
+    in_float: bool = False,
+) -> Tensor:
+    """In torch's own ops."""
+    if scale is not None:
+        x = x * (1 + scale.stock(in_float) if add_one else scale.stock(in_float))
+    return x if shift is None else x + shift.stock(in_float)
+
+
+def against_gate_residual(plan: Plan, residual: Tensor, y: Tensor) -> str | None:
+    if residual.shape != y.shape or residual.device != y.device or y.shape[-1] % COLUMNS:
+        return f"the two are not of one shape, with a multiple of {COLUMNS} columns"
+    return plan.against(GATE_RESIDUAL, y) or against_tensors(residual, y)
+
+
+def gate_residual(
+    plan: Plan, residual: Tensor, y: Tensor, gate: Vectors, *, in_float: bool = False
+) -> Any:
+    """`residual + gate * y`, or that in float32 and rounded once."""
+    if against_gate_residual(plan, residual, y) or gate.against(y, in_float):
+        if in_float:
+            return (residual.float() + gate.stock(in_float) * y).type_as(residual)
+        return residual + gate.stock() * y
+    values, table = gate.fused(y, in_float)
+    return _gate_residual(residual, y, values, table=table, choice=gate.choice, round_once=in_float)
+
+
+def clipped(x: Tensor) -> Tensor:
+    """As several models keep float16 finite."""
+    return x.clip(-65504, 65504) if x.dtype == torch.float16 else x

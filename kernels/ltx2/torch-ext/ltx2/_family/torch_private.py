@@ -1,0 +1,32 @@
+"""All that the layers take from torch's private names."""
+
+import torch
+from torch import nn
+from torch.nn.modules import module as every_module
+
+# From torch 2.12 on.
+NORM_AUTOCASTS: bool = torch._C._dispatch_has_kernel_for_dispatch_key(
+    "aten::rms_norm", "AutocastCUDA"
+)
+
+# The kernels that Python has registered, as "NAMESPACE/OP.OVERLOAD/DISPATCH_KEY".
+PYTHON_KERNELS: set[str] = torch.library._impls
+
+function_modes = torch.overrides._get_current_function_mode_stack
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+        or every_module._global_forward_pre_hooks
+        or every_module._global_forward_hooks
+        or every_module._global_backward_pre_hooks
+        or every_module._global_backward_hooks
+    )
+
+
+def is_compiled(module: nn.Module) -> bool:
+    return module._compiled_call_impl is not None

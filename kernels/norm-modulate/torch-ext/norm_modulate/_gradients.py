@@ -1,0 +1,35 @@
+"""Autograd. The formula is registered on the op itself, so a traced or exported graph keeps it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._kernels import gradients
+from ._ops import ops
+
+_SHIFT, _CHOICE = 3, 7
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    tensors, ctx.options = list(inputs[: _CHOICE + 1]), inputs[_CHOICE + 1 :]
+    shift = tensors[_SHIFT]
+    # A shift per row has the incoming gradient's shape and gradient, and its values do not count.
+    ctx.shift_per_row = shift is not None and tensors[_CHOICE] is None and shift.shape[1] != 1
+    if ctx.shift_per_row:
+        tensors[_SHIFT] = None
+    ctx.save_for_backward(*tensors)
+
+
+def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    tensors, needs = list(ctx.saved_tensors), list(ctx.needs_input_grad)
+    if ctx.shift_per_row:
+        tensors[_SHIFT], needs[_SHIFT] = grad, False
+    found = gradients("norm_modulate", needs, (grad, *tensors), *ctx.options)
+    if ctx.shift_per_row and ctx.needs_input_grad[_SHIFT]:
+        found[_SHIFT] = grad
+    return tuple(found)
+
+
+def register() -> None:
+    torch.library.register_autograd(ops.norm_modulate.default, _gradients, setup_context=_save)

@@ -1,0 +1,72 @@
+// What a thread needs to rotate N neighbouring channels: their angles, and their partners.
+//
+// A channel's partner is its neighbour, or the same channel of the head's other half. A head never
+// spans two warps, so the other half is one shuffle away.
+#pragma once
+
+#include "rotary.h"
+#include "vendor/warp.cuh"
+
+namespace samebits::rotary {
+
+template <int N>
+class Angles {
+ public:
+  Pack<float, N> cos, sin;  // The sine has the sign with which it multiplies the partner.
+
+  Angles() = default;
+
+  __device__ __forceinline__ Angles(const Rotated& job, const Stream& stream, Place at,
+                                    int column) {
+    const int head = column >> job.head_bits, channel = column - (head << job.head_bits);
+    const auto of = [&](const Table& table, const float*& first) {
+      first = table.data + at.batch * table.batch_stride + at.position * table.row_stride +
+              head * table.head_stride + ((channel & table.mask) >> table.shift) * table.step;
+      if (table.packed) return pack_at(first);
+      Pack<float, N> entries;
+#pragma unroll
+      for (int j = 0; j < N; ++j) entries.at[j] = __ldg(first + (j >> table.shift) * table.step);
+      return entries;
+    };
+    const bool halves = job.rotation == Rotation::kHalves;
+    even_sign_ = !halves || channel >> (job.head_bits - 1) == 0 ? -1 : 1;
+    odd_sign_ = halves ? even_sign_ : 1;
+    cos = of(stream.cos, cos_), sin = with_signs(of(stream.sin, sin_));
+  }
+
+  // To the same channels, so many heads on. It is for tables by head, which are packed.
+  __device__ __forceinline__ void advance(const Stream& stream, int heads) {
+    cos = pack_at(cos_ += heads * stream.cos.head_stride);
+    sin = with_signs(pack_at(sin_ += heads * stream.sin.head_stride));
+  }
+
+ private:
+  static __device__ __forceinline__ Pack<float, N> pack_at(const float* first) {
+    return Line<float>{const_cast<float*>(first), 1, N}.read<N, true>(0);
+  }
+
+  __device__ __forceinline__ Pack<float, N> with_signs(Pack<float, N> sines) const {
+#pragma unroll
+    for (int j = 0; j < N; ++j) sines.at[j] *= j % 2 ? odd_sign_ : even_sign_;
+    return sines;
+  }
+
+  const float *cos_, *sin_;
+  float even_sign_, odd_sign_;
+};
+
+// The whole warp calls it.
+template <typename W, int N>
+__device__ __forceinline__ Pack<W, N> partners(const Rotated& job, const Pack<W, N>& own) {
+  Pack<W, N> theirs;
+#pragma unroll
+  for (int j = 0; j < N; ++j) theirs.at[j] = own.at[j ^ 1];
+  if (job.rotation == Rotation::kHalves) {
+    const int lanes = (1 << job.head_bits) / (2 * N);
+#pragma unroll
+    for (int j = 0; j < N; ++j) theirs.at[j] = __shfl_xor_sync(kAllLanes, own.at[j], lanes);
+  }
+  return theirs;
+}
+
+}  // namespace samebits::rotary

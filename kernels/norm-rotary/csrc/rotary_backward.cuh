@@ -1,0 +1,57 @@
+// The rotation's transpose takes the output's gradient g to t = g * cos + partner(g * s). Then
+//
+//   x.grad is RMSNorm's for h = t * weight,  weight.grad = sum(t * rstd * x)
+//
+// All of it is Wide, and each result is rounded once. A block takes a window, so g and x are read
+// once. rstd is computed again, which costs no memory traffic.
+#pragma once
+
+#include "angles.cuh"
+#include "vendor/row_block.cuh"
+
+namespace samebits::rotary {
+
+template <typename T, int kThreads>
+__global__ void __launch_bounds__(kThreads, 1)
+    backward(const Rotated job, const __grid_constant__ Stream stream,
+             const __grid_constant__ RotatedGradients grads, const RowWindows windows,
+             const Batch slots) {
+  using W = Wide<T>;
+  using Floats = Pack<W, kColumns>;
+  // Threads past the row's end stay for the sums. They add zeros, and write nothing.
+  const bool in_row = threadIdx.x * kColumns < stream.x.width;
+  const int column = in_row ? threadIdx.x * kColumns : 0, normed = stream.weight.width;
+  const bool by_head = stream.by_head;
+  const W per_column = W{1} / normed;
+  const auto weight =
+      read<T, kColumns, true>(stream.weight, 0, 0, by_head ? column % kWarpHead : column);
+  Floats weight_sum{};
+
+  const auto row = [&](Place at, const auto& packed_g, const auto& packed_x, int turn) {
+    Floats t = convert<W>(packed_g);
+    if (stream.cos.data) {
+      const Angles<kColumns> angles(job, stream, at, column);
+      t = t * convert<W>(angles.cos) + partners(job, t * convert<W>(angles.sin));
+    }
+    const Floats x = convert<W>(packed_x), h = t * convert<W>(rms_norm::again(weight));
+    W sums[2] = {rms_norm::add_products(W{0}, x, x), rms_norm::add_products(W{0}, h, x)};
+    if (by_head) {
+#pragma unroll
+      for (int distance = kWarpHead / kColumns / 2; distance > 0; distance /= 2) {
+        for (W& sum : sums) sum += __shfl_xor_sync(kAllLanes, sum, distance);
+      }
+    } else {
+      row_block::sum_over_block(sums, turn);
+    }
+    const rms_norm::Row<W> statistics(sums[0], sums[1], per_column, stream.eps);
+    if (in_row && grads.x.data) {
+      Cursor<T>(grads.x, at, column).write(convert<T>(statistics.x_grad(h, x)));
+    }
+    statistics.add_terms(weight_sum, t, x);
+  };
+  row_block::for_each_row<T>(stream.rows, windows.at(stream.rows, blockIdx.x), grads.out, stream.x,
+                             row);
+  if (in_row && slots.data) write<true>(slots, 0, blockIdx.x, column, weight_sum);
+}
+
+}  // namespace samebits::rotary

@@ -1,0 +1,12 @@
+{
+  description = "samebits/norm-rotary: the norm and rotary embedding of queries or keys";
+
+  inputs.kernel-builder.url = "github:huggingface/kernels/v0.19.3";
+
+  outputs =
+    { self, kernel-builder }:
+    kernel-builder.lib.genKernelFlakeOutputs {
+      inherit self;
+      path = ./.;
+    };
+}

@@ -1,0 +1,35 @@
+"""The steps that most transformer blocks are made of. The originals are in kernels/_shared/blocks.
+
+A step calls its op, or runs the stock code if one function gives a reason against that.
+"""
+
+from .activation import GELU, SILU
+from .attention import attend, project_out, projected, runs_stock
+from .describe import activation_layer, attention_layer, block_layer
+from .methods import Method
+from .modulation import Vectors, clipped, gate_residual, norm_modulate
+from .norms import DIFFUSERS_RMS, FLOAT_LAYER, LAYER, RMS
+from .rotary import Heads, norm_rotate
+
+__all__ = [
+    "DIFFUSERS_RMS",
+    "FLOAT_LAYER",
+    "GELU",
+    "LAYER",
+    "RMS",
+    "SILU",
+    "Heads",
+    "Method",
+    "Vectors",
+    "activation_layer",
+    "attend",
+    "attention_layer",
+    "block_layer",
+    "clipped",
+    "gate_residual",
+    "norm_modulate",
+    "norm_rotate",
+    "project_out",
+    "projected",
+    "runs_stock",
+]

@@ -1,0 +1,112 @@
+"""Layers for `kernels`: each `forward` runs with one of diffusers' modules as `self`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ._blocks import (
+    FLOAT_LAYER,
+    RMS,
+    Heads,
+    Vectors,
+    attend,
+    gate_residual,
+    norm_modulate,
+    norm_rotate,
+    project_out,
+    runs_stock,
+)
+from ._family import plan_of
+
+HOME = "diffusers.models.transformers.transformer_wan"
+PROCESSOR = f"{HOME}:WanAttnProcessor"
+TEXT_ROWS = 512  # With an image, the context is its rows and then these.
+
+
+def _tables(embedding: tuple[Tensor, Tensor], head_size: int = 0) -> tuple[Tensor, Tensor]:
+    return embedding[0][..., 0::2], embedding[1][..., 1::2]
+
+
+def _rotate(x: Tensor, embedding: tuple[Tensor, Tensor]) -> Tensor:
+    (cos, sin), a, b = _tables(embedding), x[..., 0::2], x[..., 1::2]
+    out = torch.empty_like(x)
+    out[..., 0::2], out[..., 1::2] = a * cos - b * sin, a * sin + b * cos
+    return out
+
+
+HEADS = Heads(RMS, across=True, rotation="pairs", rotate=_rotate, tables=_tables)
+
+
+class WanTransformerBlock(nn.Module):
+    has_backward = True
+    can_torch_compile = True
+
+    def forward(
+        self: Any,
+        hidden_states: Tensor,
+        encoder_hidden_states: Tensor,
+        temb: Tensor,
+        rotary_emb: Any,
+    ) -> Any:
+        plan, x = plan_of(self), hidden_states
+        # Stock rounds one branch of a float64 model to float32, and not the other.
+        if plan.must_run_stock(self) or x.dtype == torch.float64:
+            return type(self).forward(self, x, encoder_hidden_states, temb, rotary_emb)
+        # The kernels add the table to each row's embedding, which in TI2V-5B saves 2 GB.
+        embeddings = (temb if temb.dim() == 4 else temb.unsqueeze(1)).unbind(2)
+        shift, scale, gate, ff_shift, ff_scale, ff_gate = [
+            Vectors(*pair)
+            for pair in zip(embeddings, self.scale_shift_table[0].unbind(), strict=True)
+        ]
+        branch = norm_modulate(plan, FLOAT_LAYER, self.norm1, x, shift, scale)
+        x = gate_residual(plan, x, self.attn1(branch, None, None, rotary_emb), gate, in_float=True)
+        branch = norm_modulate(plan, FLOAT_LAYER, self.norm2, x)
+        x = x + self.attn2(branch, encoder_hidden_states, None, None)
+        branch = norm_modulate(plan, FLOAT_LAYER, self.norm3, x, ff_shift, ff_scale)
+        return gate_residual(plan, x, self.ffn(branch), ff_gate, in_float=True)
+
+
+def _projected(attention: Any, x: Tensor, context: Tensor) -> Any:
+    if not attention.fused_projections:
+        return attention.to_q(x), attention.to_k(context), attention.to_v(context)
+    if attention.is_cross_attention:
+        return attention.to_q(x), *attention.to_kv(context).chunk(2, dim=-1)
+    return attention.to_qkv(x).chunk(3, dim=-1)
+
+
+def _projected_image(attention: Any, image: Tensor) -> Any:
+    if attention.fused_projections:
+        return attention.to_added_kv(image).chunk(2, dim=-1)
+    return attention.add_k_proj(image), attention.add_v_proj(image)
+
+
+class WanAttention(nn.Module):
+    has_backward = True
+    can_torch_compile = True
+
+    def forward(
+        self: Any,
+        hidden_states: Tensor,
+        encoder_hidden_states: Any = None,
+        attention_mask: Tensor | None = None,
+        rotary_emb: Any = None,
+        **others: Any,
+    ) -> Any:
+        plan, x, context, image = plan_of(self), hidden_states, encoder_hidden_states, None
+        if runs_stock(plan, self, PROCESSOR, others):
+            return type(self).forward(self, x, context, attention_mask, rotary_emb, **others)
+        if self.add_k_proj is not None:
+            rows = context.shape[1] - TEXT_ROWS
+            image, context = context[:, :rows], context[:, rows:]
+        q, k, v = _projected(self, x, x if context is None else context)
+        size = q.shape[2] // self.heads
+        q = norm_rotate(plan, HEADS, size, (self.norm_q, q, rotary_emb))
+        k = norm_rotate(plan, HEADS, size, (self.norm_k, k, rotary_emb))
+        if image is not None:
+            image_k, image_v = _projected_image(self, image)
+            image_k = norm_rotate(plan, HEADS, size, (self.norm_added_k, image_k, None))
+            image = attend(self, q, image_k, image_v, None, parallel_config=None)
+        alone = {} if context is None else {"parallel_config": None}
+        attended = attend(self, q, k, v, attention_mask, **alone)
+        return project_out(self, attended if image is None else attended + image)

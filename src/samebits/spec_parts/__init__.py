@@ -1,0 +1,1 @@
+"""Parts that the specs and benchmarks of several packages are made of."""

@@ -1,0 +1,148 @@
+"""For the spec of a fused op on rows: eager's bytes forward, and gradients within a bound."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..bench import Workload
+from ..spec import (
+    Arguments,
+    Bound,
+    Case,
+    Claim,
+    Draw,
+    Exact,
+    Function,
+    Implementation,
+    Inputs,
+    Refusal,
+)
+
+BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
+IN_FLOAT, IN_STEPS = "a half type with round_once", "a rounding to the dtype at each step"
+Sizes = Callable[..., Mapping[str, Tensor]]
+
+
+def named(**values: object) -> Any:
+    """Like a SimpleNamespace, which torch.compile cannot trace when it is timed as a peer."""
+    found = _Named()
+    for name, value in values.items():
+        setattr(found, name, value)
+    return found
+
+
+class _Named:
+    pass
+
+
+def bounded_gradients(
+    names: Sequence[str], formula: Implementation, sizes: Sizes, *, round_once: bool = False
+) -> list[Claim]:
+    """`formula` is the op with no rounding. With `round_once`, cases have the trait `rounding`.
+
+    `sizes` gets the output's absolute gradient and then the arguments, all in float64. It returns
+    for each argument the sum of the sizes of its gradient's terms.
+    """
+
+    def exact(inputs: Inputs) -> dict[str, Exact]:
+        wide = inputs.in_float64()
+        grad = wide.grads["out"].abs()
+        values, terms = wide.gradients(formula, names), sizes(grad, **wide.arguments)
+        steps = 64 + grad.shape[0] * grad.shape[1] / 4
+        return {
+            f"{name}.grad": Exact.of_float32_work(
+                values[f"{name}.grad"],
+                terms[name],
+                64 if _is_per_row(values[f"{name}.grad"]) else steps,
+                inputs.arguments[name].dtype,
+            )
+            for name in names
+        }
+
+    text = (
+        "against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row's gradient"
+        " and 64 + B * S / 4 for a sum over rows"
+    )
+    most = dict.fromkeys((BF16, FP16, FP32), 1.01)
+    as_eager = Bound(
+        f"{text}; an RMS error at most 1.01 times eager's", exact, times_reference=most
+    )
+    tensors = [f"{name}.grad" for name in names]
+    claims = [Claim("bounded", tensors, bound=as_eager, unless=[IN_FLOAT] * round_once)]
+    return (
+        claims
+        + [Claim("bounded", tensors, bound=Bound(text, exact), unless=[IN_STEPS])] * round_once
+    )
+
+
+def rounding(dtype: torch.dtype, round_once: bool) -> str:
+    """A case's trait. Where eager itself works in float32, either may be the closer by chance."""
+    return IN_FLOAT if round_once and dtype != FP32 else IN_STEPS
+
+
+def per_vector(terms: Tensor, vectors: Tensor, choice: Tensor | None) -> Tensor:
+    """Sums the terms of the rows that take each of the vectors."""
+    if choice is None:
+        return terms.sum_to_size(vectors.shape)
+    return torch.stack([terms.where(choice[..., None] == side, 0).sum(1) for side in (0, 1)], 1)
+
+
+def per_row(vectors: Tensor, table: Tensor | None, choice: Tensor | None) -> Tensor:
+    """The vector of each row, as the models' own code makes it."""
+    summed = vectors if table is None else table + vectors
+    return summed if choice is None else summed[:, 1:].where(choice[..., None], summed[:, :1])
+
+
+def refusals_of(case: Case) -> Callable[..., Refusal]:
+    """Each keyword of the function that it returns is a new value, or an edit of the case's."""
+
+    def refusal(name: str, mentions: str, **edits: Any) -> Refusal:
+        def make(draw: Draw) -> Arguments:
+            given = case.make(draw)
+            return given | {k: v(given[k]) if callable(v) else v for k, v in edits.items()}
+
+        return Refusal(name, make, ValueError, mentions)
+
+    return refusal
+
+
+def both_ways(
+    function: Function, name: str, tensors: tuple[float, float], **marks: Any
+) -> list[Workload]:
+    """A case's forward and backward, which move `tensors` times the bytes of its first argument."""
+    case = function.case(name)
+    first = next(iter(case.make(_Shapes()).values()))
+    return [
+        Workload(
+            function=function.name,
+            case=replace(case, name=f"{way}, {name}"),
+            eager=function.reference,
+            bytes_moved=int(count * first.numel() * first.element_size()),
+            ceiling="copy",
+            gradients=function.differentiable if way == "backward" else [],
+            **marks,
+        )
+        for way, count in zip(("forward", "backward"), tensors, strict=True)
+    ]
+
+
+class _Shapes(Draw):
+    """Draws on the meta device, which takes no memory."""
+
+    def __init__(self) -> None:
+        super().__init__("", torch.device("cpu"), portable=True)
+        self.device = torch.device("meta")
+
+    def normal(self, *shape: int, dtype: torch.dtype, scale: float = 1.0) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.device)
+
+    def _integers(self, high: int, shape: tuple[int, ...]) -> Tensor:
+        return torch.empty(shape, dtype=torch.int64, device=self.device)
+
+
+def _is_per_row(gradient: Tensor) -> bool:
+    """A sample has at most two vectors that its rows share."""
+    return gradient.dim() == 3 and gradient.shape[1] > 2

@@ -1,0 +1,142 @@
+"""For a model package's spec: a diffusers model with random weights, stock and patched."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..bench import Benchmark, Workload
+from ..patching import patch
+from ..spec import Arguments, Case, Claim, Control, Draw, Function, Implementation, Spec
+from ..support.diffusers_private import kept_in_float32, use_native_attention
+
+Normal = Callable[..., Tensor]  # Takes a shape, and draws in the case's dtype.
+
+_NOT_OURS = "it would test diffusers' own forward; the ops have this check"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A model, and those of its inputs that the checks leave as they are."""
+
+    model: Any = field(repr=False)
+    fixed: Arguments = field(repr=False)
+    twins: dict[object, "Setting"] = field(default_factory=dict, repr=False)
+
+
+def model_case(
+    name: str,
+    model: tuple[str, Mapping[str, Any]],
+    values: Callable[[Normal], Arguments],
+    fixed: Callable[[Normal], Arguments],
+    dtype: torch.dtype = torch.bfloat16,
+    *,
+    prepare: Callable[[Any], object] = lambda model: None,
+    **marks: Any,
+) -> Case:
+    """A call of `model`, which is the name of a class of diffusers' and its configuration.
+
+    Args:
+        values: Makes the inputs that the checks vary.
+        fixed: Makes the others. Tensors that it makes itself land on the case's device.
+        prepare: Changes the model, so that it takes another branch of the stock code.
+    """
+
+    def make(draw: Draw) -> Arguments:
+        # The checks refill one draw's tensors from another's, so every draw has the same setting.
+        same = Draw(name, draw.device, portable=not marks.get("full"))
+        made = _random_model(same, dtype, *model)
+        prepare(made)
+        with draw.device:
+            setting = Setting(made, fixed(partial(same.normal, dtype=dtype)))
+        return {"setting": setting, **values(partial(draw.normal, dtype=dtype))}
+
+    return Case(name, dtype, make, **marks)
+
+
+def stock(setting: Setting, **values: Tensor) -> Tensor:
+    """All that the model returns, as one vector."""
+    returned = setting.model(**values, **setting.fixed, return_dict=False)
+    tensors = [each for out in returned for each in (out if isinstance(out, list) else [out])]
+    return torch.cat([tensor.flatten() for tensor in tensors])
+
+
+def after(change: Callable[[Any], object]) -> Implementation:
+    """The model once it has been changed. That is done once, to a twin that shares its weights."""
+
+    def call(setting: Setting, **values: Tensor) -> Tensor:
+        if change not in setting.twins:
+            weights = (*setting.model.parameters(), *setting.model.buffers())
+            model = copy.deepcopy(setting.model, {id(weight): weight for weight in weights})
+            change(model)
+            setting.twins[change] = Setting(model, setting.fixed)
+        return stock(setting.twins[change], **values)
+
+    return call
+
+
+def family_spec(module: str, model: str, cases: Sequence[Case]) -> Spec:
+    """That the patched `model`, a class of diffusers' `module`, has the stock one's bytes."""
+    layers = Function(
+        name="layers",
+        export="FAMILY",
+        reference=stock,
+        reference_name=f"diffusers' {model}",
+        through=lambda family: after(partial(patch, family=family)),
+        outputs=["out"],
+        differentiable=[],
+        batch_axes={},
+        cases=cases,
+        claims=[Claim("bitwise", ["out"])],
+        controls=[Control("queries one ULP off", after(_nudge), cases[0].name, "bitwise", "out")],
+        exempt={
+            **dict.fromkeys(["layout", "size", "streams"], _NOT_OURS),
+            "modes: torch.compile": "Inductor changes the bytes of all that is not one of the ops",
+            "modes: torch.export": "the model is an argument here, which export does not take",
+        },
+    )
+    return Spec([layers], libraries=["diffusers"], modules=[module])
+
+
+def family_benchmark(spec: Spec) -> Benchmark:
+    """The forward of each real size, in turns with torch.compile of each block."""
+    cases = spec.function("layers").cases
+    real = [case for case in cases if case.full]
+    blocks = after(lambda model: model.compile_repeated_blocks(dynamic=False))
+    timed = partial(Workload, "layers", eager=stock, bytes_moved=0, ceiling=None, compiled=blocks)
+    return Benchmark(
+        cuda=[timed(case, headline=case is real[0]) for case in real],
+        cpu=[timed(cases[0], headline=True)],
+    )
+
+
+def _random_model(draw: Draw, dtype: torch.dtype, name: str, config: Mapping[str, Any]) -> Any:
+    """With the mixture of dtypes that a checkpoint loads in, and no weight that is all 1 or 0."""
+    import diffusers
+
+    with torch.random.fork_rng([draw.device] * (draw.device.type == "cuda")), draw.device:
+        model = getattr(diffusers, name)(**config)
+    kept = kept_in_float32(model)
+    for path, weight in model.named_parameters():
+        is_matrix = weight.dim() > 1 and path.endswith("weight")
+        values = draw.normal(
+            *weight.shape,
+            dtype=torch.float32 if kept.intersection(path.split(".")) else dtype,
+            scale=weight[0].numel() ** -0.5 if is_matrix else 0.2,
+        )
+        weight.data = values + 1 if path.endswith("weight") and not is_matrix else values
+    use_native_attention(model)  # Whichever is the process's default.
+    return model.to(draw.device).eval().requires_grad_(False)
+
+
+def _nudge(model: Any) -> None:
+    def hook(module: Any, inputs: object, output: Tensor) -> Tensor:
+        return output.nextafter(torch.zeros_like(output))
+
+    for name, module in model.named_modules():
+        if name.endswith("norm_q"):
+            module.register_forward_hook(hook)

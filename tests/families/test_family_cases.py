@@ -1,0 +1,59 @@
+"""The specs show that the bytes are stock's. These show that the fused ops gave them."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from patched import patch, same
+from tiny_families import FAMILIES, IN_FULL, REGISTRY, cases_of
+
+import samebits
+
+
+def test_every_model_package_is_tested():
+    packages = {op.name for op in REGISTRY.select(None) if op.entry.model}
+    assert packages == {*FAMILIES, "minimax-h3"}
+
+
+@pytest.mark.parametrize(("name", "case"), [(n, case) for n in FAMILIES for case in cases_of(n)])
+def test_a_case_runs_every_fusion_and_keeps_its_bytes(tiny_of, name, case):
+    tiny = tiny_of(name, case)
+    model = tiny.model()
+    expected = tiny.run(model)
+    before = [set(vars(module)) for module in model.modules()]
+    report = (patch if case == "bf16" else tiny.patch)(model)  # Once, the package is searched for.
+    output, ran = tiny.fusions(model)
+    assert (same(output, expected), ran, report.unfused) == (True, tiny.every_fusion, {})
+    assert [module for module in report.left if "token_refiner" not in module] == []
+
+    samebits.unpatch(model)
+    assert [set(vars(module)) for module in model.modules()] == before
+    assert same(tiny.run(model), expected)
+
+
+def test_the_checks_of_a_first_patch_leave_nothing_out(tiny_of):
+    tiny = tiny_of("wan")
+    model = tiny.model()
+    report = samebits.patch(model)
+    assert (tiny.fusions(model)[1], report.left, report.unfused) == (tiny.every_fusion, {}, {})
+
+
+@pytest.mark.parametrize("name", IN_FULL)
+def test_a_copy_keeps_the_patch_and_a_pickle_drops_it(tiny_of, name):
+    tiny = tiny_of(name)
+    model, expected = tiny.patched(), tiny.run(tiny.model())
+    duplicate, loaded = copy.deepcopy(model), pickle.loads(pickle.dumps(model))
+    samebits.unpatch(model)
+    for each, fused in ((duplicate, tiny.every_fusion), (loaded, {}), (model, {})):
+        output, ran = tiny.fusions(each)
+        assert (same(output, expected), ran) == (True, fused)
+
+
+@pytest.mark.parametrize("name", [*IN_FULL, "ltx2"])
+def test_a_float64_model_runs_as_stock(tiny_of, name):
+    tiny = tiny_of(name, "fp32")
+    inputs = tiny.inputs_in(torch.float64)
+    expected = tiny.run(tiny.model().double(), **inputs)
+    output, ran = tiny.fusions(tiny.patched().double(), **inputs)
+    assert (same(output, expected), ran) == (True, {})

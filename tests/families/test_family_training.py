@@ -1,0 +1,124 @@
+"""The gradients of patched models, and the work that a LoRA run is spared."""
+
+import weakref
+from collections import defaultdict
+
+import pytest
+import torch
+from patched import same
+from tiny_families import FAMILIES, IN_FULL, fusions
+from torch.utils._python_dispatch import TorchDispatchMode
+from user_features import lora
+
+# Where a family has one, the case with the most forms of modulation.
+RICHEST = {"wan": "a timestep per row", "qwen-image": "editing", "ltx2": "2.3"}
+
+
+def gradients(tiny, model, **inputs):
+    weights = list(model.requires_grad_().parameters())
+    loss = tiny.run(model, **inputs).square().mean()
+    return torch.autograd.grad(loss, weights, materialize_grads=True)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_float32_gradients_are_close_to_stock(tiny_of, name):
+    tiny = tiny_of(name, RICHEST.get(name, "fp32"))
+    inputs, model = tiny.inputs_in(torch.float32), tiny.model().float()
+    expected = gradients(tiny, model, **inputs)
+    tiny.patch(model)
+    ours, ran = fusions(lambda: gradients(tiny, model, **inputs))
+    assert ran == tiny.every_fusion
+    torch.testing.assert_close(ours, expected, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", IN_FULL)
+def test_checkpointing_changes_no_gradient(tiny_of, name):
+    tiny = tiny_of(name, "fp32")
+    model = tiny.patched()
+    expected = gradients(tiny, model)
+    model.enable_gradient_checkpointing()
+    torch.testing.assert_close(gradients(tiny, model), expected, rtol=1e-4, atol=1e-6)
+
+
+def bfloat16_errors(tiny, **numbers):
+    """How far the patched and the stock model's gradients are from float64, over four draws.
+
+    A model rounds its timestep, which would drown every other error. `numbers` lose nothing then.
+    """
+    given = {key: torch.tensor(each, device=tiny.device) for key, each in numbers.items()}
+
+    def drawn(model, inputs):
+        out, weights = tiny.run(model.requires_grad_(), **inputs | given), list(model.parameters())
+        generator = torch.Generator().manual_seed(0)
+        for _ in range(4):
+            incoming = torch.randn(out.shape, generator=generator).bfloat16().to(out)
+            found = torch.autograd.grad(out, weights, incoming, True, materialize_grads=True)
+            yield torch.cat([each.flatten() for each in found])
+
+    exact = drawn(tiny.model().double(), tiny.inputs_in(torch.float64))
+    each_draw = zip(exact, drawn(tiny.patched(), {}), drawn(tiny.model(), {}), strict=True)
+    norms = [[(a - true).norm(), (b - true).norm(), true.norm()] for true, a, b in each_draw]
+    ours, stock, size = torch.tensor(norms).norm(dim=0).tolist()
+    assert stock < 0.02 * size
+    return ours, stock
+
+
+@pytest.mark.parametrize(("name", "more"), [("flux", {"guidance": [4.0, 4.0]}), ("qwen-image", {})])
+def test_bfloat16_gradients_are_no_further_from_float64_than_stock(tiny_of, name, more):
+    ours, stock = bfloat16_errors(tiny_of(name), timestep=[0.5, 0.25], **more)
+    assert ours <= stock
+
+
+def test_wans_bfloat16_gradients_are_as_far_from_float64_as_stock(tiny_of):
+    """Stock Wan computes these steps in float32 too. The ratio scatters by 0.4% around 1."""
+    ours, stock = bfloat16_errors(tiny_of("wan"))
+    assert ours == pytest.approx(stock, rel=0.02)
+
+
+class Calls(TorchDispatchMode):
+    """By op, the last arguments of its calls. `branches` has the y of each gate_residual."""
+
+    def __init__(self):
+        super().__init__()
+        self.last, self.branches = defaultdict(set), []
+
+    def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+        name = op.overloadpacket.__name__
+        if op.namespace.startswith("_") and name.endswith("_backward"):
+            self.last[name.removesuffix("_backward")].add(arguments[-1])
+        if name == "gate_residual":
+            self.branches.append(weakref.ref(arguments[1].untyped_storage()))
+        return op(*arguments, **(keywords or {}))
+
+
+@pytest.mark.parametrize("name", [*IN_FULL, "flux2"])
+def test_a_lora_run_asks_only_for_the_gradients_of_activations(tiny_of, name):
+    tiny = tiny_of(name)
+    model = tiny.patched()
+    lora(model, ["to_q", "to_k"])
+    with Calls() as calls:
+        loss = tiny.run(model).float().square().mean()
+        kept = [branch for branch in calls.branches if branch() is not None]
+        loss.backward()
+    wanted = {op: {0b1} for op in tiny.every_fusion}
+    if name == "flux2":
+        wanted["gated_activation"] = {0b11}  # The value is an activation too.
+    assert (dict(calls.last), kept) == (wanted, [])
+    assert len(calls.branches) == tiny.every_fusion.get("gate_residual", 0)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_loras_dropout_draws_the_masks_of_stock(tiny_of, name):
+    """It does only if the projections are called in the same order."""
+    tiny = tiny_of(name, RICHEST.get(name, "bf16"))
+    model = tiny.model()
+    lora(model, dropout=0.5)
+
+    def run():
+        with torch.random.fork_rng(), torch.no_grad():
+            torch.manual_seed(0)
+            return tiny.run(model.train())
+
+    expected = run()
+    tiny.patch(model)
+    assert same(run(), expected)
