@@ -59,7 +59,8 @@ def test_code_makes_a_record_stale_and_prose_does_not(checkout, edit, file, old,
 
 def test_a_comment_in_a_shared_header_makes_no_record_stale(whole, edit):
     edit(whole / "kernels/_shared/scalar.h", "#pragma once", "#pragma once  // A note.")
-    assert len(upkeep.sync(Registry(whole))) == 9
+    copies = whole.glob("kernels/*/csrc/vendor/scalar.h")
+    assert set(upkeep.sync(Registry(whole))) == {*copies, whole / "registry.yaml"}
     assert (stale(whole), upkeep.check(Registry(whole))) == (set(), [])
 
 
