@@ -701,6 +701,30 @@ ops:
               tensors: [out, mask]
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  tensor-digest:
+    path: kernels/tensor-digest
+    repo_id: samebits/tensor-digest
+    versions:
+      1:
+        source_hash: d59f17bc53d219b48b0ccacf12b8808fe8b7b1ff6af9636d37c2085f76432ae7
+        backends: [cpu, cuda]
+        functions:
+          digest:
+            reference: the card's formula in torch's integer ops
+            claims:
+            - kind: bitwise
+              tensors: [digests]
+              devices: [cpu, cuda]
+            - kind: portable
+              tensors: [digests]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [digests]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [digests]
+              devices: [cpu, cuda]
+        records: [kernels/tensor-digest/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
   timestep-sinusoid:
     path: kernels/timestep-sinusoid
     repo_id: samebits/timestep-sinusoid
