@@ -5,6 +5,16 @@ from .errors import SamebitsError, VerificationError
 from .loading import get_kernel
 from .measuring import measure
 from .patching import patch, unpatch
+from .tracing import diff, trace
 
-__all__ = ["SamebitsError", "VerificationError", "get_kernel", "measure", "patch", "unpatch"]
+__all__ = [
+    "SamebitsError",
+    "VerificationError",
+    "diff",
+    "get_kernel",
+    "measure",
+    "patch",
+    "trace",
+    "unpatch",
+]
 __getattr__ = _moved.attribute

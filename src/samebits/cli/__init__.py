@@ -8,7 +8,7 @@ import typer
 
 from ..errors import SamebitsError
 from ..support.console import err
-from . import hub_commands, kernel_commands, registry_commands, release_commands
+from . import hub_commands, kernel_commands, registry_commands, release_commands, trace_commands
 
 app = typer.Typer(
     help="Fast GPU kernels that give the same bits as the PyTorch code they replace.",
@@ -41,6 +41,7 @@ app.command()(kernel_commands.bench)
 app.command()(registry_commands.check)
 app.command()(registry_commands.sync)
 app.command()(registry_commands.compare)
+app.command()(trace_commands.diff)
 app.command()(registry_commands.new)
 app.command()(registry_commands.freeze)
 app.command()(hub_commands.publish)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..bench.timing import wall_ms
-from .values import copy_of, leaves, tensors_of
+from ..support.nested import leaves
+from .values import copy_of, tensors_of
 
 
 class Replay:

@@ -1,28 +1,17 @@
 """The tensors in a forward's nested inputs and outputs."""
 
 import copy
-import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from ..errors import SamebitsError
+from ..support.nested import leaves
 from ..verify.compare import compare
 
 T = TypeVar("T")
-
-
-def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Mapping | tuple | list):
-        for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from leaves(each, f"{path}[{key!r}]")
-    elif dataclasses.is_dataclass(value):
-        for field in dataclasses.fields(value):
-            yield from leaves(getattr(value, field.name), f"{path}.{field.name}")
-    else:
-        yield path, value
 
 
 def copy_of(inputs: T) -> T:

@@ -1,5 +1,6 @@
-"""What the specs of models take from diffusers' private names."""
+"""What the specs of models and traces take from diffusers' private names."""
 
+import sys
 from typing import Any
 
 
@@ -13,3 +14,14 @@ def use_native_attention(model: Any) -> None:
     for module in model.modules():
         if hasattr(module, "processor"):
             module.processor._attention_backend = "native"
+
+
+def attention_backend(module: Any) -> str | None:
+    """None unless the module is one of diffusers' attentions."""
+    dispatch = sys.modules.get("diffusers.models.attention_dispatch")
+    processor: Any = getattr(module, "processor", None)
+    if dispatch is None or not hasattr(processor, "_attention_backend"):
+        return None
+    chosen = processor._attention_backend
+    chosen = chosen or dispatch._AttentionBackendRegistry.get_active_backend()[0]
+    return str(getattr(chosen, "value", chosen))

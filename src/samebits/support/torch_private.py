@@ -1,6 +1,7 @@
 """All that the tool takes from torch's private names."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -12,12 +13,41 @@ __all__ = ["TorchDispatchMode", "tree_map_only"]
 
 STOCK_ATTENTION = torch._C._nn.scaled_dot_product_attention
 
+# What a module's __call__ runs, hooks and all: the second if `module.compile()` has set it.
+CALL, COMPILED_CALL = "_call_impl", "_compiled_call_impl"
+
+# By the name of a wrapper's class, its attribute that holds the wrapped module.
+COMPILED_WRAPPER = "OptimizedModule"
+WRAPPERS = {
+    COMPILED_WRAPPER: "_orig_mod",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "DistributedDataParallel": "module",
+}
+
 # Dispatch keys whose kernels never compute on a CPU's or a CUDA GPU's plain tensors.
 _IDLE_KEYS = ("Meta", "MPS", "XPU", "FuncTorch", "PythonTLS", "Nested", "Sparse", "Quantized")
 
 
 def stall_gpu(cycles: int) -> None:
     torch.cuda._sleep(cycles)
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """No mode or subclass sees the ops inside it."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    """Whether it stands for other tensors, as a DTensor does, or one under vmap."""
+    in_python = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    return in_python or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
 
 def overridden_kernels() -> list[str]:

@@ -1,0 +1,120 @@
+"""A trace: the digests of what went into and came out of each module in a run."""
+
+import gzip
+import json
+import zlib
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
+
+import pydantic
+from pydantic import FailFast, NonNegativeInt, StringConstraints
+
+from ..errors import SamebitsError
+from ..support.files import write_atomic
+from . import documents
+
+FORMAT = 1
+SIZE_LIMIT = 32 * 2**20
+DIGITS = 16  # Of one digest.
+_LIMIT_TEXT = f"the limit of {SIZE_LIMIT // 2**20} MiB, unpacked"
+
+T = TypeVar("T")
+Items = Annotated[tuple[T, ...], FailFast()]
+Index = NonNegativeInt
+
+
+class Value(NamedTuple):
+    """A tensor, or a Python number or string, whose `dtype` is then its type.
+
+    `digests` has one for the whole, or one for each index of the first axis. It is None for a
+    tensor that could not be read.
+    """
+
+    dtype: str
+    shape: Items[NonNegativeInt]
+    digests: Annotated[str, StringConstraints(pattern=f"^([0-9a-f]{{{DIGITS}}})*$")] | None
+
+
+class Call(NamedTuple):
+    """A call of a module. Each number is an index into one of the trace's tables."""
+
+    module: str
+    parent: Index | None
+    settings: Index
+    weights: Index
+    inputs: dict[str, Index]
+    outputs: dict[str, Index]
+
+
+class Gradient(NamedTuple):
+    """One that reached a call's `output` or `weight`, or one that its own code `passed` back.
+
+    An output's gradient is the sum of what its `sources`, which are calls, passed back.
+    """
+
+    call: Index
+    kind: Literal["output", "weight", "passed"]
+    name: str
+    value: Index
+    sources: Items[Index]
+
+
+class Trace(documents.Schema):
+    """Calls are in the order in which they began, and gradients in that of their arrival.
+
+    `drifted` has the calls that checkpointing recomputed with other bytes.
+    """
+
+    format: documents.Number = FORMAT
+    environment: dict[str, str]
+    settings: Items[dict[str, str]]
+    values: Items[Value]
+    weights: Items[dict[str, Index]]
+    calls: Items[Call]
+    gradients: Items[Gradient]
+    drifted: Items[Index]
+
+    @pydantic.model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        named = (table for call in self.calls for table in (call.inputs, call.outputs))
+        values = [index for table in (*named, *self.weights) for index in table.values()]
+        calls = [index for each in self.gradients for index in (each.call, *each.sources)]
+        uses = {
+            "settings": [call.settings for call in self.calls],
+            "weights": [call.weights for call in self.calls],
+            "values": [*values, *(gradient.value for gradient in self.gradients)],
+            "calls": [*calls, *self.drifted],
+        }
+        for table, indices in uses.items():
+            if max(indices, default=-1) >= len(getattr(self, table)):
+                raise ValueError(f"it refers to item {max(indices)} of {table}, which is missing")
+        if any(c.parent is not None and c.parent >= i for i, c in enumerate(self.calls)):
+            raise ValueError("a call comes before its parent")
+        return self
+
+
+def read_trace(path: Path) -> Trace:
+    try:
+        with gzip.open(path) as file:
+            content = file.read(SIZE_LIMIT + 1)
+        if len(content) > SIZE_LIMIT:
+            raise SamebitsError(f"{path}: it is larger than {_LIMIT_TEXT}")
+        data = json.loads(content)
+    except (gzip.BadGzipFile, EOFError, zlib.error, ValueError, RecursionError) as error:
+        raise SamebitsError(f"{path}: it is damaged, or is no trace ({error})") from None
+    except OSError as error:
+        raise SamebitsError(f"{path}: {error.strerror}") from None
+    return documents.validate(data, path, Trace, format=FORMAT)
+
+
+def write_trace(path: Path, trace: Trace) -> None:
+    content = trace.model_dump_json().encode()
+    if len(content) > SIZE_LIMIT:
+        raise SamebitsError(
+            f"{path}: a trace of {len(trace.calls):,} calls is larger than {_LIMIT_TEXT}; "
+            "trace fewer steps, or pass the run itself to samebits.diff"
+        )
+    try:
+        write_atomic(path, gzip.compress(content, mtime=0))
+    except OSError as error:
+        raise SamebitsError(f"{path}: {error.strerror}") from None

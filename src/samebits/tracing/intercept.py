@@ -1,0 +1,58 @@
+"""Gets between a module and its callers, outside all of its hooks.
+
+Fused layers, and torch's own fast paths, step aside where they find a hook or a wrapped forward.
+This is neither: it stands in for the method that runs those, on the one instance.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import SamebitsError
+from ..support.torch_private import CALL, COMPILED_CALL
+
+Around = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+
+_surrounded: dict[int, Around] = {}  # By the id of a module. A copy of one is not among them.
+
+
+@contextmanager
+def intercepted(module: nn.Module, around: Around) -> Iterator[None]:
+    """`around` gets the module's own call and its arguments, and returns the result."""
+    if id(module) in _surrounded:
+        raise SamebitsError("the model, or a part of it, is being traced already")
+    compiled = getattr(module, COMPILED_CALL)
+
+    def call_compiled(*args: Any, **kwargs: Any) -> Any:
+        return _through(module, compiled, args, kwargs)
+
+    _surrounded[id(module)] = around
+    if compiled:
+        vars(module)[COMPILED_CALL] = call_compiled
+    else:
+        vars(module)[CALL] = MethodType(_call, module)
+    try:
+        yield
+    finally:
+        del _surrounded[id(module)]
+        if not compiled:
+            vars(module).pop(CALL, None)
+        elif getattr(module, COMPILED_CALL) is call_compiled:
+            vars(module)[COMPILED_CALL] = compiled
+
+
+def _call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    return _through(module, partial(getattr(type(module), CALL), module), args, kwargs)
+
+
+_call.__name__ = CALL  # pickle saves a method by its name, and so gets the class's own.
+
+
+def _through(module: nn.Module, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    around = None if torch.compiler.is_compiling() else _surrounded.get(id(module))
+    return around(call, args, kwargs) if around else call(*args, **kwargs)

@@ -1,0 +1,123 @@
+"""Records each call of each module: its inputs, weights, settings and outputs."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from ..patching.target import Target
+from ..support.nested import leaves
+from ..support.torch_private import in_backward
+from . import settings
+from .gradients import Gradients
+from .intercept import intercepted
+from .log import Log, LoggedCall, Settings
+from .tree import Node, nodes_of
+from .values import Digests, Pending, is_readable
+
+
+@contextmanager
+def recording(target: Target, digest: Callable[[Tensor], Tensor]) -> Iterator[Log]:
+    nodes = [node for root in nodes_of(target) for node in root.called()]
+    log = Log({}, Digests(digest))
+    recorder = _Recorder(log)
+    with ExitStack() as stack:
+        stack.callback(lambda: log.environment.update(settings.environment(nodes)))
+        stack.callback(recorder.gradients.stop)
+        for node in nodes:
+            stack.enter_context(intercepted(node.module, partial(recorder.around, node)))
+        yield log
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.call: LoggedCall | None = None
+        self.weighed: set[Node] = set()  # In this call of the model.
+
+
+class _Recorder:
+    def __init__(self, log: Log) -> None:
+        self.log, self.gradients = log, Gradients(log)
+        self._thread = _Thread()
+        self._settings: dict[Settings, Settings] = {}
+
+    def around(
+        self, node: Node, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        parent = self._thread.call
+        if parent and parent.module == node.name:  # Inside its wrapper, which is recorded.
+            return run(*args, **kwargs)
+        names = [*node.positional, *map(str, range(len(node.positional), len(args)))]
+        call = self._begin(node, parent, dict(zip(names, args, strict=False)) | kwargs)
+        self._thread.call = call
+        try:
+            result = run(*args, **kwargs)
+        finally:
+            self._thread.call = parent
+        outputs = _tensors(dict(leaves(result, "output")))
+        call.outputs = self._digests(outputs)
+        self.gradients.watch_outputs(call, outputs)
+        return result
+
+    def _begin(self, node: Node, parent: LoggedCall | None, named: dict[str, Any]) -> LoggedCall:
+        inputs = {path: leaf for name, each in named.items() for path, leaf in leaves(each, name)}
+        tensors = _tensors(inputs).values()
+        self.gradients.claim(tensors, parent)
+        device = next((tensor.device.type for tensor in tensors), None)
+        now = tuple(settings.of_call(node, device, dict(parent.settings if parent else ())).items())
+        call = LoggedCall(
+            node.name,
+            parent,
+            self._settings.setdefault(now, now),
+            parent.weights if parent else {},
+            self._digests(inputs),
+            is_recomputed=parent.is_recomputed if parent else in_backward(),
+        )
+        if parent:
+            parent.has_children = True
+        else:
+            self._thread.weighed.clear()
+        if not call.is_recomputed:
+            self._weigh(node, call.weights)
+        self.log.calls.append(call)
+        return call
+
+    def _weigh(self, node: Node, weights: dict[str, Pending]) -> bool:
+        """Digests the parameters and buffers in and below a module. Returns whether all were there.
+
+        Offloading and FSDP bring weights in for a call, so the others get their turn further down.
+        """
+        if node in self._thread.weighed:
+            return True
+        module = node.module
+        is_offloaded = isinstance(vars(module).get("forward"), partial)
+        whole = not is_offloaded
+        own = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
+        for key, tensor in own:
+            # A layer that peft has wrapped keeps its name.
+            name = f"{node.name}.{key}".replace(".base_layer.", ".").removeprefix(".")
+            if is_offloaded or not is_readable(tensor):
+                whole = False
+                weights.setdefault(name, Pending("", (), None))
+            elif name not in weights or weights[name].digests is None:
+                weights[name] = self.log.digests.of(tensor, whole=True)
+                self.gradients.watch_weight(name, tensor)
+        for child in () if is_offloaded else node.children:
+            whole &= self._weigh(child, weights)
+        if whole:
+            self._thread.weighed.add(node)
+        return whole
+
+    def _digests(self, named: Mapping[str, Any]) -> dict[str, Pending]:
+        return {
+            name: self.log.digests.of(value)
+            for name, value in named.items()
+            if isinstance(value, Tensor | int | float | str)
+        }
+
+
+def _tensors(named: Mapping[str, Any]) -> dict[str, Tensor]:
+    return {name: value for name, value in named.items() if isinstance(value, Tensor)}

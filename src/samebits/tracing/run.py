@@ -1,0 +1,50 @@
+"""What `trace` returns."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from ..errors import SamebitsError
+from ..formats.trace import Trace, write_trace
+from ..loading import get_kernel
+from ..patching.target import Target
+from ..support.forks import LOADING
+
+
+class Run:
+    """It records inside its `with` block. Afterwards it can be saved and compared."""
+
+    def __init__(self, model: Any) -> None:
+        self._target: Target | None = Target.of(model)
+        self._recording = ExitStack()
+        self._read_back: Callable[[], Trace] | None = None
+
+    def __enter__(self) -> Self:
+        if self._target is None:
+            raise SamebitsError("a run records once; call samebits.trace again")
+        op = get_kernel("tensor-digest", version=1)
+        with LOADING:
+            from .recorder import recording  # It imports torch.
+        log = self._recording.enter_context(recording(self._target, op.digest))
+        self._recording.callback(setattr, self, "_read_back", log.read_back)
+        self._target = None
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._recording.close()
+
+    @cached_property
+    def trace(self) -> Trace:
+        """Only now does the host wait for the GPU."""
+        if self._read_back is None:
+            raise SamebitsError(
+                "the run has not ended; use it after the block `with samebits.trace(model) as run`"
+            )
+        trace, self._read_back = self._read_back(), None
+        return trace
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_trace(Path(path), self.trace)

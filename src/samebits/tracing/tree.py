@@ -1,0 +1,72 @@
+"""A model's modules, under names that do not depend on what it is wrapped in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from inspect import Parameter, signature
+
+from torch import jit, nn
+
+from ..errors import SamebitsError
+from ..patching.target import Target
+from ..support.torch_private import COMPILED_CALL, COMPILED_WRAPPER, WRAPPERS
+
+_WRAPPERS = WRAPPERS | {"PeftModel": "base_model", "BaseTuner": "model"}
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A wrapper and the module in it have one name.
+
+    Attributes:
+        inner: The module inside any wrappers.
+        is_compiled: A compiled graph does the work of its children.
+    """
+
+    name: str
+    module: nn.Module
+    inner: nn.Module
+    is_compiled: bool
+    children: list["Node"]
+
+    @cached_property
+    def positional(self) -> list[str]:
+        """The names of the forward's arguments that may come by position."""
+        forward = getattr(type(self.inner), "forward", None) if not self._is_scripted else None
+        parameters = list(signature(forward).parameters.values())[1:] if forward else []
+        return [each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+
+    def called(self) -> Iterator["Node"]:
+        """Itself, and those below it whose calls Python makes."""
+        yield self
+        for child in () if self.is_compiled else self.children:
+            yield from child.called()
+
+    @property
+    def _is_scripted(self) -> bool:
+        return isinstance(self.inner, jit.ScriptModule)
+
+
+def nodes_of(target: Target) -> list[Node]:
+    """One for each component. A module that is shared has only its first name."""
+    seen: set[int] = set()
+    return list(_nodes(list(target.components.items()), seen))
+
+
+def _nodes(modules: list[tuple[str, nn.Module]], seen: set[int]) -> Iterator[Node]:
+    for name, module in modules:
+        if id(module) in seen:
+            continue
+        seen.add(id(module))
+        if isinstance(module, nn.DataParallel):
+            raise SamebitsError("DataParallel cannot be traced; trace its .module on one device")
+        kinds = [kind.__name__ for kind in type(module).__mro__]
+        wrapped = next((_WRAPPERS[kind] for kind in kinds if kind in _WRAPPERS), None)
+        named = [
+            (name if key == wrapped else f"{name}.{key}".removeprefix("."), child)
+            for key, child in module.named_children()
+        ]
+        children = list(_nodes(named, seen))
+        inner = next((child.inner for child in children if child.name == name), module)
+        is_compiled = COMPILED_WRAPPER in kinds or getattr(module, COMPILED_CALL) is not None
+        yield Node(name, module, inner, is_compiled, children)

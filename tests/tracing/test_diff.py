@@ -1,0 +1,246 @@
+"""`samebits.diff` names the module at which two runs part, and says why."""
+
+import copy
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from peft import LoraConfig, get_peft_model, inject_adapter_in_model
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
+from traced import flip_incoming_gradient, flip_output, flipped, inputs, model, step
+
+import samebits
+from samebits import SamebitsError
+
+CALLED = [name for name, _ in model().named_modules() if name != "blocks"]
+LEAVES = [name for name, each in model().named_modules() if not list(each.children())]
+WEIGHTS = [name for name, _ in model().named_parameters()]
+a_bit = {"place": st.integers(0, 10_000), "bit": st.integers(0, 31)}
+
+
+@pytest.fixture(scope="module")
+def clean(loaded_once):
+    return step(model())
+
+
+def where(found):
+    return found.module, found.phase
+
+
+def forward(model, *batches):
+    with torch.no_grad(), samebits.trace(model) as run:
+        for x in batches or [inputs()]:
+            model(x)
+    return run
+
+
+def test_equal_runs_have_no_difference(device, capsys):
+    first, second = (step(model(device), inputs(device=device)) for _ in range(2))
+    assert samebits.diff(first, second) is None
+    assert capsys.readouterr().err == ""
+
+
+@given(name=st.sampled_from(CALLED), **a_bit)
+def test_a_bit_flipped_in_an_output_names_that_module(clean, name, place, bit):
+    faulty = model()
+    flip_output(faulty.get_submodule(name), place, bit)
+    for found in (samebits.diff(clean, run := step(faulty)), samebits.diff(run, clean)):
+        assert where(found) == (name, "forward")
+        assert (found.inputs_differ, found.weights_differ, found.settings) == (False, False, {})
+
+
+@given(name=st.sampled_from(CALLED), **a_bit)
+def test_a_bit_flipped_in_the_gradient_of_an_output_names_that_module(clean, name, place, bit):
+    faulty = model()
+    flip_incoming_gradient(faulty.get_submodule(name), place, bit)
+    found = samebits.diff(clean, step(faulty))
+    assert (*where(found), found.inputs_differ) == (name, "backward", True)
+
+
+@given(name=st.sampled_from([name for name in LEAVES if not name.endswith("ff.3")]), **a_bit)
+def test_a_bit_flipped_in_the_gradient_of_an_input_names_that_module(clean, name, place, bit):
+    """Also where the input has other users, whose sum would round the bit away."""
+    faulty = model()
+    faulty.get_submodule(name).register_full_backward_hook(
+        lambda _, grads, __: (flipped(grads[0], place, bit),)
+    )
+    found = samebits.diff(clean, step(faulty))
+    assert (*where(found), found.inputs_differ) == (name, "backward", False)
+
+
+@given(name=st.sampled_from(WEIGHTS), **a_bit)
+def test_a_bit_flipped_in_the_gradient_of_a_weight_names_its_module(clean, name, place, bit):
+    faulty = model()
+    faulty.get_parameter(name).register_hook(partial(flipped, place=place, bit=bit))
+    found = samebits.diff(clean, step(faulty))
+    assert where(found) == (name.rpartition(".")[0], "backward")
+    assert f"gradient of {name} differs" in str(found)
+
+
+def test_a_blocks_own_backward_is_not_blamed_on_its_children(clean):
+    faulty = model()
+    faulty.blocks[0].register_full_backward_hook(lambda _, grads, __: (flipped(grads[0], 0, 30),))
+    assert where(samebits.diff(clean, step(faulty))) == ("blocks.0", "backward")
+
+
+def test_another_loss_is_told_from_the_model(clean):
+    with samebits.trace(other := model()) as run:
+        other(inputs()).square().mean().backward()
+    assert "Likely cause: the loss" in str(samebits.diff(clean, run))
+
+
+def test_other_inputs_are_named(clean):
+    found = samebits.diff(clean, step(model(), inputs(seed=1)))
+    assert (found.module, found.inputs_differ, found.weights_differ) == ("embed", True, False)
+    assert "the model was called with other inputs: x" in str(found)
+
+
+def test_a_weight_that_a_parent_uses_itself_is_named(clean):
+    other = model()
+    other.blocks[1].gate.data[0] += 1
+    found = samebits.diff(clean, step(other))
+    assert (found.module, found.inputs_differ, found.weights_differ) == ("blocks.1", False, True)
+    assert "weights already differed: blocks.1.gate" in str(found)
+
+
+def test_inputs_are_traced_back_to_the_code_or_the_number_that_made_them():
+    def run(scale):
+        with samebits.trace(block := model().blocks[0]) as run:
+            block(torch.ones(2, 8), scale)
+        return run
+
+    assert "other inputs: scale" in str(samebits.diff(run(1.0), run(2.0)))
+    other = model()
+    other.run_block = lambda block, x: block(x * 2)
+    found = samebits.diff(forward(model()), forward(other))
+    assert "the code of the model that makes those inputs" in str(found)
+
+
+def test_autocast_in_the_trainer_only():
+    with torch.autocast("cpu", torch.bfloat16):
+        trainer = step(model())
+    found = samebits.diff(forward(model()), trainer)
+    assert (found.module, found.inputs_differ, found.weights_differ) == ("embed", False, False)
+    assert found.settings == {"autocast": ("off", "bfloat16 on cpu"), "grad": ("off", "on")}
+    assert "Likely cause: autocast" in str(found)
+
+
+@pytest.mark.parametrize("how", ["merge_adapter", "merge_and_unload"])
+def test_a_lora_merged_in_the_rollout_only(how):
+    config = LoraConfig(r=2, target_modules=["k"], init_lora_weights=False)
+    trainer = get_peft_model(model(), config)
+    rollout = copy.deepcopy(trainer)
+    rollout = getattr(rollout, how)() or rollout
+    found = samebits.diff(forward(rollout), step(trainer))
+    assert found.module.removesuffix(".base_layer") == "blocks.0.k"
+    assert (found.inputs_differ, found.weights_differ) == (False, True)
+    assert "a LoRA is merged into the weights in the first run only" in str(found)
+
+
+def test_a_lora_that_one_run_lacks_is_not_called_merged():
+    config = LoraConfig(r=2, target_modules=["k"], init_lora_weights=False)
+    found = samebits.diff(forward(model()), forward(inject_adapter_in_model(config, model())))
+    assert (found.module, found.weights_differ) == ("blocks.0.k", False)
+    assert "Give both runs the same adapters" in str(found)
+
+
+def test_other_settings_are_listed():
+    first = forward(model())
+    with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(True, allow_tf32=False):
+        second = forward(model().double().eval(), inputs().double())
+    assert samebits.diff(first, second).settings == {
+        "SDPA backends": ("cudnn, flash, mem_efficient, math", "math"),
+        "TF32 in convolutions": ("on", "off"),
+        "mode": ("train", "eval"),
+        "dtype of the weights": ("float32", "float64"),
+    }
+
+
+def checkpointed(reentrant):
+    made = model()
+    made.run_block = partial(checkpoint, use_reentrant=reentrant)
+    return made
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpointed_run_compares_with_a_plain_one(clean, reentrant):
+    assert samebits.diff(clean, step(checkpointed(reentrant))) is None
+    faulty = checkpointed(reentrant)
+    faulty.blocks[0].k.register_full_backward_hook(lambda _, grads, __: (flipped(grads[0]),))
+    assert where(samebits.diff(step(faulty), clean)) == ("blocks.0.k", "backward")
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_recomputation_that_drifts_is_named(clean, reentrant):
+    with samebits.trace(drifting := checkpointed(reentrant)) as run:
+        loss = drifting(inputs()).square().sum()
+        drifting.blocks[1].q.bias.data += 1
+        loss.backward()
+    assert "second run, checkpointing recomputed blocks.1.q with" in str(samebits.diff(clean, run))
+
+
+class Rows(nn.Module):
+    """Batch-invariant. Its samples share a table, and one tensor has all their rows."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.rows, self.first, self.last = (nn.ReLU() for _ in range(4))
+
+    def forward(self, x):
+        x = self.first(x) + self.table(torch.arange(4.0).expand(6, 4)).sum(0)
+        x = self.last(self.rows(x.flatten(0, 1)).view_as(x))
+        return x, x.mean()
+
+
+@pytest.mark.parametrize("other", [slice(2, 3), slice(1, 3), [2, 0, 1]], ids=str)
+def test_one_sample_compares_with_its_twin_in_any_batch(other):
+    x, twin = inputs(), [0, 1, 2][other].index(2) if isinstance(other, slice) else 0
+    batch, alone = forward(Rows(), x), forward(Rows(), x[other])
+    assert samebits.diff(batch, alone, samples=(2, twin)) is None
+    assert samebits.diff(batch, alone, samples=(0, twin)).inputs_differ
+
+    flip_output((faulty := Rows()).rows, place=-1)
+    batch = forward(faulty, x)
+    assert samebits.diff(batch, alone, samples=(2, twin)).module == "rows"
+    assert samebits.diff(batch, forward(Rows(), x[:1]), samples=(0, 0)) is None
+
+
+def test_batches_of_two_sizes_ask_for_samples():
+    found = samebits.diff(forward(Rows(), inputs(3)), forward(Rows(), inputs(1)))
+    assert "choose the samples" in str(found)
+
+
+def test_one_step_compares_with_one_of_many(capsys):
+    steps = [inputs(seed=seed) for seed in range(3)]
+    rollout = forward(model(), *steps)
+    assert samebits.diff(rollout, step(model(), steps[2]), calls=(2, 0)) is None
+    assert capsys.readouterr().err == ""
+    assert samebits.diff(rollout, forward(model(), *steps[:2], steps[0])).call == 2
+    assert samebits.diff(rollout, forward(model(), steps[0])) is None
+    assert "3 calls of the model, and 2 of them had none" in capsys.readouterr().err
+
+
+def test_what_cannot_be_compared_is_an_error(clean):
+    on_meta, idle = forward(model("meta"), inputs(device="meta")), samebits.trace(model())
+    with pytest.raises(SamebitsError, match="has not ended"):
+        samebits.diff(clean, idle)
+    with idle:
+        pass
+    with samebits.trace(named := nn.ModuleDict({"other": model()})) as elsewhere:
+        named["other"](inputs())
+    for other, options, message in [
+        (idle, {}, "the second run is empty"),
+        (elsewhere, {}, "no module in common"),
+        (on_meta, {}, "no output could be compared"),
+        (None, {}, "NoneType"),
+        (clean, {"samples": (3, 0)}, "a batch of 3, so no sample 3"),
+        (clean, {"samples": 1}, "expected two numbers"),
+        (clean, {"samples": (-1, 0)}, "expected two numbers"),
+        (clean, {"calls": (0, 1)}, "no call 1"),
+    ]:
+        with pytest.raises(SamebitsError, match=message):
+            samebits.diff(clean, other, **options)

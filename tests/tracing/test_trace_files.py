@@ -1,0 +1,90 @@
+"""Traces on disk, and `samebits diff`."""
+
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from traced import flip_output, model, step
+
+import samebits
+from samebits import SamebitsError
+from samebits.formats import trace as trace_format
+
+STORED = Path(__file__).parents[1] / "data/format-1/run.trace"
+
+
+@pytest.fixture
+def files(tmp_path):
+    flip_output((faulty := model()).blocks[1].k, place=-1)
+    for name, each in {"clean": model(), "again": model(), "faulty": faulty}.items():
+        step(each).save(tmp_path / name)
+    return tmp_path
+
+
+def test_the_command_exits_with_1_on_a_difference(files, cli):
+    same = cli("diff", files / "clean", files / "again")
+    assert (same.code, same.out.startswith("No difference in 21 outputs and")) == (0, True)
+    other = cli("diff", files / "clean", files / "faulty")
+    assert other.code == 1
+    assert "the forward of blocks.1.k, at its call 0" in other.out
+    assert (
+        cli("diff", files / "clean", files / "faulty", "--samples", 0, 0, "--calls", 0, 0).code == 0
+    )
+
+
+def test_an_error_is_not_taken_for_a_difference(files, cli):
+    missing = cli("diff", files / "clean", files / "none")
+    assert (missing.code, "No such file" in missing.err) == (2, True)
+
+
+def test_the_command_needs_no_torch(files):
+    script = "import sys; sys.modules['torch'] = None; from samebits.cli import main; main()"
+    command = [sys.executable, "-c", script, "diff", files / "clean", files / "faulty"]
+    assert "blocks.1.k" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def test_a_stored_trace_opens_whole():
+    stored = json.loads(gzip.decompress(STORED.read_bytes()))
+    assert json.loads(trace_format.read_trace(STORED).model_dump_json()) == stored
+
+
+@given(place=st.integers(10, 10**6), bit=st.integers(0, 7), cut=st.booleans())
+def test_damage_is_never_taken_for_a_difference(tmp_path_factory, place, bit, cut):
+    content = bytearray(STORED.read_bytes())
+    place = 10 + place % (len(content) - 19)  # Not the header's date, or the stream's padding.
+    content[place] ^= 1 << bit
+    path = tmp_path_factory.getbasetemp() / "damaged.trace"
+    path.write_bytes(content[:place] if cut else content)
+    with pytest.raises(SamebitsError, match="it is damaged"):
+        samebits.diff(STORED, path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "upgrade samebits"),
+        ({"values": []}, "of values, which is missing"),
+        ({"calls": [["", 0, 0, 0, {}, {}]], "gradients": []}, "before its parent"),
+        ({"settings": [1]}, "settings.0"),
+        ({"padding": " " * 2**25}, "limit of 32 MiB"),
+    ],
+)
+def test_other_content_is_refused(tmp_path, change, message):
+    content = json.loads(gzip.decompress(STORED.read_bytes())) | change
+    (path := tmp_path / "other").write_bytes(gzip.compress(json.dumps(content).encode(), 1))
+    with pytest.raises(SamebitsError, match=message):
+        samebits.diff(STORED, path)
+
+
+def test_a_run_too_large_to_save_loses_nothing(files, monkeypatch):
+    run, before = step(model()), (files / "faulty").read_bytes()
+    monkeypatch.setattr(trace_format, "SIZE_LIMIT", 100)
+    with pytest.raises(SamebitsError, match="trace fewer steps"):
+        run.save(files / "faulty")
+    assert (files / "faulty").read_bytes() == before
+    assert samebits.diff(run, run) is None
