@@ -28,6 +28,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src examples $(addsuffix torch-ext,$(PACKAGES))
+	for file in $(wildcard kernels/*/patterns.py); do $(BIN)/mypy $$file || exit 1; done
 	for op in $(PACKAGES); do \
 	  MYPYPATH=$$op $(BIN)/mypy --namespace-packages --package evidence || exit 1; \
 	done

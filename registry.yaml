@@ -116,6 +116,26 @@ ops:
                 * 2^-24 * sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each
                 case is correctly rounded'
         records: [kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-row-gather/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  exact-inductor:
+    path: kernels/exact-inductor
+    repo_id: samebits/exact-inductor
+    versions:
+      1:
+        source_hash: 0cef874887a4519cf40dd3b106ad8e3a0e540d35bb9499cde9b9dbeeff5ca857
+        backends: [cpu, cuda]
+        functions:
+          allowed:
+            reference: each operation in eager PyTorch
+            claims:
+            - kind: bitwise
+              tensors: [sum, difference, product, quotient, with numbers, square, negation, silu, sigmoid,
+                to bf16, to fp16, two dtypes, broadcast, chain, assigned, moved]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [sum, difference, product, quotient, with numbers, square, negation, silu, sigmoid,
+                to bf16, to fp16, two dtypes, broadcast, chain, assigned, moved]
+              devices: [cpu, cuda]
+        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
   flux:
     path: kernels/flux
     repo_id: samebits/flux
@@ -706,7 +726,7 @@ ops:
     repo_id: samebits/tensor-digest
     versions:
       1:
-        source_hash: d59f17bc53d219b48b0ccacf12b8808fe8b7b1ff6af9636d37c2085f76432ae7
+        source_hash: 14c910dccf4d8f7ef2a01f287a9e5614cacdd1b572225fba49016f2eb6e08d2c
         backends: [cpu, cuda]
         functions:
           digest:

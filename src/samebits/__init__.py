@@ -1,6 +1,7 @@
 """Fast GPU kernels that give the same bits as the PyTorch code they replace."""
 
 from . import _moved
+from .compiling import compile_report
 from .errors import SamebitsError, VerificationError
 from .loading import get_kernel
 from .measuring import measure
@@ -10,6 +11,7 @@ from .tracing import diff, trace
 __all__ = [
     "SamebitsError",
     "VerificationError",
+    "compile_report",
     "diff",
     "get_kernel",
     "measure",

@@ -14,16 +14,15 @@ def traced(tiny, model):
     return run
 
 
+@pytest.mark.filterwarnings("error:Not compared", "error:Most modules")
 @pytest.mark.parametrize("name", FAMILIES)
-def test_a_patched_run_keeps_its_fusions_and_compares_with_a_stock_one(tiny_of, name, capsys):
+def test_a_patched_run_keeps_its_fusions_and_compares_with_a_stock_one(tiny_of, name):
     tiny = tiny_of(name)
     stock, model = traced(tiny, tiny.model()), tiny.patched()
-    with samebits.trace(model) as patched:
+    with torch.no_grad(), samebits.trace(model) as patched:
         assert tiny.fusions(model)[1] == tiny.every_fusion
-    capsys.readouterr()
     assert samebits.diff(stock, patched) is None
     assert samebits.diff(patched, stock) is None
-    assert capsys.readouterr().err == ""
 
 
 def test_the_weight_of_a_norm_that_is_fused_away_is_named(tiny_of):
@@ -32,7 +31,7 @@ def test_the_weight_of_a_norm_that_is_fused_away_is_named(tiny_of):
     other.blocks[1].norm2.weight.data += 1
     found = samebits.diff(traced(tiny, tiny.model()), traced(tiny, other))
     assert (found.module, found.inputs_differ) == ("blocks.1.attn2.to_q", True)
-    assert "the code of blocks.1 " in str(found)
+    assert 'the code of "blocks.1"' in str(found)
     assert "blocks.1.norm2.weight" in str(found)
 
 

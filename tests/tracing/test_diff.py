@@ -1,6 +1,7 @@
 """`samebits.diff` names the module at which two runs part, and says why."""
 
 import copy
+import warnings
 from functools import partial
 
 import pytest
@@ -31,6 +32,13 @@ def where(found):
     return found.module, found.phase
 
 
+def gaps(*runs, **options):
+    """What `diff` warns of, where it finds no difference."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert samebits.diff(*runs, **options) is None
+    return " ".join(str(each.message) for each in caught)
+
+
 def forward(model, *batches):
     with torch.no_grad(), samebits.trace(model) as run:
         for x in batches or [inputs()]:
@@ -38,10 +46,9 @@ def forward(model, *batches):
     return run
 
 
-def test_equal_runs_have_no_difference(device, capsys):
+def test_equal_runs_have_no_difference(device):
     first, second = (step(model(device), inputs(device=device)) for _ in range(2))
-    assert samebits.diff(first, second) is None
-    assert capsys.readouterr().err == ""
+    assert gaps(first, second) == ""
 
 
 @given(name=st.sampled_from(CALLED), **a_bit)
@@ -125,17 +132,19 @@ def test_autocast_in_the_trainer_only():
         trainer = step(model())
     found = samebits.diff(forward(model()), trainer)
     assert (found.module, found.inputs_differ, found.weights_differ) == ("embed", False, False)
-    assert found.settings == {"autocast": ("off", "bfloat16 on cpu"), "grad": ("off", "on")}
+    assert found.settings == {"autocast": ("off", "bfloat16"), "grad": ("off", "on")}
     assert "Likely cause: autocast" in str(found)
 
 
 @pytest.mark.parametrize("how", ["merge_adapter", "merge_and_unload"])
 def test_a_lora_merged_in_the_rollout_only(how):
     config = LoraConfig(r=2, target_modules=["k"], init_lora_weights=False)
-    trainer = get_peft_model(model(), config)
+    trainer = get_peft_model(model(), config).bfloat16()
     rollout = copy.deepcopy(trainer)
     rollout = getattr(rollout, how)() or rollout
-    found = samebits.diff(forward(rollout), step(trainer))
+    with torch.autocast("cpu", torch.bfloat16):  # Harmless here, so it must not take the blame.
+        trained = step(trainer, x := inputs().bfloat16())
+    found = samebits.diff(forward(rollout, x), trained)
     assert found.module.removesuffix(".base_layer") == "blocks.0.k"
     assert (found.inputs_differ, found.weights_differ) == (False, True)
     assert "a LoRA is merged into the weights in the first run only" in str(found)
@@ -146,6 +155,41 @@ def test_a_lora_that_one_run_lacks_is_not_called_merged():
     found = samebits.diff(forward(model()), forward(inject_adapter_in_model(config, model())))
     assert (found.module, found.weights_differ) == ("blocks.0.k", False)
     assert "Give both runs the same adapters" in str(found)
+
+
+def test_accelerates_final_cast_is_not_taken_for_autocast():
+    from accelerate.utils import convert_outputs_to_fp32
+
+    autocast, prepared = torch.autocast("cpu", torch.bfloat16), model()
+    prepared.forward = convert_outputs_to_fp32(autocast(prepared.forward))
+    with autocast:
+        rollout = forward(model())
+    assert "casts this output at the very end" in str(samebits.diff(rollout, forward(prepared)))
+
+
+@pytest.mark.parametrize(
+    ("backend", "more", "cause"),
+    [
+        ("eager", {}, "this setting: attention backend"),
+        (
+            "sdpa",
+            {"attention_mask": torch.arange(8)[None] > 2},
+            "passes attention_mask to the model",
+        ),
+        ("sdpa", {"position_ids": torch.arange(8)[None] + 9}, "passes position_ids to the model"),
+    ],
+)
+def test_a_language_models_attention_is_traced_to_its_cause(backend, more, cause):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 32, "intermediate_size": 8, "vocab_size": 8}
+    llama = LlamaForCausalLM(LlamaConfig(num_hidden_layers=1, num_attention_heads=2, **sizes))
+    with samebits.trace(llama) as first:
+        llama(torch.arange(8)[None])
+    llama.set_attn_implementation(backend)
+    with samebits.trace(llama) as second:
+        llama(torch.arange(8)[None], **more)
+    assert cause in str(samebits.diff(first, second))
 
 
 def test_other_settings_are_listed():
@@ -168,7 +212,7 @@ def checkpointed(reentrant):
 
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpointed_run_compares_with_a_plain_one(clean, reentrant):
-    assert samebits.diff(clean, step(checkpointed(reentrant))) is None
+    assert gaps(clean, step(checkpointed(reentrant))) == ""
     faulty = checkpointed(reentrant)
     faulty.blocks[0].k.register_full_backward_hook(lambda _, grads, __: (flipped(grads[0]),))
     assert where(samebits.diff(step(faulty), clean)) == ("blocks.0.k", "backward")
@@ -180,7 +224,7 @@ def test_a_recomputation_that_drifts_is_named(clean, reentrant):
         loss = drifting(inputs()).square().sum()
         drifting.blocks[1].q.bias.data += 1
         loss.backward()
-    assert "second run, checkpointing recomputed blocks.1.q with" in str(samebits.diff(clean, run))
+    assert 'second run, checkpointing recomputed "blocks.1.q"' in str(samebits.diff(clean, run))
 
 
 class Rows(nn.Module):
@@ -200,44 +244,104 @@ class Rows(nn.Module):
 def test_one_sample_compares_with_its_twin_in_any_batch(other):
     x, twin = inputs(), [0, 1, 2][other].index(2) if isinstance(other, slice) else 0
     batch, alone = forward(Rows(), x), forward(Rows(), x[other])
-    assert samebits.diff(batch, alone, samples=(2, twin)) is None
+    gaps(batch, alone, samples=(2, twin))
     assert samebits.diff(batch, alone, samples=(0, twin)).inputs_differ
 
     flip_output((faulty := Rows()).rows, place=-1)
     batch = forward(faulty, x)
     assert samebits.diff(batch, alone, samples=(2, twin)).module == "rows"
-    assert samebits.diff(batch, forward(Rows(), x[:1]), samples=(0, 0)) is None
+    assert "output[1]" in gaps(batch, forward(Rows(), x[:1]), samples=(0, 0))
+
+
+def test_two_samples_of_one_batch_differ():
+    run = forward(Rows())
+    assert samebits.diff(run, run, samples=(0, 1)).module == "first"
+
+
+class Routed(nn.Module):
+    """It sorts all the samples' rows as a mixture of experts does, and shares a table of 3."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.expert, self.last = nn.Embedding(3, 4), nn.ReLU(), nn.ReLU()
+
+    def forward(self, x):
+        rows = self.last(x).flatten(0, 1)
+        order = rows[:, 0].argsort()
+        routed = self.expert(rows[order])[order.argsort()].view_as(x)
+        return self.last(routed * self.table(torch.arange(3))[torch.arange(5) % 3])
+
+
+@pytest.mark.parametrize("other", [[2], [2, 1], [2, 1, 0], [2, 2, 2]], ids=str)
+def test_shared_and_routed_tensors_raise_no_false_alarm(other):
+    routed, x = Routed(), inputs().detach()
+    runs = (step(routed, each.requires_grad_()) for each in (x.clone(), x[other]))
+    assert "weights' gradients" in gaps(*runs, samples=(2, 0))
+
+
+def test_a_tensor_that_one_run_broadcasts_is_no_difference():
+    def run(rows):
+        with samebits.trace(relu := nn.ReLU()) as run:
+            relu(torch.arange(4.0).expand(rows, 4))
+        return run
+
+    assert gaps(run(1), run(3)) == ""
 
 
 def test_batches_of_two_sizes_ask_for_samples():
     found = samebits.diff(forward(Rows(), inputs(3)), forward(Rows(), inputs(1)))
-    assert "choose the samples" in str(found)
+    assert "pass samples=" in str(found)
 
 
-def test_one_step_compares_with_one_of_many(capsys):
+def test_one_step_compares_with_one_of_many():
     steps = [inputs(seed=seed) for seed in range(3)]
     rollout = forward(model(), *steps)
-    assert samebits.diff(rollout, step(model(), steps[2]), calls=(2, 0)) is None
-    assert capsys.readouterr().err == ""
+    assert gaps(rollout, forward(model(), steps[2]), calls=torch.tensor([2, 0])) == ""
     assert samebits.diff(rollout, forward(model(), *steps[:2], steps[0])).call == 2
-    assert samebits.diff(rollout, forward(model(), steps[0])) is None
-    assert "3 calls of the model, and 2 of them had none" in capsys.readouterr().err
+    assert "and 2 of them had none" in gaps(rollout, forward(model(), steps[0]))
+
+
+def test_a_sum_over_two_calls_is_not_compared_with_one_of_them(clean):
+    with samebits.trace(twice := model()) as run:
+        (twice(inputs()).square().sum() + twice(inputs(seed=1)).square().sum()).backward()
+    assert "weights' gradients were not compared" in gaps(run, clean, calls=(0, 0))
+
+
+def test_gradients_that_a_reentrant_checkpoint_loses_are_a_difference():
+    runs = []
+    for each in (model(), checkpointed(reentrant=True)):
+        each.embed.requires_grad_(False)
+        with warnings.catch_warnings(action="ignore"):
+            runs.append(step(each, inputs().detach()))
+    for found in (samebits.diff(*runs), samebits.diff(*runs[::-1])):
+        assert found.phase == "backward"
+        assert "Only one run has a gradient of blocks.1." in str(found)
+
+
+def test_what_was_left_out_is_said(clean):
+    assert "Only the first run has a backward" in gaps(clean, forward(model()))
+    wrapped = nn.Sequential()
+    wrapped.policy = model()
+    assert 'not in the other run, such as "policy"' in gaps(forward(model()), forward(wrapped))
+    (more := model()).register_forward_hook(lambda _, __, out: (out, 2 * out))
+    assert "Not compared: output[1] in the model" in gaps(forward(model()), forward(more))
 
 
 def test_what_cannot_be_compared_is_an_error(clean):
     on_meta, idle = forward(model("meta"), inputs(device="meta")), samebits.trace(model())
-    with pytest.raises(SamebitsError, match="has not ended"):
+    with pytest.raises(SamebitsError, match="has not begun"):
         samebits.diff(clean, idle)
     with idle:
         pass
     with samebits.trace(named := nn.ModuleDict({"other": model()})) as elsewhere:
         named["other"](inputs())
     for other, options, message in [
-        (idle, {}, "the second run is empty"),
+        (idle, {}, "the second run: the run is empty"),
         (elsewhere, {}, "no module in common"),
         (on_meta, {}, "no output could be compared"),
         (None, {}, "NoneType"),
         (clean, {"samples": (3, 0)}, "a batch of 3, so no sample 3"),
+        (forward(model(), inputs(300)), {"samples": (0, 0)}, "up to 256"),
         (clean, {"samples": 1}, "expected two numbers"),
         (clean, {"samples": (-1, 0)}, "expected two numbers"),
         (clean, {"calls": (0, 1)}, "no call 1"),

@@ -46,7 +46,8 @@ def test_nothing_stays_behind_even_after_an_error():
     loss.backward()
     assert [set(vars(module)) for module in traced.modules()] == before
     assert run.trace.gradients == ()
-    assert samebits.diff(run, step(model())) is None
+    with pytest.warns(match="backward|calls of the model"):
+        assert samebits.diff(run, step(model())) is None
 
 
 def test_a_run_holds_neither_the_model_nor_its_tensors():
@@ -135,7 +136,25 @@ def test_unusual_modules_and_tensors_pass_through():
             torch.vmap(odd[2])(torch.ones(2, 2))
         return run
 
-    assert samebits.diff(run(), run()) is None
+    with pytest.warns(match="Not compared"):
+        assert samebits.diff(run(), run()) is None
+
+
+def test_what_runs_untraced_runs_traced():
+    class Lenient(nn.Linear):
+        def forward(self, x, extra=None):
+            return super().forward(x)
+
+    layer, cyclic = Lenient(4, 4), {}
+    cyclic["self"] = cyclic
+    with samebits.trace(layer) as run:
+        with torch.no_grad():
+            stale = layer.weight[:2]
+            layer.weight.add_(1)
+            layer(stale, cyclic)
+        jacobian = torch.autograd.functional.jacobian(layer, torch.ones(4), vectorize=True)
+    assert same(jacobian, layer.weight)
+    assert len(run.trace.calls) == 2
 
 
 def test_misuse_is_refused_and_leaves_the_first_trace_running():

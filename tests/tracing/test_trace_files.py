@@ -31,7 +31,7 @@ def test_the_command_exits_with_1_on_a_difference(files, cli):
     assert (same.code, same.out.startswith("No difference in 21 outputs and")) == (0, True)
     other = cli("diff", files / "clean", files / "faulty")
     assert other.code == 1
-    assert "the forward of blocks.1.k, at its call 0" in other.out
+    assert 'the forward of "blocks.1.k", at its call 0' in other.out
     assert (
         cli("diff", files / "clean", files / "faulty", "--samples", 0, 0, "--calls", 0, 0).code == 0
     )
@@ -88,3 +88,10 @@ def test_a_run_too_large_to_save_loses_nothing(files, monkeypatch):
         run.save(files / "faulty")
     assert (files / "faulty").read_bytes() == before
     assert samebits.diff(run, run) is None
+
+
+def test_an_empty_run_is_not_saved(tmp_path):
+    with samebits.trace(model()) as run:
+        pass
+    with pytest.raises(SamebitsError, match="no module was called"):
+        run.save(tmp_path / "empty")

@@ -85,6 +85,8 @@ DIGEST = Function(
         case("several chunks", torch.bfloat16, 2, 75_000),
         case("several chunks and a tail", torch.bfloat16, 1, 65_539),
         case("heads first", torch.bfloat16, 2, 300, 3, 64, view=lambda x: x.transpose(1, 2)),
+        case("rows of 8 bytes", torch.bfloat16, 2, 300, 8, view=lambda x: x[..., :4]),
+        case("every other byte", torch.uint8, 2, 300, view=lambda x: x[:, ::2]),
         case("no samples", torch.float32, 0, 8, edges=["empty"]),
         case("empty samples", torch.float32, 3, 0, edges=["empty"]),
         case("tall", torch.float16, 70_001, edges=["past 65,535 rows"]),

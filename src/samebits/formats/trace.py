@@ -16,6 +16,8 @@ from . import documents
 FORMAT = 1
 SIZE_LIMIT = 32 * 2**20
 DIGITS = 16  # Of one digest.
+MAX_ROWS = 256  # A longer first axis has one digest in all: it is hardly a batch.
+EMPTY = "the run is empty, since no module was called inside its block"
 _LIMIT_TEXT = f"the limit of {SIZE_LIMIT // 2**20} MiB, unpacked"
 
 T = TypeVar("T")
@@ -93,6 +95,11 @@ class Trace(documents.Schema):
         return self
 
 
+def weight_name(module: str, key: str) -> str:
+    """A layer's weights keep their names when peft wraps it."""
+    return f"{module}.{key}".replace(".base_layer.", ".").removeprefix(".")
+
+
 def read_trace(path: Path) -> Trace:
     try:
         with gzip.open(path) as file:
@@ -108,6 +115,8 @@ def read_trace(path: Path) -> Trace:
 
 
 def write_trace(path: Path, trace: Trace) -> None:
+    if not trace.calls:
+        raise SamebitsError(f"{path}: {EMPTY}")
     content = trace.model_dump_json().encode()
     if len(content) > SIZE_LIMIT:
         raise SamebitsError(

@@ -17,11 +17,11 @@ STOCK_ATTENTION = torch._C._nn.scaled_dot_product_attention
 CALL, COMPILED_CALL = "_call_impl", "_compiled_call_impl"
 
 # By the name of a wrapper's class, its attribute that holds the wrapped module.
-COMPILED_WRAPPER = "OptimizedModule"
+COMPILED_WRAPPER, SHARDING_WRAPPER = "OptimizedModule", "FullyShardedDataParallel"
 WRAPPERS = {
     COMPILED_WRAPPER: "_orig_mod",
     "ActivationWrapper": "_checkpoint_wrapped_module",
-    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    SHARDING_WRAPPER: "_fsdp_wrapped_module",
     "DistributedDataParallel": "module",
 }
 
@@ -47,7 +47,8 @@ def unobserved() -> Iterator[None]:
 def is_wrapper(tensor: torch.Tensor) -> bool:
     """Whether it stands for other tensors, as a DTensor does, or one under vmap."""
     in_python = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
-    return in_python or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    is_batched = torch._C._functorch.is_legacy_batchedtensor(tensor)
+    return in_python or is_batched or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
 
 def overridden_kernels() -> list[str]:
@@ -84,3 +85,10 @@ def lift_recompile_limit() -> None:
     from torch._dynamo import config
 
     config.recompile_limit = config.accumulated_recompile_limit = 2**16
+
+
+def dynamo_signals() -> tuple[type[Exception], ...]:
+    """What a backend raises to have Dynamo capture a graph again, or in parts."""
+    from torch._dynamo import exc
+
+    return exc.RestartAnalysis, exc.SkipFrame, *exc.exceptions_allowed_to_be_fallback

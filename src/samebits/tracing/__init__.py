@@ -1,9 +1,9 @@
 """Records a run of any model, and finds where two runs first differ."""
 
 import os
+import warnings
 from typing import Any
 
-from ..support.console import warn
 from .comparison import Comparison, compare
 from .difference import Difference
 from .run import Run
@@ -41,5 +41,5 @@ def diff(
     """
     comparison = compare(first, second, samples, calls)
     for gap in comparison.gaps if comparison.difference is None else ():
-        warn(gap)
+        warnings.warn(gap, stacklevel=2)
     return comparison.difference

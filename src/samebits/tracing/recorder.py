@@ -6,8 +6,10 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from ..formats.trace import weight_name
 from ..patching.target import Target
 from ..support.nested import leaves
 from ..support.torch_private import in_backward
@@ -57,15 +59,17 @@ class _Recorder:
             result = run(*args, **kwargs)
         finally:
             self._thread.call = parent
-        outputs = _tensors(dict(leaves(result, "output")))
+        outputs = dict(leaves(result, "output"))
         call.outputs = self._digests(outputs)
-        self.gradients.watch_outputs(call, outputs)
+        if torch.is_grad_enabled():
+            self.gradients.watch_outputs(call, _tensors(outputs))
         return result
 
     def _begin(self, node: Node, parent: LoggedCall | None, named: dict[str, Any]) -> LoggedCall:
         inputs = {path: leaf for name, each in named.items() for path, leaf in leaves(each, name)}
         tensors = _tensors(inputs).values()
-        self.gradients.claim(tensors, parent)
+        if torch.is_grad_enabled():
+            self.gradients.claim(tensors, parent)
         device = next((tensor.device.type for tensor in tensors), None)
         now = tuple(settings.of_call(node, device, dict(parent.settings if parent else ())).items())
         call = LoggedCall(
@@ -92,13 +96,11 @@ class _Recorder:
         """
         if node in self._thread.weighed:
             return True
-        module = node.module
-        is_offloaded = isinstance(vars(module).get("forward"), partial)
+        module, is_offloaded = node.module, node.brings_weights
         whole = not is_offloaded
         own = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
         for key, tensor in own:
-            # A layer that peft has wrapped keeps its name.
-            name = f"{node.name}.{key}".replace(".base_layer.", ".").removeprefix(".")
+            name = weight_name(node.name, key)
             if is_offloaded or not is_readable(tensor):
                 whole = False
                 weights.setdefault(name, Pending("", (), None))

@@ -41,7 +41,8 @@ class Run:
         """Only now does the host wait for the GPU."""
         if self._read_back is None:
             raise SamebitsError(
-                "the run has not ended; use it after the block `with samebits.trace(model) as run`"
+                f"the run has not {'begun' if self._target else 'ended'}. Call the model inside "
+                "`with samebits.trace(model) as run:`, and use the run after that block"
             )
         trace, self._read_back = self._read_back(), None
         return trace

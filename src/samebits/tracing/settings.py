@@ -12,6 +12,7 @@ from ..patching.attention import describe
 from ..patching.forwards import plan_on
 from ..support.diffusers_private import attention_backend
 from ..support.torch_private import STOCK_ATTENTION, overridden_kernels
+from ..support.transformers_private import attention_implementation
 from .tree import Node
 
 _INHERITED = ("LoRA", "samebits patch", "attention backend")
@@ -38,27 +39,27 @@ def of_call(node: Node, device: str | None, parent: Mapping[str, str]) -> dict[s
     """`device` is the kind that the call's inputs are on."""
     own = {
         "device": device,
-        "class": type(node.inner).__name__,
+        "class": type(node.inner).__name__.removeprefix("FSDP"),
         "mode": "train" if node.inner.training else "eval",
         "compiled": _on(node.is_compiled),
         "LoRA": _adapters(node.inner),
         "samebits patch": _patch(node.inner),
-        "attention backend": attention_backend(node.inner),
+        "attention backend": attention_backend(node.inner) or attention_implementation(node.inner),
     }
     inherited = {name: parent[name] for name in _INHERITED if name in parent}
-    return _of_torch() | inherited | {name: text for name, text in own.items() if text}
+    return _of_torch(device) | inherited | {name: text for name, text in own.items() if text}
 
 
-def _of_torch() -> dict[str, str]:
+def _of_torch(device: str | None) -> dict[str, str]:
     backends: Any = torch.backends
-    casting = (device for device in ("cuda", "cpu") if torch.is_autocast_enabled(device))
-    casts = (f"{torch.get_autocast_dtype(device)} on {device}" for device in casting)
+    devices = (kind for kind in ("cuda", "cpu") if device in (kind, None))
+    casts = (torch.get_autocast_dtype(kind) for kind in devices if torch.is_autocast_enabled(kind))
     attentions = (
         name for name in _SDPA_BACKENDS if getattr(backends.cuda, f"{name}_sdp_enabled")()
     )
     is_stock = torch.nn.functional.scaled_dot_product_attention is STOCK_ATTENTION
     return {
-        "autocast": ", ".join(casts).replace("torch.", "") or "off",
+        "autocast": str(next(casts, "off")).removeprefix("torch."),
         "grad": _on(torch.is_grad_enabled()),
         "SDPA backends": ", ".join(attentions) if is_stock else "a function in place of torch's",
         "TF32 in products": _on(backends.cuda.matmul.fp32_precision == "tf32"),

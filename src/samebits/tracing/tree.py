@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import Parameter, signature
 
 from torch import jit, nn
 
 from ..errors import SamebitsError
 from ..patching.target import Target
-from ..support.torch_private import COMPILED_CALL, COMPILED_WRAPPER, WRAPPERS
+from ..support.torch_private import COMPILED_CALL, COMPILED_WRAPPER, SHARDING_WRAPPER, WRAPPERS
 
 _WRAPPERS = WRAPPERS | {"PeftModel": "base_model", "BaseTuner": "model"}
 
@@ -35,6 +35,12 @@ class Node:
         forward = getattr(type(self.inner), "forward", None) if not self._is_scripted else None
         parameters = list(signature(forward).parameters.values())[1:] if forward else []
         return [each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+
+    @property
+    def brings_weights(self) -> bool:
+        """Whether a wrapper may bring in the weights in and below it, only for its own call."""
+        is_hooked = isinstance(vars(self.module).get("forward"), partial)
+        return is_hooked or type(self.module).__name__ == SHARDING_WRAPPER
 
     def called(self) -> Iterator["Node"]:
         """Itself, and those below it whose calls Python makes."""

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..formats.trace import DIGITS, Value
+from ..formats.trace import DIGITS, MAX_ROWS, Value
 from ..support.files import sha256_hex
 from ..support.torch_private import is_wrapper, unobserved
-
-MAX_ROWS = 256  # A longer first axis is hardly a batch, and would make a trace large.
 
 
 @dataclass(eq=False, slots=True)
@@ -63,6 +61,8 @@ def is_readable(tensor: Tensor) -> bool:
         return False
     dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
     if not (dense and (tensor.is_cpu or tensor.is_cuda)):
+        return False
+    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():  # No kernel runs then.
         return False
     # FSDP frees a weight's memory, and leaves its shape.
     return tensor.untyped_storage().nbytes() > 0 or tensor.numel() == 0

@@ -1,0 +1,6 @@
+"""Inductor, held to the operations whose bytes are shown to be eager's."""
+
+from ._inductor import Compiled, compile_graph
+from .allowed import OPERATIONS, against
+
+__all__ = ["OPERATIONS", "Compiled", "against", "compile_graph"]

@@ -1,0 +1,187 @@
+"""All that touches Inductor, whose options and private names change between releases."""
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch._functorch import config as aot_config
+from torch._guards import TracingContext
+from torch._inductor import config, ir, lowering
+from torch._inductor.codegen.cpp import CppKernel
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.utils import convert_shape_to_inductor
+from torch._inductor.virtualized import V, ops
+from torch._ops import OpOverload
+from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_any
+
+from ._tracing import as_eager_runs
+from .allowed import ARITHMETIC, VIEWS, against, aten
+
+_OPTIONS = {
+    # No fused multiply-add, true division, subnormals, and CUDA's own exp.
+    "emulate_precision_casts": True,
+    "emulate_divison_rounding": True,  # Its name before the next one came.
+    "eager_numerics.division_rounding": True,
+    "eager_numerics.disable_ftz": True,
+    "eager_numerics.use_pytorch_libdevice": True,
+    "use_fast_math": False,
+    "cpp.enable_unsafe_math_opt_flag": False,
+    "cpp.enable_floating_point_contract_flag": "off",
+    # No rewriting of the graph, or of its layouts.
+    "use_pre_grad_passes": False,
+    "use_joint_graph_passes": False,
+    "use_post_grad_passes": True,
+    "pattern_matcher": False,
+    "freezing": False,
+    "layout_optimization": False,
+    "comprehensive_padding": False,
+    # Random numbers are drawn by eager's kernels, in eager's order.
+    "fallback_random": True,
+    "reorder_for_locality": False,
+    "reorder_for_peak_memory": False,
+}
+
+
+@dataclass
+class Compiled:
+    """A graph, ready to be called with its inputs.
+
+    Attributes:
+        operations: Each one of the forward but the views, with the reason why it is not fused.
+        mutated: The places of the inputs that it writes to. None if that is not known.
+        has_effects: It does more than compute: it prints, say, or talks to other ranks.
+    """
+
+    call: Callable[..., Any] = field(init=False)
+    operations: list[tuple[str, str | None]] = field(default_factory=list)
+    mutated: list[int] | None = None
+    has_effects: bool = False
+
+
+def compile_graph(graph: GraphModule, inputs: Sequence[Any]) -> Compiled:
+    """Takes what torch.compile hands to a backend. It may change the graph."""
+    compiled = Compiled()
+
+    def compile_part(part: GraphModule, *args: Any, **options: Any) -> Any:
+        if not options.get("is_backward"):
+            nodes = [node for node in _operations(part.graph) if node.target not in VIEWS]
+            compiled.operations = [(str(node.target), against(node)) for node in nodes]
+            traced: Any = TracingContext.get().fw_metadata
+            names = (str(node.target) for node in part.graph.nodes if node.op == "call_function")
+            compiled.has_effects = any(name == "with_effects" or "c10d" in name for name in names)
+            if len(traced.input_info) == len(inputs):
+                compiled.mutated = [i for i, x in enumerate(traced.input_info) if x.mutates_data]
+        # Whatever the options, torch 2.10's CPU code would drop a rounding that is widened again.
+        with mock.patch.object(CppKernel, "cache_dtype_convert", return_value=None, create=True):
+            return compile_fx_inner(part, *args, **options)
+
+    known = config.get_config_copy()
+    options: dict[str, Any] = {name: value for name, value in _OPTIONS.items() if name in known}
+    options["post_grad_custom_post_pass"] = _HoldToTheList()
+    usual = select_decomp_table()
+    kept = {op: usual[op] for op in (*VIEWS, aten.stack.default) if op in usual}
+    kept[aten.copy.default] = _convert_then_copy
+    # AOTAutograd's cache would skip compile_part. Inductor's own stays on.
+    with aot_config.patch(enable_autograd_cache=False), as_eager_runs():
+        call: Any = compile_fx(graph, list(inputs), compile_part, options, kept)
+    compiled.call = call
+    return compiled
+
+
+def _convert_then_copy(target: Tensor, source: Any, non_blocking: bool = False) -> Any:
+    if not isinstance(source, Tensor) or source.dtype == target.dtype:
+        return NotImplemented
+    return aten.copy(target, source.to(target.dtype), non_blocking)
+
+
+def _operations(graph: Graph) -> list[Node]:
+    """Those that make tensors. A copy_ at the graph's end only hands an input its new value."""
+    return [
+        node
+        for node in graph.nodes
+        if isinstance(node.target, OpOverload)
+        and node.target is not aten.copy_.default
+        and tree_any(lambda value: isinstance(value, Tensor), node.meta.get("val"))
+    ]
+
+
+class _HoldToTheList(CustomGraphPass):
+    """Gives each node that computes a lowering of our own."""
+
+    def __call__(self, graph: Graph) -> None:
+        for node in _operations(graph):
+            if against(node):
+                node.target = _stand_in(_eagers_kernel, node.target)
+            elif node.target in ARITHMETIC:
+                node.target = _stand_in(_rounded_formula, node.target)
+
+    def uuid(self) -> bytes:
+        return get_hash_for_files(tuple(map(str, sorted(Path(__file__).parent.glob("*.py")))))
+
+
+@cache
+def _stand_in(how: Callable[..., Any], op: Any) -> Callable[..., Any]:
+    """A target that computes as `op` does, and that Inductor lowers through `how`."""
+
+    def target(*args: Any, **kwargs: Any) -> Any:
+        return op(*args, **kwargs)
+
+    target.__name__ = target.__qualname__ = f"{how.__name__}_{str(op).replace('.', '_')}"
+    lowering.lowerings[target] = lambda *args, **kwargs: how(op, V.current_node, args, kwargs)
+    return target
+
+
+def _eagers_kernel(op: Any, node: Node, args: Any, kwargs: Any) -> Any:
+    """With eager's strides, by which it picks its kernel and its order of summation."""
+    args, kwargs = (
+        _laid_out(args, node.args),
+        {k: _laid_out(kwargs[k], node.kwargs[k]) for k in kwargs},
+    )
+    return lowering.fallback_handler(op, add_to_fallback_set=False)(*args, **kwargs)
+
+
+def _laid_out(value: Any, traced: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_laid_out(*pair) for pair in zip(value, traced, strict=True)]
+    if isinstance(value, ir.IRNode) and isinstance(traced.meta.get("val"), Tensor):
+        strides = convert_shape_to_inductor(traced.meta["val"].stride())
+        return ir.ExternKernel.require_exact_strides(value, strides)
+    return value
+
+
+class _Float32:
+    """Inductor's lowerings, by name."""
+
+    def __getattr__(self, name: str) -> Any:
+        packet = getattr(aten, name)
+        return lowering.lowerings[
+            packet.Tensor if "Tensor" in packet.overloads() else packet.default
+        ]
+
+
+def _rounded_formula(op: Any, node: Node, args: Any, kwargs: Any) -> Any:
+    rule, dtype = ARITHMETIC[op], node.meta["val"].dtype
+    operands = [
+        lowering.to_dtype(each, torch.float32)
+        if isinstance(each, ir.TensorBox)
+        else struct.unpack("f", struct.pack("f", each))[0]
+        for each in args[: rule.operands]
+    ]
+
+    def rounded(value: Any) -> Any:
+        if dtype == torch.float32:
+            return value
+        return ops.to_dtype(ops.to_dtype(value, dtype, use_compute_types=False), dtype)
+
+    return lowering.make_pointwise(rounded, override_return_dtype=dtype)(
+        rule.formula(_Float32(), *operands)
+    )

@@ -1,0 +1,53 @@
+"""Mends two places at which torch's tracing departs from eager. Both have private names."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch._guards import detect_fake_mode
+from torch._subclasses import FakeTensorMode, fake_impls
+
+from .allowed import aten
+
+# Tracing replaces these with Python formulas that round otherwise.
+_REPLACED = ("upsample_", "_upsample_", "dropout")
+_KEYS = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+@contextmanager
+def as_eager_runs() -> Iterator[None]:
+    """It changes tables of the whole process. torch.compile's lock keeps other compilers out."""
+    with ExitStack() as stack:
+        packets = [getattr(aten, name) for name in aten if name.startswith(_REPLACED)]
+        for op in (getattr(packet, name) for packet in packets for name in packet.overloads()):
+            stack.callback(op._dispatch_cache.clear)
+            for key in op.py_kernels.keys() & _KEYS:
+                stack.callback(op.py_kernels.__setitem__, key, op.py_kernels.pop(key))
+            op._dispatch_cache.clear()
+
+        rules = fake_impls.op_implementations_dict
+        stack.callback(_forget_fake_results)
+        for op in (aten.view.default, aten._unsafe_view.default):
+            stack.callback(rules.__setitem__, op, rules[op])
+            rules[op] = partial(_view_with_eagers_strides, rules[op])
+        _forget_fake_results()
+        yield
+
+
+def _view_with_eagers_strides(
+    rule: Callable[..., Any], mode: Any, op: Any, x: Any, *shape: Any
+) -> Any:
+    """Even an axis of size 1 has a stride that decides whether a convolution is channels-last."""
+    view = rule(mode, op, x, *shape)
+    if not (x.dim() and any(type(size) is int and size == 1 for size in view.shape)):
+        return view
+    strides = fake_impls._compute_stride(x.shape, x.stride(), view.shape)
+    return view if strides is None else x.as_strided(view.shape, strides)
+
+
+def _forget_fake_results() -> None:
+    FakeTensorMode.cache_clear()
+    if (mode := detect_fake_mode()) and mode.shape_env:
+        mode.shape_env.fake_tensor_cache.clear()

@@ -1,0 +1,127 @@
+"""The function that torch.compile calls with each graph, and the check at a graph's first call."""
+
+import copy
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from ..errors import SamebitsError, VerificationError
+from ..loading import get_kernel
+from ..support.torch_private import dynamo_signals
+from .culprit import culprit
+from .matching import unchecked, use_ops
+from .report import GRAPHS, GraphReport
+from .trial import first_unlike, trial
+
+COMPILER = "exact-inductor"
+
+
+def samebits(
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """`options={"strict": True}` raises where a graph would otherwise warn and run as eager."""
+    options = dict(options or {})
+    strict = options.pop("strict", False)
+    if mode or options or not isinstance(strict, bool):
+        given = f"mode={mode!r}" if mode else f"options={options or {'strict': strict}}"
+        raise SamebitsError(f"samebits takes no {given}; it takes options={{'strict': True}}")
+    return _Graph(graph, inputs, strict).__call__
+
+
+class _Graph:
+    def __init__(self, graph: GraphModule, inputs: Sequence[Any], strict: bool) -> None:
+        self._eager = GraphModule(graph, copy.deepcopy(graph.graph))
+        self._strict, self._report = strict, GraphReport(_source_of(graph))
+        self._chosen: Callable[..., Any] | None = None
+        compiler = unchecked(COMPILER)
+        self._report.registry = use_ops(graph)
+        try:
+            self._compiled = compiler.compile_graph(graph, inputs)
+        except dynamo_signals():
+            raise
+        except Exception as error:
+            self._report.refused = f"it did not compile: {_summary(error)}"
+        else:
+            self._count()
+        GRAPHS.append(self._report)
+
+    def __call__(self, *inputs: Any) -> Any:
+        if self._chosen is None:
+            self._chosen = self._choose(inputs)
+        return self._chosen(*inputs)
+
+    def _count(self) -> None:
+        report = self._report
+        own = tuple(f"_{name.replace('-', '_')}_" for name in report.registry)
+        for overload, reason in self._compiled.operations:
+            name = re.sub(r"^aten\.|\.(default|Tensor)$", "", overload)
+            if reason is None:
+                report.fused[name] += 1
+            elif not name.startswith(own):
+                report.eager[name, reason] += 1
+        if self._compiled.has_effects:
+            report.refused = "it prints or talks to other ranks, which a check would repeat"
+
+    def _choose(self, inputs: Sequence[Any]) -> Callable[..., Any]:
+        report = self._report
+        report.refused = report.refused or self._against(inputs)
+        if report.refused is None:
+            report.checked = True
+            call: Callable[..., Any] = self._compiled.call
+            return call
+        if self._strict:
+            raise VerificationError(f"{report.source} cannot run compiled: {report.refused}")
+        warnings.warn(f"samebits: {report}", stacklevel=1)
+        return self._eager
+
+    def _against(self, inputs: Sequence[Any]) -> str | None:
+        """An error of the model's own comes from eager's run, as it would with no compiler."""
+        for name in (COMPILER, *self._report.registry):
+            if reason := _against_package(name):
+                return reason
+        mutated = self._compiled.mutated
+        expected = trial(self._eager, inputs, mutated)
+        try:
+            difference = first_unlike(trial(self._compiled.call, inputs, mutated), expected)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            return f"its check raised {_summary(error)}"
+        if difference is None:
+            return None
+        del expected
+        with suppress(Exception):  # The difference stands, with or without a name.
+            if found := culprit(self._eager, inputs, mutated, unchecked(COMPILER).compile_graph):
+                return f"{difference}. The first operation that differs is {found}"
+        suspects = "".join(f" It calls the op {name}." for name in self._report.registry)
+        return f"{difference}. No one operation differs alone.{suspects}"
+
+
+@cache
+def _against_package(name: str) -> str | None:
+    try:
+        get_kernel(name)
+    except VerificationError as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+def _source_of(graph: GraphModule) -> str:
+    """By the outermost frame of its first operation."""
+    traces = (node.stack_trace for node in graph.graph.nodes if node.op.startswith("call_"))
+    found = re.search(r'File "(.*)", line (\d+), in (.*)', next(filter(None, traces), ""))
+    return f"{found[3]} ({found[1]}:{found[2]})" if found else "a graph"
+
+
+def _summary(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

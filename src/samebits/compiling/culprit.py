@@ -1,0 +1,52 @@
+"""Finds the operation at which a compiled graph first departs from eager."""
+
+import copy
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from ..loading import get_kernel
+from .patterns import tensor_of
+from .trial import trial
+
+Compile = Callable[[GraphModule, Sequence[Any]], Any]
+
+
+def culprit(
+    eager: GraphModule, inputs: Sequence[Any], mutated: list[int] | None, compile_graph: Compile
+) -> str | None:
+    """It compiles the graph once more, with a digest of each result in place of its outputs."""
+    digest = get_kernel("tensor-digest", version=1).digest
+
+    def digest_of(tensor: Tensor) -> Any:
+        return digest(tensor[None])
+
+    graph = copy.deepcopy(eager.graph)
+    results = [n for n in graph.nodes if n.op.startswith("call_") and tensor_of(n) is not None]
+    digests = []
+    for node in results:
+        with graph.inserting_after(node):
+            digests.append(graph.call_function(digest_of, (node,)))
+    graph.output_node().args = (digests,)
+    for node in graph.nodes:
+        node.meta.pop("example_value", None)  # It belongs to the compilation that is over.
+
+    watched = GraphModule(eager, graph)
+    expected, again = (trial(watched, inputs, mutated) for _ in range(2))
+    actual = trial(compile_graph(watched, inputs).call, inputs, mutated)
+    for index, node in enumerate(results):
+        key = f"output[{index}]"
+        if not again[key].equal(expected[key]):
+            return f"{_described(node)}, which in eager does not repeat itself"
+        if not actual[key].equal(expected[key]):
+            return _described(node)
+    return None
+
+
+def _described(node: Node) -> str:
+    name = node.target if isinstance(node.target, str) else node.target.__name__
+    places = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
+    return f"{name} at {':'.join(places[-1])}" if places else name

@@ -1,0 +1,77 @@
+"""Puts the registry's ops into a captured graph, wherever a package says that its op fits."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+
+from torch.fx import GraphModule, Node
+
+from ..loading import get_kernel, open_registry
+from ..packages import evidence
+from .patterns import Match
+
+PATTERNS = "patterns.py"
+_ASSIGNMENTS = ("setitem", "iadd", "isub", "imul", "itruediv", "ipow")
+
+
+def use_ops(graph: GraphModule) -> Counter[str]:
+    """Returns how often it has put in each. It builds only those, and checks none."""
+    used: Counter[str] = Counter()
+    for node in list(graph.graph.nodes):
+        for name, match in _matchers().items():
+            found = match(node)
+            if found and _stands_alone(found, node):
+                _replace(node, found, unchecked(name))
+                used[name] += 1
+                break
+    graph.recompile()
+    return used
+
+
+@cache
+def unchecked(name: str) -> ModuleType:
+    """A check cannot run while torch compiles, so it waits for the graph's first call."""
+    return get_kernel(name, verify=False)
+
+
+@cache
+def _matchers() -> dict[str, Callable[[Node], Match | None]]:
+    packages = (op.package for op in open_registry(None).select(None))
+    return {
+        package.name: evidence.run_spec(package.root / PATTERNS, package.read(PATTERNS)).match
+        for package in packages
+        if package.has(PATTERNS)
+    }
+
+
+def _stands_alone(match: Match, last: Node) -> bool:
+    """Whether all its work can be done at its last node, and nothing else needs a part of it."""
+    own = {*match.replaces, last}
+    if any(user not in own for node in match.replaces for user in node.users):
+        return False
+    if any(each in own for each in match.arguments.values()):
+        return False
+    node = min(own)
+    while node is not last:
+        if _may_write(node):
+            return False
+        node = node.next
+    return True
+
+
+def _may_write(node: Node) -> bool:
+    """To a tensor, or to a mode such as autocast, whose nodes have names that start with _."""
+    name = node.target if isinstance(node.target, str) else node.target.__name__
+    in_place = name.endswith("_") or name in _ASSIGNMENTS or {"out", "inplace"} & node.kwargs.keys()
+    return node.op.startswith("call_") and bool(in_place or name.startswith("_"))
+
+
+def _replace(last: Node, match: Match, op: ModuleType) -> None:
+    graph = last.graph
+    with graph.inserting_before(last):
+        call = graph.call_function(getattr(op, match.function), kwargs=dict(match.arguments))
+    call.meta = last.meta
+    last.replace_all_uses_with(call)
+    for node in sorted((*match.replaces, last), reverse=True):
+        graph.erase_node(node)

@@ -1,0 +1,48 @@
+"""For a package's patterns.py, which says what its op can stand in for in a compiled graph.
+
+That file defines `match(node)`. It gets each node of the graph that torch.compile has captured, and
+returns a `Match` if the op gives that node's bytes, or else None.
+"""
+
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+
+@dataclass(frozen=True)
+class Match:
+    """A call of one of the op's functions. Its arguments are nodes, or plain values.
+
+    `replaces` has the earlier nodes whose work it does too. If any other node uses one of them, the
+    match is dropped.
+    """
+
+    function: str
+    arguments: Mapping[str, Any]
+    replaces: list[Node] = field(default_factory=list)
+
+
+def tensor_of(node: object) -> Tensor | None:
+    """One with the node's shape, strides, dtype and device, and no values."""
+    value = node.meta.get("example_value") if isinstance(node, Node) else None
+    return value if isinstance(value, Tensor) else None
+
+
+def is_known(condition: bool | torch.SymBool) -> bool:
+    """Whether it holds for every size that a dynamic graph will be called with."""
+    return statically_known_true(condition)
+
+
+def operands(node: object, name: str) -> Iterator[tuple[Any, Any]]:
+    """Both orders of the operands, if the node is this "add" or "mul" in any spelling."""
+    spellings = getattr(operator, name), getattr(torch, name), name
+    is_it = isinstance(node, Node) and node.op.startswith("call_") and node.target in spellings
+    if isinstance(node, Node) and is_it and len(node.args) == 2 and not node.kwargs:
+        yield node.args[0], node.args[1]
+        yield node.args[1], node.args[0]

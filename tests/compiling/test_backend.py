@@ -1,0 +1,137 @@
+"""torch.compile(backend="samebits") gives eager's bytes, or says why it runs eager."""
+
+import copy
+from functools import partial
+
+import pytest
+import torch
+from patched import same
+from torch import nn
+from torch._inductor import config, lowering
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import samebits
+
+compiled = partial(torch.compile, backend="samebits", options={"strict": True})
+
+
+def drawn(*shape, device="cpu", dtype=torch.bfloat16):
+    generator = torch.Generator().manual_seed(sum(shape))
+    return torch.randn(shape, generator=generator).to(device, dtype)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.up = nn.LayerNorm(16, elementwise_affine=False), nn.Linear(16, 32)
+
+    def forward(self, x, shift, scale):
+        value, gate = self.up(self.norm(x) * (1 + scale) + shift).chunk(2, -1)
+        return x + value * functional.silu(gate) * 0.3
+
+
+def test_a_dynamic_graph_has_eagers_bytes_at_each_size_and_under_grad(device):
+    block = Block().to(device, torch.bfloat16)
+    fast = compiled(block, dynamic=True, fullgraph=True)
+    for rows in (5, 23):
+        x, vectors = drawn(2, rows, 16, device=device), drawn(2, 2, 1, 16, device=device)
+        # A checkpoint counts the tensors that a call saves, and the first call makes three runs.
+        ours, eagers = checkpoint(fast, x, *vectors, use_reentrant=False), block(x, *vectors)
+        assert same(ours, eagers)
+        grads = (torch.autograd.grad(out.sum(), block.up.weight) for out in (ours, eagers))
+        torch.testing.assert_close(*grads, rtol=0.05, atol=0.1)
+
+    (graph,) = samebits.compile_report().graphs
+    assert (graph.checked, graph.registry) == (True, {"norm-modulate": 1})
+    assert graph.fused == {"mul": 2, "silu": 1, "add": 1}
+    assert graph.eager == {("addmm", "it is not on the list"): 1}
+    assert "Eager, since it is not on the list: addmm (1)" in str(graph)
+
+
+def test_the_first_call_writes_and_draws_once(device):
+    """Tracing would put other formulas in place of the dropout and the interpolation."""
+
+    def step(model, x, cache):
+        cache[:, :1] += 1
+        return functional.interpolate(
+            model(x.float()).to(x.dtype), scale_factor=1.5, mode="bilinear"
+        )
+
+    model = nn.Sequential(nn.BatchNorm2d(3), nn.Dropout(0.3)).to(device)
+    results = []
+    for run in (step, compiled(step, fullgraph=True)):
+        own, cache = copy.deepcopy(model), torch.zeros(2, 2, device=device)
+        torch.manual_seed(0)
+        with torch.no_grad():
+            out = run(own, drawn(2, 3, 4, 6, device=device), cache)
+        results.append([out, cache, own[0].running_mean, torch.rand(2, device=device)])
+    assert all(map(same, *results))
+
+
+def scaled(a, b):
+    summed = a + b
+    return (summed * a).sum(0)
+
+
+@pytest.fixture
+def planted(monkeypatch):
+    """A product that is rounded to float16 on the way."""
+    samebits.get_kernel("exact-inductor")  # Its own check would find that first.
+    multiply = lowering.lowerings[torch.ops.aten.mul.Tensor]
+
+    def narrowed(a, b):
+        return lowering.make_pointwise(round_to_half)(multiply(a, b))
+
+    def round_to_half(value):
+        half = lowering.ops.to_dtype(value, torch.float16, use_compute_types=False)
+        return lowering.ops.to_dtype(half, torch.float32)
+
+    monkeypatch.setitem(lowering.lowerings, torch.ops.aten.mul.Tensor, narrowed)
+
+
+@config.patch(fx_graph_cache=False)
+def test_a_lowering_that_changes_a_rounding_is_caught_and_named(planted, device):
+    a, b = drawn(2, 8, 16, device=device, dtype=torch.float32)
+    line = scaled.__code__.co_firstlineno + 2
+    message = rf"first operation that differs is mul at .*test_backend.py:{line}"
+    fast = torch.compile(scaled, backend="samebits")
+    with pytest.warns(UserWarning, match=message) as caught:
+        assert all(same(fast(a, b), scaled(a, b)) for _ in range(2))
+    assert len(caught) == len(samebits.compile_report().refused) == 1
+
+    strict = compiled(scaled)
+    for _ in range(2):
+        with pytest.raises(samebits.VerificationError, match=message):
+            strict(a, b)
+
+
+@config.patch(fx_graph_cache=False)
+def test_a_graph_that_does_not_compile_runs_as_eager(monkeypatch):
+    monkeypatch.setitem(lowering.lowerings, torch.ops.aten.add.Tensor, None)
+    a, b = drawn(2, 8, 16)
+    with pytest.warns(UserWarning, match="runs as eager: it did not compile"):
+        assert same(torch.compile(scaled, backend="samebits")(a, b), scaled(a, b))
+
+
+def test_a_graph_that_prints_is_not_run_three_times(capfd):
+    def printing(x):
+        torch.ops.aten._print("once")
+        return x.sum()
+
+    with pytest.warns(UserWarning, match="a check would repeat"):
+        torch.compile(printing, backend="samebits")(drawn(4))
+    assert capfd.readouterr().out == "once\n"
+
+
+def test_the_models_own_error_is_raised_as_it_is():
+    with pytest.raises(IndexError):
+        compiled(functional.embedding)(torch.tensor([9]), drawn(3, 2))
+
+
+@pytest.mark.parametrize(
+    "options", [{"mode": "max-autotune"}, {"options": {"fast": 1}}, {"options": {"strict": "no"}}]
+)
+def test_inductors_options_are_refused(options):
+    with pytest.raises(Exception, match="samebits takes no"):
+        torch.compile(scaled, backend="samebits", **options)(*drawn(2, 8, 16))

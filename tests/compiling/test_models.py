@@ -1,0 +1,43 @@
+"""Whole models through the backend: with no package, with real weights, and patched."""
+
+import pytest
+import torch
+from patched import same
+
+import samebits
+from samebits.spec import Draw
+
+OPTIONS = {"backend": "samebits", "options": {"strict": True}}
+
+
+@pytest.fixture(autouse=True)
+def _without_grad():
+    with torch.no_grad():
+        yield
+
+
+def fused():
+    return sum(graph.fused.total() for graph in samebits.compile_report().graphs)
+
+
+def test_a_pretrained_language_model(smollm, device):
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(smollm, dtype=torch.bfloat16).to(device)
+    for layer in model.model.layers:
+        layer.compile(**OPTIONS)
+    tokens = torch.arange(100, 119, device=device)[None]
+    ours = model(tokens, use_cache=False).logits
+    with torch.compiler.set_stance("force_eager"):
+        assert same(ours, model(tokens, use_cache=False).logits)
+    assert fused() > 20
+
+
+def test_the_repeated_blocks_of_a_patched_model(registry, kernel, device):
+    function = registry.op("qwen-image").spec.function("layers")
+    arguments = function.case("bf16").make(Draw("inputs", torch.device(device), portable=True))
+    expected, model = function.reference(**arguments), arguments["setting"].model
+    samebits.patch(model, family=kernel("qwen-image").FAMILY)
+    model.compile_repeated_blocks(fullgraph=True, **OPTIONS)
+    assert same(function.reference(**arguments), expected)
+    assert "norm_rotary" in str(samebits.compile_report())
