@@ -15,7 +15,8 @@ demo: setup
 	$(BIN)/samebits demo
 
 test: setup
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+	OMP_WAIT_POLICY=passive PYTHONPATH=$(CURDIR)/.ci/python \
+	  $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 
 test-wheel: setup
 	.ci/wheel

@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/exact-inductor
     versions:
       1:
-        source_hash: 0cef874887a4519cf40dd3b106ad8e3a0e540d35bb9499cde9b9dbeeff5ca857
+        source_hash: 4d075b86f28592389034ecfa6e1406b3bfd1bf84def8169e2273d9b8ca32e12d
         backends: [cpu, cuda]
         functions:
           allowed:

@@ -1,12 +1,15 @@
 """torch.compile(backend="samebits") gives eager's bytes, or says why it runs eager."""
 
 import copy
+import gc
+import weakref
 from functools import partial
 
 import pytest
 import torch
 from patched import same
 from torch import nn
+from torch._dynamo.utils import counters
 from torch._inductor import config, lowering
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -54,19 +57,71 @@ def test_the_first_call_writes_and_draws_once(device):
 
     def step(model, x, cache):
         cache[:, :1] += 1
+        model.average.data = model.average * 0.5
         return functional.interpolate(
             model(x.float()).to(x.dtype), scale_factor=1.5, mode="bilinear"
         )
 
     model = nn.Sequential(nn.BatchNorm2d(3), nn.Dropout(0.3)).to(device)
+    model.register_buffer("average", torch.ones(2, device=device))
     results = []
     for run in (step, compiled(step, fullgraph=True)):
         own, cache = copy.deepcopy(model), torch.zeros(2, 2, device=device)
         torch.manual_seed(0)
         with torch.no_grad():
             out = run(own, drawn(2, 3, 4, 6, device=device), cache)
-        results.append([out, cache, own[0].running_mean, torch.rand(2, device=device)])
+        results.append([out, cache, own.average, own[0].running_mean, torch.rand(2, device=device)])
     assert all(map(same, *results))
+
+
+def test_interpolation_stays_dynamic():
+    def enlarged(x):
+        nearest = functional.interpolate(x, scale_factor=2.0)
+        return nearest, functional.interpolate(x, size=nearest.shape[2:], mode="bilinear")
+
+    fast = compiled(enlarged, dynamic=True, fullgraph=True)
+    for x in (drawn(2, 3, 4, 5), drawn(2, 3, 7, 6)):
+        assert all(map(same, fast(x), enlarged(x)))
+    assert len(samebits.compile_report().graphs) == 1
+
+
+def test_inputs_that_overlap_only_later_get_eagers_values():
+    def written(a, b):
+        return a.neg_() * b
+
+    fast = compiled(written)
+    fast(drawn(4, 16), drawn(4, 16))
+    ours, eagers = drawn(5, 16), drawn(5, 16)
+    assert same(fast(ours[:4], ours[1:]), written(eagers[:4], eagers[1:]))
+
+
+def test_a_second_compilation_comes_from_the_cache_and_keeps_no_input():
+    hits = []
+    for _ in range(2):
+        torch.compiler.reset()
+        hits.append(counters["inductor"]["fxgraph_cache_hit"])
+        x = drawn(8).requires_grad_()
+        compiled(torch.func.grad(lambda x: x.sin().sum()))(x.detach())
+        compiled(lambda x: x.sin())(x).sum().backward()
+    assert counters["inductor"]["fxgraph_cache_hit"] > hits[1]
+    held = weakref.ref(x)
+    del x
+    gc.collect()
+    assert held() is None
+
+
+def divided(x):
+    return torch.addcdiv(x, x, x.cos(), value=0.3)
+
+
+def multiplied(x):
+    return x.clone().addcmul_(x, x.cos(), value=0.3)
+
+
+@pytest.mark.parametrize("function", [divided, multiplied])
+def test_a_sum_that_the_capture_splits_is_refused(function):
+    with pytest.raises(samebits.VerificationError, match="split a scaled sum"):
+        compiled(function, fullgraph=True)(drawn(16))
 
 
 def scaled(a, b):
@@ -76,18 +131,14 @@ def scaled(a, b):
 
 @pytest.fixture
 def planted(monkeypatch):
-    """A product that is rounded to float16 on the way."""
+    """A product with more roundings than eager's."""
     samebits.get_kernel("exact-inductor")  # Its own check would find that first.
     multiply = lowering.lowerings[torch.ops.aten.mul.Tensor]
 
-    def narrowed(a, b):
-        return lowering.make_pointwise(round_to_half)(multiply(a, b))
+    def in_two_steps(a, b):
+        return multiply(multiply(multiply(a, 5.0), b), 0.2)
 
-    def round_to_half(value):
-        half = lowering.ops.to_dtype(value, torch.float16, use_compute_types=False)
-        return lowering.ops.to_dtype(half, torch.float32)
-
-    monkeypatch.setitem(lowering.lowerings, torch.ops.aten.mul.Tensor, narrowed)
+    monkeypatch.setitem(lowering.lowerings, torch.ops.aten.mul.Tensor, in_two_steps)
 
 
 @config.patch(fx_graph_cache=False)

@@ -17,7 +17,7 @@ from ..support.torch_private import dynamo_signals
 from .culprit import culprit
 from .matching import unchecked, use_ops
 from .report import GRAPHS, GraphReport
-from .trial import first_unlike, trial
+from .trial import first_unlike, overlap, trial
 
 COMPILER = "exact-inductor"
 
@@ -43,6 +43,7 @@ class _Graph:
         self._eager = GraphModule(graph, copy.deepcopy(graph.graph))
         self._strict, self._report = strict, GraphReport(_source_of(graph))
         self._chosen: Callable[..., Any] | None = None
+        self._mutated: list[int] = []
         compiler = unchecked(COMPILER)
         self._report.registry = use_ops(graph)
         try:
@@ -53,9 +54,12 @@ class _Graph:
             self._report.refused = f"it did not compile: {_summary(error)}"
         else:
             self._count()
+            self._mutated = [] if self._report.refused else self._compiled.mutated
         GRAPHS.append(self._report)
 
     def __call__(self, *inputs: Any) -> Any:
+        if self._mutated and overlap(inputs, self._mutated):  # It was compiled for separate ones.
+            return self._eager(*inputs)
         if self._chosen is None:
             self._chosen = self._choose(inputs)
         return self._chosen(*inputs)
@@ -69,8 +73,7 @@ class _Graph:
                 report.fused[name] += 1
             elif not name.startswith(own):
                 report.eager[name, reason] += 1
-        if self._compiled.has_effects:
-            report.refused = "it prints or talks to other ranks, which a check would repeat"
+        report.refused = self._compiled.refusal
 
     def _choose(self, inputs: Sequence[Any]) -> Callable[..., Any]:
         report = self._report
@@ -100,6 +103,8 @@ class _Graph:
         if difference is None:
             return None
         del expected
+        for place, node in enumerate(self._eager.graph.find_nodes(op="placeholder")):
+            difference = difference.replace(f"input[{place}]", f"the input {node.name}")
         with suppress(Exception):  # The difference stands, with or without a name.
             if found := culprit(self._eager, inputs, mutated, unchecked(COMPILER).compile_graph):
                 return f"{difference}. The first operation that differs is {found}"

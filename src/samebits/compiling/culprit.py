@@ -16,7 +16,7 @@ Compile = Callable[[GraphModule, Sequence[Any]], Any]
 
 
 def culprit(
-    eager: GraphModule, inputs: Sequence[Any], mutated: list[int] | None, compile_graph: Compile
+    eager: GraphModule, inputs: Sequence[Any], mutated: list[int], compile_graph: Compile
 ) -> str | None:
     """It compiles the graph once more, with a digest of each result in place of its outputs."""
     digest = get_kernel("tensor-digest", version=1).digest

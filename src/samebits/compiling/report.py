@@ -32,7 +32,8 @@ class GraphReport:
         if self.refused:
             yield f"{self.source} runs as eager: {self.refused}"
             return
-        yield f"{self.source}: {'the bytes of eager' if self.checked else 'not called yet'}"
+        state = "its first call had the bytes of eager" if self.checked else "not called yet"
+        yield f"{self.source}: {state}"
         groups = {"Fused": self.fused, "In the registry's ops": self.registry}
         for (name, reason), count in self.eager.items():
             groups.setdefault(f"Eager, since {reason}", Counter())[name] = count

@@ -1,7 +1,7 @@
 """Runs a graph so that nothing comes of it but a copy of its results."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -9,24 +9,30 @@ from torch import Tensor
 
 from ..measuring.values import copy_of, unlike
 from ..support.nested import leaves
+from ..support.torch_private import has_saved_tensor_hooks
 
 
 def trial(
-    graph: Callable[..., Any], inputs: Sequence[Any], mutated: Collection[int] | None
+    graph: Callable[..., Any], inputs: Sequence[Any], mutated: Collection[int]
 ) -> dict[str, Any]:
     """Its outputs, the inputs that it writes to, and the random generators' states afterwards.
 
-    `mutated` has the places of those inputs. With None, any may be one.
+    `mutated` has the places of those inputs.
     """
-    tensors = {place: each for place, each in enumerate(inputs) if isinstance(each, Tensor)}
-    copies = _copies(tensors, tensors if mutated is None else mutated)
-    gpus = sorted({each.device.index for each in tensors.values() if each.is_cuda})
+    copies = {place: _copy(inputs[place]) for place in mutated}
+    gpus = sorted({x.device.index for x in inputs if isinstance(x, Tensor) and x.is_cuda})
     gpus = gpus or ([torch.cuda.current_device()] if torch.cuda.is_initialized() else [])
     with _without_trace(gpus):
         outputs = graph(*(copies.get(place, each) for place, each in enumerate(inputs)))
         states = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
     found = {"output": list(outputs), "input": copies, "the state of random generator": states}
     return {path: leaf for name, part in found.items() for path, leaf in leaves(part, name)}
+
+
+def overlap(inputs: Sequence[Any], mutated: Collection[int]) -> bool:
+    """Whether one that is written shares its memory with another."""
+    memories = [id(each.untyped_storage()) if isinstance(each, Tensor) else 0 for each in inputs]
+    return any(memories.count(memories[place]) > 1 for place in mutated)
 
 
 def first_unlike(ours: Mapping[str, Any], eagers: Mapping[str, Any]) -> str | None:
@@ -49,29 +55,18 @@ def _strides(tensor: Tensor) -> list[int]:
     return [stride for size, stride in axes if size > 1 and tensor.numel()]
 
 
-def _copies(tensors: Mapping[int, Tensor], places: Collection[int]) -> dict[int, Tensor]:
-    """Of those, and of any others that share their memory, as the copies then do."""
-    if not places:
-        return {}
-    written = {tensors[place].untyped_storage().data_ptr() for place in places}
-    chosen = {
-        i: each for i, each in tensors.items() if each.untyped_storage().data_ptr() in written
-    }
-    copies = copy_of({place: each.detach() for place, each in chosen.items()})
-    for place, each in chosen.items():
-        if each.requires_grad:
-            copies[place].requires_grad_()
-            if not each.is_leaf:  # Autograd lets nothing write to a leaf.
-                copies[place] = copies[place].clone()
-    return copies
+def _copy(tensor: Tensor) -> Tensor:
+    copy = copy_of(tensor.detach()).requires_grad_(tensor.requires_grad)
+    return copy if tensor.is_leaf else copy.clone()  # Autograd lets nothing write to a leaf.
 
 
 @contextmanager
 def _without_trace(gpus: list[int]) -> Iterator[None]:
-    """It saves nothing for a backward, which a checkpoint around it would count."""
+    """A checkpoint around it counts the tensors that are saved for the backward."""
+    saving_nothing = torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda none: none)
     with (
         torch.random.fork_rng(gpus),
         torch.set_grad_enabled(torch.is_grad_enabled()),
-        torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, lambda none: none),
+        saving_nothing if has_saved_tensor_hooks() else nullcontext(),
     ):
         yield

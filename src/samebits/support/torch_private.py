@@ -92,3 +92,8 @@ def dynamo_signals() -> tuple[type[Exception], ...]:
     from torch._dynamo import exc
 
     return exc.RestartAnalysis, exc.SkipFrame, *exc.exceptions_allowed_to_be_fallback
+
+
+def has_saved_tensor_hooks() -> bool:
+    top: Any = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    return top is not None

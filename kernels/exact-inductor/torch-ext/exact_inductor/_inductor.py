@@ -23,6 +23,7 @@ from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_any
 
+from . import refusals
 from ._tracing import as_eager_runs
 from .allowed import ARITHMETIC, VIEWS, against, aten
 
@@ -57,29 +58,25 @@ class Compiled:
 
     Attributes:
         operations: Each one of the forward but the views, with the reason why it is not fused.
-        mutated: The places of the inputs that it writes to. None if that is not known.
-        has_effects: It does more than compute: it prints, say, or talks to other ranks.
+        mutated: The places of the inputs that it writes to.
+        refusal: Why it must not be called, if there is a reason.
     """
 
     call: Callable[..., Any] = field(init=False)
     operations: list[tuple[str, str | None]] = field(default_factory=list)
-    mutated: list[int] | None = None
-    has_effects: bool = False
+    mutated: list[int] = field(default_factory=list)
+    refusal: str | None = None
 
 
 def compile_graph(graph: GraphModule, inputs: Sequence[Any]) -> Compiled:
     """Takes what torch.compile hands to a backend. It may change the graph."""
-    compiled = Compiled()
+    # The backward's compiler lives on, and must not keep the inputs alive.
+    compiled, count = Compiled(refusal=refusals.of_captured(graph.graph)), len(inputs)
 
     def compile_part(part: GraphModule, *args: Any, **options: Any) -> Any:
         if not options.get("is_backward"):
-            nodes = [node for node in _operations(part.graph) if node.target not in VIEWS]
-            compiled.operations = [(str(node.target), against(node)) for node in nodes]
-            traced: Any = TracingContext.get().fw_metadata
-            names = (str(node.target) for node in part.graph.nodes if node.op == "call_function")
-            compiled.has_effects = any(name == "with_effects" or "c10d" in name for name in names)
-            if len(traced.input_info) == len(inputs):
-                compiled.mutated = [i for i, x in enumerate(traced.input_info) if x.mutates_data]
+            _describe(compiled, part.graph, count)
+        options.pop("get_decomp_fn", None)  # Inductor's cache cannot pickle it, and would stay off.
         # Whatever the options, torch 2.10's CPU code would drop a rounding that is widened again.
         with mock.patch.object(CppKernel, "cache_dtype_convert", return_value=None, create=True):
             return compile_fx_inner(part, *args, **options)
@@ -95,6 +92,20 @@ def compile_graph(graph: GraphModule, inputs: Sequence[Any]) -> Compiled:
         call: Any = compile_fx(graph, list(inputs), compile_part, options, kept)
     compiled.call = call
     return compiled
+
+
+def _describe(compiled: Compiled, forward: Graph, inputs: int) -> None:
+    nodes = [node for node in _operations(forward) if node.target not in VIEWS]
+    compiled.operations = [(str(node.target), against(node)) for node in nodes]
+    traced: Any = TracingContext.get().fw_metadata
+    compiled.mutated = [
+        place
+        for place, each in enumerate(traced.input_info)
+        if each.mutates_data or each.mutates_metadata or each.mutates_storage_metadata
+    ]
+    compiled.refusal = compiled.refusal or refusals.of_traced(forward)
+    if compiled.mutated and len(traced.input_info) != inputs:
+        compiled.refusal = "it writes to an input that shares its memory with another"
 
 
 def _convert_then_copy(target: Tensor, source: Any, non_blocking: bool = False) -> Any:
@@ -142,11 +153,9 @@ def _stand_in(how: Callable[..., Any], op: Any) -> Callable[..., Any]:
 
 def _eagers_kernel(op: Any, node: Node, args: Any, kwargs: Any) -> Any:
     """With eager's strides, by which it picks its kernel and its order of summation."""
-    args, kwargs = (
-        _laid_out(args, node.args),
-        {k: _laid_out(kwargs[k], node.kwargs[k]) for k in kwargs},
-    )
-    return lowering.fallback_handler(op, add_to_fallback_set=False)(*args, **kwargs)
+    handler = lowering.fallback_handler(op, add_to_fallback_set=False)
+    named = {name: _laid_out(value, node.kwargs[name]) for name, value in kwargs.items()}
+    return handler(*_laid_out(args, node.args), **named)
 
 
 def _laid_out(value: Any, traced: Any) -> Any:
@@ -163,9 +172,8 @@ class _Float32:
 
     def __getattr__(self, name: str) -> Any:
         packet = getattr(aten, name)
-        return lowering.lowerings[
-            packet.Tensor if "Tensor" in packet.overloads() else packet.default
-        ]
+        overload = "Tensor" if "Tensor" in packet.overloads() else "default"
+        return lowering.lowerings[getattr(packet, overload)]
 
 
 def _rounded_formula(op: Any, node: Node, args: Any, kwargs: Any) -> Any:

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._decomp.decompositions import upsample_compute_output_size
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensorMode, fake_impls
 
 from .allowed import aten
 
 # Tracing replaces these with Python formulas that round otherwise.
-_REPLACED = ("upsample_", "_upsample_", "dropout")
+_REPLACED = ("upsample_", "_upsample_", "dropout", "cudnn_batch_norm", "softshrink", "hardshrink")
 _KEYS = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
 
 
@@ -25,6 +26,8 @@ def as_eager_runs() -> Iterator[None]:
             stack.callback(op._dispatch_cache.clear)
             for key in op.py_kernels.keys() & _KEYS:
                 stack.callback(op.py_kernels.__setitem__, key, op.py_kernels.pop(key))
+                if op.name().endswith(".vec"):
+                    op.py_kernels[key] = partial(_upsample, op.overloadpacket.default)
             op._dispatch_cache.clear()
 
         rules = fake_impls.op_implementations_dict
@@ -34,6 +37,13 @@ def as_eager_runs() -> Iterator[None]:
             rules[op] = partial(_view_with_eagers_strides, rules[op])
         _forget_fake_results()
         yield
+
+
+def _upsample(kernel: Any, x: Any, size: Any, *more: Any) -> Any:
+    """As ATen's own wrapper, which would fix each size of a dynamic graph."""
+    *corners, factors = more
+    size = upsample_compute_output_size(x.shape, size, factors)
+    return kernel(x, size, *corners, *(factors or [None] * len(size)))
 
 
 def _view_with_eagers_strides(
