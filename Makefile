@@ -5,18 +5,21 @@ TORCH ?= torch==2.13.0
 # memory the largest cases fill.
 WORKERS ?= $(if $(shell command -v nvidia-smi),0,2)
 BIN := .venv/bin
+PYTEST = OMP_WAIT_POLICY=passive PYTHONPATH=$(CURDIR)/.ci/python $(BIN)/pytest --numprocesses $(WORKERS)
 READY := .venv/.ready
 PACKAGES := $(dir $(wildcard kernels/*/build.toml ./build.toml))
 CXX_SOURCES = $(shell find kernels src -name '*.h' -o -name '*.cuh' -o -name '*.cu' -o -name '*.cpp')
 
-.PHONY: demo test test-wheel test-versions lint format sanitize setup nvcc
+.PHONY: demo test test-claims test-wheel test-versions lint format sanitize setup nvcc
 
 demo: setup
 	$(BIN)/samebits demo
 
 test: setup
-	OMP_WAIT_POLICY=passive PYTHONPATH=$(CURDIR)/.ci/python \
-	  $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+	$(PYTEST) --dist loadfile -m 'not claims'
+
+test-claims: setup
+	$(PYTEST) tests/test_evidence.py -m claims
 
 test-wheel: setup
 	.ci/wheel

@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/exact-inductor
     versions:
       1:
-        source_hash: 4d075b86f28592389034ecfa6e1406b3bfd1bf84def8169e2273d9b8ca32e12d
+        source_hash: 3f8fb4be82e54070d511cec51aba9a261e5a9ab90f4071cf68e71465ab2b9e0b
         backends: [cpu, cuda]
         functions:
           allowed:

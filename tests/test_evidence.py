@@ -15,6 +15,7 @@ def test_the_registry_is_up_to_date(registry):
     assert upkeep.check(registry) == []
 
 
+@pytest.mark.claims
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 def test_every_claim_and_fault_check_holds(op, device):
     record = verify(op, *open_kernel(op.package, device, None), device, quick=device == "cuda")

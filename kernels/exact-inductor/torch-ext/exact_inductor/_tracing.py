@@ -1,4 +1,4 @@
-"""Mends two places at which torch's tracing departs from eager. Both have private names."""
+"""Mends the places at which torch's tracing departs from eager. All have private names."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -61,3 +61,9 @@ def _forget_fake_results() -> None:
     FakeTensorMode.cache_clear()
     if (mode := detect_fake_mode()) and mode.shape_env:
         mode.shape_env.fake_tensor_cache.clear()
+
+
+# With a CUDA build and no GPU, torch 2.10 crashes once the first thread that made fake tensors has
+# ended. A check's thread does end, so the importing one goes first.
+with FakeTensorMode():
+    pass
