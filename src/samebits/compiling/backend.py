@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 from ..errors import SamebitsError, VerificationError
 from ..loading import get_kernel
 from ..support.torch_private import dynamo_signals
+from ..verify.outcome import summary
 from .culprit import culprit
 from .matching import unchecked, use_ops
 from .report import GRAPHS, GraphReport
@@ -51,7 +52,7 @@ class _Graph:
         except dynamo_signals():
             raise
         except Exception as error:
-            self._report.refused = f"it did not compile: {_summary(error)}"
+            self._report.refused = f"it did not compile: {summary(error)}"
         else:
             self._count()
             self._mutated = [] if self._report.refused else self._compiled.mutated
@@ -92,14 +93,14 @@ class _Graph:
         for name in (COMPILER, *self._report.registry):
             if reason := _against_package(name):
                 return reason
-        mutated = self._compiled.mutated
+        mutated = self._mutated
         expected = trial(self._eager, inputs, mutated)
         try:
             difference = first_unlike(trial(self._compiled.call, inputs, mutated), expected)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
-            return f"its check raised {_summary(error)}"
+            return f"its check raised {summary(error)}"
         if difference is None:
             return None
         del expected
@@ -126,7 +127,3 @@ def _source_of(graph: GraphModule) -> str:
     traces = (node.stack_trace for node in graph.graph.nodes if node.op.startswith("call_"))
     found = re.search(r'File "(.*)", line (\d+), in (.*)', next(filter(None, traces), ""))
     return f"{found[3]} ({found[1]}:{found[2]})" if found else "a graph"
-
-
-def _summary(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from ..loading import get_kernel
-from .patterns import tensor_of
+from .patterns import name_of, tensor_of
 from .trial import trial
 
 Compile = Callable[[GraphModule, Sequence[Any]], Any]
@@ -47,6 +47,6 @@ def culprit(
 
 
 def _described(node: Node) -> str:
-    name = node.target if isinstance(node.target, str) else node.target.__name__
+    name = name_of(node)
     places = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
     return f"{name} at {':'.join(places[-1])}" if places else name

@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 
 from ..loading import get_kernel, open_registry
 from ..packages import evidence
-from .patterns import Match
+from .patterns import Match, name_of
 
 PATTERNS = "patterns.py"
 _ASSIGNMENTS = ("setitem", "iadd", "isub", "imul", "itruediv", "ipow")
@@ -62,7 +62,7 @@ def _stands_alone(match: Match, last: Node) -> bool:
 
 def _may_write(node: Node) -> bool:
     """To a tensor, or to a mode such as autocast, whose nodes have names that start with _."""
-    name = node.target if isinstance(node.target, str) else node.target.__name__
+    name = name_of(node)
     in_place = name.endswith("_") or name in _ASSIGNMENTS or {"out", "inplace"} & node.kwargs.keys()
     return node.op.startswith("call_") and bool(in_place or name.startswith("_"))
 

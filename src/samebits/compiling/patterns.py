@@ -34,6 +34,11 @@ def tensor_of(node: object) -> Tensor | None:
     return value if isinstance(value, Tensor) else None
 
 
+def name_of(node: Node) -> str:
+    """Of the function or the method that it calls."""
+    return node.target if isinstance(node.target, str) else node.target.__name__
+
+
 def is_known(condition: bool | torch.SymBool) -> bool:
     """Whether it holds for every size that a dynamic graph will be called with."""
     return statically_known_true(condition)
@@ -41,8 +46,9 @@ def is_known(condition: bool | torch.SymBool) -> bool:
 
 def operands(node: object, name: str) -> Iterator[tuple[Any, Any]]:
     """Both orders of the operands, if the node is this "add" or "mul" in any spelling."""
+    if not (isinstance(node, Node) and node.op.startswith("call_")):
+        return
     spellings = getattr(operator, name), getattr(torch, name), name
-    is_it = isinstance(node, Node) and node.op.startswith("call_") and node.target in spellings
-    if isinstance(node, Node) and is_it and len(node.args) == 2 and not node.kwargs:
+    if node.target in spellings and len(node.args) == 2 and not node.kwargs:
         yield node.args[0], node.args[1]
         yield node.args[1], node.args[0]

@@ -40,6 +40,6 @@ def diff(
         SamebitsError: A file cannot be read, or the runs have nothing that can be compared.
     """
     comparison = compare(first, second, samples, calls)
-    for gap in comparison.gaps if comparison.difference is None else ():
+    for gap in comparison.gaps:
         warnings.warn(gap, stacklevel=2)
     return comparison.difference

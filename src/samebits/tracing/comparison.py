@@ -24,7 +24,10 @@ Source = Run | str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Comparison:
-    """`outputs` and `gradients` count those found equal. `gaps` say what was left out."""
+    """`outputs` and `gradients` count those found equal.
+
+    `gaps` say what was left out, if there is no difference.
+    """
 
     difference: Difference | None
     outputs: int

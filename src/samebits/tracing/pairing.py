@@ -98,6 +98,13 @@ def same_names(ours: Collection[str], theirs: Collection[str]) -> dict[str, str]
     return shared or dict(zip(ours, theirs, strict=False))
 
 
+def lone_names(ours: Collection[str], theirs: Collection[str]) -> list[str]:
+    """Those that `same_names` leaves over: ours, and then theirs."""
+    names = same_names(ours, theirs)
+    left = [name for name in ours if name not in names]
+    return left + [name for name in theirs if name not in names.values()]
+
+
 def _counted(keys: Iterable[Hashable]) -> list[int]:
     """For each, how many like it came before."""
     seen: Counter[Hashable] = Counter()

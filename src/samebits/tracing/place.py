@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..formats.trace import Call, Value, weight_name
 from .judge import Verdict, Whole, differ_whole
-from .pairing import Pairing, Side, same_names
+from .pairing import Pairing, Side, lone_names, same_names
 
 T = TypeVar("T")
 ABSENT = "none"
@@ -54,11 +54,8 @@ class Place:
     def lone_inputs(self) -> list[str]:
         """The tensors that only one run passes."""
         a, b = self._both(lambda side, call: side.values(call.inputs))
-        names = same_names(a, b)
-        lone = [(n, a[n]) for n in a if n not in names] + [
-            (n, b[n]) for n in b if n not in names.values()
-        ]
-        return [name for name, value in lone if value.shape]
+        either = a | b
+        return [name for name in lone_names(a, b) if either[name].shape]
 
     @cached_property
     def weights(self) -> dict[str, Verdict]:

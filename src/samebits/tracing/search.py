@@ -7,7 +7,7 @@ from typing import Literal
 
 from ..formats.trace import Gradient, Value
 from .judge import Verdict, Whole, differ_whole
-from .pairing import Pairing, Side
+from .pairing import Pairing, Side, lone_names
 
 Kind = Literal["output", "passed", "weight", "lone weight", "arrived", "from the loss"]
 
@@ -37,14 +37,12 @@ def forward(pairing: Pairing, judge: Whole) -> Iterator[Finding]:
         return True
 
     for call in (each for each in pairing.first.by_return() if each in pairing.twins):
-        names, (ours, theirs) = pairing.output_names(call), pairing.calls(call)
+        ours, theirs = pairing.calls(call)
         for name, values in pairing.outputs(call).items():
             differs = judge.differ(*values)
             if not differs or is_confirmed(call):
                 yield Finding(call, "output", name, differs, values)
-        for name in sorted(
-            (ours.outputs.keys() - names) | (theirs.outputs.keys() - names.values())
-        ):
+        for name in sorted(lone_names(ours.outputs, theirs.outputs)):
             yield Finding(call, "output", name, None)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..formats.trace import DIGITS, MAX_ROWS, Value
+from ..spec import dtype_name
 from ..support.files import sha256_hex
 from ..support.torch_private import is_wrapper, unobserved
 
@@ -33,7 +34,7 @@ class Digests:
         """Unless `whole`, a tensor gets one for each index of a first axis that may be a batch."""
         if not isinstance(value, Tensor):
             return Pending(type(value).__name__, (), sha256_hex(repr(value).encode())[:DIGITS])
-        dtype = str(value.dtype).removeprefix("torch.")
+        dtype = dtype_name(value.dtype)
         if not is_readable(value):
             return Pending(dtype, (), None)
         with unobserved():
