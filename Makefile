@@ -42,7 +42,7 @@ lint: setup
 format: setup
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(CXX_SOURCES)
+	@$(BIN)/clang-format -i $(CXX_SOURCES)
 	$(BIN)/samebits sync
 
 # Without torch's cache every tensor is an allocation of its own, so memcheck sees each overrun.

@@ -116,12 +116,41 @@ ops:
                 * 2^-24 * sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each
                 case is correctly rounded'
         records: [kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-row-gather/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  attention:
+    path: kernels/attention
+    repo_id: samebits/attention
+    versions:
+      1:
+        source_hash: 7fd04b97a9fc3879d0a20ba6a1a338cf58891477a53682b0df138371c1af995e
+        backends: [cpu, cuda]
+        functions:
+          attention:
+            reference: torch's scaled_dot_product_attention
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [q.grad, k.grad, v.grad]
+              devices: [cuda]
+              bound: 'against fp64: a relative error of at most 0.004, and at most 1.5 times torch''s'
+              unless: [queries that see no key]
+            - kind: repeatable
+              tensors: [out, q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
+          scaled_dot_product_attention:
+            reference: torch's scaled_dot_product_attention
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
   exact-inductor:
     path: kernels/exact-inductor
     repo_id: samebits/exact-inductor
     versions:
       1:
-        source_hash: 3f8fb4be82e54070d511cec51aba9a261e5a9ab90f4071cf68e71465ab2b9e0b
+        source_hash: a44d1c00efc06e2e7844b2ff3e26c09293ab064d6aead49012b61a123ee88add
         backends: [cpu, cuda]
         functions:
           allowed:
@@ -135,19 +164,20 @@ ops:
               tensors: [sum, difference, product, quotient, with numbers, square, negation, silu, sigmoid,
                 to bf16, to fp16, two dtypes, broadcast, chain, assigned, moved]
               devices: [cpu, cuda]
-        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux:
     path: kernels/flux
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: d7cab59cdf7133dd11fe6290eec62f61d66ca973aea2f9f439456586e39bdf50
+        source_hash: 8a2ae84528080992e68fd6712fdb1bf05e7e55c37f9bc8b33a97b8f70657fd9c
         backends: [cpu, cuda]
         model:
           title: Flux.1
           classes: ['diffusers.models.transformers.transformer_flux:FluxTransformerBlock', 'diffusers.models.transformers.transformer_flux:FluxSingleTransformerBlock',
             'diffusers.models.transformers.transformer_flux:FluxAttention']
-          options: {}
+          options:
+            repeatable: {}
         functions:
           layers:
             reference: diffusers' FluxTransformer2DModel
@@ -155,19 +185,20 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux2:
     path: kernels/flux2
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 645ee806242ef4384ade14e3678e02dbf1a53bf867b5016f6db358e45ccdeac5
+        source_hash: e670505118d9a8d3bd547b9cee053125ed032168e0ff8c1e8976efae82f8e931
         backends: [cpu, cuda]
         model:
           title: Flux.2
           classes: ['diffusers.models.transformers.transformer_flux2:Flux2TransformerBlock', 'diffusers.models.transformers.transformer_flux2:Flux2SingleTransformerBlock',
             'diffusers.models.transformers.transformer_flux2:Flux2Attention', 'diffusers.models.transformers.transformer_flux2:Flux2ParallelSelfAttention']
-          options: {}
+          options:
+            repeatable: {}
         functions:
           layers:
             reference: diffusers' Flux2Transformer2DModel
@@ -175,13 +206,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   gate-residual:
     path: kernels/gate-residual
     repo_id: samebits/gate-residual
     versions:
       1:
-        source_hash: 3ed3c3099657a0fe5d07ffa2829da0a520c837e14325788f42d415f603917db0
+        source_hash: 705267a8e2c4b8000897debdf8c9f197d4867119bcc61944ed56f3dbd467b889
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -231,13 +262,13 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows'
               unless: [a rounding to the dtype at each step]
-        records: [kernels/gate-residual/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/gate-residual/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   gated-activation:
     path: kernels/gated-activation
     repo_id: samebits/gated-activation
     versions:
       1:
-        source_hash: 6e5b4002e1ea2fe80f8da1276acad541ecbcea16e5818fdff30015eb85bc0bf3
+        source_hash: 2c120a3723c1804691442590820c8c6576240bd1cfa55fb6ba516bd62f468d8f
         backends: [cpu, cuda]
         functions:
           gated_activation:
@@ -280,12 +311,13 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 8339e11f51cde682575c2d8cec57c2e06f18069a2999b378c92306f53ec8cfc4
+        source_hash: db40dd2db83a87b6f253e9e573a1668de9d1f2dbf301bb7940a027222cfaca8e
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
           classes: ['diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15TransformerBlock']
-          options: {}
+          options:
+            repeatable: {}
         functions:
           layers:
             reference: diffusers' HunyuanVideo15Transformer3DModel
@@ -293,18 +325,19 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   ltx2:
     path: kernels/ltx2
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 6ef9545903b25e46182665fde3a059972e03678466385d57ec3da6e1361dfef1
+        source_hash: a6c7fd77d95055afb47747546e95b4e0fcc99ec8d45a531cfa8bc59b5b6dde16
         backends: [cpu, cuda]
         model:
           title: LTX-2
           classes: ['diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformerBlock', 'diffusers.models.transformers.transformer_ltx2:LTX2Attention']
-          options: {}
+          options:
+            repeatable: {}
         functions:
           layers:
             reference: diffusers' LTX2VideoTransformer3DModel
@@ -318,7 +351,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: cdd7952b276161185b05f50204835ff904cbe96910d188ab259d79520f5cbea5
+        source_hash: c91e3da602445805d2e6387eb5057032b5b1333f662db97b06036c915fcd69ed
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -425,7 +458,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: 7a70d2e142065c69a126988095df3b09f56f351c00a35f23e0444d7376ecf447
+        source_hash: 8f32066f3368f22efe41164ea65efc5b2f209edd7167b9a65189fd351ba9d1c9
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -535,12 +568,13 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 6a6031eb2552a247b09d358a2eb985e4360f05f1d061386c04d92d01142968f3
+        source_hash: f271cf791a52d60f6369b6bcd0e2a38de46c3dba476c46a221cb886c9ea7cf35
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
           classes: ['diffusers.models.transformers.transformer_qwenimage:QwenImageTransformerBlock']
-          options: {}
+          options:
+            repeatable: {}
         functions:
           layers:
             reference: diffusers' QwenImageTransformer2DModel
@@ -548,7 +582,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   rotary:
     path: kernels/rotary
     repo_id: samebits/rotary
@@ -721,6 +755,83 @@ ops:
               tensors: [out, mask]
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+      2:
+        source_hash: 7301a0c2f7d2338fa2487e785a189bf0208406c2d016cd9d0744238ef8a8ddf6
+        backends: [cpu, cuda]
+        functions:
+          attention:
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+              unless: [a policy]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.004'
+              unless: [framewise calls as its oracle, no policy]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.004'
+              unless: [the formula as its oracle]
+            - kind: bounded
+              tensors: [q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.004, and at most 1.5 times torch''s'
+            - kind: repeatable
+              tensors: [out, q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
+              unless: [no policy and under 32768 rows]
+          int8_attention:
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
+            claims:
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.0156, or the overlay''s where it recorded
+                the case'
+              unless: [framewise calls as its oracle]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.0156, or the overlay''s
+                where it recorded the case'
+              unless: [the formula as its oracle]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
+              devices: [cpu, cuda]
+          sol_attention:
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
+            claims:
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.004, given its own mask'
+              unless: [framewise calls as its oracle]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.004, given its own mask'
+              unless: [the formula as its oracle]
+            - kind: bounded
+              tensors: [mask]
+              devices: [cpu, cuda]
+              bound: fp64's, but for scores within 1e-4 deviations of the threshold
+            - kind: repeatable
+              tensors: [out, mask]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, mask]
+              devices: [cpu, cuda]
+        records: [kernels/temporal-attention/evidence/records/v2-cpu-x86_64-avx2-torch2.13.json]
   tensor-digest:
     path: kernels/tensor-digest
     repo_id: samebits/tensor-digest
@@ -776,12 +887,13 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 2ea6daa06f2a5920350d424f8a87703d20e9c0af7e7babe4ee520485d51be9bf
+        source_hash: c5330562fe84b5f32bc6734e0622ea65bdd8c6a924d165cb1aa89d6fc4871e35
         backends: [cpu, cuda]
         model:
           title: Wan
           classes: ['diffusers.models.transformers.transformer_wan:WanTransformerBlock', 'diffusers.models.transformers.transformer_wan:WanAttention']
-          options: {}
+          options:
+            repeatable: {}
         functions:
           layers:
             reference: diffusers' WanTransformer3DModel
@@ -789,18 +901,19 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   z-image:
     path: kernels/z-image
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 6a9471a2f184dc09707c7b12dfcc724003823a2d39b0397fabe07b25d503b30b
+        source_hash: 3b12a3402b3941150812366701c0d0f14d7563e907ac9db3962878430bef41c5
         backends: [cpu, cuda]
         model:
           title: Z-Image
           classes: ['diffusers.models.transformers.transformer_z_image:ZImageTransformerBlock']
-          options: {}
+          options:
+            repeatable: {}
         functions:
           layers:
             reference: diffusers' ZImageTransformer2DModel
@@ -860,3 +973,30 @@ ops:
               tensors: [gradients, weights]
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+      3:
+        source_hash: 1100891f26a2dbb7d70b43412f21b7de73710260e1c8133d81f0cde738515404
+        backends: [cpu, cuda]
+        model:
+          title: MiniMax-H3
+          classes: ['diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3TransformerBlock',
+            'diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3Attention', 'diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3AdaLayerNormOut']
+          options:
+            attention: {temporal-attention: 2}
+            repeatable: {adaln-row-gather: 1}
+        functions:
+          layers:
+            reference: diffusers' MiniMaxH3Transformer3DModel
+            claims:
+            - kind: bitwise
+              tensors: [video, audio]
+              devices: [cpu, cuda]
+          training:
+            reference: diffusers' MiniMaxH3Transformer3DModel, trained by AdamW
+            claims:
+            - kind: bitwise
+              tensors: [under no_grad, under checkpointing, under grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [gradients, weights]
+              devices: [cpu, cuda]
+        records: [evidence/records/v3-cpu-x86_64-avx2-torch2.13.json]

@@ -176,3 +176,14 @@ def test_the_demo_shows_the_model_that_most_devices_have_proved(registry):
 def test_the_version_is_the_projects(cli, registry):
     project = tomllib.loads((registry.root / "pyproject.toml").read_text())["project"]
     assert cli("--version").out == f"samebits {project['version']}\n"
+
+
+@pytest.mark.parametrize(
+    ("page", "rows"), [("README.md", "headlines"), ("docs/benchmarks.md", "all")]
+)
+def test_the_docs_have_the_table_of_the_recorded_timings(cli, registry, monkeypatch, page, rows):
+    """If this fails, paste the command's output into the page."""
+    monkeypatch.chdir(registry.root)
+    table = cli("bench", "--table", rows).out
+    assert table.count("\n") > 9
+    assert table in (registry.root / page).read_text()

@@ -33,5 +33,6 @@ def test_every_claim_and_fault_check_holds(op, device):
 def test_a_models_record_ran_each_of_its_ops(op):
     (record,) = (r for r in op.verified_records() if r.environment.device == "cpu")
     ran = " ".join(name for names in record.dispatched_to.values() for name in names)
-    needed = [package.python_name for package in op.package.dependencies]
+    # On the CPU, attention calls torch.
+    needed = {package.python_name for package in op.package.dependencies} - {"attention"}
     assert [name for name in needed if f"_{name}_cpu_" not in ran] == []

@@ -83,8 +83,9 @@ def test_a_pickled_model_is_a_stock_one(tiny):
     ("options", "more"),
     [
         ({}, set()),
-        ({"attention": "exact"}, {"temporal-attention"}),
-        ({"repeatable": True}, {"temporal-attention", "adaln-row-gather"}),
+        ({"attention": "exact"}, set()),
+        ({"attention": "int8"}, {"temporal-attention"}),
+        ({"repeatable": True}, {"adaln-row-gather"}),
     ],
 )
 def test_only_the_ops_that_will_be_called_are_loaded(tiny, monkeypatch, options, more):
@@ -92,7 +93,7 @@ def test_only_the_ops_that_will_be_called_are_loaded(tiny, monkeypatch, options,
     monkeypatch.setattr(resolver, "fetch", lambda op, *on: loaded.add(op.name) or fetch(op, *on))
     patch(tiny.model(attention_head_dim=128), **options)
     always = {"adaln-gate-residual", "adaln-norm-modulate", "qk-norm-rotary", "swiglu"}
-    assert loaded == {"minimax-h3", "timestep-sinusoid", *always, *more}
+    assert loaded == {"minimax-h3", "attention", "timestep-sinusoid", *always, *more}
 
 
 def test_a_registry_with_no_model_package_patches_with_the_shipped_one(tiny, checkout):

@@ -81,12 +81,14 @@ def test_each_block_makes_one_call_with_the_bias(h3, policy, kind, op):
     assert report.approximate == ("APPROXIMATE" in str(report)) == (kind in ("int8", "sol"))
 
 
-def test_exact_attention_with_no_policy_keeps_the_bytes(h3):
+def test_exact_attention_with_no_policy_has_the_native_bytes_under_any_backend(h3):
     model = h3.model()
     expected = h3.run(model)
+    for name in BLOCKS:
+        model.get_submodule(name).set_attention_backend("_native_math")
+    assert not same(h3.run(model), expected)
     patch(model, attention="exact")
-    output, ran = h3.attentions(model)
-    assert (same(output, expected), ran) == (True, {"stock_attention": 2})
+    assert same(h3.run(model), expected)
 
 
 def test_patching_again_replaces_the_earlier_choice(h3):
@@ -138,8 +140,10 @@ def test_a_repeatable_model_keeps_its_output_and_makes_no_sum_with_atomics(h3, f
     assert same(h3.run(model), expected)
 
     first, sums = with_atomics(lambda: gradients(h3, model))
-    # Those of the two outputs stay, whose indices are all different.
-    assert (sums, stock_sums[0], stock_sums[1] > 2) == ((0, 2), 3, True)
+    # Those of the two outputs stay, whose indices are all different. So does the CPU's attention,
+    # which has no atomics.
+    attentions = 3 if h3.device.type == "cpu" else 0
+    assert (sums, stock_sums[0], stock_sums[1] > 2) == ((attentions, 2), 3, True)
     model.enable_gradient_checkpointing()
     assert all(map(same, gradients(h3, model), first))
     assert max(map(distance, first, stock_gradients)) < 0.1
@@ -221,10 +225,18 @@ def test_an_obstacle_that_comes_after_the_patch_raises_at_the_call(h3, policy):
     patch(model, repeatable=True)
     with attention_backend("_native_math"), pytest.raises(RuntimeError, match="backend is _native"):
         h3.run(model)
+    patch(model, policy=policy, repeatable=True)
     with pytest.raises(
         RuntimeError, match=f"{BLOCKS[0]} cannot be repeatable: it was given a mask"
     ):
         h3.run(with_bias_as_mask(model, policy))
+
+
+def test_a_repeatable_model_keeps_its_bytes_under_a_mask(h3, policy):
+    model = with_bias_as_mask(h3.model(), policy)
+    expected = h3.run(model)
+    patch(model, repeatable=True)
+    assert same(h3.run(model), expected)
 
 
 @pytest.mark.parametrize(
@@ -251,5 +263,7 @@ def test_it_compiles_whole(h3, policy):
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     h3.run(compiled).sum().backward()
     output, ran = h3.attentions(compiled)
-    assert ran == {"attention": 2, "stock_attention": 1}
+    assert ran == {
+        "attention": 2 if h3.device.type == "cpu" else 3
+    }  # The CPU's refiner is torch's.
     assert distance(output, h3.run(model)) < 0.01

@@ -10,6 +10,7 @@ import sys
 import textwrap
 from functools import wraps
 from pathlib import Path
+from types import CodeType
 
 import diffusers
 import pytest
@@ -210,7 +211,8 @@ def test_a_layer_names_every_function_that_it_keeps_from_running(tiny, kernel): 
     named = {function.__code__ for function in functions if hasattr(function, "__code__")}
     skipped = by_stock - called(model)
     assert h3._apply_rotary_emb.__code__ in skipped
-    assert skipped - named == set()
+    inner = {each for code in named for each in code.co_consts if isinstance(each, CodeType)}
+    assert skipped - named - inner == set()
 
 
 FF = "ff_output = self.ff(norm_hidden_states)"

@@ -65,10 +65,10 @@ for when in ("before", "after"):
     assert (our_after - after).norm() < 0.2 * (after - before).norm()
 
 stock, model = (sharded(None, spec.TINY_WITH_REAL_HEADS) for _ in range(2))
-patch(model, repeatable=True)
+report = patch(model, repeatable=True)
 output = run(model)
-_, ran = fusions(output.float().square().mean().backward, ["attention_backward"])
-assert (same(output, run(stock)), ran) == (True, {"attention_backward": 3})
+output.float().square().mean().backward()
+assert (same(output, run(stock)), len(report.attention)) == (True, 3)
 
 torch.accelerator.device_count = lambda: 1  # diffusers divides by it.
 outputs = []

@@ -1,5 +1,6 @@
 """The gradients of patched models, and the work that a LoRA run is spared."""
 
+import sys
 import weakref
 from collections import defaultdict
 
@@ -7,8 +8,13 @@ import pytest
 import torch
 from patched import same
 from tiny_families import FAMILIES, IN_FULL, fusions
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from user_features import lora
+
+import samebits
+from samebits.spec import Draw
+from samebits.spec_parts.models import stock as run
 
 # Where a family has one, the case with the most forms of modulation.
 RICHEST = {"wan": "a timestep per row", "qwen-image": "editing", "ltx2": "2.3"}
@@ -122,3 +128,54 @@ def test_a_loras_dropout_draws_the_masks_of_stock(tiny_of, name):
     expected = run()
     tiny.patch(model)
     assert same(run(), expected)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_repeatable_model_keeps_its_bytes_and_gives_every_attention_to_the_op(
+    tiny_of, name, monkeypatch
+):
+    tiny = tiny_of(name, RICHEST.get(name, "bf16"))
+    model, asked = tiny.model(), []
+    expected, stock_calls = count_attentions(lambda: tiny.run(model))
+    report = samebits.patch(model, family=tiny.layers, repeatable=True)
+    home = sys.modules[type(tiny.layers).__module__].attention
+    op = home._attention
+
+    def noting(*arguments, **options):
+        asked.append(options["repeatable"])
+        return op(*arguments, **options)
+
+    monkeypatch.setattr(home, "_attention", noting)
+    assert same(tiny.run(model), expected)
+    assert (asked, set(report.attention.values())) == ([True] * stock_calls, {"exact, repeatable"})
+
+
+def count_attentions(call):
+    calls = []
+
+    class Counting(TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), keywords=None):
+            calls.append(function is torch.nn.functional.scaled_dot_product_attention)
+            return function(*arguments, **(keywords or {}))
+
+    with Counting():
+        return call(), sum(calls)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", FAMILIES)
+def test_at_a_real_size_repeatable_gradients_repeat(kernel, registry, name):
+    real = {case.name: case for case in registry.op(name).spec.function("layers").cases}
+    case = real.get("1.3B") or next(case for case in real.values() if case.full)
+    values = case.make(Draw("real", torch.device("cuda"), portable=False))
+    setting = values.pop("setting")
+    samebits.patch(setting.model, family=kernel(name).FAMILY, repeatable=True)
+    weights = dict(setting.model.requires_grad_().named_parameters())
+
+    def step():
+        loss = run(setting, **values).float().square().mean()
+        return torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+
+    first = step()
+    for _ in range(2):
+        assert [n for n, a, b in zip(weights, first, step(), strict=True) if not same(a, b)] == []

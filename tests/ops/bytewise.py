@@ -17,6 +17,16 @@ def same_bytes(a, b):
     return a.shape == b.shape and a.dtype == b.dtype and torch.equal(raw(a), raw(b))
 
 
+def error(actual, exact):
+    return float((actual.double() - exact).norm() / exact.norm())
+
+
+def with_gradients(function, q, k, v, grad):
+    leaves = [x.detach().requires_grad_() for x in (q, k, v)]
+    out = function(*leaves)
+    return [out.detach(), *torch.autograd.grad(out, leaves, grad.to(out.dtype))]
+
+
 class OpsRun(TorchDispatchMode):
     """`names` are the ops that were called inside it, with their namespaces."""
 

@@ -9,6 +9,7 @@ from samebits.spec import Draw
 from samebits.verify.run import implementation_of
 
 OPS = sorted(path.parent.name for path in Path(__file__).parents[2].glob("kernels/*/csrc"))
+OPS.remove("attention")  # It hands both kinds to torch, whose errors are not ours to hold alike.
 
 
 def on_meta(value):

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from bytewise import same_bytes
+from bytewise import error, same_bytes, with_gradients
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -47,16 +47,6 @@ def bias_of(policy, rows, device):
             pairs = bias[i : i + policy.target_frame_rows, j : j + policy.source_frame_rows]
             pairs.fill_(-min(policy.cap, policy.strength * excess**2))
     return bias.to(device)
-
-
-def error(actual, exact):
-    return float((actual.double() - exact).norm() / exact.norm())
-
-
-def with_gradients(function, q, k, v, grad):
-    leaves = [x.detach().requires_grad_() for x in (q, k, v)]
-    out = function(*leaves)
-    return [out.detach(), *torch.autograd.grad(out, leaves, grad.to(out.dtype))]
 
 
 def results(op, name, tensors, policy, **options):

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from . import fusions, layers
 from ._family import Family, Layer, Plan
+from ._family.attention import SDPA
 from ._family.diffusers_private import PROCESSOR_ATTRIBUTES
 from ._family.guards import against_processor, norms_widen
 from ._family.stock_code import RMS_NORM, SILU
@@ -55,7 +56,7 @@ FAMILY = Family(
                 *("fused_projections", "attn.fused_projections", "rotary_emb is not None"),
                 *PROCESSOR_ATTRIBUTES,
             ),
-            fusions=(fusions.NORM_ROTATE,),
+            fusions=(fusions.NORM_ROTATE, SDPA),
             parts=_attention_parts,
             has_atomics=True,
             processor=PROCESSOR,

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from . import fusions
 from ._family import Plan, plan_of
+from ._family.attention import attend
 from ._family.dependencies import OPS
-from ._family.diffusers_private import dispatch_options
 from ._family.guards import against_processor
 
 H3 = "diffusers.models.transformers.transformer_minimax_h3"
@@ -73,8 +73,7 @@ class MiniMaxH3TransformerBlock(nn.Module):
 
 
 class MiniMaxH3Attention(nn.Module):
-    """It does the stock processor's work, with that live processor's backend and parallelism,
-    unless its plan has another attention."""
+    """It does the stock processor's work, with that live processor's backend and parallelism."""
 
     has_backward = True
     can_torch_compile = True
@@ -94,15 +93,7 @@ class MiniMaxH3Attention(nn.Module):
             q, k, v = self.to_q(hidden_states), self.to_k(hidden_states), self.to_v(hidden_states)
         q, k, v = [x.unflatten(-1, (-1, self.head_dim)) for x in (q, k, v)]
         q, k = _norm_rotate(plan, self, q, k, rotary_emb)
-        if plan.attention is None:
-            dispatch = sys.modules[H3].dispatch_attention_fn
-            options = dispatch_options(self.processor)
-            attended = dispatch(
-                q, k, v, attn_mask=attention_mask, dropout_p=0.0, is_causal=False, **options
-            )
-        else:
-            plan.keep_promise(plan.attention.against_call(v, attention_mask))
-            attended = plan.attention(q, k, v)
+        attended = attend(plan, self, q, k, v, attention_mask)
         projection, dropout = self.to_out[0], self.to_out[1]
         return dropout(projection(attended.flatten(2, 3).type_as(q)))
 

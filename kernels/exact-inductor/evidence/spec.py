@@ -82,7 +82,7 @@ def case(name: str, dtype: torch.dtype, **marks: Any) -> Case:
 
 
 ONE_GRAPH = (
-    "a graph is compiled for one layout and mode; samebits' backend checks each at its first call"
+    "a graph is compiled for one layout, mode and device; the backend checks each at its first call"
 )
 
 FUNCTION = Function(
@@ -101,7 +101,7 @@ FUNCTION = Function(
     ],
     claims=[Claim("bitwise", list(FORMS)), Claim("repeatable", list(FORMS))],
     controls=[Control("no rounding between steps", in_float32, "bf16", "bitwise", "chain")],
-    exempt=dict.fromkeys(("layout", "size", "modes"), ONE_GRAPH),
+    exempt=dict.fromkeys(("layout", "size", "modes", "streams: mixed devices"), ONE_GRAPH),
 )
 
 SPEC = Spec([FUNCTION])

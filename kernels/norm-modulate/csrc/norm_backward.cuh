@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     statistics.add_terms(gn_sum, g, d);
     g_sum = g_sum + g;
   };
-  row_block::for_each_row<T>(job.rows, window, grads.out, job.x, row);
+  const bool prefetches = blockDim.x <= 512;  // In a wider row the arithmetic sets the pace.
+  row_block::for_each_row<T>(job.rows, window, grads.out, job.x, prefetches, row);
 
   const auto leave = [&](const Batch& to, auto sums) {
     if (in_row && to.data) write<true>(to, 0, blockIdx.x, column, sums());

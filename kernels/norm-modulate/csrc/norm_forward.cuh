@@ -17,6 +17,67 @@ namespace samebits::norm {
 
 using rms_norm::kGroup;
 
+// What follows the norm's statistics.
+struct Steps {
+  static constexpr int kWeight = 1, kRoundFirst = 2, kBias = 4;
+  static constexpr int kScale = 8, kScaleTable = 16, kShift = 32, kShiftTable = 64;
+  int bits;
+
+  __device__ __forceinline__ Steps(int bits) : bits(bits) {}
+
+  __device__ __forceinline__ explicit Steps(const ModulatedNorm& job)
+      : bits((job.weight.data ? kWeight | (job.norm == Norm::kDiffusersRms) * kRoundFirst : 0) |
+             (job.bias.data ? kBias : 0) | (job.scale ? kScale : 0) | (job.shift ? kShift : 0) |
+             (job.scale.table.data ? kScaleTable : 0) | (job.shift.table.data ? kShiftTable : 0)) {}
+
+  __device__ __forceinline__ bool has(int step) const { return bits & step; }
+};
+
+// Lane l has the mean and rstd of row l % kRows.
+template <typename A, typename T, int kGroups>
+__device__ __forceinline__ void write_rows(const ModulatedNorm& job, const Steps& steps,
+                                           const row_block::Tile<T, kGroups>& x, float means,
+                                           float rstds, const Batch& out) {
+  using Tile = row_block::Tile<T, kGroups>;
+  // x + -0 is x, for either zero.
+  const auto one = convert<A>(filled<kGroup>(job.add_one ? 1.0f : -0.0f));
+  const int first = Tile::column(0), width = job.x.width;
+  const Cursor<A> weights(job.weight, {}, first), biases(job.bias, {}, first);
+#pragma unroll
+  for (int r = 0; r < Tile::kRows; ++r) {
+    if (!Tile::has(job.rows, r)) break;
+    const auto mean = filled<kGroup>(__shfl_sync(kAllLanes, means, r));
+    const auto rstd = filled<kGroup>(__shfl_sync(kAllLanes, rstds, r));
+    const Place at = Tile::place(job.rows, r);
+    const int choice = job.rows.choice_of(at);
+    auto scale = job.scale.of<T, A>(at, choice, first),
+         shift = job.shift.of<T, A>(at, choice, first);
+    scale.has_table = steps.has(Steps::kScaleTable),
+    shift.has_table = steps.has(Steps::kShiftTable);
+    const Cursor<T> to(out, at, first);
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      if (Tile::column(i) >= width) break;
+      const int offset = i * Tile::kStep;
+      const auto scales = scale.template load<kGroup>(offset, steps.has(Steps::kScale));
+      const auto shifts = shift.template load<kGroup>(offset, steps.has(Steps::kShift));
+      auto n = rstd * (convert<float>(rms_norm::again(x.at[r][i])) - mean);
+      if (steps.has(Steps::kWeight)) {
+        if (steps.has(Steps::kRoundFirst)) n = convert<float>(convert<A>(n));
+        const auto weight = convert<float>(weights.template read<kGroup>(offset));
+        auto bias = filled<kGroup>(-0.0f);
+        if (steps.has(Steps::kBias)) bias = convert<float>(biases.template read<kGroup>(offset));
+#pragma unroll
+        for (int j = 0; j < kGroup; ++j) n.at[j] = fmaf(weight.at[j], n.at[j], bias.at[j]);
+      }
+      auto result = convert<A>(n);
+      if (steps.has(Steps::kScale)) result = result * (one + scales.sum());
+      if (steps.has(Steps::kShift)) result = result + shifts.sum();
+      to.write(convert<T>(result), offset);
+    }
+  }
+}
+
 // `per_column` is ATen's factor for a mean.
 template <typename T, typename A, int kGroups>
 __global__ void __launch_bounds__(rms_norm::kLanes, sizeof(T) == 2 ? 7 : 4)
@@ -35,39 +96,21 @@ __global__ void __launch_bounds__(rms_norm::kLanes, sizeof(T) == 2 ? 7 : 4)
     rstds = rsqrtf(mean_square::sum_of(x, width) * per_column + job.eps);
   }
 
-  // x + -0 is x, for either zero.
-  const auto one = convert<A>(filled<kGroup>(job.add_one ? 1.0f : -0.0f));
-  const int first = Tile::column(0);
-  const Cursor<A> weights(job.weight, {}, first), biases(job.bias, {}, first);
-#pragma unroll
-  for (int r = 0; r < Tile::kRows; ++r) {
-    if (!Tile::has(job.rows, r)) break;
-    const auto mean = filled<kGroup>(__shfl_sync(kAllLanes, means, r));
-    const auto rstd = filled<kGroup>(__shfl_sync(kAllLanes, rstds, r));
-    const Place at = Tile::place(job.rows, r);
-    const int choice = job.rows.choice_of(at);
-    const auto scale = job.scale.of<T, A>(at, choice, first);
-    const auto shift = job.shift.of<T, A>(at, choice, first);
-    const Cursor<T> to(out, at, first);
-#pragma unroll
-    for (int i = 0; i < kGroups; ++i) {
-      if (Tile::column(i) >= width) break;
-      const int offset = i * Tile::kStep;
-      auto n = rstd * (convert<float>(rms_norm::again(x.at[r][i])) - mean);
-      if (job.weight.data) {
-        if (job.norm == Norm::kDiffusersRms) n = convert<float>(convert<A>(n));
-        const auto weight = convert<float>(weights.template read<kGroup>(offset));
-        auto bias = filled<kGroup>(-0.0f);
-        if (job.bias.data) bias = convert<float>(biases.template read<kGroup>(offset));
-#pragma unroll
-        for (int j = 0; j < kGroup; ++j) n.at[j] = fmaf(weight.at[j], n.at[j], bias.at[j]);
-      }
-      auto result = convert<A>(n);
-      if (job.scale) result = result * (one + scale.template read<kGroup>(offset));
-      if (job.shift) result = result + shift.template read<kGroup>(offset);
-      to.write(convert<T>(result), offset);
+  const auto finish = [&](const Steps& steps) { write_rows<A>(job, steps, x, means, rstds, out); };
+  const Steps steps(job);
+  if constexpr (sizeof(T) == 2) {
+    // With its steps as constants, the loop has half the instructions.
+    constexpr int kModulated = Steps::kScale | Steps::kShift,
+                  kAffine = Steps::kWeight | Steps::kBias;
+    constexpr int kTabled = kModulated | Steps::kScaleTable | Steps::kShiftTable;
+    if (steps.bits == kTabled) return finish(kTabled);
+    if constexpr (std::is_same_v<A, T>) {
+      if (steps.bits == kModulated) return finish(kModulated);
+    } else {
+      if (steps.bits == kAffine) return finish(kAffine);
     }
   }
+  finish(steps);
 }
 
 }  // namespace samebits::norm

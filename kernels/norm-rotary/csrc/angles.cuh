@@ -5,9 +5,24 @@
 #pragma once
 
 #include "rotary.h"
-#include "vendor/warp.cuh"
+#include "vendor/row_block.cuh"
 
 namespace samebits::rotary {
+
+__device__ __forceinline__ const float* entry(const Rotated& job, const Table& table, Place at,
+                                              int column) {
+  const int head = column >> job.head_bits, channel = column - (head << job.head_bits);
+  return table.data + at.batch * table.batch_stride + at.position * table.row_stride +
+         head * table.head_stride + ((channel & table.mask) >> table.shift) * table.step;
+}
+
+// Where all heads have the same angles, one warp asks for them.
+__device__ __forceinline__ void prefetch_angles(const Rotated& job, const Stream& stream, Place at,
+                                                int column) {
+  if (!stream.cos.data || (threadIdx.x >= kWarp && !stream.cos.head_stride)) return;
+  row_block::prefetch(entry(job, stream.cos, at, column));
+  row_block::prefetch(entry(job, stream.sin, at, column));
+}
 
 template <int N>
 class Angles {
@@ -18,14 +33,20 @@ class Angles {
 
   __device__ __forceinline__ Angles(const Rotated& job, const Stream& stream, Place at,
                                     int column) {
-    const int head = column >> job.head_bits, channel = column - (head << job.head_bits);
+    const int channel = column & ((1 << job.head_bits) - 1);
     const auto of = [&](const Table& table, const float*& first) {
-      first = table.data + at.batch * table.batch_stride + at.position * table.row_stride +
-              head * table.head_stride + ((channel & table.mask) >> table.shift) * table.step;
+      first = entry(job, table, at, column);
       if (table.packed) return pack_at(first);
       Pack<float, N> entries;
+      if (table.shift) {
 #pragma unroll
-      for (int j = 0; j < N; ++j) entries.at[j] = __ldg(first + (j >> table.shift) * table.step);
+        for (int j = 0; j < N / 2; ++j) {
+          entries.at[2 * j] = entries.at[2 * j + 1] = __ldg(first + j * table.step);
+        }
+      } else {
+#pragma unroll
+        for (int j = 0; j < N; ++j) entries.at[j] = __ldg(first + j * table.step);
+      }
       return entries;
     };
     const bool halves = job.rotation == Rotation::kHalves;
@@ -53,6 +74,41 @@ class Angles {
 
   const float *cos_, *sin_;
   float even_sign_, odd_sign_;
+};
+
+// Where all heads have the same angles, a block works out those of several rows at once.
+template <int N>
+struct StagedAngles {
+  static constexpr int kRows = 16, kPlaces = kWarpHead / N, kQuads = 2 * N / 4;
+  using Both = Pack<Pack<float, N>, 2>;  // The cosines and the sines.
+
+  float4 quads[kRows][kQuads][kPlaces];
+
+  // The whole block calls it for each position of a window, in order.
+  __device__ __forceinline__ Both at(const Rotated& job, const Stream& stream, const Window& window,
+                                     int position, int column) {
+    const int row = (position - window.begin) % kRows;
+    if (row == 0) stage(job, stream, {window.batch, position}, min(kRows, window.end - position));
+    float4 own[kQuads];
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) own[i] = quads[row][i][column / N % kPlaces];
+    return same_bits<Both>(own);
+  }
+
+ private:
+  __device__ __forceinline__ void stage(const Rotated& job, const Stream& stream, Place first,
+                                        int rows) {
+    __syncthreads();
+    for (int task = threadIdx.x; task < rows * kPlaces; task += blockDim.x) {
+      const int row = task / kPlaces, place = task % kPlaces;
+      const Angles<N> angles(job, stream, {first.batch, first.position + row}, place * N);
+      const Pack<float, N> both[] = {angles.cos, angles.sin};
+      const auto own = same_bits<Pack<float4, kQuads>>(both);
+#pragma unroll
+      for (int i = 0; i < kQuads; ++i) quads[row][i][place] = own.at[i];
+    }
+    __syncthreads();
+  }
 };
 
 // The whole warp calls it.

@@ -25,13 +25,22 @@ __global__ void __launch_bounds__(kThreads, 1)
   const W per_column = W{1} / normed;
   const auto weight =
       read<T, kColumns, true>(stream.weight, 0, 0, by_head ? column % kWarpHead : column);
+  const Window window = windows.at(stream.rows, blockIdx.x);
+  __shared__ StagedAngles<kColumns> staged;
   Floats weight_sum{};
 
   const auto row = [&](Place at, const auto& packed_g, const auto& packed_x, int turn) {
     Floats t = convert<W>(packed_g);
-    if (stream.cos.data) {
+    const auto rotate_back = [&](const auto& cos, const auto& sin) {
+      t = t * convert<W>(cos) + partners(job, t * convert<W>(sin));
+    };
+    if (stream.cos.head_stride || stream.sin.head_stride) {
+      prefetch_angles(job, stream, {at.batch, min(at.position + 2, window.end - 1)}, column);
       const Angles<kColumns> angles(job, stream, at, column);
-      t = t * convert<W>(angles.cos) + partners(job, t * convert<W>(angles.sin));
+      rotate_back(angles.cos, angles.sin);
+    } else if (stream.cos.data) {
+      const auto angles = staged.at(job, stream, window, at.position, column);
+      rotate_back(angles.at[0], angles.at[1]);
     }
     const Floats x = convert<W>(packed_x), h = t * convert<W>(rms_norm::again(weight));
     W sums[2] = {rms_norm::add_products(W{0}, x, x), rms_norm::add_products(W{0}, h, x)};
@@ -49,8 +58,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     }
     statistics.add_terms(weight_sum, t, x);
   };
-  row_block::for_each_row<T>(stream.rows, windows.at(stream.rows, blockIdx.x), grads.out, stream.x,
-                             row);
+  row_block::for_each_row<T>(stream.rows, window, grads.out, stream.x, true, row);
   if (in_row && slots.data) write<true>(slots, 0, blockIdx.x, column, weight_sum);
 }
 

@@ -56,14 +56,20 @@ __global__ void __launch_bounds__(rms_norm::kLanes, sizeof(T) == 2 ? 6 : 4)
   const Stream& stream = streams.of[blockIdx.y];
   if (!Tile::has(stream.rows, 0)) return;
   const Tile x(stream.x, stream.rows);
+  Tile::prefetch_later(stream.x, stream.rows);
   const int width = stream.x.width, warp = warp_id();
   const bool by_head = stream.by_head;
   const bool angles_by_head = stream.cos.head_stride || stream.sin.head_stride;
-  const float rstds =
-      by_head ? rstd_by_head(x, job.norm, stream.eps) : x.reciprocal_rms(width, stream.eps);
 
   // Lanes past the row's end stay for the shuffles, on the first column's weights and angles.
   const int first = Tile::column(0), own = first < width ? first : 0;
+#pragma unroll
+  for (int r = 0; r < Tile::kRows; ++r) {
+    prefetch_angles(job, stream, Tile::place(stream.rows, r), own);
+  }
+  const float rstds =
+      by_head ? rstd_by_head(x, job.norm, stream.eps) : x.reciprocal_rms(width, stream.eps);
+
   const Cursor<T> weights(stream.weight, {}, by_head ? lane_id() * kGroup : own);
   auto weight = weights.template read<kGroup>();
 #pragma unroll
@@ -71,6 +77,7 @@ __global__ void __launch_bounds__(rms_norm::kLanes, sizeof(T) == 2 ? 6 : 4)
     if (!Tile::has(stream.rows, r)) break;
     const Place at = Tile::place(stream.rows, r);
     const Cursor<T> to(streams.out[blockIdx.y], at, first);
+    const float row_rstd = __shfl_sync(kAllLanes, rstds, r);
     Angles<kGroup> angles;  // A thread has the same channels of every head that it meets.
     if (stream.cos.data) angles = {job, stream, at, own};
 #pragma unroll
@@ -79,7 +86,7 @@ __global__ void __launch_bounds__(rms_norm::kLanes, sizeof(T) == 2 ? 6 : 4)
       const bool in_row = Tile::column(i) < width;
       if (in_row && !by_head) weight = weights.template read<kGroup>(i * Tile::kStep);
       if (in_row && angles_by_head && i > 0) angles.advance(stream, Tile::kStep >> job.head_bits);
-      const float rstd = __shfl_sync(kAllLanes, rstds, by_head ? 2 * (r * kGroups + i) : r);
+      const float rstd = by_head ? __shfl_sync(kAllLanes, rstds, 2 * (r * kGroups + i)) : row_rstd;
       const auto scaled = filled<kGroup>(rstd) * convert<float>(rms_norm::again(x.at[r][i]));
       auto result = job.norm == Norm::kRms ? convert<T>(convert<float>(weight) * scaled)
                                            : convert<T>(scaled) * weight;

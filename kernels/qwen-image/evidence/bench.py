@@ -1,7 +1,7 @@
-"""What the layers are timed on: a forward of the whole model, at each real size."""
+"""What the layers are timed on: the whole model at each real size, and one training step."""
 
 from samebits.spec_parts.models import family_benchmark
 
 from .spec import SPEC
 
-BENCHMARK = family_benchmark(SPEC)
+BENCHMARK = family_benchmark(SPEC, steps=["Qwen-Image"])

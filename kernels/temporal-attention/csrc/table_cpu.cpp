@@ -1,5 +1,5 @@
 // The bias table of a policy. The rest of the CPU path is plain torch, in _cpu.py.
-#include "attention.h"
+#include "temporal.h"
 
 namespace samebits::cpu {
 

@@ -1,14 +1,17 @@
 """What temporal-attention is timed on. With a policy, eager is a call per frame."""
 
 import importlib
+import importlib.metadata
 import importlib.util
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import torch
+from packaging.version import Version
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import pad
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 from samebits.bench import Benchmark, Workload
@@ -17,6 +20,7 @@ from samebits.spec import Implementation
 from .spec import BLOCK, POLICIES, SIZE, case, stock, with_full_mask
 
 HEADS = 56
+KITCHEN = Version("0.2.44")
 
 
 def unbiased(q: Tensor, k: Tensor, v: Tensor, policy: str | None) -> Tensor:
@@ -70,16 +74,19 @@ def _flex(name: str, rows: int) -> Callable[..., Any]:
     from torch.nn.attention.flex_attention import flex_attention
 
     p = POLICIES[name]
-    table = _table(name, rows)[:, p.source_start : p.source_stop : p.source_frame_rows].contiguous()
-    last = len(table) - 1
+    table = _table(name, rows)[:, p.source_start : p.source_stop : p.source_frame_rows]
+    frames = len(table)
+    table = pad(table, (0, 1, 0, 1)).flatten()  # The last frame stands for none.
+
+    def frame_of(start: int, stop: int, frame_rows: int) -> Tensor:
+        row = torch.arange(rows, dtype=torch.int32, device="cuda")
+        return ((row - start) // frame_rows).where((start <= row) & (row < stop), frames)
+
+    by_query = frame_of(p.target_start, p.target_stop, p.target_frame_rows) * (frames + 1)
+    by_key = frame_of(p.source_start, p.source_stop, p.source_frame_rows)
 
     def biased(score: Tensor, batch: Tensor, head: Tensor, i: Tensor, j: Tensor) -> Tensor:
-        u = ((i - p.target_start) // p.target_frame_rows).clamp(0, last)
-        v = ((j - p.source_start) // p.source_frame_rows).clamp(0, last)
-        rows = (p.target_start <= i) & (i < p.target_stop)
-        return torch.where(
-            rows & (p.source_start <= j) & (j < p.source_stop), score + table[u, v], score
-        )
+        return score + table[by_query[i] + by_key[j]]
 
     return torch.compile(lambda q, k, v: flex_attention(q, k, v, biased), dynamic=False)
 
@@ -106,7 +113,11 @@ def kitchen_sol(q: Tensor, k: Tensor, v: Tensor, policy: str) -> Any:
 
 
 def kitchen(peer: Implementation) -> dict[str, Implementation]:
-    return {"comfy-kitchen, no bias": peer} if importlib.util.find_spec("comfy_kitchen") else {}
+    """An earlier release would make the peer look slower than it is."""
+    if not importlib.util.find_spec("comfy_kitchen"):
+        return {}
+    release = importlib.metadata.version("comfy-kitchen")
+    return {f"comfy-kitchen {release}, no bias": peer} if Version(release) >= KITCHEN else {}
 
 
 def workload(

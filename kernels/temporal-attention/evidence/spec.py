@@ -6,7 +6,7 @@ overlay on comfy-kitchen published. Exact values are float64, of every row of tw
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -29,13 +29,18 @@ from samebits.spec import (
     Refusal,
     Spec,
 )
-
-# Not by the name in torch.nn.functional, which other libraries replace.
-sdpa: Callable[..., Tensor] = torch.ops.aten.scaled_dot_product_attention
+from samebits.spec_parts.attention import (
+    GRADS,
+    STRIP,
+    by_norm,
+    exact_attention,
+    sdpa,
+    strips,
+    two_heads,
+)
 
 BF16, FP16 = torch.bfloat16, torch.float16
-SIZE, BLOCK, STRIP = 128, 64, 2048
-GRADS = ["q.grad", "k.grad", "v.grad"]
+SIZE, BLOCK = 128, 64
 BIASED, UNBIASED, SHORT_AND_UNBIASED = "a policy", "no policy", "no policy and under 32768 rows"
 BY_FORMULA, BY_FRAMES = "the formula as its oracle", "framewise calls as its oracle"
 
@@ -159,16 +164,6 @@ def in_float32(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
     return stock(q.float(), k.float(), v.float(), **options).to(q.dtype)
 
 
-def two_heads(x: Tensor) -> Tensor:
-    """The first and the last."""
-    return torch.stack([x[0, 0], x[-1, -1]]) if x.shape[0] and x.shape[1] else x.flatten(0, 1)
-
-
-def by_norm(value: Tensor) -> Exact:
-    """No element is limited by itself, but each is finite where the exact one is."""
-    return Exact(value.detach(), value.new_tensor(math.inf), any_non_finite=True, part=two_heads)
-
-
 class Oracle:
     """The mathematics, on two heads of a call."""
 
@@ -179,24 +174,12 @@ class Oracle:
         self.policy = POLICIES.get(self.options["policy"])
         self.scale = self.options.get("scale", SIZE**-0.5)
 
-    def strips(self, k: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        for first in range(0, max(k.shape[1], 1), STRIP):
-            rows = slice(first, first + STRIP)
-            logits = (self.scale * self.q[:, rows]) @ k.mT
-            yield rows, logits + self.policy.of_rows(rows, k) if self.policy else logits
+    def logits(self, q: Tensor, k: Tensor, rows: slice) -> Tensor:
+        logits: Tensor = (self.scale * q) @ k.mT
+        return logits + self.policy.of_rows(rows, k) if self.policy else logits
 
     def dense(self) -> dict[str, Exact]:
-        leaves = [x.requires_grad_(self.grad is not None) for x in (self.q, self.k, self.v)]
-        strips = []
-        for rows, logits in self.strips(self.k):
-            out = logits.softmax(-1) @ self.v
-            if self.grad is not None:
-                out.backward(self.grad[:, rows])
-            strips.append(out.detach())
-        values = zip(
-            ["out", *GRADS], [torch.cat(strips, 1), *(x.grad for x in leaves)], strict=True
-        )
-        return {name: by_norm(value) for name, value in values if value is not None}
+        return exact_attention(self.q, self.k, self.v, self.grad, self.logits)
 
     def by_frames(self) -> dict[str, Exact]:
         assert self.policy
@@ -230,11 +213,12 @@ class Oracle:
         """Attention in which each key of an approximated block has that block's logit."""
         z, mask = self.block_logits()[0], two_heads(self.options["mask"])
         block = torch.arange(self.q.shape[1], device=z.device) // BLOCK
-        strips = []
-        for rows, logits in self.strips(self.k - self.block_means(self.k).mean(1, keepdim=True)):
+        centred, outs = self.k - self.block_means(self.k).mean(1, keepdim=True), []
+        for rows in strips(self.q.shape[1]):
+            logits = self.logits(self.q[:, rows], centred, rows)
             exact, rough = (x[:, block[rows]][..., block] for x in (mask, z))
-            strips.append(logits.where(exact, rough).softmax(-1) @ self.v)
-        return {"out": by_norm(torch.cat(strips, 1))}
+            outs.append(logits.where(exact, rough).softmax(-1) @ self.v)
+        return {"out": by_norm(torch.cat(outs, 1))}
 
 
 def oracle(method: Callable[[Oracle], dict[str, Exact]]) -> Callable[[Inputs], dict[str, Exact]]:

@@ -2,8 +2,6 @@
 // has attention on the CPU. The checks here keep a direct call of an op inside its tensors.
 #include <torch/csrc/stable/library.h>
 
-#include <tuple>
-
 #include "arguments.h"
 #include "registration.h"
 
@@ -32,40 +30,30 @@ Tensor bias_table(Tensor like, std::vector<double> times, double strength, doubl
 using Table = std::optional<Tensor>;
 using Integers = std::vector<int64_t>;
 
-template <typename Job>
-void run(const Job& job, bool force_portable, void* stream) {
-  hopper::is_current_device() && !force_portable ? hopper::run(job, stream)
-                                                 : portable::run(job, stream);
-}
+bool on_hopper(bool force_portable) { return hopper::is_current_device() && !force_portable; }
 
-Forward forward_job(Arguments& arguments, const Tensor& out) {
-  Forward job{{arguments.job}, Kind::kExact, {0, arguments.job.shape.length}};
-  job.out = arguments.heads("out", out);
-  return job;
+void run(const Job& job, bool force_portable, void* stream) {
+  (on_hopper(force_portable) ? hopper::run_forward : portable::run_forward)(job, stream);
 }
 
 std::tuple<Tensor, Tensor> attention(Tensor q, Tensor k, Tensor v, Table table, Integers layout,
                                      double scale, bool portable) {
-  Arguments arguments("attention", q, k, v, table, layout, scale);
-  const Tensor out = arguments.allocate_like(q);
-  const Tensor lse = arguments.allocate({q.size(0), q.size(1), q.size(2)}, ScalarType::Float);
-  if (q.numel() == 0) return {out, lse};
-
-  Forward job = forward_job(arguments, out);
-  job.lse = lse.mutable_data_ptr<float>();
-  run(job, portable, OnDevice(q).stream);
+  TemporalArguments arguments("attention", q, k, v, table, layout, scale);
+  const Tensor out = arguments.new_output(), lse = arguments.new_lse();
+  if (q.numel()) run(arguments.exact_job(), portable, OnDevice(q).stream);
   return {out, lse};
 }
 
 Tensor int8_attention(Tensor q, Tensor k, Tensor v, Table table, Integers layout, double scale,
                       bool portable) {
-  Arguments arguments("int8_attention", q, k, v, table, layout, scale);
-  const Tensor out = arguments.allocate_like(q);
+  TemporalArguments arguments("int8_attention", q, k, v, table, layout, scale);
+  const Tensor out = arguments.new_output();
   if (q.numel() == 0) return out;
 
-  Forward job = forward_job(arguments, out);
+  Job job = arguments.exact_job();
   const OnDevice device(q);
-  cuda::quantise(job, arguments.scratch(cuda::quantise_scratch_bytes(job.shape)), device.stream);
+  void* scratch = arguments.scratch<char>(cuda::quantise_scratch_bytes(job.shape));
+  cuda::quantise(job, scratch, device.stream);
   run(job, portable, device.stream);
   return out;
 }
@@ -74,43 +62,33 @@ std::tuple<Tensor, Tensor> sol_attention(Tensor q, Tensor k, Tensor v, Table tab
                                          double scale, bool portable, double tau,
                                          Integers sink_keys, Integers sink_queries,
                                          bool with_mask) {
-  Arguments arguments("sol_attention", q, k, v, table, layout, scale);
-  const int64_t side = with_mask ? arguments.job.shape.blocks() : 0;
-  const Tensor out = arguments.allocate_like(q);
+  TemporalArguments arguments("sol_attention", q, k, v, table, layout, scale);
+  const int64_t side = with_mask ? arguments.job.shape.query_blocks() : 0;
+  const Tensor out = arguments.new_output();
   const Tensor mask = arguments.allocate({q.size(0), q.size(1), side, side}, ScalarType::Bool);
   if (q.numel() == 0) return {out, mask};
 
-  Forward job = forward_job(arguments, out);
+  Job job = arguments.exact_job();
   const Sparsity sparsity{static_cast<float>(tau), arguments.blocks("sink_keys", sink_keys),
                           arguments.blocks("sink_queries", sink_queries),
                           with_mask ? mask.mutable_data_ptr<bool>() : nullptr};
   const OnDevice device(q);
-  void* scratch = arguments.scratch(cuda::route_scratch_bytes(job.shape));
+  void* scratch = arguments.scratch<char>(cuda::route_scratch_bytes(job.shape));
   cuda::route(job, sparsity, scratch, device.stream);
   run(job, portable, device.stream);
   return {out, mask};
 }
 
-std::tuple<Tensor, Tensor, Tensor> attention_backward(Tensor grad, Tensor out, Tensor lse, Tensor q,
-                                                      Tensor k, Tensor v, Table table,
-                                                      Integers layout, double scale,
-                                                      bool portable) {
-  Arguments arguments("attention_backward", q, k, v, table, layout, scale);
-  const auto results = std::make_tuple(arguments.allocate_like(q), arguments.allocate_like(k),
-                                       arguments.allocate_like(v));
+Arguments::Three attention_backward(Tensor grad, Tensor out, Tensor lse, Tensor q, Tensor k,
+                                    Tensor v, Table table, Integers layout, double scale,
+                                    bool force_portable) {
+  TemporalArguments arguments("attention_backward", q, k, v, table, layout, scale);
+  const OnDevice device(q);
+  const auto [results, grads] = arguments.new_gradients(grad, out, lse, on_hopper(force_portable));
   if (q.numel() == 0) return results;
 
-  const auto& [q_grad, k_grad, v_grad] = results;
-  Backward job{{arguments.job},
-               arguments.heads("the gradient", grad),
-               arguments.heads("q.grad", q_grad),
-               arguments.heads("k.grad", k_grad),
-               arguments.heads("v.grad", v_grad)};
-  job.out = arguments.heads("out", out);
-  job.lse = arguments.floats("lse", lse, {q.size(0), q.size(1), q.size(2)});
-  job.normalisers = static_cast<Normalisers*>(
-      arguments.scratch(job.shape.all_heads() * job.shape.blocks() * sizeof(Normalisers)));
-  run(job, portable, OnDevice(q).stream);
+  (on_hopper(force_portable) ? hopper::run_backward : portable::run_backward)(arguments.exact_job(),
+                                                                              grads, device.stream);
   return results;
 }
 #endif

@@ -6,31 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import SamebitsError
-from ..formats.record import is_current
-from ..formats.results import COMPILED, EAGER, OURS, Result, read_results
-from ..packages.registry import Op
-from ..support.files import files_in, write_atomic
+from ..formats.results import COMPILED, EAGER, OURS, Result
+from ..support.files import write_atomic
+from .recorded import recorded as recorded
 
 _COLOURS = {EAGER: "#b4bac2", COMPILED: "#6f7a88", OURS: "#0b6fd1"}
 _COLUMNS = 2
 _KINDS = (".svg", ".png", ".pdf")
-
-
-def recorded(ops: Sequence[Op]) -> list[Result]:
-    """Each op's newest recorded run of its current sources, on a GPU if there is one.
-
-    Beside ops that have timings, one that has never been timed is left out.
-    """
-    chosen = []
-    for op in [op for op in ops if files_in(op.package.benchmarks_dir, "*.jsonl")] or ops:
-        runs = [read_results(path) for path in files_in(op.package.benchmarks_dir, "*.jsonl")]
-        current = [
-            run for run in runs if run and is_current(run[0].tags, op.source_hash, op.code_hash)
-        ]
-        if not current:
-            raise SamebitsError(f"{op.name} has no current timings; run `samebits bench --record`")
-        chosen += max(current, key=lambda run: (run[0].env.device != "cpu", run[0].ts))
-    return chosen
 
 
 def require_drawable(path: Path) -> None:

@@ -1,8 +1,10 @@
 """Clocks. Rivals are timed in turns, so that a drift in the machine reaches them all alike."""
 
 import math
+import random
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 
@@ -74,5 +76,7 @@ def measure_ceiling(kind: Ceiling, device: torch.device) -> float:
 def _in_turns(
     calls: Mapping[str, Call], once: Callable[[Call], float], reps: int
 ) -> dict[str, Times]:
-    rounds = [{name: once(call) for name, call in calls.items()} for _ in range(_WARMUP + reps)]
+    """In a new order each round: at its power limit, a GPU is faster after a lighter rival."""
+    shuffled = partial(random.Random(0).sample, list(calls), len(calls))
+    rounds = [{name: once(calls[name]) for name in shuffled()} for _ in range(_WARMUP + reps)]
     return {name: Times.of([r[name] for r in rounds[_WARMUP:]], _WARMUP) for name in calls}

@@ -1,5 +1,6 @@
 """The commands that build and run kernels."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,11 @@ from ..support.console import progress
 from ..support.files import write_atomic
 from . import tables
 from .options import Device, DeviceOption, From, Ops, Save, backend_of, device_of, select
+
+
+class Rows(StrEnum):
+    headlines = "headlines"
+    all = "all"
 
 
 def build(
@@ -101,16 +107,23 @@ def bench(
         typer.Option(metavar="FILE", help="Draw the recorded results. Alone, it times nothing."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    table: Annotated[
+        Rows | None,
+        typer.Option(
+            help="Print the models' recorded results in Markdown. Alone, it times nothing."
+        ),
+    ] = None,
 ) -> None:
     """Check each workload's outputs, then time the op, its peers and the ceiling."""
     selected = select(ops, to_write=save)
     from ..bench import plot as chart
     from ..bench.run import Bench
+    from ..bench.table import model_table
     from ..formats.results import to_lines
 
     if plot:
         chart.require_drawable(plot)
-    if save or as_json or not plot:
+    if save or as_json or not (plot or table):
         chosen = device_of(device)
         for op in selected:
             kernel = open_kernel(op.package, chosen, builds)
@@ -130,3 +143,5 @@ def bench(
     if plot:
         chart.draw(chart.recorded(selected), plot)
         progress(f"Wrote {plot}")
+    if table:
+        print(model_table(selected, headlines=table == Rows.headlines))

@@ -40,7 +40,7 @@ def _copies(registry: Registry, package: Package) -> dict[str, str]:
     Every model package has `_family`. It has `_blocks` once its author has made that folder.
     """
     shared = registry.root / SHARED
-    copies = {name: Path(name).name for name in package.listed if name.startswith(VENDOR)}
+    copies = {name: name.removeprefix(VENDOR) for name in package.listed if name.startswith(VENDOR)}
     for path in files_in(shared, "*.py"):
         if (relative := f"{package.python_dir}/{path.name}") in package.python_files:
             copies[relative] = path.name

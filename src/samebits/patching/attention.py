@@ -48,7 +48,8 @@ class Request:
     @property
     def needs(self) -> list[Option]:
         """The options of a model package that it takes."""
-        asked: dict[Option, object] = {"attention": self.kind, "repeatable": self.repeatable}
+        is_sdpa = self.kind in (None, "exact") and self.policy is None
+        asked: dict[Option, bool] = {"attention": not is_sdpa, "repeatable": self.repeatable}
         return [option for option, chosen in asked.items() if chosen]
 
 

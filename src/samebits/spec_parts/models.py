@@ -1,8 +1,9 @@
 """For a model package's spec: a diffusers model with random weights, stock and patched."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from ..support.diffusers_private import kept_in_float32, use_native_attention
 
 Normal = Callable[..., Tensor]  # Takes a shape, and draws in the case's dtype.
 
+STEP = "forward and backward"
 _NOT_OURS = "it would test diffusers' own forward; the ops have this check"
 
 
@@ -25,6 +27,8 @@ class Setting:
 
     model: Any = field(repr=False)
     fixed: Arguments = field(repr=False)
+    trains: bool = field(default=False, repr=False)  # A call computes every gradient too.
+    is_twin: bool = field(default=False, repr=False)
     twins: dict[object, "Setting"] = field(default_factory=dict, repr=False)
 
 
@@ -60,9 +64,14 @@ def model_case(
 
 def stock(setting: Setting, **values: Tensor) -> Tensor:
     """All that the model returns, as one vector."""
-    returned = setting.model(**values, **setting.fixed, return_dict=False)
+    with _contiguous_gradients(setting.model if setting.trains and not setting.is_twin else None):
+        returned = setting.model(**values, **setting.fixed, return_dict=False)
     tensors = [each for out in returned for each in (out if isinstance(out, list) else [out])]
-    return torch.cat([tensor.flatten() for tensor in tensors])
+    out = torch.cat([tensor.flatten() for tensor in tensors])
+    if not setting.trains:
+        return out
+    torch.autograd.grad(out, list(setting.model.parameters()), out.detach(), allow_unused=True)
+    return out.detach()
 
 
 def after(change: Callable[[Any], object]) -> Implementation:
@@ -73,7 +82,7 @@ def after(change: Callable[[Any], object]) -> Implementation:
             weights = (*setting.model.parameters(), *setting.model.buffers())
             model = copy.deepcopy(setting.model, {id(weight): weight for weight in weights})
             change(model)
-            setting.twins[change] = Setting(model, setting.fixed)
+            setting.twins[change] = Setting(model, setting.fixed, setting.trains, is_twin=True)
         return stock(setting.twins[change], **values)
 
     return call
@@ -102,16 +111,53 @@ def family_spec(module: str, model: str, cases: Sequence[Case]) -> Spec:
     return Spec([layers], libraries=["diffusers"], modules=[module])
 
 
-def family_benchmark(spec: Spec) -> Benchmark:
-    """The forward of each real size, in turns with torch.compile of each block."""
-    cases = spec.function("layers").cases
-    real = [case for case in cases if case.full]
+def family_benchmark(spec: Spec, steps: Sequence[str] = ()) -> Benchmark:
+    """The forward of each real size, in turns with torch.compile of each block.
+
+    For the cases named in `steps`, also the forward and backward.
+    """
+    function = spec.function("layers")
+    real = [case for case in function.cases if case.full]
     blocks = after(lambda model: model.compile_repeated_blocks(dynamic=False))
-    timed = partial(Workload, "layers", eager=stock, bytes_moved=0, ceiling=None, compiled=blocks)
-    return Benchmark(
-        cuda=[timed(case, headline=case is real[0]) for case in real],
-        cpu=[timed(cases[0], headline=True)],
+    timed = partial(
+        Workload, "layers", eager=stock, bytes_moved=0, ceiling=None, compiled=blocks, repetitions=9
     )
+    return Benchmark(
+        cuda=[
+            *(timed(case, headline=case is real[0]) for case in real),
+            *(timed(_training(function.case(name))) for name in steps),
+        ],
+        cpu=[timed(function.cases[0], headline=True)],
+    )
+
+
+def _training(case: Case) -> Case:
+    def make(draw: Draw) -> Arguments:
+        arguments = case.make(draw)
+        model, fixed = arguments["setting"].model, arguments["setting"].fixed
+        setting = Setting(model.requires_grad_(), fixed, trains=True)
+        return arguments | {"setting": setting}
+
+    return replace(case, name=f"{case.name}, {STEP}", make=make)
+
+
+@contextmanager
+def _contiguous_gradients(model: Any) -> Iterator[None]:
+    """For the outputs of a stock model's attention modules, if there is a model.
+
+    Under torch 2.11, stock Flux.1's backward faults without this. Its two kinds of block give
+    cuDNN's attention gradients of one shape and of other strides.
+    """
+
+    def hook(module: Any, inputs: object, output: object) -> None:
+        if isinstance(output, Tensor):
+            output.register_hook(Tensor.contiguous)
+
+    with ExitStack() as hooks:
+        for module in model.modules() if model else ():
+            if hasattr(module, "processor"):
+                hooks.enter_context(module.register_forward_hook(hook))
+        yield
 
 
 def _random_model(draw: Draw, dtype: torch.dtype, name: str, config: Mapping[str, Any]) -> Any:

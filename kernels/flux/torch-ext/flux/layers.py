@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ._blocks import GELU, attend, clipped, gate_residual, project_out, runs_stock
+from ._blocks import GELU, attend, clipped, gate_residual, project_out, run_stock, runs_stock
 from ._blocks.adaptive_norms import after_attention, per_sample
 from ._blocks.joint import flux_heads, heads_in_pairs, rejoined
 from ._family import plan_of
@@ -95,7 +95,7 @@ class FluxAttention(nn.Module):
         unknown = {name: value for name, value in others.items() if name not in _OF_ADAPTERS}
         lacks_a_stream = (text is None) != (self.added_kv_proj_dim is None)
         if runs_stock(plan, self, PROCESSOR, unknown) or lacks_a_stream:
-            return type(self).forward(self, x, text, attention_mask, rotary, **others)
+            return run_stock(self, x, text, attention_mask, rotary, **others)
         attended = attend(self, *flux_heads(plan, HEADS, self, x, text, rotary), attention_mask)
         if text is None:
             return attended

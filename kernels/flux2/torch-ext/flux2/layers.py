@@ -15,6 +15,7 @@ from ._blocks import (
     norm_modulate,
     norm_rotate,
     project_out,
+    run_stock,
     runs_stock,
 )
 from ._blocks.joint import flux_heads, heads_in_pairs, rejoined
@@ -127,7 +128,7 @@ class Flux2Attention(nn.Module):
         if runs_stock(plan, self, PROCESSOR, others) or (text is None) != (
             self.added_kv_proj_dim is None
         ):
-            return type(self).forward(self, x, text, attention_mask, rotary, **others)
+            return run_stock(self, x, text, attention_mask, rotary, **others)
         attended = attend(self, *flux_heads(plan, HEADS, self, x, text, rotary), attention_mask)
         if text is None:
             return project_out(self, attended)
@@ -148,7 +149,7 @@ class Flux2ParallelSelfAttention(nn.Module):
     ) -> Any:
         plan, rotary = plan_of(self), image_rotary_emb
         if runs_stock(plan, self, PARALLEL_PROCESSOR, others) or against_swiglu(self.mlp_act_fn):
-            return type(self).forward(self, hidden_states, attention_mask, rotary, **others)
+            return run_stock(self, hidden_states, attention_mask, rotary, **others)
         # Tensor parallelism leaves each rank the same share of every part.
         projected = self.to_qkv_mlp_proj(hidden_states)
         whole = 3 * self.inner_dim + self.mlp_hidden_dim * self.mlp_mult_factor

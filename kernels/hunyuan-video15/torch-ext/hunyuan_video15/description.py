@@ -42,6 +42,7 @@ FAMILY = Family(
             ),
             skips=(f"{EMBEDDINGS}:apply_rotary_emb",),
             no_gain=_in_refiner,
+            left_as_stock=(f"{GENERIC}:AttnProcessor2_0",),
         ),
         adaptive_norms.ZERO,
         adaptive_norms.CONTINUOUS,

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ._blocks import DIFFUSERS_RMS, attend, project_out, runs_stock
+from ._blocks import DIFFUSERS_RMS, attend, project_out, run_stock, runs_stock
 from ._blocks.adaptive_norms import after_attention
 from ._blocks.joint import heads_in_pairs, joined, projected_text
 from ._family import plan_of
@@ -67,14 +67,14 @@ class Attention(nn.Module):
         plan, x, text, others = plan_of(self), hidden_states, encoder_hidden_states, dict(keywords)
         rotary = others.pop("image_rotary_emb", None)
         if runs_stock(plan, self, PROCESSOR, others) or text is None or not _has_outputs(self):
-            return type(self).forward(self, x, text, attention_mask, **keywords)
+            return run_stock(self, x, text, attention_mask, **keywords)
         video = self.to_q(x), self.to_k(x), self.to_v(x), rotary
         streams = video, (*projected_text(self, text), None)
         size = video[0].shape[2] // self.heads
         q, k, v = joined(plan, HEADS, self, size, *streams, text_first=False)
         before = q.shape[1] - attention_mask.shape[1]
         seen = nn.functional.pad(attention_mask, (before, 0), value=True).bool()
-        attended = attend(self, q, k, v, seen[:, None, None] & seen[:, None, :, None])
+        attended = attend(self, q, k, v, None, seen=seen)
         rows = x.shape[1]
         return project_out(self, attended[:, :rows]), self.to_add_out(attended[:, rows:])
 

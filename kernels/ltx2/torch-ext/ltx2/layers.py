@@ -17,6 +17,7 @@ from ._blocks import (
     norm_modulate,
     norm_rotate,
     project_out,
+    run_stock,
     runs_stock,
 )
 from ._blocks.modulation import against_norm_modulate, modulated
@@ -237,7 +238,7 @@ class LTX2Attention(nn.Module):
         is_perturbed = is_perturbed or others.pop("all_perturbed", None)
         if runs_stock(plan, self, processor, others) or is_perturbed or self.rope_type not in HEADS:
             rotary = query_rotary_emb, key_rotary_emb
-            return type(self).forward(self, x, encoder_hidden_states, mask, *rotary, **keywords)
+            return run_stock(self, x, encoder_hidden_states, mask, *rotary, **keywords)
         context = x if encoder_hidden_states is None else encoder_hidden_states
         if mask is not None:
             prepared = self.prepare_attention_mask(mask, context.shape[1], context.shape[0])

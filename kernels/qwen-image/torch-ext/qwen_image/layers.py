@@ -17,6 +17,7 @@ from ._blocks import (
     gate_residual,
     norm_modulate,
     project_out,
+    run_stock,
     runs_stock,
 )
 from ._blocks.joint import joined, projected_text
@@ -95,7 +96,7 @@ class Attention(nn.Module):
         mask = others.pop("encoder_hidden_states_mask", None)
         rotary = others.pop("image_rotary_emb", None)
         if runs_stock(plan, self, PROCESSOR, others) or text is None or attention_mask is not None:
-            return type(self).forward(self, x, text, attention_mask, **keywords)
+            return run_stock(self, x, text, attention_mask, **keywords)
         if mask is not None:
             seen = torch.ones(x.shape[:2], dtype=torch.bool, device=x.device)
             mask = torch.cat([mask, seen], dim=1)[:, None, None]

@@ -33,7 +33,7 @@ struct KeyMoments {
   float *block_means, *mean, *variances;
 
   KeyMoments(const Shape& shape, Arena& arena)
-      : block_means(arena.take<float>(shape.all_heads() * shape.blocks() * kHeadSize)),
+      : block_means(arena.take<float>(shape.all_heads() * shape.query_blocks() * kHeadSize)),
         mean(arena.take<float>(shape.all_heads() * kHeadSize)),
         variances(arena.take<float>(shape.all_heads() * kHeadSize)) {}
 };
@@ -45,10 +45,10 @@ struct QuantiseScratch {
 
   QuantiseScratch(const Shape& shape, Arena& arena)
       : keys(shape, arena),
-        q(arena.take<char>(shape.all_heads() * shape.length * kHeadSize)),
-        k(arena.take<char>(shape.all_heads() * shape.length * kHeadSize)),
-        q_scales(arena.take<float>(shape.all_heads() * shape.length)),
-        k_scales(arena.take<float>(shape.all_heads() * parts(shape.length, kScaledKeys))) {}
+        q(arena.take<char>(shape.all_heads() * shape.queries * kHeadSize)),
+        k(arena.take<char>(shape.all_heads() * shape.queries * kHeadSize)),
+        q_scales(arena.take<float>(shape.all_heads() * shape.queries)),
+        k_scales(arena.take<float>(shape.all_heads() * parts(shape.queries, kScaledKeys))) {}
 };
 
 struct RouteScratch {
@@ -59,11 +59,11 @@ struct RouteScratch {
 
   RouteScratch(const Shape& shape, Arena& arena)
       : keys(shape, arena),
-        q_means(arena.take<float>(shape.all_heads() * shape.blocks() * kHeadSize)),
-        v_sums(arena.take<float>(shape.all_heads() * shape.blocks() * kHeadSize)),
-        routes(arena.take<Route>(shape.all_heads() * shape.blocks())),
-        lists(
-            arena.take<uint32_t>(shape.all_heads() * shape.blocks() * parts(shape.blocks(), 32))) {}
+        q_means(arena.take<float>(shape.all_heads() * shape.query_blocks() * kHeadSize)),
+        v_sums(arena.take<float>(shape.all_heads() * shape.query_blocks() * kHeadSize)),
+        routes(arena.take<Route>(shape.all_heads() * shape.query_blocks())),
+        lists(arena.take<uint32_t>(shape.all_heads() * shape.query_blocks() *
+                                   parts(shape.query_blocks(), 32))) {}
 };
 
 template <typename Scratch>
@@ -74,7 +74,7 @@ int64_t bytes_of(const Shape& shape) {
 }
 
 void summarise(const Attention& job, const Heads& x, prepare::Summary summary, void* stream) {
-  const int64_t blocks = job.shape.all_heads() * parts(job.shape.blocks(), kWarps);
+  const int64_t blocks = job.shape.all_heads() * parts(job.shape.query_blocks(), kWarps);
   dispatch_half(job.dtype, [&](auto element) {
     Launch{"summarise", blocks, kWarps * kWarp, 0, stream}(prepare::summarise<decltype(element)>,
                                                            job.shape, x, summary);
@@ -84,7 +84,7 @@ void summarise(const Attention& job, const Heads& x, prepare::Summary summary, v
 void measure_keys(const Attention& job, const KeyMoments& keys, float last_weight, void* stream) {
   summarise(job, job.k, {keys.block_means, true, true}, stream);
   Launch{"centre", job.shape.all_heads() * kHeadSize / kWarps, kWarps * kWarp, 0, stream}(
-      prepare::centre, keys.block_means, job.shape.blocks(), last_weight, keys.mean,
+      prepare::centre, keys.block_means, job.shape.query_blocks(), last_weight, keys.mean,
       keys.variances);
 }
 
@@ -115,17 +115,17 @@ void fill_table(const Curve& curve, const double* times, int frames, float* tabl
 
 int64_t quantise_scratch_bytes(const Shape& shape) { return bytes_of<QuantiseScratch>(shape); }
 
-void quantise(Forward& job, void* memory, void* stream) {
+void quantise(Job& job, void* memory, void* stream) {
   const Shape& shape = job.shape;
   Arena arena(memory);
   const QuantiseScratch scratch(shape, arena);
-  const int64_t head_bytes = int64_t{shape.length} * kHeadSize;
+  const int64_t head_bytes = int64_t{shape.queries} * kHeadSize;
   const Heads q{scratch.q, shape.heads * head_bytes, head_bytes, kHeadSize};
   const Heads k{scratch.k, shape.heads * head_bytes, head_bytes, kHeadSize};
 
-  const int last_rows = shape.length - (shape.blocks() - 1) * kBlock;
+  const int last_rows = shape.queries - (shape.query_blocks() - 1) * kBlock;
   measure_keys(job, scratch.keys, static_cast<float>(last_rows) / kBlock, stream);
-  const Launch launch{"quantise", shape.all_heads() * parts(shape.length, kScaledKeys),
+  const Launch launch{"quantise", shape.all_heads() * parts(shape.queries, kScaledKeys),
                       prepare::kQuantiseThreads, 0, stream};
   dispatch_half(job.dtype, [&](auto element) {
     using T = decltype(element);
@@ -133,13 +133,13 @@ void quantise(Forward& job, void* memory, void* stream) {
     launch(prepare::quantise<T, true>, shape, job.k, scratch.keys.mean, k, scratch.k_scales);
   });
   job.kind = Kind::kInt8;
-  job.q = q, job.q_scales = scratch.q_scales;
-  job.k = k, job.k_scales = scratch.k_scales;
+  job.q = q, job.k = k;
+  job.scales = {scratch.q_scales, scratch.k_scales};
 }
 
 int64_t route_scratch_bytes(const Shape& shape) { return bytes_of<RouteScratch>(shape); }
 
-void route(Forward& job, const Sparsity& sparsity, void* memory, void* stream) {
+void route(Job& job, const Sparsity& sparsity, void* memory, void* stream) {
   const Shape& shape = job.shape;
   Arena arena(memory);
   const RouteScratch scratch(shape, arena);
@@ -152,13 +152,13 @@ void route(Forward& job, const Sparsity& sparsity, void* memory, void* stream) {
                                  shared,         scratch.q_means,        scratch.keys.block_means,
                                  scratch.v_sums, scratch.keys.variances, scratch.routes,
                                  scratch.lists};
-  const int64_t blocks = shape.all_heads() * parts(shape.blocks(), kWarps * prepare::kRouted);
+  const int64_t blocks = shape.all_heads() * parts(shape.query_blocks(), kWarps * prepare::kRouted);
   Launch{"route", blocks, kWarps * kWarp, 0, stream}(prepare::route, routing);
 
   job.kind = Kind::kSol;
-  job.shared = {std::min(shared.start * kBlock, shape.length),
-                std::min(shared.stop * kBlock, shape.length)};
-  job.routes = scratch.routes, job.lists = scratch.lists, job.mean_key = scratch.keys.mean;
+  const Range keys{std::min(shared.start * kBlock, shape.queries),
+                   std::min(shared.stop * kBlock, shape.queries)};
+  job.sol = {keys, scratch.routes, scratch.lists, scratch.keys.mean};
 }
 
 }  // namespace samebits::cuda

@@ -8,7 +8,8 @@
 // FMA. A block takes that many rows, and a thread 16 channels of four of them.
 #pragma once
 
-#include "../fragments.cuh"
+#include "../temporal.h"
+#include "../vendor/attention/grid.cuh"
 
 namespace samebits::prepare {
 
@@ -63,14 +64,15 @@ template <typename T, bool kKeys>
 __global__ void __launch_bounds__(kQuantiseThreads, 2)
     quantise(const Shape shape, const Heads x, const float* mean, const Heads out, float* scales) {
   constexpr int kAtOnce = kQuantiseThreads / kRowLanes, kEach = kScaledKeys / kAtOnce;
-  const Place place(shape, parts(shape.length, kScaledKeys));
+  const Place place = Place::of(shape, parts(shape.queries, kScaledKeys));
   const int channel = threadIdx.x % kRowLanes * kSpan;
   const int first = place.part * kScaledKeys + threadIdx.x / kRowLanes;
 
   Pack<Pack<T, kSpan / 2>, 2> rows[kEach];
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    const T* row = reinterpret_cast<const T*>(place.in(x)[first + i * kAtOnce]) + channel;
+    const T* row =
+        reinterpret_cast<const T*>(place.in(x, shape.queries)[first + i * kAtOnce]) + channel;
     rows[i].at[0] = load<kSpan / 2>(row), rows[i].at[1] = load<kSpan / 2>(row + kSpan / 2);
   }
   Pack<float, kSpan> y[kEach];
@@ -100,9 +102,10 @@ __global__ void __launch_bounds__(kQuantiseThreads, 2)
   for (int i = 0; i < kEach; ++i) {
     const int row = first + i * kAtOnce;
     const float largest = __int_as_float(bits[i]);
-    if (row >= shape.length) break;
-    *reinterpret_cast<uint4*>(place.in(out)[row] + channel) = to_int8(y[i], 127 / largest);
-    if (!kKeys && channel == 0) scales[place.flat * shape.length + row] = largest / 127;
+    if (row >= shape.queries) break;
+    *reinterpret_cast<uint4*>(place.in(out, shape.queries)[row] + channel) =
+        to_int8(y[i], 127 / largest);
+    if (!kKeys && channel == 0) scales[place.flat * shape.queries + row] = largest / 127;
   }
 }
 

@@ -10,7 +10,7 @@
 // blocks for the logits, and then four channels for the values.
 #pragma once
 
-#include "../softmax.cuh"
+#include "../vendor/attention/softmax.cuh"
 #include "summaries.cuh"
 
 namespace samebits::prepare {
@@ -46,7 +46,7 @@ class Router {
   };
 
   SAMEBITS_DEVICE Router(const Routing& job, Shared& shared, int64_t head, int first)
-      : job_(job), shared_(shared), head_(head), first_(first), blocks_(job.shape.blocks()) {
+      : job_(job), shared_(shared), head_(head), first_(first), blocks_(job.shape.query_blocks()) {
     const auto variances = load<kLaneChannels>(job.variances + head * kHeadSize + channel());
 #pragma unroll
     for (int a = 0; a < kRouted; ++a) {
@@ -103,7 +103,7 @@ class Router {
       store(route.out + channel(), row.out);
       const float sum = warp_sum(row.sum);
       if (lane_id() == 0) {
-        route.top = row.top, route.sum = sum;
+        route.row_max = row.row_max, route.row_sum = sum;
         route.listed = row.listed, route.last_listed = row.last_listed;
       }
     }
@@ -111,7 +111,7 @@ class Router {
 
  private:
   struct Row {
-    float threshold, top = kNoLogit, sum = 0;
+    float threshold, row_max = -FLT_MAX, sum = 0;
     Channels out{};
     int listed = 0, last_listed = 0;
   };
@@ -125,7 +125,7 @@ class Router {
     const Sparsity& sparsity = job_.sparsity;
     const int own = first_ + a;
     const int64_t flat = head_ * blocks_ + own;
-    float logits[kLaneBlocks], top = row.top;
+    float logits[kLaneBlocks], new_max = row.row_max;
 #pragma unroll
     for (int j = 0; j < kLaneBlocks; ++j) {
       const int block = key_block(start, j);
@@ -139,16 +139,16 @@ class Router {
       row.listed += __popc(bits);
       if (bits) row.last_listed = start + j * kWarp + 31 - __clz(bits);
       logits[j] = present && !exact ? z : -INFINITY;
-      top = fmaxf(top, logits[j]);
+      new_max = fmaxf(new_max, logits[j]);
     }
-    top = warp_max(top);
-    const float factor = power_of_two(row.top - top);
-    row.top = top;
+    new_max = warp_max(new_max);
+    const float factor = power_of_two(row.row_max - new_max);
+    row.row_max = new_max;
     row.sum *= factor;
     for (float& value : row.out.at) value *= factor;
 #pragma unroll
     for (int j = 0; j < kLaneBlocks; ++j) {
-      const float weight = power_of_two(logits[j] - top);
+      const float weight = power_of_two(logits[j] - new_max);
       shared_.weights[j * kWarp + lane_id()].at[a] = weight;
       row.sum = fmaf(weight, rows_in(key_block(start, j), job_.shape), row.sum);
     }
@@ -163,8 +163,8 @@ class Router {
 
 __global__ void __launch_bounds__(kWarps* kWarp, 3) route(const __grid_constant__ Routing job) {
   __shared__ Router::Shared shared[kWarps];
-  const int blocks = job.shape.blocks();
-  const Place place(job.shape, parts(blocks, kWarps * kRouted));
+  const int blocks = job.shape.query_blocks();
+  const Place place = Place::of(job.shape, parts(blocks, kWarps * kRouted));
   const int first = (place.part * kWarps + warp_id()) * kRouted;
   if (first >= blocks) return;
   Router router(job, shared[warp_id()], place.flat, first);

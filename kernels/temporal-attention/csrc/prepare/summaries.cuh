@@ -1,7 +1,8 @@
 // Sums over each block of 64 rows, and the moments of those over a head. All in fp32, in one order.
 #pragma once
 
-#include "../fragments.cuh"
+#include "../temporal.h"
+#include "../vendor/attention/grid.cuh"
 
 namespace samebits::prepare {
 
@@ -18,7 +19,7 @@ SAMEBITS_DEVICE float warp_sum(float value) {
 }
 
 SAMEBITS_DEVICE int rows_in(int block, const Shape& shape) {
-  return min(kBlock, shape.length - block * kBlock);
+  return min(kBlock, shape.queries - block * kBlock);
 }
 
 // For each head, kHeadSize floats for each block.
@@ -33,8 +34,8 @@ template <typename T>
 __global__ void __launch_bounds__(kWarps* kWarp)
     summarise(const Shape shape, const Heads x, const Summary summary) {
   constexpr int kInFlight = 16;
-  const int blocks = shape.blocks();
-  const Place place(shape, parts(blocks, kWarps));
+  const int blocks = shape.query_blocks();
+  const Place place = Place::of(shape, parts(blocks, kWarps));
   const int block = place.part * kWarps + warp_id(), channel = lane_id() * kLaneChannels;
   if (block >= blocks) return;
 
@@ -44,7 +45,8 @@ __global__ void __launch_bounds__(kWarps* kWarp)
     Pack<T, kLaneChannels> rows[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      const T* row = reinterpret_cast<const T*>(place.in(x)[block * kBlock + first + i]);
+      const T* row =
+          reinterpret_cast<const T*>(place.in(x, shape.queries)[block * kBlock + first + i]);
       rows[i] = load<kLaneChannels>(row + channel);
     }
 #pragma unroll

@@ -4,7 +4,8 @@
 // calls, so streams cannot disturb each other and a CUDA graph holds it all.
 #pragma once
 
-#include "../fragments.cuh"
+#include "../temporal.h"
+#include "../vendor/attention/grid.cuh"
 
 namespace samebits::prepare {
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from ._call import call
 from ._layout import BLOCK, HEAD_SIZE, blocks_in
 from ._ops import ops
+from ._sdpa import autocast
 from .policy import TemporalPolicy
 
 Blocks = range | Sequence[int] | None
@@ -95,7 +96,7 @@ def _tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     for label, x in zip("qkv", tensors, strict=True):
         if not isinstance(x, Tensor):
             raise ValueError(f"{name}: {label} is a {type(x).__name__}; expected a tensor")
-    q, *others = map(_autocast, tensors)
+    q, *others = map(autocast, tensors)
     if q.dim() != 4 or q.shape[3] != HEAD_SIZE:
         raise ValueError(
             f"{name}: q has shape {tuple(q.shape)}; expected (B, heads, N, {HEAD_SIZE}), since "
@@ -115,12 +116,3 @@ def _tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 def _unlike(name: str, label: str, what: str, found: object, expected: object) -> ValueError:
     return ValueError(f"{name}: {label} has {what} {found}; expected {expected}, like q")
-
-
-def _autocast(x: Tensor) -> Tensor:
-    """As autocast does for scaled_dot_product_attention."""
-    device = x.device.type
-    eligible = device in ("cpu", "cuda") and x.is_floating_point() and x.dtype != torch.float64
-    if eligible and torch.is_autocast_enabled(device):
-        return x.to(torch.get_autocast_dtype(device))
-    return x

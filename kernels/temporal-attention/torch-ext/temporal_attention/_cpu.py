@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ._layout import BLOCK, HEAD_SIZE, blocks_in, empty_like, empty_lse, empty_mask
+from ._layout import BLOCK, HEAD_SIZE, blocks_in, empty_mask
 from ._ops import add_op_namespace_prefix
+from ._sdpa import empty_like, empty_lse
 
 _LOG2E = math.log2(math.e)
 _SCALED_KEYS = 128

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._layout import empty_like, empty_lse, empty_mask
+from ._layout import empty_mask
 from ._ops import add_op_namespace_prefix
+from ._sdpa import empty_like, empty_lse
 
 
 def _bias_table(like: Tensor, times: list[float], *curve: float) -> Tensor:

@@ -15,6 +15,7 @@ from ._blocks import (
     norm_modulate,
     norm_rotate,
     project_out,
+    run_stock,
     runs_stock,
 )
 from ._family import plan_of
@@ -95,7 +96,7 @@ class WanAttention(nn.Module):
     ) -> Any:
         plan, x, context, image = plan_of(self), hidden_states, encoder_hidden_states, None
         if runs_stock(plan, self, PROCESSOR, others):
-            return type(self).forward(self, x, context, attention_mask, rotary_emb, **others)
+            return run_stock(self, x, context, attention_mask, rotary_emb, **others)
         if self.add_k_proj is not None:
             rows = context.shape[1] - TEXT_ROWS
             image, context = context[:, :rows], context[:, rows:]

@@ -15,6 +15,7 @@ from ._blocks import (
     norm_modulate,
     norm_rotate,
     project_out,
+    run_stock,
     runs_stock,
 )
 from ._blocks.rotary import complex_tables
@@ -86,7 +87,7 @@ class Attention(nn.Module):
         plan, x, mask, others = plan_of(self), hidden_states, attention_mask, dict(keywords)
         freqs = others.pop("freqs_cis", None)
         if runs_stock(plan, self, PROCESSOR, others):
-            return type(self).forward(self, x, encoder_hidden_states, mask, **keywords)
+            return run_stock(self, x, encoder_hidden_states, mask, **keywords)
         q, k, v = self.to_q(x), self.to_k(x), self.to_v(x)
         size = q.shape[2] // self.heads
         q = norm_rotate(plan, HEADS, size, (self.norm_q, q, freqs))

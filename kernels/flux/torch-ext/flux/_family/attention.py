@@ -1,7 +1,8 @@
-"""What an attention layer runs in place of diffusers' backend, if `patch` is asked for that."""
+"""What an attention layer runs where diffusers would call its attention backend."""
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,18 +11,17 @@ import torch
 from torch import Tensor
 
 from . import diffusers_private
+from .dependencies import OPS
 from .fusion import Fusion
 from .guards import against_processor
-from .stock_code import Held, hold, replaced
+from .stock_code import Held, replaced
 
-OP = "temporal-attention"
-HEAD_SIZE = 128
-HALF_TYPES = (torch.bfloat16, torch.float16)
-
-SDPA = Fusion(OP, "scaled_dot_product_attention")
+TEMPORAL = "temporal-attention"
+SDPA = Fusion("attention", "scaled_dot_product_attention")
 
 _FUNCTIONS = {"exact": "attention", "int8": "int8_attention", "sol": "sol_attention"}
 _NOT_OPTIONS = ("q", "k", "v", "policy", "scale", "return_mask")
+_attention: Any = getattr(OPS.get(SDPA.op), "attention", None)
 
 
 def native_code(processor: str) -> tuple[str, ...]:
@@ -33,61 +33,103 @@ def native_code(processor: str) -> tuple[str, ...]:
     )
 
 
+def against_native(module: Any, native: tuple[Held, ...]) -> str | None:
+    """Why a stock processor would not simply call torch's SDPA."""
+    return replaced(native) or diffusers_private.against_native_backend(module.processor)
+
+
 @dataclass(frozen=True)
 class Attention:
-    """One call of temporal-attention.
+    """The attention that `patch` was asked for.
 
     Attributes:
+        temporal: The function of temporal-attention's, for a bias or an approximation.
         kind: "exact", "int8" or "sol".
-        options: More keyword arguments for `function`.
+        options: More keyword arguments for the function.
         repeatable: It stands for stock SDPA, whose bytes it must keep, and for no other backend.
-        processor: The stock one's class, as "MODULE:CLASS".
+        processors: The stock ones' classes, each as "MODULE:CLASS".
     """
 
-    function: Callable[..., Tensor]
+    temporal: Callable[..., Tensor] | None
     kind: str
     policy: Any
     options: Mapping[str, Any]
     repeatable: bool
-    processor: str
-    native: tuple[Held, ...]
+    processors: tuple[str, ...]
 
     @classmethod
-    def of(cls, op: Any, request: Any, processor: str) -> "Attention":
+    def of(
+        cls, optional: Mapping[str, Any], request: Any, processors: tuple[str, ...]
+    ) -> "Attention":
         """Raises ValueError for an option that the function lacks."""
-        function = getattr(op, _FUNCTIONS[request.kind])
-        known = [n for n in inspect.signature(function).parameters if n not in _NOT_OPTIONS]
+        temporal, policy, known = None, None, ["portable"]
+        if request.kind != "exact" or request.policy is not None:
+            op = optional[TEMPORAL]
+            temporal = getattr(op, _FUNCTIONS[request.kind])
+            known = [n for n in inspect.signature(temporal).parameters if n not in _NOT_OPTIONS]
+            # Another build of the op has a class of its own.
+            policy = request.policy and op.TemporalPolicy(**dataclasses.asdict(request.policy))
         if unknown := [name for name in request.options if name not in known]:
             raise ValueError(
                 f"{request.kind} attention has no option {unknown[0]!r}; it has {known}"
             )
-        # Another build of the op has a class of its own.
-        policy = request.policy and op.TemporalPolicy(**dataclasses.asdict(request.policy))
-        chosen = request.kind, policy, request.options, request.repeatable
-        return cls(function, *chosen, processor, hold(native_code(processor)))
+        return cls(temporal, request.kind, policy, request.options, request.repeatable, processors)
 
-    def against(self, module: Any) -> str | None:
-        if against_processor(module, self.processor):
+    def against(self, module: Any, native: tuple[Held, ...]) -> str | None:
+        if all(against_processor(module, each) for each in self.processors):
             return "its processor is a custom one"
-        if module.head_dim != HEAD_SIZE:
-            return f"its head size is {module.head_dim}, and not {HEAD_SIZE}"
+        sizes = (128,) if self.temporal else (64, 128)
+        if (size := getattr(module, "head_dim", 128)) not in sizes:
+            return f"its head size is {size}, and not {' or '.join(map(str, sizes))}"
         if diffusers_private.dispatch_options(module.processor)["parallel_config"] is not None:
             return "context parallelism is on"
-        if not self.repeatable:
-            return None
-        return replaced(self.native) or diffusers_private.against_native_backend(module.processor)
+        return against_native(module, native) if self.repeatable else None
 
-    def against_call(self, v: Tensor, mask: Tensor | None) -> str | None:
-        if mask is not None:
+    def against_call(self, v: Tensor, is_masked: bool) -> str | None:
+        if is_masked and self.temporal:
             return "it was given a mask"
-        if v.dtype not in HALF_TYPES:
+        if v.dtype not in (torch.bfloat16, torch.float16):
             return f"it computes in {v.dtype}, and not in a half type"
         return SDPA.against(v) if self.repeatable else None
 
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """On (B, N, heads, 128)."""
-        q, k, v = [x.transpose(1, 2) for x in (q, k, v)]
-        return self.function(q, k, v, self.policy, **self.options).transpose(1, 2)
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **more: Any) -> Any:
+        """On (B, heads, N, head size). `more` are keywords of the attention op's."""
+        if self.temporal:
+            return self.temporal(q, k, v, self.policy, **self.options)
+        return _attention(q, k, v, mask, repeatable=True, **more, **self.options)
+
+
+def attend(
+    plan: Any,
+    module: Any,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    seen: Tensor | None = None,
+    **options: Any,
+) -> Any:
+    """On (B, N, heads, head size). `options` are for diffusers' `dispatch_attention_fn`.
+
+    `seen` is (B, N), and stands for a mask that hides both the rows and the columns of its Falses.
+    """
+    options = diffusers_private.dispatch_options(module.processor) | options
+    if plan.attention:
+        plan.keep_promise(plan.attention.against_call(v, mask is not None or seen is not None))
+    elif (
+        _attention is None
+        or not plan.native
+        or options["parallel_config"] is not None
+        or plan.against(SDPA, v)
+        or against_native(module, plan.native)
+    ):
+        mask = mask if seen is None else seen[:, None, None] & seen[:, None, :, None]
+        dispatch = sys.modules[type(module.processor).__module__].dispatch_attention_fn
+        return dispatch(q, k, v, attn_mask=mask, dropout_p=0.0, is_causal=False, **options)
+    if mask is not None and mask.shape == k.shape[:2]:
+        mask = mask[:, None, None]  # As diffusers reads it.
+    heads_first = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+    return (plan.attention or _attention)(*heads_first, mask, seen=seen).transpose(1, 2)
 
 
 def against_weights(module: Any) -> str | None:

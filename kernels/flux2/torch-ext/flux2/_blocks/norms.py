@@ -50,35 +50,39 @@ class Norm:
             return f"its width is not a multiple of {COLUMNS} up to {MAX_WIDTH}"
         if self._widens(x):
             return "autocast runs it in float32"
-        return self._against_parameters(norm, x) or self._against_order(norm, x, shape[0])
+        # Each attribute is read once: a module's are slow, and a missing one far slower.
+        weight, bias = norm.weight, None if self.kind == "rms" else norm.bias
+        return self._against_parameters(weight, bias, x) or self._against_order(
+            (x, weight, bias), shape[0]
+        )
 
     def _widens(self, x: Tensor) -> bool:
         if self.kind == "layer" and not self.in_float:
             return x.is_cuda and x.dtype != torch.float32 and torch.is_autocast_enabled()
         return self.kind == "rms" and norms_widen(x)
 
-    def _against_parameters(self, norm: Any, x: Tensor) -> str | None:
-        bias = getattr(norm, "bias", None)
-        if bias is not None and (self.kind != "layer" or norm.weight is None):
+    def _against_parameters(self, weight: Any, bias: Any, x: Tensor) -> str | None:
+        if bias is not None and (self.kind != "layer" or weight is None):
             return "it has a bias"
-        for each in (norm.weight, bias):
+        for each in (weight, bias):
             if each is not None and type(each) not in (Tensor, torch.nn.Parameter):
                 return "its weight is of a subclass"
             if each is not None and each.dtype != x.dtype and not self.in_float:
                 return f"its weight is {each.dtype}, beside activations in {x.dtype}"
         return None
 
-    def _against_order(self, norm: Any, x: Tensor, width: int) -> str | None:
-        """Where torch's kernel sums in another order than the ops."""
+    def _against_order(self, tensors: tuple[Any, ...], width: int) -> str | None:
+        """Where torch's kernel sums in another order than the ops. The first tensor is x."""
+        x = tensors[0]
         if self.kind == "diffusers_rms" and x.is_cuda and not _mean_is_in_order(x, width):
             return "torch's mean has another order at this size"
         if self.kind != "layer" and x.stride(-1) != 1:
             return "its input is transposed"
         if not x.is_cuda or torch.compiler.is_compiling():
             return None
-        tensors = (x, norm.weight, getattr(norm, "bias", None))
-        if any(t is not None and t.storage_offset() % 4 and t.is_contiguous() for t in tensors):
-            return "a tensor is not aligned"
+        for each in tensors:
+            if each is not None and each.storage_offset() % 4 and each.is_contiguous():
+                return "a tensor is not aligned"
         return None
 
 

@@ -30,6 +30,7 @@ class Layer:
             part. It asks the very functions that `forward` asks.
         has_atomics: The stock forward's gradients differ from run to run.
         processor: For an attention module, the stock processor's class.
+        other_processors: More that are stock, and whose attention can be made repeatable.
         no_gain: For a module's parent, why the layer gains nothing there. Such a module is swapped
             only to be repeatable, and is never biased or approximated.
     """
@@ -42,6 +43,7 @@ class Layer:
     parts: Callable[[Any, Plan, Tensor], Mapping[str, str | None]]
     has_atomics: bool = False
     processor: str | None = None
+    other_processors: tuple[str, ...] = ()
     no_gain: Callable[[Any], str | None] = lambda parent: None
 
     @property
@@ -115,12 +117,16 @@ class Family:
         if request.repeatable and layer.has_atomics:
             row_gather = self.optional[_ROW_GATHER].row_gather
             plan = replace(plan, promise="be repeatable", row_gather=row_gather)
+        if layer.processor:
+            others = (f"{each}.__call__" for each in layer.other_processors)
+            plan = replace(plan, native=hold((*attention.native_code(layer.processor), *others)))
         if layer.processor and (request.repeatable or (request.kind and not no_gain)):
-            asked, op = _ONLY_REPEATABLE if no_gain else request, self.optional[attention.OP]
+            asked = _ONLY_REPEATABLE if no_gain else request
+            processors = layer.processor, *layer.other_processors
             plan = replace(
                 plan,
-                promise=plan.promise or f"run {request.kind} attention",
-                attention=attention.Attention.of(op, asked, layer.processor),
+                promise="be repeatable" if request.repeatable else f"run {request.kind} attention",
+                attention=attention.Attention.of(self.optional, asked, processors),
             )
         reason = self.refused.get(layer.name) or plan.against_layer(module)
         if plan.attention:

@@ -4,7 +4,7 @@ A step calls its op, or runs the stock code if one function gives a reason again
 """
 
 from .activation import GELU, SILU
-from .attention import attend, project_out, projected, runs_stock
+from .attention import attend, project_out, projected, run_stock, runs_stock
 from .describe import activation_layer, attention_layer, block_layer
 from .methods import Method
 from .modulation import Vectors, clipped, gate_residual, norm_modulate
@@ -31,5 +31,6 @@ __all__ = [
     "norm_rotate",
     "project_out",
     "projected",
+    "run_stock",
     "runs_stock",
 ]

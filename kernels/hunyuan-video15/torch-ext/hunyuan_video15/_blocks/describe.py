@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from .._family import Layer, Plan
+from .._family.attention import SDPA
 from .._family.diffusers_private import PROCESSOR_ATTRIBUTES
 from .._family.guards import against_processor
 from .activation import Activation
@@ -73,8 +74,12 @@ def attention_layer(
     activated: Activated | None = None,
     against: Against = lambda module: None,
     no_gain: Against = lambda parent: None,
+    left_as_stock: Names = (),
 ) -> Layer:
-    """`processors` are the stock ones whose work it does, each as "MODULE:CLASS"."""
+    """`processors` are the stock ones whose work it does, each as "MODULE:CLASS".
+
+    The model also has those in `left_as_stock`, for which the layer calls `run_stock`.
+    """
 
     def parts(module: Any, plan: Plan, x: Tensor) -> Reasons:
         if all(reasons := [against_processor(module, each) for each in processors]):
@@ -94,9 +99,10 @@ def attention_layer(
             *(*skips, *heads.norm.code, *(code for each in activations for code in each.code)),
         ),
         follows=(*follows, *norms, *_PROJECTIONS, *PROCESSOR_ATTRIBUTES, *heads.norm.follows),
-        fusions=(heads.norm.rotation, *(each.fusion for each in activations)),
+        fusions=(SDPA, heads.norm.rotation, *(each.fusion for each in activations)),
         parts=parts,
         processor=processors[0],
+        other_processors=(*processors[1:], *left_as_stock),
         no_gain=no_gain,
     )
 

@@ -37,11 +37,12 @@ def hold(names: Iterable[str]) -> tuple[Held, ...]:
 
 
 def replaced(functions: tuple[Held, ...]) -> str | None:
+    sees_code = not torch.compiler.is_compiling()
     for held in functions:
         function = getattr(held.owner, held.attribute, None)
         if function is not held.function:
             return held.reason
-        if not torch.compiler.is_compiling() and _code_of(function) is not held.code:
+        if sees_code and _code_of(function) is not held.code:
             return held.reason
     return None
 

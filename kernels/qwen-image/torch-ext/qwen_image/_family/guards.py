@@ -17,13 +17,15 @@ _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 
 def against_tensors(*tensors: Tensor) -> str | None:
     first = tensors[0]
-    if any(type(tensor) is not Tensor and type(tensor) is not nn.Parameter for tensor in tensors):
-        return "a tensor is of a subclass"
+    dtype = first.dtype
+    alike = dtype in _DTYPES
+    for tensor in tensors:
+        if type(tensor) is not Tensor and type(tensor) is not nn.Parameter:
+            return "a tensor is of a subclass"
+        alike = alike and tensor.dtype == dtype
     if not (first.is_cuda or first.is_cpu):
         return "a tensor is on neither the CPU nor a CUDA GPU"
-    if first.dtype not in _DTYPES or any(tensor.dtype != first.dtype for tensor in tensors):
-        return "the dtypes are not all bfloat16, all float16 or all float32"
-    return None
+    return None if alike else "the dtypes are not all bfloat16, all float16 or all float32"
 
 
 def against_skipping(module: nn.Module, kind: type[nn.Module]) -> str | None:

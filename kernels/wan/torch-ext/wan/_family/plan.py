@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .attention import Attention
+from .attention import SDPA, Attention
 from .fusion import Fusion
 from .guards import against_tensors
 from .stock_code import Held, replaced
@@ -24,6 +24,7 @@ class Plan:
         code: What the layer stands in for.
         refused: By an op's name, why it is not to be called.
         promise: What was asked of the module, as in "be repeatable". It keeps that or raises.
+        native: For an attention module, the code by which stock reaches torch's SDPA.
         row_gather: A lookup whose gradient repeats, for the code that is not fused.
     """
 
@@ -32,12 +33,15 @@ class Plan:
     refused: Mapping[str, str] = field(default_factory=dict)
     promise: str | None = None
     attention: Attention | None = None
+    native: tuple[Held, ...] = ()
     row_gather: Callable[[Tensor, Tensor], Tensor] | None = None
 
     def against_layer(self, module: Any) -> str | None:
         """Why the layer cannot run at all."""
-        if self.attention is not None and (reason := self.attention.against(module)):
-            return reason
+        if self.attention is not None:
+            refused = None if self.attention.temporal else self.refused.get(SDPA.op)
+            if reason := self.attention.against(module, self.native) or refused:
+                return reason
         return replaced(self.code)
 
     def against(self, fusion: Fusion, x: Tensor) -> str | None:

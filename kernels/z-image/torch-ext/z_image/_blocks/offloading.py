@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor
+from torch.nn.modules.normalization import RMSNorm
 
 from .._family.guards import against_skipping
 from .._family.torch_private import has_hooks, is_compiled
@@ -27,7 +28,7 @@ def parameters_of(norm: Any, x: Tensor) -> tuple[Tensor | None, Tensor | None]:
     hooks = _hooks_of(norm) if "forward" in norm.__dict__ else []
     for hook in reversed(hooks):
         hook.pre_forward(norm, x)
-    weight, bias = norm.weight, getattr(norm, "bias", None)
+    weight, bias = norm.weight, None if type(norm) is RMSNorm else norm.bias
     if hooks:  # A device map may have put the norm on another GPU than x.
         weight, bias = (t if t is None else t.to(x.device, copy=True) for t in (weight, bias))
     for hook in hooks:

@@ -1,0 +1,11 @@
+// The backward's portable kernels. They have a file of their own, to be compiled beside the others.
+#include "dispatch.cuh"
+#include "vendor/attention/portable.cuh"
+
+namespace samebits::portable {
+
+void run_backward(const Attention& job, const Mask* mask, const Gradients& grads, void* stream) {
+  dispatch_op(job, mask, [&](const auto& op) { backward(op, grads, stream); });
+}
+
+}  // namespace samebits::portable

@@ -1,0 +1,8 @@
+"""Attention with the bytes of torch's scaled_dot_product_attention, and gradients that repeat."""
+
+from . import _op
+from .functions import Choice, attention, explain, scaled_dot_product_attention
+
+_op.register()
+
+__all__ = ["Choice", "attention", "explain", "scaled_dot_product_attention"]

@@ -1,0 +1,43 @@
+"""The Markdown table of the model packages' recorded timings."""
+
+from collections.abc import Iterator, Sequence
+
+from ..formats.results import COMPILED, EAGER, OURS, Result
+from ..packages.registry import Op
+from .recorded import newest_run
+
+_HEAD = (
+    *("Model", "Stock, ms", "torch.compile, ms", "samebits, ms"),
+    *("Outputs that torch.compile changes", "Outputs that samebits changes"),
+)
+_MEMORY = "Peak GB: stock, compiled, samebits"
+
+
+def model_table(ops: Sequence[Op], *, headlines: bool) -> str:
+    """The whole table has every workload, and its memory."""
+    head = _HEAD if headlines else (*_HEAD, _MEMORY)
+    rows = [row[: len(head)] for op in ops if op.entry.model for row in _rows(op, headlines)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
+
+
+def _rows(op: Op, headlines: bool) -> Iterator[list[str]]:
+    assert op.entry.model
+    title, run = op.entry.model.title, newest_run(op)
+    if not run:
+        yield [title, "no current timings", *[""] * (len(_HEAD) - 1)]
+    for name in dict.fromkeys(each.wl.name for each in run if each.wl.headline or not headlines):
+        found = {each.impl: each for each in run if each.wl.name == name and each.ok}
+        three = [found.get(impl) for impl in (EAGER, COMPILED, OURS)]
+        yield [
+            f"{title}: {name}",
+            *(f"{each.ms:.1f}" if each else "" for each in three),
+            *map(_changed, three[1:]),
+            ", ".join(f"{each.peak_bytes / 1e9:.2f}" for each in three if each and each.peak_bytes),
+        ]
+
+
+def _changed(result: Result | None) -> str:
+    if not (result and result.corr):
+        return ""
+    share = result.corr.differ / result.corr.numel
+    return "none" if not share else f"{share:.0%}" if share >= 0.01 else "under 1%"

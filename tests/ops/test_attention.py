@@ -1,0 +1,315 @@
+"""Which kernels attention picks, and its gradients at any shape. The spec has the bytes."""
+
+import inspect
+import math
+import sys
+from functools import partial
+
+import pytest
+import torch
+from bytewise import OpsRun, error, same_bytes, with_gradients
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+
+LARGE = (1, 24, 800, 700)  # Enough tiles for our forward to be the faster.
+
+
+@pytest.fixture(scope="module")
+def op(kernel):
+    return kernel("attention")
+
+
+@pytest.fixture
+def on_hopper():
+    if torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("our forward is for Hopper")
+    with sdpa_kernel([SDPBackend.CUDNN_ATTENTION, SDPBackend.MATH], set_priority=True):
+        yield
+
+
+@pytest.fixture
+def trial(op, monkeypatch):
+    """The module, with no outcome yet."""
+    module = sys.modules[f"{op.__name__}._trial"]
+    monkeypatch.setattr(module, "_outcomes", {})
+    return module
+
+
+def normals(device, shape, size=128, dtype=torch.bfloat16):
+    """q, k, v and a gradient, laid out as a model has them."""
+    batch, heads, queries, keys = shape
+    generator = torch.Generator().manual_seed(0)
+    return [
+        torch.randn(batch, rows, heads, size, generator=generator).to(device, dtype).transpose(1, 2)
+        for rows in (queries, keys, keys, queries)
+    ]
+
+
+def ours_ran(call):
+    with OpsRun() as ran:
+        result = call()
+    return result, ran.count("_attention", "attention_forward")
+
+
+def test_it_has_torchs_signature(op):
+    documented = sdpa.__doc__.split("(", 1)[1].split(")", 1)[0].split(",")
+    names = [each.partition("=")[0].strip() for each in documented]
+    for function in (op.scaled_dot_product_attention, op.explain):
+        assert list(inspect.signature(function).parameters) == [n for n in names if n != "*"]
+
+
+def test_dropout_draws_torchs_mask(op, device):
+    def seeded(function):
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            return function(*normals(device, (1, 2, 9, 9))[:3], None, 0.5)
+
+    assert same_bytes(seeded(op.scaled_dot_product_attention), seeded(sdpa))
+
+
+def test_a_subclass_that_stands_for_a_mask_gets_the_call(op, device):
+    arguments = *normals(device, (1, 2, 40, 72))[:3], causal_lower_right(40, 72)
+    assert same_bytes(op.scaled_dot_product_attention(*arguments), sdpa(*arguments))
+
+
+def test_derivatives_that_only_torch_has_still_work(op, device):
+    q, k, v, _ = normals(device, (1, 2, 9, 9))
+
+    def derivatives(function):
+        first = torch.func.grad(lambda q: function(q, k, v).sum())(q)
+        leaf = q.detach().requires_grad_()
+        with sdpa_kernel(SDPBackend.MATH):
+            (grad,) = torch.autograd.grad(function(leaf, k, v).sum(), leaf, create_graph=True)
+        return first, torch.autograd.grad(grad.sum(), leaf)[0]
+
+    assert all(map(same_bytes, derivatives(op.scaled_dot_product_attention), derivatives(sdpa)))
+
+
+def test_the_cpu_gets_torchs_kernels(op):
+    choice = op.explain(*normals("cpu", (1, 2, 9, 9))[:3])
+    assert str(choice).startswith("torch's forward and backward: a tensor is on cpu")
+
+
+def test_a_call_that_torch_refuses_gets_torchs_error(op, device):
+    q, k, v, _ = normals(device, (1, 2, 9, 9))
+    with pytest.raises(RuntimeError, match="same dtype"):
+        op.scaled_dot_product_attention(q, k.float(), v)
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("shape", "size", "options", "expected"),
+    [
+        (LARGE, 128, {}, ("samebits", "samebits", "")),
+        (LARGE, 128, {"attn_mask": (1, 1, 800, 700)}, ("samebits", "samebits", "")),
+        (LARGE, 64, {"attn_mask": (1, 1, 1, 700)}, ("samebits", "samebits", "")),
+        (LARGE, 64, {}, ("torch", "samebits", "heads of 64")),
+        ((1, 2, 800, 700), 128, {}, ("torch", "samebits", "so few queries")),
+        (LARGE, 128, {"attn_mask": LARGE}, ("torch", "samebits", "fewer than four heads")),
+        (LARGE, 128, {"attn_mask": (1, 800, 700)}, ("torch", "torch", "two or four axes")),
+        (LARGE, 128, {"is_causal": True}, ("torch", "torch", "causal")),
+        (LARGE, 128, {"scale": -0.1}, ("torch", "torch", "scale")),
+        (LARGE, 32, {}, ("torch", "torch", "head size")),
+    ],
+)
+@pytest.mark.usefixtures("on_hopper")
+def test_explain_says_what_runs(op, shape, size, options, expected):
+    qkv = normals("cuda", shape, size)[:3]
+    if "attn_mask" in options:
+        options = {"attn_mask": torch.rand(options["attn_mask"], device="cuda") < 0.9}
+    choice = op.explain(*qkv, **options)
+    assert choice[:2] == expected[:2]
+    assert expected[2] in str(choice)
+    out, forwards = ours_ran(lambda: op.scaled_dot_product_attention(*qkv, **options))
+    assert forwards == (choice.forward == "samebits")
+    assert same_bytes(out, sdpa(*qkv, **options))
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.parametrize("backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION"])
+def test_the_users_backend_is_honoured_and_still_gets_our_backward(op, backend):
+    tensors = normals("cuda", LARGE)
+    with sdpa_kernel(getattr(SDPBackend, backend)):
+        assert op.explain(*tensors[:3])[:2] == ("torch", "samebits")
+        found = with_gradients(op.scaled_dot_product_attention, *tensors)
+        assert same_bytes(found[0], sdpa(*tensors[:3]))
+    assert max(map(error, found, with_gradients(sdpa, *(x.double() for x in tensors)))) < 0.004
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.usefixtures("on_hopper")
+def test_a_cudnn_that_differs_in_one_output_keeps_the_call(op, trial, monkeypatch):
+    def one_off(*arguments):
+        out = sdpa(*arguments)
+        out[1, 2, 3, 4] = out[1, 2, 3, 4].nextafter(out.new_zeros(()))
+        return out
+
+    monkeypatch.setattr(trial, "sdpa", one_off)
+    qkv = normals("cuda", LARGE)[:3]
+    assert "other bytes" in op.explain(*qkv).reason
+    assert ours_ran(lambda: op.scaled_dot_product_attention(*qkv))[1] == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.usefixtures("on_hopper")
+def test_the_trial_runs_once_and_unseen(op, trial):
+    qkv, state = normals("cuda", LARGE)[:3], torch.cuda.get_rng_state()
+    with OpsRun() as ran:
+        op.scaled_dot_product_attention(*qkv)
+    assert (ran.count("_attention", "attention_forward"), ran.count("aten", "equal")) == (1, 0)
+    assert (len(trial._outcomes), torch.cuda.get_rng_state().equal(state)) == (1, True)
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.usefixtures("on_hopper")
+def test_a_first_call_may_be_captured(op, trial):
+    qkv, graph = normals("cuda", LARGE)[:3], torch.cuda.CUDAGraph()
+    expected = sdpa(*qkv)
+    with torch.cuda.graph(graph):
+        out = op.scaled_dot_product_attention(*qkv)
+    graph.replay()
+    assert (same_bytes(out, expected), trial._outcomes) == (True, {})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.usefixtures("on_hopper")
+def test_hidden_tiles_are_never_read(op, size):
+    tensors = normals("cuda", (1, 2, 200, 512), size)
+    mask = (torch.arange(512, device="cuda") // 128 % 2 == 1)[None, None, None]
+    expected = with_gradients(lambda *qkv: op.attention(*qkv, mask, even_if_slower=True), *tensors)
+    for x in tensors[1:3]:
+        x[:, :, ~mask[0, 0, 0]] = math.nan
+    found = with_gradients(lambda *qkv: op.attention(*qkv, mask, even_if_slower=True), *tensors)
+    assert all(map(same_bytes, found, expected))
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("on_hopper")
+def test_rows_whose_scores_are_all_negative_have_torchs_bytes(op):
+    """The maximum that compares bits as integers does not hold for them."""
+    q, k, v, _ = normals("cuda", (1, 2, 200, 600))
+    q[:, :, ::3] = q[:, :, ::3].abs()
+    k = -k.abs()
+    assert same_bytes(op.attention(q, k, v, even_if_slower=True), sdpa(q, k, v))
+
+
+@pytest.mark.gpu
+@settings(max_examples=16)
+@given(
+    shape=st.tuples(*[st.integers(1, 3)] * 2, *[st.sampled_from([2, 63, 65, 128, 257, 400])] * 2),
+    size=st.sampled_from([64, 128]),
+    dtype=st.sampled_from([torch.bfloat16, torch.float16]),
+    axes=st.none() | st.tuples(*[st.booleans()] * 3),
+    additive=st.booleans(),
+    portable=st.booleans(),
+)
+def test_any_shape_and_any_broadcast_of_the_mask(op, shape, size, dtype, axes, additive, portable):
+    tensors, mask = normals("cuda", shape, size, dtype), None
+    if axes:
+        sizes = [count if kept else 1 for count, kept in zip(shape, (*axes, True), strict=True)]
+        mask = torch.randn(sizes, generator=torch.Generator().manual_seed(0)).to("cuda", dtype)
+        mask[..., :2] = 0
+        mask = mask if additive else mask >= 0
+    options = {"repeatable": True, "even_if_slower": True, "portable": portable}
+    found = with_gradients(lambda *qkv: op.attention(*qkv, mask, **options), *tensors)
+    wide = mask.double() if axes and additive else mask
+    exact = with_gradients(lambda *qkv: sdpa(*qkv, wide), *(x.double() for x in tensors))
+    assert same_bytes(found[0], sdpa(*tensors[:3], mask))
+    assert max(map(error, found, exact)) < 0.008
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "EFFICIENT_ATTENTION"])
+@pytest.mark.parametrize("ours", [False, True])
+def test_queries_that_see_no_key_get_the_gradients_of_their_forward(op, backend, ours):
+    """cuDNN lets them attend to every key, and the other backends give them zeros."""
+    tensors = normals("cuda", (2, 2, 304, 304))
+    seen = torch.arange(304, device="cuda") < torch.tensor([[100], [250]], device="cuda")
+    options = {"seen": seen, "repeatable": True, "even_if_slower": ours}
+    mask = seen[:, None, None] & seen[:, None, :, None]
+    with sdpa_kernel(getattr(SDPBackend, backend)):
+        found = with_gradients(lambda *qkv: op.attention(*qkv, **options), *tensors)
+        expected = with_gradients(lambda *qkv: sdpa(*qkv, mask), *tensors)
+    assert same_bytes(found[0], expected[0])
+    assert max(map(error, found, (x.double() for x in expected))) < 0.01
+
+
+@pytest.mark.gpu
+def test_repeatable_refuses_what_our_kernels_cannot_serve(op):
+    with pytest.raises(ValueError, match="cannot be repeatable: the head size"):
+        op.attention(*normals("cuda", (1, 2, 9, 9), 32)[:3], repeatable=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+def test_gradients_repeat_while_other_backwards_share_the_gpu(op):
+    """Each launch has far more thread blocks than the GPU runs at once."""
+    tensors = normals("cuda", (1, 24, 3000, 3000))
+    alone, found = with_gradients(op.scaled_dot_product_attention, *tensors), []
+    torch.cuda.synchronize()
+    for priority in (0, -1, -2) * 3:
+        with torch.cuda.stream(torch.cuda.Stream(priority=priority)):
+            found.append(with_gradients(op.scaled_dot_product_attention, *tensors))
+    torch.cuda.synchronize()
+    assert all(all(map(same_bytes, each, alone)) for each in found)
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.usefixtures("on_hopper")
+def test_every_kind_of_call_passes_its_trial(op, dtype, size):
+    """One that failed would go to torch, and so have the right bytes all the same."""
+    q, k, v, _ = normals("cuda", (1, 2, 16, 16), size, dtype)
+    dense = q[:1, :1, :, :16].contiguous()
+    masks = [None, dense, dense > 0, dense[:, :, :1], dense[:, :, :1] > 0]
+    for options in (*({"mask": mask} for mask in masks), {"seen": dense[0, :, 0] > 0}):
+        assert ours_ran(partial(op.attention, q, k, v, even_if_slower=True, **options))[1] == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.parametrize("needs_grad", [False, True])
+@pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION", "MATH"])
+def test_a_backend_that_is_chosen_inside_a_compiled_function_is_honoured(op, backend, needs_grad):
+    chosen = getattr(SDPBackend, backend)
+
+    def attend(function, *qkv):
+        with sdpa_kernel(chosen):
+            return function(*qkv)
+
+    qkv = [x.requires_grad_(needs_grad) for x in normals("cuda", LARGE)[:3]]
+    torch.compiler.reset()
+    compiled = torch.compile(attend, fullgraph=True, backend="aot_eager", dynamic=True)
+    assert same_bytes(compiled(op.scaled_dot_product_attention, *qkv), attend(sdpa, *qkv))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("value", [-1e9, -1e12, -1e30])
+def test_a_row_under_a_huge_finite_mask_has_finite_gradients(op, value, portable):
+    mask = torch.zeros(1, 1, 64, 256, dtype=torch.bfloat16, device="cuda")
+    mask[:, :, 3] = value
+    function = partial(op.attention, mask=mask, repeatable=True, portable=portable)
+    found = with_gradients(function, *normals("cuda", (1, 2, 64, 256)))
+    assert all(x.isfinite().all() for x in found)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.usefixtures("on_hopper")
+def test_subnormal_values_give_torchs_result_but_for_the_sign_of_a_flushed_zero(op, dtype):
+    q, k, v, _ = normals("cuda", (1, 2, 70, 300), dtype=dtype)
+    v = (v.double() * torch.finfo(dtype).tiny / 8).to(dtype)
+    found, expected = op.attention(q, k, v, even_if_slower=True), sdpa(q, k, v)
+    assert torch.equal(found, expected) if dtype == torch.bfloat16 else same_bytes(found, expected)
