@@ -145,8 +145,8 @@ def _training(case: Case) -> Case:
 def _contiguous_gradients(model: Any) -> Iterator[None]:
     """For the outputs of a stock model's attention modules, if there is a model.
 
-    Under torch 2.11, stock Flux.1's backward faults without this. Its two kinds of block give
-    cuDNN's attention gradients of one shape and of other strides.
+    Under torch 2.11, a stock backward can fault without this, if two kinds of block give cuDNN's
+    attention gradients of one shape and of other strides.
     """
 
     def hook(module: Any, inputs: object, output: object) -> None:
