@@ -83,8 +83,5 @@ def _label(result: Result, group: Mapping[str, Result]) -> str:
         if result.ceiling and result.wl.clock == "device":
             label += f", {result.ceiling.share:.0%} of the {result.ceiling.kind} ceiling"
     elif result.corr and result.corr.differ and ours and not ours.differ:
-        share = result.corr.differ / result.corr.numel
-        label += (
-            f", {share:.0%} of outputs differ" if share >= 0.01 else ", under 1% of outputs differ"
-        )
+        label += f", {result.corr.share_that_differs} of outputs differ"
     return label

@@ -37,7 +37,4 @@ def _rows(op: Op, headlines: bool) -> Iterator[list[str]]:
 
 
 def _changed(result: Result | None) -> str:
-    if not (result and result.corr):
-        return ""
-    share = result.corr.differ / result.corr.numel
-    return "none" if not share else f"{share:.0%}" if share >= 0.01 else "under 1%"
+    return result.corr.share_that_differs if result and result.corr else ""

@@ -110,6 +110,11 @@ class Agreement(Schema):
     differ: int
     numel: int
 
+    @property
+    def share_that_differs(self) -> str:
+        share = self.differ / self.numel
+        return "none" if not share else f"{share:.0%}" if share >= 0.01 else "under 1%"
+
 
 class Result(Schema):
     """A peer that raised has `err`, and no measurement. A yardstick has no ceiling or agreement."""
