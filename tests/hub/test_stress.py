@@ -1,6 +1,7 @@
 """Two writers, a full disk, a silent hub and a large upload."""
 
 import base64
+import http.client
 import io
 import json
 import os
@@ -10,7 +11,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import huggingface_hub
@@ -111,6 +112,16 @@ def test_the_limit_holds_for_the_new_client_that_a_refused_connection_brings(mon
         huggingface_hub.close_session()
         with pytest.raises(Exception, match="timed out"):
             huggingface_hub.get_session().get(f"http://127.0.0.1:{silent.getsockname()[1]}")
+
+
+def test_the_hub_keeps_a_connection_for_as_long_as_a_client_may_use_it_again(hub):
+    """huggingface_hub's client does for 5 s, which encoding a large upload can take."""
+    with closing(http.client.HTTPConnection(hub.url.removeprefix("http://"))) as connection:
+        for pause in (0, 5.5):
+            time.sleep(pause)
+            connection.request("GET", "/")
+            response = connection.getresponse()
+            assert (response.status, bool(response.read())) == (200, True)
 
 
 def test_a_large_upload_takes_the_hub_little_memory(tmp_path):

@@ -13,6 +13,10 @@ from . import UPLOAD_LIMIT_MIB
 from .routes import Routes
 from .store import Store
 
+# Longer than any client keeps an idle connection. Were both 5 s, as they are by default, the hub
+# could close one just as a request sets out on it.
+_IDLE_SECONDS = 120
+
 
 class Hub:
     """It listens from the moment it is made, so a client may connect before `run`."""
@@ -35,7 +39,8 @@ class Hub:
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"
         self._store = Store(folder, writable=bool(token))
         application = Routes(self._store, token, upload_limit).application()
-        self._server = uvicorn.Server(uvicorn.Config(application, log_level="warning"))
+        config = uvicorn.Config(application, log_level="warning", timeout_keep_alive=_IDLE_SECONDS)
+        self._server = uvicorn.Server(config)
 
     def run(self) -> None:
         with closing(self._store), self._socket:
