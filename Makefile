@@ -7,7 +7,6 @@ WORKERS ?= $(if $(shell command -v nvidia-smi),0,2)
 BIN := .venv/bin
 PYTEST = OMP_WAIT_POLICY=passive PYTHONPATH=$(CURDIR)/.ci/python $(BIN)/pytest --numprocesses $(WORKERS)
 READY := .venv/.ready
-PACKAGES := $(dir $(wildcard kernels/*/build.toml ./build.toml))
 CXX_SOURCES = $(shell find kernels src -name '*.h' -o -name '*.cuh' -o -name '*.cu' -o -name '*.cpp')
 
 .PHONY: demo test test-claims test-wheel test-versions lint format sanitize setup nvcc
@@ -31,11 +30,7 @@ test-versions: setup
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy src examples $(addsuffix torch-ext,$(PACKAGES))
-	for file in $(wildcard kernels/*/patterns.py); do $(BIN)/mypy $$file || exit 1; done
-	for op in $(PACKAGES); do \
-	  MYPYPATH=$$op $(BIN)/mypy --namespace-packages --package evidence || exit 1; \
-	done
+	.ci/types
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(BIN)/samebits check
 

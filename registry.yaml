@@ -170,7 +170,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 8a2ae84528080992e68fd6712fdb1bf05e7e55c37f9bc8b33a97b8f70657fd9c
+        source_hash: 5b7da9c93c5401408a71f2213d2bdf7a2692fc2d004e8bc07c5786c4be18b815
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -178,6 +178,12 @@ ops:
             'diffusers.models.transformers.transformer_flux:FluxAttention']
           options:
             repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_flux:FluxTransformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states, pooled_projections, timestep, guidance,
+                joint_attention_kwargs, controlnet_block_samples, controlnet_single_block_samples]
+              lists: []
+              shared: [img_ids, txt_ids]
         functions:
           layers:
             reference: diffusers' FluxTransformer2DModel
@@ -191,7 +197,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: e670505118d9a8d3bd547b9cee053125ed032168e0ff8c1e8976efae82f8e931
+        source_hash: 2f39cee27c2cb50d30015399cc3e08af270293030d623b2222a722d26a99aec0
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -199,6 +205,11 @@ ops:
             'diffusers.models.transformers.transformer_flux2:Flux2Attention', 'diffusers.models.transformers.transformer_flux2:Flux2ParallelSelfAttention']
           options:
             repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_flux2:Flux2Transformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states, timestep, guidance, joint_attention_kwargs]
+              lists: []
+              shared: [img_ids, txt_ids]
         functions:
           layers:
             reference: diffusers' Flux2Transformer2DModel
@@ -311,13 +322,19 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: db40dd2db83a87b6f253e9e573a1668de9d1f2dbf301bb7940a027222cfaca8e
+        source_hash: e1091b78559675d52f0f9cdd882e441aa5ae03408e74dca649a0e19348af22f7
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
           classes: ['diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15TransformerBlock']
           options:
             repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15Transformer3DModel:
+              tensors: [hidden_states, encoder_hidden_states, encoder_attention_mask, encoder_hidden_states_2,
+                encoder_attention_mask_2, image_embeds, timestep, timestep_r]
+              lists: []
+              shared: []
         functions:
           layers:
             reference: diffusers' HunyuanVideo15Transformer3DModel
@@ -331,13 +348,20 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: a6c7fd77d95055afb47747546e95b4e0fcc99ec8d45a531cfa8bc59b5b6dde16
+        source_hash: 16547cce3a50ca797277a409a489472bfbe0dd65aac0270ea8bb43ea965e01be
         backends: [cpu, cuda]
         model:
           title: LTX-2
           classes: ['diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformerBlock', 'diffusers.models.transformers.transformer_ltx2:LTX2Attention']
           options:
             repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformer3DModel:
+              tensors: [hidden_states, encoder_hidden_states, audio_hidden_states, audio_encoder_hidden_states,
+                timestep, audio_timestep, sigma, audio_sigma, encoder_attention_mask, audio_encoder_attention_mask,
+                video_coords, audio_coords, perturbation_mask, video_self_attention_mask, video_keyframes_mask]
+              lists: []
+              shared: []
         functions:
           layers:
             reference: diffusers' LTX2VideoTransformer3DModel
@@ -568,13 +592,19 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: f271cf791a52d60f6369b6bcd0e2a38de46c3dba476c46a221cb886c9ea7cf35
+        source_hash: 59254871fe6a358a988f483c13bc98720f16c4f59de834168aef64eb0fddc4f2
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
           classes: ['diffusers.models.transformers.transformer_qwenimage:QwenImageTransformerBlock']
           options:
             repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_qwenimage:QwenImageTransformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states, encoder_hidden_states_mask, timestep, guidance,
+                attention_kwargs, controlnet_block_samples, additional_t_cond]
+              lists: [img_shapes]
+              shared: []
         functions:
           layers:
             reference: diffusers' QwenImageTransformer2DModel
@@ -756,7 +786,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 7301a0c2f7d2338fa2487e785a189bf0208406c2d016cd9d0744238ef8a8ddf6
+        source_hash: d24dfeaa0e7535daf300be005786655453b7dcd1164e4ff5fe9aa0d673efbff3
         backends: [cpu, cuda]
         functions:
           attention:
@@ -831,6 +861,7 @@ ops:
             - kind: batch-invariant
               tensors: [out, mask]
               devices: [cpu, cuda]
+              unless: [exact rows]
         records: [kernels/temporal-attention/evidence/records/v2-cpu-x86_64-avx2-torch2.13.json]
   tensor-digest:
     path: kernels/tensor-digest
@@ -887,13 +918,18 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: c5330562fe84b5f32bc6734e0622ea65bdd8c6a924d165cb1aa89d6fc4871e35
+        source_hash: a3b53ca0eebc29d3b968a1d1328e2fc8d043009fb9ded8e78397e39d6c0e9994
         backends: [cpu, cuda]
         model:
           title: Wan
           classes: ['diffusers.models.transformers.transformer_wan:WanTransformerBlock', 'diffusers.models.transformers.transformer_wan:WanAttention']
           options:
             repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_wan:WanTransformer3DModel:
+              tensors: [hidden_states, encoder_hidden_states, encoder_hidden_states_image, timestep]
+              lists: []
+              shared: []
         functions:
           layers:
             reference: diffusers' WanTransformer3DModel
@@ -907,13 +943,18 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 3b12a3402b3941150812366701c0d0f14d7563e907ac9db3962878430bef41c5
+        source_hash: e20d723138a593633a476796eb19ecc9eec19785e8424dc882536082bbc7a960
         backends: [cpu, cuda]
         model:
           title: Z-Image
           classes: ['diffusers.models.transformers.transformer_z_image:ZImageTransformerBlock']
           options:
             repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_z_image:ZImageTransformer2DModel:
+              tensors: [t, controlnet_block_samples]
+              lists: [x, cap_feats, siglip_feats, image_noise_mask]
+              shared: []
         functions:
           layers:
             reference: diffusers' ZImageTransformer2DModel
@@ -974,7 +1015,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 1100891f26a2dbb7d70b43412f21b7de73710260e1c8133d81f0cde738515404
+        source_hash: f288ffe19ceb5d0ec91876acc89a6269cfc776c29fe0f94b47bd765d6c56314e
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
@@ -982,7 +1023,14 @@ ops:
             'diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3Attention', 'diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3AdaLayerNormOut']
           options:
             attention: {temporal-attention: 2}
+            temporal_bias: {temporal-attention: 2}
             repeatable: {adaln-row-gather: 1}
+          batches:
+            diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3Transformer3DModel:
+              tensors: [hidden_states, encoder_hidden_states, audio_hidden_states]
+              lists: []
+              shared: [timestep, timestep_indices, token_tags, position_ids, video_indices, audio_indices,
+                text_indices]
         functions:
           layers:
             reference: diffusers' MiniMaxH3Transformer3DModel

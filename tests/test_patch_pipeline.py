@@ -47,11 +47,11 @@ def is_stock(model):
     return not any("forward" in vars(module) for module in model.modules())
 
 
-def from_embeddings(h3):
-    """H3's own modular pipeline, without the steps that encode a prompt."""
+def from_embeddings(h3, task=None):
+    """H3's own modular pipeline, without the steps that encode. With a task it only denoises."""
     steps = MiniMaxH3Blocks().sub_blocks
     blocks = SequentialPipelineBlocks.from_blocks_dict({n: steps[n] for n in ("denoise", "decode")})
-    pipeline = blocks.init_pipeline()
+    pipeline = (steps["denoise"].sub_blocks[task] if task else blocks).init_pipeline()
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         vae = diffusers.AutoencoderKLMiniMaxH3(

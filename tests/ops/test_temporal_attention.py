@@ -1,7 +1,12 @@
 """temporal-attention at any size and layout, against torch in float64. The spec has the rest."""
 
 import dataclasses
+import functools
+import itertools
 import math
+import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -12,6 +17,8 @@ from hypothesis import strategies as st
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from torch.profiler import ProfilerActivity, profile
+
+import samebits
 
 FUNCTIONS = ["attention", "int8_attention", "sol_attention"]
 DTYPES = st.sampled_from([torch.bfloat16, torch.float16])
@@ -40,7 +47,7 @@ def bias_of(policy, rows, device):
     """Straight from the definition."""
     bias = torch.zeros(rows, rows, dtype=torch.float64)
     for u, t in enumerate(policy.frame_times):
-        for v, s in enumerate(policy.frame_times):
+        for v, s in enumerate(policy.source_frame_times or policy.frame_times):
             i = policy.target_start + u * policy.target_frame_rows
             j = policy.source_start + v * policy.source_frame_rows
             excess = max(abs(t - s) - policy.window, 0) / policy.falloff
@@ -59,15 +66,16 @@ def results(op, name, tensors, policy, **options):
 @given(
     gaps=st.tuples(*[st.sampled_from([0, 1, 37, 64])] * 3),
     frame_rows=st.tuples(*[st.sampled_from([2, 7, 64, 135])] * 2),
-    frames=st.integers(1, 3),
+    frames=st.tuples(*[st.integers(1, 3)] * 2),
     curve=st.sampled_from([(2, 0, 0.25, 6), (10, 0, 0.1, 0.01), (0, 0, 1, 6), (40, 0.1, 0.2, 30)]),
     dtype=DTYPES,
     portable=st.booleans(),
 )
 def test_any_layout_of_frames(op, device, gaps, frame_rows, frames, curve, dtype, portable):
-    source = gaps[0], gaps[0] + frames * frame_rows[0]
-    target = source[1] + gaps[1], source[1] + gaps[1] + frames * frame_rows[1]
-    policy = op.TemporalPolicy(*source, *target, *frame_rows, op.h3_frame_times(frames), *curve)
+    source = gaps[0], gaps[0] + frames[0] * frame_rows[0]
+    target = source[1] + gaps[1], source[1] + gaps[1] + frames[1] * frame_rows[1]
+    of_source, of_target = map(op.h3_frame_times, frames)
+    policy = op.TemporalPolicy(*source, *target, *frame_rows, of_target, *curve, of_source)
     rows = target[1] + gaps[2]
     tensors = normals(device, (1, 2, rows), dtype, count=4)
     bias = bias_of(policy, rows, device)
@@ -96,6 +104,41 @@ def test_sinks_may_be_ranges(op, device):
     block = torch.arange(8, device=device)
     expected = ((block[:, None] - block).abs() <= 1) | (block == 5) | (block[:, None] == 0)
     assert torch.equal(op.sol_attention(q, k, v, **options)[1][0, 0], expected)
+
+
+def test_exact_rows_are_exact_as_queries_and_as_keys(op, device):
+    q, k, v = normals(device, (1, 2, 700))
+    out, mask = op.sol_attention(q, k, v, exact_rows=[range(70, 75), (200, 210)], return_mask=True)
+    dense, rows = sdpa(q.double(), k.double(), v.double()), [*range(70, 75), *range(200, 210)]
+    assert error(out[:, :, rows], dense[:, :, rows]) < 0.004 < 0.3 < error(out, dense)
+    assert mask.all(2).all(1)[0].nonzero().flatten().tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match=r"exact_rows\[0\] .* the 29 rows before the target"):
+        op.sol_attention(q, k, v, op.TemporalPolicy(**SMALL), exact_rows=[(0, 30)])
+
+
+def test_one_compiled_graph_runs_every_ticket(op, device):
+    tensors, graphs = normals(device, (1, 2, 200), count=4), []
+    torch.compiler.reset()
+    compiled = torch.compile(
+        op.run_ticket, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    policies = [None, *(op.TemporalPolicy(**SMALL, cap=cap) for cap in (1, 2))]
+    for name, policy in itertools.product(FUNCTIONS, policies):
+        ticket = op.ticket_for(getattr(op, name), policy, scale=0.1)
+        expected = getattr(op, name)(*tensors[:3], policy, scale=0.1)
+        assert same_bytes(compiled(*tensors[:3], ticket), expected)
+    assert len(graphs) == 1
+
+    for policy in policies:
+        ticket = op.ticket_for(op.attention, policy)
+        found = with_gradients(functools.partial(compiled, ticket=ticket), *tensors)
+        assert all(map(same_bytes, found, results(op, "attention", tensors, policy)))
+    with pytest.raises(NotImplementedError, match="int8_attention is for inference"):
+        with_gradients(
+            functools.partial(compiled, ticket=op.ticket_for(op.int8_attention)), *tensors
+        )
+    with pytest.raises(ValueError, match="expected one from ticket_for"):
+        op.run_ticket(*tensors[:3], torch.tensor([-1]))
 
 
 def test_options_may_be_numpy_numbers_and_may_change_under_compile(op, device):
@@ -222,6 +265,7 @@ def test_portable_chooses_the_kernels(op):
         ({"frame_times": [0, 1, math.inf]}, "expected a finite number"),
         ({"frame_times": []}, "for 0 frame_times"),
         ({"frame_times": 3}, "a sequence of seconds"),
+        ({"source_frame_times": [0, 1]}, "expected 10, for 2 source_frame_times"),
         ({"strength": -1}, "strength is -1.0"),
         ({"window": math.nan}, "window is nan"),
         ({"cap": "6"}, "cap is '6'"),
@@ -240,6 +284,14 @@ def test_a_policy_is_an_immutable_value(op):
     assert {policy} == {op.TemporalPolicy(**SMALL | {"frame_times": [0, 0.25, 0.5]})}
     with pytest.raises(dataclasses.FrozenInstanceError):
         policy.cap = 1
+
+
+def test_a_pickled_policy_loads_in_a_new_process():
+    policy = samebits.get_kernel("temporal-attention", verify=False).TemporalPolicy(**SMALL)
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer))"
+    loaded = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(policy))
+    assert loaded.decode().strip() == repr(policy)
+    assert pickle.loads(pickle.dumps(policy)) == policy
 
 
 def test_h3_frame_times_are_the_pipelines_rotary_times(op):

@@ -5,12 +5,13 @@ from typing import Any
 from torch import Tensor
 
 from . import fusions, layers
-from ._family import Family, Layer, Plan
+from ._family import Layer, Plan
 from ._family.attention import SDPA
 from ._family.diffusers_private import PROCESSOR_ATTRIBUTES
 from ._family.guards import against_processor, norms_widen
 from ._family.stock_code import RMS_NORM, SILU
 from .layers import H3, PROCESSOR
+from .temporal import TemporalFamily
 
 _EMBEDDINGS = "diffusers.models.embeddings"
 
@@ -36,7 +37,7 @@ def _in_refiner(parent: Any) -> str | None:
     return "it has no rotary embedding to fuse with its norms" if refines else None
 
 
-FAMILY = Family(
+FAMILY = TemporalFamily(
     (
         Layer(
             f"{H3}:MiniMaxH3TransformerBlock",

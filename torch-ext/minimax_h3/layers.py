@@ -10,11 +10,12 @@ from ._family import Plan, plan_of
 from ._family.attention import attend
 from ._family.dependencies import OPS
 from ._family.guards import against_processor
+from .orders import Directed, Rotary
 
 H3 = "diffusers.models.transformers.transformer_minimax_h3"
 PROCESSOR = f"{H3}:MiniMaxH3AttnProcessor"
 
-Rotary = tuple[Tensor, Tensor]
+Tables = tuple[Tensor, Tensor] | Rotary
 
 gate_residual = OPS[fusions.GATE_RESIDUAL.op].gate_residual
 norm_modulate = OPS[fusions.NORM_MODULATE.op].norm_modulate
@@ -37,11 +38,11 @@ def _gate_residual(plan: Plan, residual: Tensor, y: Tensor, gate: Tensor, indice
     return gate_residual(residual, y, gate, indices)
 
 
-def _norm_rotate(plan: Plan, module: Any, q: Tensor, k: Tensor, rotary: Rotary | None) -> Any:
+def _norm_rotate(plan: Plan, module: Any, q: Tensor, k: Tensor, rotary: Tables | None) -> Any:
     norm_q, norm_k = module.norm_q, module.norm_k
     if rotary is None:
         return norm_q(q), norm_k(k)
-    cos, sin = rotary
+    cos, sin = rotary[0], rotary[1]
     if fusions.against_norm_rotate(plan, module, q, k, cos, sin):
         rotate = sys.modules[H3]._apply_rotary_emb
         q, k = norm_q(q), norm_k(k)
@@ -58,7 +59,7 @@ class MiniMaxH3TransformerBlock(nn.Module):
         hidden_states: Tensor,
         temb: Tensor,
         adaln_indices: Tensor,
-        rotary_emb: Rotary,
+        rotary_emb: Tables,
         attention_mask: Tensor | None = None,
     ) -> Any:
         plan, x, rows = plan_of(self), hidden_states, adaln_indices
@@ -81,7 +82,7 @@ class MiniMaxH3Attention(nn.Module):
     def forward(
         self: Any,
         hidden_states: Tensor,
-        rotary_emb: Rotary | None = None,
+        rotary_emb: Tables | None = None,
         attention_mask: Tensor | None = None,
     ) -> Any:
         plan = plan_of(self)
@@ -93,7 +94,11 @@ class MiniMaxH3Attention(nn.Module):
             q, k, v = self.to_q(hidden_states), self.to_k(hidden_states), self.to_v(hidden_states)
         q, k, v = [x.unflatten(-1, (-1, self.head_dim)) for x in (q, k, v)]
         q, k = _norm_rotate(plan, self, q, k, rotary_emb)
-        attended = attend(plan, self, q, k, v, attention_mask)
+        if isinstance(rotary_emb, Rotary) and isinstance(plan.attention, Directed):
+            plan.keep_promise(plan.attention.against_call(v, attention_mask is not None))
+            attended = plan.attention.by_ticket(rotary_emb, q, k, v)
+        else:
+            attended = attend(plan, self, q, k, v, attention_mask)
         projection, dropout = self.to_out[0], self.to_out[1]
         return dropout(projection(attended.flatten(2, 3).type_as(q)))
 

@@ -28,17 +28,19 @@ class TemporalArguments : public Arguments {
 
  private:
   Bias bias(const Tensor& table, const std::vector<int64_t>& layout) {
-    const int64_t frames = table.dim() ? table.size(0) - 1 : 0;
-    const auto fits = [&](int at, int64_t stop) {
-      return layout[at] >= 0 && layout[at] < stop && layout[at + 1] > 0 &&
-             layout[at + 1] <= (stop - layout[at]) / frames;
+    const auto frames = [&](int axis) { return table.dim() == 2 ? table.size(axis) - 1 : 0; };
+    const int64_t targets = frames(0), sources = frames(1);
+    const auto fits = [&](int at, int64_t count, int64_t stop) {
+      return count > 0 && layout[at] >= 0 && layout[at] < stop && layout[at + 1] > 0 &&
+             layout[at + 1] <= (stop - layout[at]) / count;
     };
-    if (frames < 1 || layout.size() != 4 || !fits(2, job.shape.queries) || !fits(0, layout[2])) {
-      fail(op_, "the layout ", shape_name(layout), " of ", frames, " frames does not fit ",
-           job.shape.queries, " rows");
+    if (layout.size() != 4 || !fits(2, targets, job.shape.queries) ||
+        !fits(0, sources, layout[2])) {
+      fail(op_, "the layout ", shape_name(layout), " of ", sources, " and ", targets,
+           " frames does not fit ", job.shape.queries, " rows");
     }
-    return {floats("table", table, {frames + 1, frames + 1}), Frames(layout[2], layout[3], frames),
-            Frames(layout[0], layout[1], frames)};
+    return {floats("table", table, {targets + 1, sources + 1}),
+            Frames(layout[2], layout[3], targets), Frames(layout[0], layout[1], sources)};
   }
 
   Bias bias_;

@@ -35,7 +35,7 @@ class RowBias {
     const bool any = first_row < rows.stop && first_row + kWarpRows > rows.start;
     stop_ = any ? columns().stop : 0;
     for (int r = 0; r < 2; ++r) {
-      table_rows_[r] = rows.of(own_row(first_row, r)) * (rows.count + 1);
+      own_entries_[r] = rows.of(own_row(first_row, r)) * frame_step(kRowsAreQueries);
     }
   }
 
@@ -71,13 +71,18 @@ class RowBias {
     return kRowsAreQueries ? bias_.source : bias_.target;
   }
 
+  // How far apart the table has two neighbouring frames of the target, or of the source.
+  SAMEBITS_DEVICE uint32_t frame_step(bool of_target) const {
+    return of_target ? bias_.source.count + 1 : 1;
+  }
+
   SAMEBITS_DEVICE float at(int r, uint32_t frame) const {
-    return __ldg(bias_.table + (table_rows_[r] + frame));
+    return __ldg(bias_.table + (own_entries_[r] + frame * frame_step(!kRowsAreQueries)));
   }
 
   const Bias& bias_;
   int stop_;
-  uint32_t table_rows_[2];
+  uint32_t own_entries_[2];
 };
 
 // The forward's map for a tile that ends at `stop` or before, from one that only scales.

@@ -3,10 +3,10 @@
 
 namespace samebits::cpu {
 
-void fill_table(const Curve& curve, const double* times, int frames, float* table) {
-  for (int u = 0; u <= frames; ++u) {
-    for (int v = 0; v <= frames; ++v) {
-      *table++ = u < frames && v < frames ? curve.bias(times[u], times[v]) : 0;
+void fill_table(const Curve& curve, const Seconds& target, const Seconds& source, float* table) {
+  for (size_t u = 0; u <= target.size(); ++u) {
+    for (size_t v = 0; v <= source.size(); ++v) {
+      *table++ = u < target.size() && v < source.size() ? curve.bias(target[u], source[v]) : 0;
     }
   }
 }

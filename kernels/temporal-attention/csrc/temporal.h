@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <vector>
 
 #include "vendor/attention/job.h"
 
@@ -30,8 +31,8 @@ struct Frames {
   }
 };
 
-// table[target frame][source frame], times log2(e). It is symmetric, and ends in a row and a column
-// of zeros for the positions in no frame. With no policy there are no frames.
+// table[target frame][source frame], times log2(e). It ends in a row and a column of zeros for the
+// positions in no frame. With no policy there are no frames.
 struct Bias {
   const float* table = nullptr;
   Frames target, source;
@@ -93,13 +94,16 @@ struct Sparsity {
   bool* mask;                     // (batch, head, block, key block), if it is wanted.
 };
 
+using Seconds = std::vector<double>;  // One for each frame.
+
 namespace cpu {
-void fill_table(const Curve& curve, const double* times, int frames, float* table);
+void fill_table(const Curve& curve, const Seconds& target, const Seconds& source, float* table);
 }  // namespace cpu
 
 // No shape is empty, and `stream` is a cudaStream_t.
 namespace cuda {
-void fill_table(const Curve& curve, const double* times, int frames, float* table, void* stream);
+void fill_table(const Curve& curve, const Seconds& target, const Seconds& source, float* table,
+                void* stream);
 
 // These turn a job of exact attention into one of their own kind.
 int64_t quantise_scratch_bytes(const Shape& shape);

@@ -42,6 +42,7 @@ from samebits.spec_parts.attention import (
 BF16, FP16 = torch.bfloat16, torch.float16
 SIZE, BLOCK = 128, 64
 BIASED, UNBIASED, SHORT_AND_UNBIASED = "a policy", "no policy", "no policy and under 32768 rows"
+PARTLY_TORCH = "exact rows"
 BY_FORMULA, BY_FRAMES = "the formula as its oracle", "framewise calls as its oracle"
 
 
@@ -60,11 +61,13 @@ class Policy:
     window: float = 0.2
     falloff: float = 0.25
     cap: float = 6.0
+    source_frame_times: tuple[float, ...] | None = None
 
     def by_frame(self, like: Tensor) -> Tensor:
         """For each frame of the target, the bias of every key."""
         times = torch.tensor(self.frame_times, dtype=torch.float64, device=like.device)
-        excess = ((times[:, None] - times).abs() - self.window).relu()
+        of_source = times.new_tensor(self.source_frame_times or self.frame_times)
+        excess = ((times[:, None] - of_source).abs() - self.window).relu()
         table = -(self.strength * (excess / self.falloff) ** 2).clamp(max=self.cap)
         bias = like.new_zeros(len(times), like.shape[-2])
         keys = slice(self.source_start, self.source_stop)
@@ -85,6 +88,11 @@ def laid_out(sa: int, rs: int, ta: int, rt: int, frames: int, *, h3: bool = True
     return Policy(sa, sa + frames * rs, ta, ta + frames * rt, rs, rt, times)
 
 
+def with_guide(policy: Policy, *times: float) -> Policy:
+    stop = policy.source_start + len(times) * policy.source_frame_rows
+    return replace(policy, source_stop=stop, source_frame_times=times)
+
+
 _MEDIUM = laid_out(128, 64, 581, 96, 7, h3=False)
 POLICIES = {
     "recorded small": laid_out(9, 5, 29, 7, 3, h3=False),
@@ -95,6 +103,8 @@ POLICIES = {
     "no cap": replace(_MEDIUM, cap=0.0),
     "short": laid_out(3, 4, 30, 9, 5),
     "H3 times": laid_out(10, 25, 190, 70, 7),
+    "a shorter guide": with_guide(laid_out(5, 31, 70, 14, 7), 0.25, 0.5),
+    "a longer guide": with_guide(laid_out(3, 9, 75, 40, 2), *(i / 8 for i in range(7))),
     "wide frames": replace(laid_out(0, 135, 410, 130, 3), window=0.0, falloff=0.1),
     "a row per frame": replace(laid_out(0, 1, 230, 1, 230), strength=1e4, cap=1e9),
     "32768": laid_out(1024, 321, 7488, 1264, 20),
@@ -202,6 +212,8 @@ class Oracle:
         always = ((block[:, None] - block).abs() <= 1) | self.options.get("exact", False)
         always[:, slice(*self.options.get("sink_keys", (0, 0)))] = True
         always[slice(*self.options.get("sink_queries", (0, 0)))] = True
+        if spans := self.options.get("exact_rows"):
+            always[:, spans[0][0] // BLOCK : math.ceil(spans[-1][1] / BLOCK)] = True
         always[:, : math.ceil(self.policy.target_start / BLOCK) if self.policy else 0] = True
         margin = z / deviation - self.options.get("tau", 1.3)
         either_way = (margin.abs() < 1e-4) & ~always
@@ -214,10 +226,13 @@ class Oracle:
         z, mask = self.block_logits()[0], two_heads(self.options["mask"])
         block = torch.arange(self.q.shape[1], device=z.device) // BLOCK
         centred, outs = self.k - self.block_means(self.k).mean(1, keepdim=True), []
+        is_dense = torch.zeros_like(block, dtype=torch.bool)
+        for start, stop in self.options.get("exact_rows", ()):
+            is_dense[start:stop] = True
         for rows in strips(self.q.shape[1]):
             logits = self.logits(self.q[:, rows], centred, rows)
             exact, rough = (x[:, block[rows]][..., block] for x in (mask, z))
-            outs.append(logits.where(exact, rough).softmax(-1) @ self.v)
+            outs.append(logits.where(exact | is_dense[rows, None], rough).softmax(-1) @ self.v)
         return {"out": by_norm(torch.cat(outs, 1))}
 
 
@@ -270,6 +285,7 @@ def case(
 
     unbiased = [UNBIASED, SHORT_AND_UNBIASED] if shape[2] < 32768 else [UNBIASED]
     traits = [oracle, *([BIASED] if policy else unbiased)]
+    traits += [PARTLY_TORCH] if "exact_rows" in (options or {}) else []
     return Case(name, dtype, make, traits=traits, differentiable=gradients, **marks)
 
 
@@ -317,6 +333,8 @@ def common(*, gradients: bool = False) -> list[Case]:
         one("H3 times", (1, 2, 700), "H3 times", values=projected),
         one("wide frames", (1, 1, 800), "wide frames", options={"scale": 0.06}),
         one("wide frames, portable", (1, 1, 800), "wide frames", options=PORTABLE),
+        one("a shorter guide", (1, 1, 170), "a shorter guide"),
+        one("a longer guide, portable", (1, 1, 160), "a longer guide", options=PORTABLE),
         one("a row per frame", (1, 1, 460), "a row per frame", FP16),
         case("one row", (2, 2, 1), None),
         case("no batch", (0, 2, 77), "short", edges=["empty"]),
@@ -453,6 +471,7 @@ SOL = Function(
         case("sinks", (1, 2, 700), None, options=SINKS),
         case("sinks and a policy", (1, 2, 700), "H3 times", options=SINKS),
         case("sinks, portable", (1, 2, 700), "H3 times", options=SINKS | PORTABLE),
+        case("exact rows", (1, 2, 700), None, options={"exact_rows": [(0, 9), (150, 171)]}),
         case("smooth", (1, 2, 42836), "42836", values=smooth, full=True),
         case("42836, exact", (1, 2, 42836), "42836", options=EXACT, full=True),
     ],
@@ -472,7 +491,7 @@ SOL = Function(
             ),
         ),
         Claim("repeatable", ["out", "mask"]),
-        Claim("batch-invariant", ["out", "mask"]),
+        Claim("batch-invariant", ["out", "mask"], unless=[PARTLY_TORCH]),
     ],
     controls=[
         Control("a wrong window", with_full_mask(with_wrong_window), "H3 times", "bounded", "out"),

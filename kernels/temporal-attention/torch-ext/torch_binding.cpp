@@ -2,27 +2,30 @@
 // has attention on the CPU. The checks here keep a direct call of an op inside its tensors.
 #include <torch/csrc/stable/library.h>
 
+#include <algorithm>
+
 #include "arguments.h"
 #include "registration.h"
 
 namespace samebits {
 namespace {
 
-Tensor bias_table(Tensor like, std::vector<double> times, double strength, double window,
+Tensor bias_table(Tensor like, Seconds target, Seconds source, double strength, double window,
                   double falloff, double cap) {
-  const int64_t frames = times.size();
+  const int64_t targets = target.size(), sources = source.size();
+  const int64_t frames = std::max(targets, sources);
   if (frames > kMostFrames)
     fail("bias_table", "got ", frames, " frames; expected at most ", kMostFrames);
   const Curve curve{strength, window, falloff, cap};
-  const Tensor table = allocate("bias_table", like, {frames + 1, frames + 1}, ScalarType::Float);
+  const Tensor table = allocate("bias_table", like, {targets + 1, sources + 1}, ScalarType::Float);
   float* data = table.mutable_data_ptr<float>();
 #ifdef CUDA_KERNEL
   if (like.is_cuda()) {
-    cuda::fill_table(curve, times.data(), frames, data, OnDevice(like).stream);
+    cuda::fill_table(curve, target, source, data, OnDevice(like).stream);
     return table;
   }
 #endif
-  cpu::fill_table(curve, times.data(), frames, data);
+  cpu::fill_table(curve, target, source, data);
   return table;
 }
 
@@ -117,8 +120,8 @@ STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) {
 
 STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
   m.def(
-      "bias_table(Tensor like, float[] times, float strength, float window, float falloff, "
-      "float cap) -> Tensor");
+      "bias_table(Tensor like, float[] target_times, float[] source_times, float strength, "
+      "float window, float falloff, float cap) -> Tensor");
   m.def("attention(" SAMEBITS_CALL ") -> (Tensor, Tensor)");
   m.def("stock_attention(" SAMEBITS_CALL ") -> (Tensor, Tensor)");
   m.def("int8_attention(" SAMEBITS_CALL ") -> Tensor");

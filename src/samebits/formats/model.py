@@ -12,7 +12,22 @@ FORMAT = 1
 FILE_NAME = "model.toml"
 FAMILY = "FAMILY"  # What such a package calls the object that `patch` works with.
 
-Option = Literal["attention", "repeatable"]
+Option = Literal["attention", "temporal_bias", "repeatable"]
+ClassName = Annotated[str, pydantic.Field(pattern=r"^[\w.]+:\w+$")]
+
+
+class Batch(Schema):
+    """Where the arguments of a model's forward have their samples. The first has one for each.
+
+    Attributes:
+        tensors: Along the first axis of each tensor in them, unless that has the size 1.
+        lists: As the items of a list, if it has one for each sample.
+        shared: They are the same for all.
+    """
+
+    tensors: list[str] = pydantic.Field(default_factory=list)
+    lists: list[str] = pydantic.Field(default_factory=list)
+    shared: list[str] = pydantic.Field(default_factory=list)
 
 
 class Model(Schema):
@@ -22,13 +37,13 @@ class Model(Schema):
         title: What people call the model.
         classes: The package serves whatever holds a module of one of these, as "MODULE:CLASS".
         options: For each option of `patch`, the versions of the ops that only it needs.
+        batches: For `batch_invariant`, the arguments of each whole model's forward.
     """
 
     title: str
-    classes: Annotated[
-        list[Annotated[str, pydantic.Field(pattern=r"^[\w.]+:\w+$")]], pydantic.Field(min_length=1)
-    ]
+    classes: Annotated[list[ClassName], pydantic.Field(min_length=1)]
     options: dict[Option, dict[OpName, Number]] = pydantic.Field(default_factory=dict)
+    batches: dict[ClassName, Batch] | None = None
 
     def ops(self, options: Collection[Option] | None = None) -> dict[str, int]:
         """Those that some options need, or any."""

@@ -1,6 +1,7 @@
 """From a name to a module whose claims hold on this machine."""
 
 import os
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -12,6 +13,7 @@ from ..packages.registry import Registry
 from ..packages.shipped import shipped_path
 from ..support.console import one_bar, step_done
 from ..support.forks import LOADING
+from .pickling import make_picklable
 from .resolver import Resolution
 
 
@@ -52,6 +54,9 @@ def get_kernel(
             if verify:
                 confirm(found, variant, module, backend)
             step_done()
+    where = None if registry is None else str(opened.path.resolve())
+    again = partial(get_kernel, op.name, version=op.version, registry=where, pinned=pinned)
+    make_picklable(module, partial(again, verify=False))  # Only a class is wanted there.
     return module
 
 

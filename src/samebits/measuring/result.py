@@ -13,6 +13,7 @@ class Measurement:
         elements: How many the outputs have.
         stock_ms: The median time of a stock forward, as `patched_ms` is of a patched one.
         runs: How many runs of each were timed.
+        error: The norm of the outputs' difference from stock's, over the norm of stock's.
     """
 
     differ: int
@@ -21,9 +22,12 @@ class Measurement:
     stock_ms: float
     patched_ms: float
     runs: int
+    error: float = 0.0
 
     def __str__(self) -> str:
         lines = [f"{self.differ:,} of {self.elements:,} output elements differ from stock."]
+        if self.differ:
+            lines.append(f"Their relative error is {self.error:.2g}.")
         if self.stock_differ:
             lines.append(
                 "That says nothing about the patch, since the stock model does not repeat itself: "

@@ -14,7 +14,7 @@ from ..patching.swaps import lifted
 from .replay import Replay
 from .result import Measurement
 from .state import State, refuse_caches
-from .values import count_unlike
+from .values import count_unlike, relative_error
 
 # The timing ends at the first of these that is reached: so many turns, and so many ms in them.
 _ENOUGH = ((1, 30_000), (5, 1_000), (50, 0))
@@ -49,7 +49,9 @@ def _take_turns(replay: Replay, modules: Mapping[str, Any]) -> Measurement:
                 f"{name} changes with every call, so no two runs are alike; "
                 "turn off the model's cache, or call model.eval()"
             )
-    differ_at_first, _ = run()
+    outputs, _ = replay.run()
+    differ_at_first, error = count_unlike(outputs, expected), relative_error(outputs, expected)
+    del outputs
     patched = [run()]
     while not _is_enough(len(stock), sum(ms for _, ms in stock + patched)):
         with lifted(modules):
@@ -62,6 +64,7 @@ def _take_turns(replay: Replay, modules: Mapping[str, Any]) -> Measurement:
         stock_ms=median(ms for _, ms in stock),
         patched_ms=median(ms for _, ms in patched),
         runs=len(stock),
+        error=error,
     )
 
 

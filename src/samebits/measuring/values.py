@@ -1,6 +1,7 @@
 """The tensors in a forward's nested inputs and outputs."""
 
 import copy
+import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -48,6 +49,20 @@ def tensors_of(output: Any) -> dict[str, Tensor]:
 
 def count_unlike(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> int:
     return sum(unlike(actual.get(path), expected.get(path)) for path in {*actual, *expected})
+
+
+def relative_error(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> float:
+    """Of all tensors as one vector. It is infinite if they do not pair up."""
+    shapes = [{path: tensor.shape for path, tensor in each.items()} for each in (actual, expected)]
+    if shapes[0] != shapes[1]:
+        return math.inf
+    difference, size = 0.0, 0.0
+    for path in expected:
+        a, b = actual[path].double(), expected[path].double()
+        is_same = (a == b) | (a.isnan() & b.isnan())
+        difference += float((a - b).where(~is_same, 0).square().sum())
+        size += float(b.nan_to_num(0, 0, 0).square().sum())
+    return math.sqrt(difference / size) if size else math.inf if difference else 0.0
 
 
 def unlike(a: Tensor | None, b: Tensor | None) -> int:

@@ -101,7 +101,7 @@ class Package:
     def source_hash(self) -> str:
         """Of the exact text of the sources and the spec."""
         needed = {p.repo_id: p.source_hash for p in (*self.dependencies, *self.optional)}
-        return self._hash(self.sources, _exact, needed | self._model_settings)
+        return self._hash(self.sources, _exact, needed | self._model_settings())
 
     @cached_property
     def build_hash(self) -> str:
@@ -114,7 +114,8 @@ class Package:
     def code_hash(self) -> str:
         """Of what runs when the package is built and verified. A current record has it."""
         needed = {p.repo_id: p.code_hash for p in (*self.dependencies, *self.optional)}
-        more = needed | self._model_settings | flags.additions(self.manifest)
+        # No check and no benchmark runs the code that splits a batch.
+        more = needed | self._model_settings("batches") | flags.additions(self.manifest)
         return self._hash(self.sources, meaning, more)
 
     @property
@@ -152,9 +153,10 @@ class Package:
         paths = files_in(self.root / folder, f"**/{pattern}")
         return [path.relative_to(self.root).as_posix() for path in paths]
 
-    @property
-    def _model_settings(self) -> dict[str, object]:
-        return {model_file.FILE_NAME: self.model.model_dump()} if self.model else {}
+    def _model_settings(self, *without: str) -> dict[str, object]:
+        if not self.model:
+            return {}
+        return {model_file.FILE_NAME: self.model.model_dump(exclude={*without}, exclude_none=True)}
 
     def _hash(
         self, names: Iterable[str], of_file: Callable[[str, bytes], str], more: Mapping[str, object]

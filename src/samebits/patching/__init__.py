@@ -1,17 +1,20 @@
 """Applies model packages' layers to a model or a pipeline, beneath whatever hooks it has."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from ..errors import SamebitsError
 from ..support.console import warn
-from .attention import Request
-from .families import load_families
-from .forwards import plan_on
+from ..support.forks import LOADING
+from .attention import Request, require_flag
+from .choosing import WRAPPED, choose
+from .families import batches_of, load_families
+from .forwards import innermost, plan_on
 from .report import Report
-from .swaps import choose, restore, restore_all
+from .surroundings import Step, is_batch_invariant, surround
+from .swaps import restore, restore_all
 from .target import Target
 
 
@@ -19,9 +22,13 @@ def patch(
     model: Any,
     *,
     attention: str | None = None,
+    temporal_bias: bool | Mapping[str, Any] = False,
     policy: Any = None,
     attention_options: Mapping[str, Any] | None = None,
+    exact_steps: int = 0,
+    exact_blocks: Collection[int] = (),
     repeatable: bool = False,
+    batch_invariant: bool = False,
     verify: bool = True,
     registry: str | os.PathLike[str] | None = None,
     family: Any = None,
@@ -36,9 +43,14 @@ def patch(
             Or a pipeline, of which every component that has a package is patched.
         attention: What the denoiser's blocks run instead of the model's attention backend: "exact",
             or one of the approximations "int8" and "sol", which are for inference only.
-        policy: A `TemporalPolicy` for those blocks. Alone it means "exact".
+        temporal_bias: Make the generated video follow the timing of each call's guide video. A dict
+            may set `strength`, `window`, `falloff` and `cap`, and `guide` to pick among videos.
+        policy: A `TemporalPolicy` with fixed rows, in place of `temporal_bias`.
         attention_options: More arguments for that attention's function, such as Sol's `tau`.
+        exact_steps: So many of each video's first steps are not approximated.
+        exact_blocks: Nor are the blocks with these indices, such as [0, 1, -1].
         repeatable: Make every gradient the same bytes on every run.
+        batch_invariant: Give each sample of a batch the bytes that it gets alone.
         verify: Check each op and layer here, once, and leave stock code in place of one that fails.
         registry: As for `get_kernel`.
         family: For a model package's spec: its FAMILY, to use with no load and no check.
@@ -47,7 +59,10 @@ def patch(
         SamebitsError: Nothing in a model can be swapped, a module cannot do what is asked, or the
             kernels cannot be loaded. Every model is then unchanged.
     """
-    request = Request.of(attention, policy, attention_options, repeatable)
+    request = Request.of(
+        attention, policy, attention_options, repeatable, temporal_bias, exact_steps, exact_blocks
+    )
+    require_flag("batch_invariant", batch_invariant)
     target = Target.of(model)
     choose_from = partial(choose, target, request=request)
     if family is None:
@@ -56,20 +71,20 @@ def patch(
         raise SamebitsError("family= does not say which components it serves; pass one model")
     else:
         families = {"": [family]}
-    swaps, left = choose_from(families)
+    choice = choose_from(families)
+    splits = _splits(target, families, registry) if batch_invariant else {}
 
-    modules = target.modules(*families).values()
-    if not request.repeatable and any(map(_is_repeatable, modules)):
-        warn(
-            f"{target.title} was patched with repeatable=True, which this patch drops. "
-            "Pass it again to keep gradients that repeat."
-        )
-    for module in modules:
+    modules = target.modules(*families)
+    _warn_of_losses(target.title, modules.values(), request.repeatable, bool(batch_invariant))
+    for module in modules.values():
         restore(module)
-    for swap in swaps.values():
+    for swap in choice.swaps.values():
         swap.make()
-    layers = {name: swap.layer for name, swap in swaps.items()}
-    return Report({name: layer.name for name, layer in layers.items()}, left, target, layers)
+    for name, module in modules.items():
+        if steps := [each[name] for each in (choice.around, splits) if name in each]:
+            surround(module, steps)
+    layers = {name: swap.layer for name, swap in choice.swaps.items()}
+    return Report({name: layer.name for name, layer in layers.items()}, choice.left, target, layers)
 
 
 def unpatch(model: Any) -> None:
@@ -78,6 +93,33 @@ def unpatch(model: Any) -> None:
     Hooks stay, whenever they were added.
     """
     restore_all(Target.of(model).modules())
+
+
+def _splits(
+    target: Target, components: Iterable[str], registry: str | os.PathLike[str] | None
+) -> dict[str, Step]:
+    with LOADING:
+        from .batches import SampleBySample  # It imports torch.
+    splits: dict[str, Step] = {}
+    for name, batch in batches_of(target, components, registry).items():
+        split = splits[name] = SampleBySample.of(name, target.module(name), batch)
+        if reason := split.against_model() if innermost(split.model) else WRAPPED:
+            raise SamebitsError(split.refusal(reason))
+    return splits
+
+
+def _warn_of_losses(
+    title: str, modules: Collection[Any], repeatable: bool, invariant: bool
+) -> None:
+    for name, is_kept, has_it, what in (
+        ("repeatable", repeatable, _is_repeatable, "gradients that repeat"),
+        ("batch_invariant", invariant, is_batch_invariant, "each sample's bytes in any batch"),
+    ):
+        if not is_kept and any(map(has_it, modules)):
+            warn(
+                f"{title} was patched with {name}=True, which this patch drops. "
+                f"Pass it again to keep {what}."
+            )
 
 
 def _is_repeatable(module: Any) -> bool:

@@ -12,13 +12,13 @@ from ..build import Variant, default_backend
 from ..build.importer import import_variant
 from ..errors import SamebitsError, VerificationError
 from ..formats.manifest import Backend
-from ..formats.model import FAMILY, Model, Option
+from ..formats.model import FAMILY, Batch, Model, Option
 from ..loading import open_registry
 from ..loading.resolver import Resolution
 from ..packages.registry import Op, Registry
 from ..support.console import one_bar, step_done, warn
 from ..support.forks import LOADING
-from .swaps import classes_of
+from .choosing import classes_of
 from .target import Target
 
 Families = dict[str, list[Any]]  # By the name of each component that is served.
@@ -65,10 +65,39 @@ def load_families(
     return by_component(families)
 
 
+def batches_of(
+    target: Target, components: Iterable[str], registry_path: str | os.PathLike[str] | None
+) -> dict[str, Batch]:
+    """By module name, the arguments of each model's forward. Every component needs one."""
+    stated = reversed(_stated(open_registry(registry_path)).values())
+    known = {kind: batch for model in stated for kind, batch in (model.batches or {}).items()}
+    found: dict[str, Batch] = {}
+    for component in components:
+        own = {
+            name: known[kind]
+            for name, module in target.modules(component).items()
+            for kind, base in classes_of(module).items()
+            if kind in known and base.forward is type(module).forward
+        }
+        if not own:
+            listed = ", ".join(sorted(kind.partition(":")[2] for kind in known))
+            raise SamebitsError(
+                f"{component or target.title} cannot be batch-invariant: samebits knows the "
+                f"samples only in the forward of a {listed}"
+            )
+        found |= own
+    return found
+
+
+def _stated(registry: Registry) -> dict[Op, Model]:
+    """The registry's own packages come first."""
+    known = [*registry.select(None), *registry.shipped.select(None)]
+    return {op: op.entry.model for op in known if op.entry.model}
+
+
 def _serving(target: Target, registry: Registry, options: Sequence[Option]) -> dict[str, list[Op]]:
     """The packages of each component that has any."""
-    known = [*registry.select(None), *registry.shipped.select(None)]
-    stated = {op: op.entry.model for op in known if op.entry.model}
+    stated = _stated(registry)
     serving = {
         name: ops
         for name in target.components

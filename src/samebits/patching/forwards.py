@@ -27,12 +27,14 @@ class Slot:
 
     def put(self, function: Any) -> None:
         is_stock = function is type(self.module).forward
-        if not is_stock:
-            _layers.add(function)
         if is_stock and self.holder is self.module and self.name == "forward":
             vars(self.module).pop("forward", None)
         else:
             setattr(self.holder, self.name, MethodType(function, self.module))
+
+    def put_layer(self, function: Any) -> None:
+        _layers.add(function)
+        self.put(function)
 
 
 def innermost(module: Any) -> Slot | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from .attention import describe
 from .forwards import innermost, is_ours, plan_on
+from .surroundings import is_batch_invariant, steps_around
 from .target import Target
 
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")  # A whole part of a dotted name.
@@ -44,6 +45,21 @@ class Report:
         """Whether any of them runs an approximation."""
         return any(attention.kind != "exact" for attention in self._attentions().values())
 
+    @property
+    def last_call(self) -> dict[str, str]:
+        """For each model with a bias or an approximation, what its blocks ran in its last call."""
+        return {
+            name: step.last_call
+            for name, module in self._target.modules().items()
+            for step in steps_around(module)
+            if hasattr(step, "last_call")
+        }
+
+    @property
+    def batch_invariant(self) -> list[str]:
+        """The models that give each sample of a batch the bytes that it gets alone."""
+        return [name for name, each in self._target.modules().items() if is_batch_invariant(each)]
+
     def __str__(self) -> str:
         lines = []
         sections = {
@@ -51,6 +67,8 @@ class Report:
             "Left": self.left,
             "Stock code runs": self.unfused,
             "Attention": self.attention,
+            "Last call": self.last_call,
+            "Batch-invariant": dict.fromkeys(self.batch_invariant, "it runs sample by sample"),
         }
         group = _groups([name for entries in sections.values() for name in entries])
         for heading, entries in sections.items():

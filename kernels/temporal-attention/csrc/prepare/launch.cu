@@ -97,18 +97,20 @@ Range shared_blocks(const Bias& bias, const Range& sinks) {
 
 }  // namespace
 
-void fill_table(const Curve& curve, const double* times, int frames, float* table, void* stream) {
+void fill_table(const Curve& curve, const Seconds& target, const Seconds& source, float* table,
+                void* stream) {
   using prepare::Times;
-  const auto from = [&](int first) {
-    Times part{first, std::min(Times::kMost + 0, frames + 1 - first), {}};
-    std::copy(times + first, times + std::min(first + part.count, frames), part.at);
+  const auto from = [](const Seconds& times, int first) {
+    const int frames = times.size();
+    Times part{first, std::min(Times::kMost + 0, frames + 1 - first), frames, {}};
+    std::copy(times.data() + first, times.data() + std::min(first + part.count, frames), part.at);
     return part;
   };
-  for (int u = 0; u <= frames; u += Times::kMost) {
-    for (int v = 0; v <= frames; v += Times::kMost) {
-      const Times rows = from(u), columns = from(v);
+  for (size_t u = 0; u <= target.size(); u += Times::kMost) {
+    for (size_t v = 0; v <= source.size(); v += Times::kMost) {
+      const Times rows = from(target, u), columns = from(source, v);
       Launch{"bias_table", rows.count, columns.count, 0, stream}(prepare::fill_table, rows, columns,
-                                                                 curve, frames, table);
+                                                                 curve, table);
     }
   }
 }

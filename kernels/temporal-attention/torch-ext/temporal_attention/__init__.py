@@ -1,12 +1,24 @@
 """Attention with a temporal bias in one pass: exact, INT8 and sparse."""
 
-from . import _cpu, _fakes, _gradients, _stock
+from . import _cpu, _fakes, _gradients, _stock, tickets
 from .functions import attention, int8_attention, sol_attention
-from .policy import TemporalPolicy, h3_frame_times
+from .h3 import h3_frame_times, h3_policy
+from .policy import TemporalPolicy
+from .tickets import run_ticket, ticket_for
 
 _cpu.register()
 _stock.register()
 _fakes.register()
 _gradients.register()
+tickets.register()
 
-__all__ = ["TemporalPolicy", "attention", "h3_frame_times", "int8_attention", "sol_attention"]
+__all__ = [
+    "TemporalPolicy",
+    "attention",
+    "h3_frame_times",
+    "h3_policy",
+    "int8_attention",
+    "run_ticket",
+    "sol_attention",
+    "ticket_for",
+]

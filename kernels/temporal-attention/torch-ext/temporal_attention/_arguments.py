@@ -14,7 +14,7 @@ from ._ops import ops
 from ._sdpa import autocast
 from .policy import TemporalPolicy
 
-Blocks = range | Sequence[int] | None
+Span = range | Sequence[int]
 
 
 class Call(NamedTuple):
@@ -30,6 +30,12 @@ class Call(NamedTuple):
 
     def run(self, op: Any, *options: object) -> Any:
         return call(op, self[:4], *self[4:], *options)
+
+    def exact(self) -> tuple[Tensor, Tensor]:
+        """The output, and each row's log-sum-exp."""
+        op = ops.stock_attention if self.table is None else ops.attention
+        results: tuple[Tensor, Tensor] = self.run(op.default)
+        return results
 
 
 def checked(
@@ -57,7 +63,8 @@ def checked(
             f"{q.shape[2]} rows of q"
         )
     curve = policy.strength, policy.window, policy.falloff, policy.cap
-    table = call(ops.bias_table.default, [q.detach()], policy.frame_times, *curve)
+    times = policy.frame_times, policy.source_frame_times or policy.frame_times
+    table = call(ops.bias_table.default, [q.detach()], *times, *curve)
     source = [policy.source_start, policy.source_frame_rows]
     target = [policy.target_start, policy.target_frame_rows]
     return Call(q, k, v, table, source + target, float(scale), portable)
@@ -75,20 +82,29 @@ def no_gradient(name: str) -> NotImplementedError:
     )
 
 
-def block_range(name: str, given: Blocks, rows: int) -> list[int]:
+def block_range(name: str, given: Span | None, rows: int) -> list[int]:
     if given is None:
         return [0, 0]
+    return _ends(name, given, blocks_in(rows), f"the {blocks_in(rows)} blocks of {BLOCK} rows")
+
+
+def unbiased_rows(given: Sequence[Span], policy: TemporalPolicy | None, rows: int) -> list[slice]:
+    """Sol's `exact_rows`, without those that are empty."""
+    if not isinstance(given, (tuple, list)):
+        raise ValueError(f"sol_attention: exact_rows is {given!r}; expected a list of ranges")
+    rows = policy.target_start if policy else rows
+    within = f"the {rows} rows before the target" if policy else f"the {rows} rows"
+    ends = [_ends(f"exact_rows[{i}]", each, rows, within) for i, each in enumerate(given)]
+    return [slice(start, stop) for start, stop in ends if start < stop]
+
+
+def _ends(name: str, given: Span, most: int, within: str) -> list[int]:
     ends = (given.start, given.stop) if isinstance(given, range) and given.step == 1 else given
     pair = isinstance(ends, (tuple, list)) and len(ends) == 2
-    if (
-        pair
-        and all(isinstance(e, Integral) for e in ends)
-        and 0 <= ends[0] <= ends[1] <= blocks_in(rows)
-    ):
+    if pair and all(isinstance(e, Integral) for e in ends) and 0 <= ends[0] <= ends[1] <= most:
         return [int(end) for end in ends]
     raise ValueError(
-        f"sol_attention: {name} is {given!r}; expected a range or (start, stop) within the "
-        f"{blocks_in(rows)} blocks of {BLOCK} rows"
+        f"sol_attention: {name} is {given!r}; expected a range or (start, stop) within {within}"
     )
 
 

@@ -35,11 +35,11 @@ class _Logits:
             logits = (q[rows] @ k.T).mul_(self.scale * _LOG2E)
             if self.table is not None:
                 source, source_rows, target, target_rows = self.layout
-                frames = len(self.table) - 1
+                targets, sources = (size - 1 for size in self.table.shape)
                 frame = (_positions(rows.start, rows.stop) - target) // target_rows
-                bias = self.table[frame.clamp(-1, frames), :frames]  # -1 too is the row of zeros.
-                keys = logits[:, source : source + frames * source_rows]
-                keys.unflatten(1, (frames, source_rows)).add_(bias[..., None])
+                bias = self.table[frame.clamp(-1, targets), :sources]  # -1 too is the row of zeros.
+                keys = logits[:, source : source + sources * source_rows]
+                keys.unflatten(1, (sources, source_rows)).add_(bias[..., None])
             yield rows, logits
 
 

@@ -10,8 +10,8 @@ from ._ops import add_op_namespace_prefix
 from ._sdpa import empty_like, empty_lse
 
 
-def _bias_table(like: Tensor, times: list[float], *curve: float) -> Tensor:
-    return like.new_empty((len(times) + 1, len(times) + 1), dtype=torch.float32)
+def _bias_table(like: Tensor, target: list[float], source: list[float], *curve: float) -> Tensor:
+    return like.new_empty((len(target) + 1, len(source) + 1), dtype=torch.float32)
 
 
 def _attention(q: Tensor, *others: Any) -> tuple[Tensor, Tensor]:

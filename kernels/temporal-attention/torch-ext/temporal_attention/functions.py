@@ -1,13 +1,16 @@
 """The public functions."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 
+import torch
 from torch import Tensor
 
-from ._arguments import Blocks, block_range, checked, refuse_gradient
-from ._layout import blocks_in
+from ._arguments import Call, Span, block_range, checked, refuse_gradient, unbiased_rows
+from ._layout import BLOCK, blocks_in
 from ._ops import ops
+from ._sdpa import sdpa
 from .policy import TemporalPolicy
 
 
@@ -32,9 +35,7 @@ def attention(
         scale: 1 / sqrt(128) by default.
         portable: On Hopper, run the kernels that other GPUs do.
     """
-    op = ops.stock_attention if policy is None else ops.attention
-    out: Tensor = checked("attention", (q, k, v), policy, scale, portable).run(op.default)[0]
-    return out
+    return checked("attention", (q, k, v), policy, scale, portable).exact()[0]
 
 
 def int8_attention(
@@ -61,8 +62,9 @@ def sol_attention(
     *,
     scale: float | None = None,
     tau: float = 1.3,
-    sink_keys: Blocks = None,
-    sink_queries: Blocks = None,
+    sink_keys: Span | None = None,
+    sink_queries: Span | None = None,
+    exact_rows: Sequence[Span] = (),
     exact: bool = False,
     return_mask: bool = False,
     portable: bool = False,
@@ -77,6 +79,8 @@ def sol_attention(
         tau: The standard deviations by which a block must stand out. Less is slower and closer.
         sink_keys: A range of key blocks, or its (start, stop), that is exact for every query.
         sink_queries: Likewise, query blocks for which every key is exact.
+        exact_rows: Ranges of rows, such as text and audio, that are exact as queries and as keys.
+            With a policy they lie before the target.
         exact: Make every block exact.
         return_mask: Also return (B, heads, query blocks, key blocks), True where exact.
     """
@@ -87,7 +91,26 @@ def sol_attention(
     rows = q.shape[2]
     keys = block_range("sink_keys", sink_keys, rows)
     queries = block_range("sink_queries", sink_queries, rows)
-    keys = [0, blocks_in(rows)] if exact else keys
-    found: tuple[Tensor, Tensor]
-    found = call.run(ops.sol_attention.default, float(tau), keys, queries, return_mask)
-    return found if return_mask else found[0]
+    spans = unbiased_rows(exact_rows, policy, rows)
+    keys = [0, blocks_in(rows)] if exact else _covering(keys, spans)
+    out: Tensor
+    out, mask = call.run(ops.sol_attention.default, float(tau), keys, queries, return_mask)
+    if spans and out.numel():
+        _attend_densely(call, spans, out)
+    return (out, mask) if return_mask else out
+
+
+def _covering(blocks: list[int], spans: Sequence[slice]) -> list[int]:
+    """One range of blocks that has those and all the rows."""
+    ranges = [[span.start // BLOCK, blocks_in(span.stop)] for span in spans]
+    ranges += [blocks] if blocks[0] < blocks[1] or not spans else []
+    return [min([start for start, _ in ranges]), max([stop for _, stop in ranges])]
+
+
+def _attend_densely(call: Call, spans: Sequence[slice], out: Tensor) -> None:
+    """Sinks would do too, but their one range would take in a whole guide video between these."""
+    queries = torch.cat([call.q[:, :, span] for span in spans], dim=2)
+    dense = sdpa(queries, call.k, call.v, scale=call.scale)
+    parts = dense.split([span.stop - span.start for span in spans], dim=2)
+    for span, part in zip(spans, parts, strict=True):
+        out[:, :, span] = part

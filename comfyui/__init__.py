@@ -1,0 +1,8 @@
+"""A node pack for ComfyUI. README.md says how to install it."""
+
+from .node import TemporalBias
+
+NODE_CLASS_MAPPINGS = {"SamebitsH3TemporalBias": TemporalBias}
+NODE_DISPLAY_NAME_MAPPINGS = {"SamebitsH3TemporalBias": "MiniMax-H3 Temporal Bias (samebits)"}
+
+__all__ = ["NODE_CLASS_MAPPINGS", "NODE_DISPLAY_NAME_MAPPINGS"]

@@ -1,0 +1,109 @@
+"""A function, a policy and options as one tensor, so that compiled code takes them as data.
+
+torch.compile would take a policy's numbers as constants, and compile again for each prompt length.
+A ticket is the number of an entry in a table. It stays on the CPU, so reading it waits for no GPU.
+"""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._arguments import Call, checked, no_gradient
+from ._call import call
+from ._ops import add_op_namespace_prefix, ops
+from ._sdpa import autocast, empty_like, empty_lse
+from .functions import attention, int8_attention, sol_attention
+from .policy import TemporalPolicy
+
+_UNCAPTURED = (torch.Tag.cudagraph_unsafe,)  # A CUDA graph would replay its first ticket for good.
+
+
+@dataclass(frozen=True)
+class _Entry:
+    function: Callable[..., Any]
+    policy: TemporalPolicy | None
+    options: Mapping[str, Any]
+
+    def run(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        out: Tensor = self.function(q, k, v, self.policy, **self.options)
+        return out
+
+    def exact_call(self, q: Tensor, k: Tensor, v: Tensor) -> Call:
+        scale, portable = self.options.get("scale"), self.options.get("portable", False)
+        return checked("attention", (q, k, v), self.policy, scale, portable)
+
+
+_entries: list[_Entry] = []
+_numbers: dict[str, int] = {}
+_lock = threading.Lock()
+
+
+def ticket_for(
+    function: Callable[..., Any], policy: TemporalPolicy | None = None, **options: Any
+) -> Tensor:
+    """Stands for `function(q, k, v, policy, **options)`, for as long as this process lives."""
+    if function not in (attention, int8_attention, sol_attention) or options.get("return_mask"):
+        raise ValueError(
+            f"ticket_for: got {function!r}; expected one of this kernel's three attention "
+            "functions, without return_mask"
+        )
+    entry = _Entry(function, policy, options)
+    with _lock:
+        number = _numbers.setdefault(repr(entry), len(_entries))
+        if number == len(_entries):
+            _entries.append(entry)
+    return torch.tensor([number], device="cpu")
+
+
+def run_ticket(q: Tensor, k: Tensor, v: Tensor, ticket: Tensor) -> Tensor:
+    """The call that `ticket_for` made it for."""
+    if not torch.compiler.is_compiling():
+        return _entry(ticket).run(q, k, v)
+    out: Tensor = _forward(autocast(q), autocast(k), autocast(v), ticket)[0]
+    return out
+
+
+def _entry(ticket: Tensor) -> _Entry:
+    if ticket.shape != (1,) or not 0 <= int(ticket) < len(_entries):
+        raise ValueError(f"run_ticket: ticket is {ticket!r}; expected one from ticket_for")
+    return _entries[int(ticket)]
+
+
+@torch.library.custom_op(add_op_namespace_prefix("by_ticket"), mutates_args=(), tags=_UNCAPTURED)
+def _forward(q: Tensor, k: Tensor, v: Tensor, ticket: Tensor) -> tuple[Tensor, Tensor]:
+    entry = _entry(ticket)
+    if entry.function is attention:
+        return entry.exact_call(q, k, v).exact()
+    return entry.run(q, k, v), empty_lse(q).zero_()
+
+
+@torch.library.custom_op(
+    add_op_namespace_prefix("by_ticket_backward"), mutates_args=(), tags=_UNCAPTURED
+)
+def _backward(
+    grad: Tensor, out: Tensor, lse: Tensor, q: Tensor, k: Tensor, v: Tensor, ticket: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    entry = _entry(ticket)
+    if entry.function is not attention:
+        raise no_gradient(entry.function.__name__)
+    given = entry.exact_call(q, k, v)
+    tensors = grad, out, lse, *given[:4]
+    of_q, of_k, of_v = call(ops.attention_backward.default, tensors, *given[4:])
+    return of_q, of_k, of_v
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*output, *inputs)
+    ctx.mark_non_differentiable(output[1])
+
+
+def register() -> None:
+    _forward.register_fake(lambda q, *_: (empty_like(q), empty_lse(q)))
+    _backward.register_fake(lambda *given: tuple(map(empty_like, given[3:6])))
+    _forward.register_autograd(
+        lambda ctx, grad, _: (*_backward(grad, *ctx.saved_tensors), None), setup_context=_save
+    )

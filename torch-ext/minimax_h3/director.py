@@ -1,0 +1,140 @@
+"""Once for each forward of the model, decides what attention its blocks run."""
+
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._ops import add_op_namespace_prefix
+from .layout import Layout
+from .orders import given_to_rope
+
+_FUNCTIONS = {"exact": "attention", "int8": "int8_attention", "sol": "sol_attention"}
+_directors: "weakref.WeakValueDictionary[int, Director]" = weakref.WeakValueDictionary()
+
+
+class Director:
+    """Surrounds the forward of one model.
+
+    Attributes:
+        last_call: What the blocks were last told to do, for the report.
+    """
+
+    def __init__(self, op: Any, request: Any, policy: Any) -> None:
+        """`op` is temporal-attention, and `request` has the options of `patch`."""
+        self._op, self._request, self._policy = op, request, policy
+        self._curve = dict(request.temporal_bias or {})
+        self._guide = self._curve.pop("guide", 0)
+        self._step, self._level = 0, torch.inf
+        self._tickets: Tensor | None = None
+        self._id = torch.tensor([id(self)], device="cpu")
+        _directors[id(self)] = self
+        self.last_call = "it has not been called yet"
+
+    def __deepcopy__(self, memo: object) -> "Director":
+        return Director(self._op, self._request, self._policy)
+
+    def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_exporting():  # A ticket would mean nothing in another process.
+            return forward(*args, **kwargs)
+        inputs = _inputs(*args, **kwargs)
+        compiling = torch.compiler.is_compiling()
+        tickets = _decide(self._id, *inputs) if compiling else self.decide(*inputs)
+        return given_to_rope(tickets, forward, args, kwargs)
+
+    def decide(
+        self, position_ids: Tensor, video_rows: Tensor, timestep: Tensor, timestep_rows: Tensor
+    ) -> Tensor:
+        """The tickets of the blocks that run what was asked for, and of those that stay exact."""
+        capturing = position_ids.is_cuda and torch.cuda.is_current_stream_capturing()
+        if capturing and self._tickets is not None:  # Nothing can be read now: as in the warm-up.
+            return self._tickets
+        request, video_rows = self._request, video_rows.cpu()
+        layout = Layout.of(position_ids.detach().cpu(), video_rows, self._op.h3_frame_times)
+        policy, told = self._policy_for(layout)
+        kind = request.kind
+        if request.exact_steps and layout.clips:
+            self._count_step(float(timestep[timestep_rows[layout.clips[-1].rows.start]]))
+            kind = "exact" if self._step < request.exact_steps else kind
+            told += f"; step {self._step}"
+        self._tickets = torch.cat([self._ticket(each, policy, layout) for each in (kind, "exact")])
+        self.last_call = f"{kind} attention, {told}"
+        return self._tickets
+
+    def _policy_for(self, layout: Layout) -> tuple[Any, str]:
+        if self._policy is not None:
+            if misfit := layout.against(self._policy):
+                warnings.warn(
+                    f"samebits: the policy does not fit, since {misfit}. It biases the wrong rows; "
+                    "patch with temporal_bias=True, which follows each call.",
+                    stacklevel=1,
+                )
+            return self._policy, f"by a policy that {'does not fit' if misfit else 'fits'}"
+        if self._request.temporal_bias is None:
+            return None, "with no bias"
+        if not (videos := layout.videos):
+            return None, "with no bias, since there was no guide video"
+        if self._guide >= len(videos):
+            raise ValueError(
+                f"temporal_bias has guide={self._guide}, which counts from 0; this call has only "
+                f"{len(videos)} among its references"
+            )
+        guide, target = videos[self._guide], layout.clips[-1]
+        policy = self._op.h3_policy(layout.position_ids, guide.rows, target.rows, **self._curve)
+        which = f" (video {self._guide} of {len(videos)}, from 0)" if len(videos) > 1 else ""
+        return policy, f"with a bias from the guide at {guide}{which} to the target at {target}"
+
+    def _count_step(self, level: float) -> None:
+        """H3's timestep rises to 1, so a lower one begins another video. Guidance repeats one."""
+        if level != self._level:
+            self._step, self._level = self._step + 1 if level > self._level else 0, level
+
+    def _ticket(self, kind: str, policy: Any, layout: Layout) -> Any:
+        request = self._request if kind == self._request.kind else self._request.exactly()
+        defaults = {"exact_rows": _before(layout.others, policy)} if kind == "sol" else {}
+        function = getattr(self._op, _FUNCTIONS[kind])
+        return self._op.ticket_for(function, policy, **defaults | dict(request.options))
+
+
+def _before(spans: Any, policy: Any) -> list[range]:
+    """A policy of the user's may begin its target anywhere."""
+    if policy is None:
+        return list(spans)
+    stop = policy.target_start
+    return [range(span.start, min(span.stop, stop)) for span in spans if span.start < stop]
+
+
+def _inputs(
+    hidden_states: Tensor,
+    audio_hidden_states: Tensor,
+    encoder_hidden_states: Tensor,
+    timestep: Tensor,
+    timestep_indices: Tensor,
+    token_tags: Tensor,
+    position_ids: Tensor,
+    video_indices: Tensor,
+    *others: object,
+    **more: object,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Takes the arguments of the model's forward, and returns those of `decide`."""
+    return position_ids.detach(), video_indices, timestep.detach(), timestep_indices
+
+
+@torch.library.custom_op(
+    add_op_namespace_prefix("decide"), mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
+)
+def _decide(
+    director: Tensor,
+    position_ids: Tensor,
+    video_rows: Tensor,
+    timestep: Tensor,
+    timestep_rows: Tensor,
+) -> Tensor:
+    """For a model that is compiled whole, whose graph can read no tensor's values."""
+    return _directors[int(director)].decide(position_ids, video_rows, timestep, timestep_rows)
+
+
+_decide.register_fake(lambda director, *_: director.new_empty(2))
