@@ -9,13 +9,16 @@ PYTEST = OMP_WAIT_POLICY=passive PYTHONPATH=$(CURDIR)/.ci/python $(BIN)/pytest -
 READY := .venv/.ready
 CXX_SOURCES = $(shell find kernels src -name '*.h' -o -name '*.cuh' -o -name '*.cu' -o -name '*.cpp')
 
-.PHONY: demo test test-claims test-wheel test-versions lint format sanitize setup nvcc
+.PHONY: demo test test-slow test-claims test-wheel test-versions lint format sanitize setup nvcc
 
 demo: setup
 	$(BIN)/samebits demo
 
 test: setup
-	$(PYTEST) --dist loadfile -m 'not claims'
+	$(PYTEST) --dist loadfile -m 'not claims and not slow'
+
+test-slow: setup
+	$(PYTEST) --dist loadfile -m slow
 
 test-claims: setup
 	$(PYTEST) tests/test_evidence.py -m claims

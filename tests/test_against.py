@@ -12,6 +12,8 @@ from samebits.formats.record import Record
 from samebits.verify.rivals import Source, judge
 from samebits.verify.stand_in import replaced_function
 
+pytestmark = pytest.mark.slow
+
 THEIRS = """
 import ctypes
 import torch

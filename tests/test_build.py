@@ -107,6 +107,7 @@ def machine_code(library):
 
 
 @pytest.mark.nvcc
+@pytest.mark.slow
 def test_a_cuda_build_has_machine_code_for_each_architecture(built_in):
     variant = built_in("a", "cuda")
     assert re.fullmatch(r"torch-stable-abi210-cu\d+-\w+-linux", variant.path.name)
@@ -161,6 +162,7 @@ def test_an_unsupported_gpu_is_refused_before_any_compiler_runs(cold, monkeypatc
     assert cold.read_text() == ""
 
 
+@pytest.mark.slow
 def test_eight_processes_make_one_build(checkout, cold):
     processes = [subprocess.Popen(BUILD, stdout=subprocess.PIPE, text=True) for _ in range(8)]
     printed = {process.communicate(timeout=300)[0] for process in processes}
@@ -226,6 +228,7 @@ def test_nvcc_must_fit_torch(tmp_path, monkeypatch, nvcc, torch_cuda, cure):
 
 
 @pytest.mark.nvcc
+@pytest.mark.slow
 def test_a_control_is_built_with_its_flags_and_never_found_as_the_op(registry):
     package = registry.op("timestep-sinusoid").package
     control = build(package, "cuda", ["9.0"], control_flags=["--use_fast_math"])
@@ -234,6 +237,7 @@ def test_a_control_is_built_with_its_flags_and_never_found_as_the_op(registry):
 
 
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.nvcc)])
+@pytest.mark.slow
 def test_two_checkouts_give_the_same_bytes(built_in, backend):
     variants = [built_in(place, backend) for place in ("a", "a much longer/path")]
     built = [

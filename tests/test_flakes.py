@@ -52,6 +52,7 @@ def test_every_package_has_a_flake_and_all_pin_one_release_of_the_builder():
 
 
 @needs_nix
+@pytest.mark.slow
 def test_a_packages_flake_stands_alone(copy, evaluate):
     for op in OPS:
         bundles = evaluate(

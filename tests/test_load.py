@@ -93,6 +93,7 @@ def test_a_wrong_kernel_is_never_returned(checkout, cli, edit, gather):
     assert [op.row_gather(*call).signbit().item() for op in (gather, wrong)] == [True, False]
 
 
+@pytest.mark.slow
 def test_of_ranks_that_start_at_once_one_checks(unchecked):
     script = "import samebits; samebits.get_kernel('adaln-row-gather', registry='.')"
     command = [sys.executable, "-c", script]

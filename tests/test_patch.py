@@ -270,6 +270,7 @@ def test_it_compiles_whole(tiny):
     assert ran == EVERY_FUSION
 
 
+@pytest.mark.slow
 def test_two_ranks_train_under_fsdp2_and_run_under_ulysses(kernel):
     kernel("minimax-h3")
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -279,6 +279,7 @@ print(json.dumps([torch.equal(run(), expected), report.left, report.unfused]))
         (REFACTOR, True),
     ],
 )
+@pytest.mark.slow
 def test_an_edit_to_the_installed_diffusers_is_checked(tiny, tmp_path, edit, edits, harmless):  # noqa: F811
     if tiny.device.type != default_backend():
         pytest.skip("patch checks the GPU where there is one")

@@ -49,6 +49,7 @@ def test_the_pinned_commit_is_loaded_though_the_branch_has_moved(published, hub)
     assert {path.split("/")[5] for _, path, _ in hub.requests} == commits
 
 
+@pytest.mark.slow
 def test_a_warm_cache_needs_no_hub_no_compiler_and_no_write(published, hub, tmp_path):
     cache = tmp_path / "cache"
     shutil.rmtree(published.op / "evidence/records")
@@ -165,6 +166,7 @@ def test_two_versions_work_in_one_process_each_checked_by_its_own_spec(
         "samebits.get_kernel('on-top', registry='.', verify=False)",
     ],
 )
+@pytest.mark.slow
 def test_32_clients_load_at_once(published, hub, tmp_path, call):
     """Each stock client has a cache of its own, and those of samebits share one."""
     script = f"""

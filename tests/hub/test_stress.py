@@ -124,6 +124,7 @@ def test_the_hub_keeps_a_connection_for_as_long_as_a_client_may_use_it_again(hub
             assert (response.status, bool(response.read())) == (200, True)
 
 
+@pytest.mark.slow
 def test_a_large_upload_takes_the_hub_little_memory(tmp_path):
     def peak_mib(pid):
         status = Path(f"/proc/{pid}/status").read_text()
