@@ -170,7 +170,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 5b7da9c93c5401408a71f2213d2bdf7a2692fc2d004e8bc07c5786c4be18b815
+        source_hash: 80fc6ee6b80f79ab3da306dcdf03154bf2279aeea63445fbe477adfc86dd6089
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -183,7 +183,8 @@ ops:
               tensors: [hidden_states, encoder_hidden_states, pooled_projections, timestep, guidance,
                 joint_attention_kwargs, controlnet_block_samples, controlnet_single_block_samples]
               lists: []
-              shared: [img_ids, txt_ids]
+              matrices: [img_ids, txt_ids]
+              shared: []
         functions:
           layers:
             reference: diffusers' FluxTransformer2DModel
@@ -197,7 +198,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 2f39cee27c2cb50d30015399cc3e08af270293030d623b2222a722d26a99aec0
+        source_hash: c4fbdc63f70752c531d1061e846f1ebfb2f75b9e0215acb260e1fd2b47f4813d
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -209,7 +210,8 @@ ops:
             diffusers.models.transformers.transformer_flux2:Flux2Transformer2DModel:
               tensors: [hidden_states, encoder_hidden_states, timestep, guidance, joint_attention_kwargs]
               lists: []
-              shared: [img_ids, txt_ids]
+              matrices: [img_ids, txt_ids]
+              shared: []
         functions:
           layers:
             reference: diffusers' Flux2Transformer2DModel
@@ -322,7 +324,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: e1091b78559675d52f0f9cdd882e441aa5ae03408e74dca649a0e19348af22f7
+        source_hash: fc359d1ffe966b2a7b852e78946114797e6439b8d828ccfde23b37956ec13b3a
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -334,6 +336,7 @@ ops:
               tensors: [hidden_states, encoder_hidden_states, encoder_attention_mask, encoder_hidden_states_2,
                 encoder_attention_mask_2, image_embeds, timestep, timestep_r]
               lists: []
+              matrices: []
               shared: []
         functions:
           layers:
@@ -348,7 +351,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 16547cce3a50ca797277a409a489472bfbe0dd65aac0270ea8bb43ea965e01be
+        source_hash: 061d378b4cbd0c28f60def3d57f7ffc83313080e10ba255880289630e3f6a757
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -361,6 +364,7 @@ ops:
                 timestep, audio_timestep, sigma, audio_sigma, encoder_attention_mask, audio_encoder_attention_mask,
                 video_coords, audio_coords, perturbation_mask, video_self_attention_mask, video_keyframes_mask]
               lists: []
+              matrices: []
               shared: []
         functions:
           layers:
@@ -592,7 +596,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 59254871fe6a358a988f483c13bc98720f16c4f59de834168aef64eb0fddc4f2
+        source_hash: 827660affeb7e477b29c2249ffcd82b5694a9aafd399ebdf569bd47d797050cb
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -604,6 +608,7 @@ ops:
               tensors: [hidden_states, encoder_hidden_states, encoder_hidden_states_mask, timestep, guidance,
                 attention_kwargs, controlnet_block_samples, additional_t_cond]
               lists: [img_shapes]
+              matrices: []
               shared: []
         functions:
           layers:
@@ -786,7 +791,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: d24dfeaa0e7535daf300be005786655453b7dcd1164e4ff5fe9aa0d673efbff3
+        source_hash: 86ddae84549f8405791437195d30e1a3f3aa13f74355bde1bb315f1d5aff2e3e
         backends: [cpu, cuda]
         functions:
           attention:
@@ -918,7 +923,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: a3b53ca0eebc29d3b968a1d1328e2fc8d043009fb9ded8e78397e39d6c0e9994
+        source_hash: 77067900d27779fa7f33756d7b4c0ea04167bac31be03cc82242fcb54b87c261
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -929,6 +934,7 @@ ops:
             diffusers.models.transformers.transformer_wan:WanTransformer3DModel:
               tensors: [hidden_states, encoder_hidden_states, encoder_hidden_states_image, timestep]
               lists: []
+              matrices: []
               shared: []
         functions:
           layers:
@@ -943,7 +949,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: e20d723138a593633a476796eb19ecc9eec19785e8424dc882536082bbc7a960
+        source_hash: 4f3b07a27b34e69d8a34c2ba4a8ccef3421c716e0a52831ee1c1fc6e893a9330
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -952,8 +958,9 @@ ops:
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_z_image:ZImageTransformer2DModel:
-              tensors: [t, controlnet_block_samples]
+              tensors: [t]
               lists: [x, cap_feats, siglip_feats, image_noise_mask]
+              matrices: []
               shared: []
         functions:
           layers:
@@ -1015,7 +1022,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: f288ffe19ceb5d0ec91876acc89a6269cfc776c29fe0f94b47bd765d6c56314e
+        source_hash: c4408b91c7549ed75d91244b05c7bb3cd80ad23f408b3e38aa7b0ebdf308ad88
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
@@ -1029,6 +1036,7 @@ ops:
             diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3Transformer3DModel:
               tensors: [hidden_states, encoder_hidden_states, audio_hidden_states]
               lists: []
+              matrices: []
               shared: [timestep, timestep_indices, token_tags, position_ids, video_indices, audio_indices,
                 text_indices]
         functions:

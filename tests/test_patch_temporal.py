@@ -4,7 +4,8 @@ import copy
 import inspect
 import pickle
 import sys
-from functools import partial
+from functools import partial, wraps
+from unittest import mock
 
 import pytest
 import torch
@@ -242,6 +243,58 @@ def test_the_model_keeps_its_signature_and_is_stock_again_afterwards(h3):
         pickle.dumps(model)
     samebits.unpatch(model)
     assert [vars(m).keys() for m in model.modules()] == [vars(m).keys() for m in other.modules()]
+
+
+def test_a_ticket_stays_on_the_cpu_and_depends_on_no_earlier_call(h3, op):
+    model, tables = h3.model(), []
+    model.rope.register_forward_hook(lambda *call: tables.append(call[2]))
+    h3.patch(model, temporal_bias=True)
+    h3.run(model)
+    entries = sys.modules[op.ticket_for.__module__]._entries
+    with mock.patch.dict(entries, clear=True):
+        for packed in (OTHER, Packed()):
+            h3.run(model, packed)
+    first, other, again = (each.to("meta").tickets.tolist() for each in tables)
+    assert first == again != other
+
+
+def test_a_policy_still_serves_a_forward_whose_layout_cannot_be_read(h3, op):
+    model, policy = h3.model(), Packed().policy(op)
+    inputs = Packed().inputs(h3.device)
+    h3.patch(model, policy=policy)
+    expected = model(**inputs).sample
+    assert copy.deepcopy(model).to("meta")(**Packed().inputs("meta")).sample.is_meta
+
+    class OneArgument(type(model)):
+        def forward(self, batch):
+            return super().forward(**batch)
+
+    samebits.unpatch(model)
+    model.__class__ = OneArgument
+    h3.patch(model, policy=policy)
+    with pytest.warns(UserWarning, match="its layout is unknown"):
+        assert same(model(inputs).sample, expected)
+
+
+def test_a_wrapper_that_hides_the_calls_is_reported(h3, op, capsys):
+    model = h3.model()
+    model.forward = wraps(forward := model.forward)(lambda **given: forward(**given))
+    assert "calls are not followed" in h3.patch(model, attention="sol").left[""]
+    assert "Sol keeps no row exact" in capsys.readouterr().err
+    with pytest.raises(SamebitsError, match="cannot follow each call"):
+        h3.patch(model, temporal_bias=True)
+
+
+def test_a_forward_that_the_class_gets_later_runs(h3, monkeypatch):
+    model = h3.model()
+    report = h3.patch(model, temporal_bias=True)
+    expected, stock = h3.run(model), type(model).forward
+    monkeypatch.setattr(type(model), "forward", lambda *a, **k: [-x for x in stock(*a, **k)])
+    assert same(h3.run(model), -expected)
+    samebits.unpatch(model.transformer_blocks)
+    assert report.last_call == {}
+    samebits.unpatch(model)
+    assert "forward" not in vars(model)
 
 
 def test_a_block_that_is_called_apart_from_its_model_raises(h3):

@@ -51,7 +51,7 @@ def test_a_variant_description_opens_whole(folder):
 def test_a_model_file_opens_whole():
     path = FORMAT_1 / "model.toml"
     opened = documents.read(path, model.ModelFile, format=model.FORMAT)
-    assert opened.model_dump() == tomllib.loads(path.read_text())
+    assert opened.model_dump(exclude_unset=True) == tomllib.loads(path.read_text())
 
 
 def test_a_frozen_version_opens_and_its_format_1_records_count_for_its_sources(tmp_path):

@@ -6,16 +6,15 @@ from pathlib import Path
 
 os.environ.update(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo")
 
-import pytest
 import torch
 import torch.distributed as dist
+import ulysses_options
 from diffusers import ContextParallelConfig
 from test_patch import EVERY_FUSION, fusions, patch, same
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import Replicate
 from torch.distributed.tensor.parallel import RowwiseParallel, parallelize_module
 
-from samebits import SamebitsError
 from samebits.packages.registry import Registry
 from samebits.spec import Draw
 
@@ -96,10 +95,6 @@ plan = {"adaln_proj.linear": RowwiseParallel(input_layouts=Replicate())}
 parallelize_module(model.transformer_blocks[0], dist.init_device_mesh("cpu", (2,)), plan)
 assert fusions(lambda: run(model).sum().backward(), ["row_gather"])[1]["row_gather"] >= 6
 
-real_heads = repeatable()
-real_heads.enable_parallelism(config=ContextParallelConfig(ulysses_degree=2))
-for attempt in (lambda: run(real_heads), lambda: patch(real_heads, repeatable=True)):
-    with pytest.raises((RuntimeError, SamebitsError), match=r"attn .*: context parallelism is on"):
-        attempt()
+ulysses_options.check(make, spec.TINY_WITH_REAL_HEADS)
 print("both hold")
 dist.destroy_process_group()

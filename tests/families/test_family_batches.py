@@ -75,6 +75,38 @@ def test_h3_splits_no_timestep_even_if_it_has_one_for_each_sample(tiny):  # noqa
     assert (report.batch_invariant, "Batch-invariant:" in str(report)) == ([""], True)
 
 
+@pytest.mark.parametrize("name", ["flux", "flux2"])
+def test_each_sample_keeps_its_own_position_ids(tiny_of, name):
+    family = tiny_of(name)
+    inputs = family.fixed | family.values
+    ids = inputs["img_ids"].reshape(-1, *inputs["img_ids"].shape[-2:])[0]
+    batch = chosen(inputs, [0, 1]) | {"img_ids": torch.stack([ids, 2 * ids])}
+    alone = chosen(inputs, [1]) | {"img_ids": 2 * ids}
+    assert same(sample(invariant(family), batch, 1), sample(family.model(), alone, 0))
+
+
+def test_a_trace_has_a_call_for_each_sample(tiny_of):
+    family = tiny_of("wan")
+    inputs, model, stock = family.fixed | family.values, invariant(family), family.model()
+    with samebits.trace(model) as batch:
+        model(**chosen(inputs, [0, 1]))
+    with samebits.trace(stock) as alone:
+        stock(**chosen(inputs, [1]))
+    assert samebits.diff(batch, alone, calls=(1, 0)) is None
+    assert samebits.diff(batch, alone, calls=(0, 0)) is not None
+    with pytest.raises(SamebitsError, match="pick it with calls="):
+        samebits.diff(batch, alone, samples=(1, 0))
+
+
+def test_measure_keeps_it_beneath_a_later_wrapper(tiny_of):
+    family = tiny_of("wan", "fp32")
+    inputs, model = chosen(family.fixed | family.values, [0] * 8), invariant(family)
+    model.forward = lambda forward=model.forward, **given: forward(**given)
+    expected = sample(model, inputs, 0)
+    assert samebits.measure(model, **inputs).differ > 0
+    assert same(sample(model, inputs, 0), expected)
+
+
 def test_a_lora_trains_on_a_batch_under_checkpointing(tiny_of):
     peft = pytest.importorskip("peft")
     family = tiny_of("flux")

@@ -116,6 +116,21 @@ def test_exact_rows_are_exact_as_queries_and_as_keys(op, device):
         op.sol_attention(q, k, v, op.TemporalPolicy(**SMALL), exact_rows=[(0, 30)])
 
 
+def test_exact_rows_beside_late_sinks_leave_sol_sparse_or_warn(op, device):
+    tensors, policy = normals(device, (1, 1, 700)), op.TemporalPolicy(**SMALL)
+    sol = functools.partial(op.sol_attention, *tensors, sink_keys=(9, 10), return_mask=True)
+    assert torch.equal(sol(policy, exact_rows=[(0, 9)])[1], sol(policy)[1])
+    with pytest.warns(UserWarning, match="all the keys between them are exact too"):
+        assert sol(exact_rows=[(0, 9)])[1][..., :10].all()
+
+
+def test_exact_rows_take_keys_that_are_not_aligned(op, device):
+    tensors = normals(device, (1, 2, 200))
+    shifted = [torch.cat([x[..., :1], x], dim=3)[..., 1:] for x in tensors]
+    sol = functools.partial(op.sol_attention, exact_rows=[(0, 9)])
+    assert same_bytes(sol(*shifted), sol(*tensors))
+
+
 def test_one_compiled_graph_runs_every_ticket(op, device):
     tensors, graphs = normals(device, (1, 2, 200), count=4), []
     torch.compiler.reset()
@@ -302,3 +317,12 @@ def test_h3_frame_times_are_the_pipelines_rotary_times(op):
     assert op.h3_frame_times(22) == pytest.approx(expected.tolist())
     with pytest.raises(ValueError, match="got 0 latent frames"):
         op.h3_frame_times(0)
+
+
+def test_sols_ranges_compile_for_any_number_of_rows(op, device):
+    sol = functools.partial(op.sol_attention, sink_queries=(0, 1), exact_rows=[(3, 70)])
+    torch.compiler.reset()
+    compiled = torch.compile(sol, fullgraph=True, dynamic=True, backend="eager")
+    for rows in (200, 333):
+        tensors = normals(device, (1, 2, rows))
+        assert same_bytes(compiled(*tensors), sol(*tensors))

@@ -2,7 +2,7 @@
 
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,14 @@ from .layout import Layout
 from .orders import given_to_rope
 
 _FUNCTIONS = {"exact": "attention", "int8": "int8_attention", "sol": "sol_attention"}
+_PARAMETERS = (
+    *("hidden_states", "audio_hidden_states", "encoder_hidden_states", "timestep"),
+    *("timestep_indices", "token_tags", "position_ids", "video_indices"),
+)
+_UNREAD = (
+    "this forward does not take the arguments of MiniMax-H3's, so its layout is unknown. No step "
+    "and no row is kept exact, and a checkpointed block runs again with the latest policy."
+)
 _directors: "weakref.WeakValueDictionary[int, Director]" = weakref.WeakValueDictionary()
 
 
@@ -40,8 +48,14 @@ class Director:
     def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_exporting():  # A ticket would mean nothing in another process.
             return forward(*args, **kwargs)
-        inputs = _inputs(*args, **kwargs)
-        compiling = torch.compiler.is_compiling()
+        inputs, compiling = _inputs(args, kwargs), torch.compiler.is_compiling()
+        if inputs is None:
+            self.last_call = "its layout could not be read"
+            if not compiling:
+                warnings.warn(f"samebits: {_UNREAD}", stacklevel=1)
+            return forward(*args, **kwargs)
+        if not compiling and inputs[0].untyped_storage().device.type == "meta":  # Or it is fake.
+            return forward(*args, **kwargs)
         tickets = _decide(self._id, *inputs) if compiling else self.decide(*inputs)
         return given_to_rope(tickets, forward, args, kwargs)
 
@@ -107,20 +121,12 @@ def _before(spans: Any, policy: Any) -> list[range]:
     return [range(span.start, min(span.stop, stop)) for span in spans if span.start < stop]
 
 
-def _inputs(
-    hidden_states: Tensor,
-    audio_hidden_states: Tensor,
-    encoder_hidden_states: Tensor,
-    timestep: Tensor,
-    timestep_indices: Tensor,
-    token_tags: Tensor,
-    position_ids: Tensor,
-    video_indices: Tensor,
-    *others: object,
-    **more: object,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Takes the arguments of the model's forward, and returns those of `decide`."""
-    return position_ids.detach(), video_indices, timestep.detach(), timestep_indices
+def _inputs(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor] | None:
+    """Those of `decide`, among the arguments of the model's forward. A subclass may take others."""
+    given = dict(zip(_PARAMETERS, args, strict=False)) | dict(kwargs)
+    names = "position_ids", "video_indices", "timestep", "timestep_indices"
+    found = [given[name].detach() for name in names if isinstance(given.get(name), Tensor)]
+    return found if len(found) == len(names) else None
 
 
 @torch.library.custom_op(

@@ -1,6 +1,7 @@
 """Layers for `kernels`: each `forward` runs with one of diffusers' modules as `self`."""
 
 import sys
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -10,12 +11,11 @@ from ._family import Plan, plan_of
 from ._family.attention import attend
 from ._family.dependencies import OPS
 from ._family.guards import against_processor
-from .orders import Directed, Rotary
+from .orders import Directed, Tables, tickets_in
+from .ulysses import across_ranks, parallelism
 
 H3 = "diffusers.models.transformers.transformer_minimax_h3"
 PROCESSOR = f"{H3}:MiniMaxH3AttnProcessor"
-
-Tables = tuple[Tensor, Tensor] | Rotary
 
 gate_residual = OPS[fusions.GATE_RESIDUAL.op].gate_residual
 norm_modulate = OPS[fusions.NORM_MODULATE.op].norm_modulate
@@ -48,6 +48,15 @@ def _norm_rotate(plan: Plan, module: Any, q: Tensor, k: Tensor, rotary: Tables |
         q, k = norm_q(q), norm_k(k)
         return rotate(q, cos, sin), rotate(k, cos, sin)
     return qk_norm_rotary(q, k, norm_q.weight, norm_k.weight, cos, sin, norm_q.eps)
+
+
+def _attend(
+    plan: Plan, module: Any, tickets: Tensor | None, q: Tensor, k: Tensor, v: Tensor, mask: Any
+) -> Any:
+    if tickets is None or not isinstance(plan.attention, Directed):
+        return attend(plan, module, q, k, v, mask)
+    plan.keep_promise(plan.attention.against_call(v, mask is not None))
+    return plan.attention.by_ticket(tickets, q, k, v)
 
 
 class MiniMaxH3TransformerBlock(nn.Module):
@@ -94,11 +103,11 @@ class MiniMaxH3Attention(nn.Module):
             q, k, v = self.to_q(hidden_states), self.to_k(hidden_states), self.to_v(hidden_states)
         q, k, v = [x.unflatten(-1, (-1, self.head_dim)) for x in (q, k, v)]
         q, k = _norm_rotate(plan, self, q, k, rotary_emb)
-        if isinstance(rotary_emb, Rotary) and isinstance(plan.attention, Directed):
-            plan.keep_promise(plan.attention.against_call(v, attention_mask is not None))
-            attended = plan.attention.by_ticket(rotary_emb, q, k, v)
+        here = partial(_attend, plan, self, tickets_in(rotary_emb))
+        if plan.attention and (config := parallelism(self)) is not None:
+            attended = across_ranks(here, config, q, k, v, attention_mask)
         else:
-            attended = attend(plan, self, q, k, v, attention_mask)
+            attended = here(q, k, v, attention_mask)
         projection, dropout = self.to_out[0], self.to_out[1]
         return dropout(projection(attended.flatten(2, 3).type_as(q)))
 

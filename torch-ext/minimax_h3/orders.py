@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ._family.attention import Attention
+from .ulysses import Divisible, parallelism
 
 _forward = threading.local()  # From the model's forward to that of its rotary embedding.
 
@@ -36,6 +37,15 @@ class Rotary:
         return Rotary(self.cos.to(*args, **kwargs), self.sin.to(*args, **kwargs), self.tickets)
 
 
+Tables = tuple[Tensor, ...] | Rotary
+
+
+def tickets_in(tables: Tables | None) -> Tensor | None:
+    if isinstance(tables, Rotary):
+        return tables.tickets
+    return tables[2] if tables is not None and len(tables) == 3 else None
+
+
 def given_to_rope(
     tickets: Tensor, forward: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
@@ -46,15 +56,19 @@ def given_to_rope(
         _forward.tickets = None
 
 
-def with_tickets(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def with_tickets(model: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tables:
     """Surrounds the forward of the model's rotary embedding."""
     cos, sin = forward(*args, **kwargs)
     tickets = getattr(_forward, "tickets", None)
-    return (cos, sin) if tickets is None else Rotary(cos, sin, tickets)
+    if tickets is None:
+        return cos, sin
+    # The hook that divides the tables among ranks takes only a tuple.
+    is_divided = parallelism(model.transformer_blocks[0].attn) is not None
+    return (cos, sin, tickets) if is_divided else Rotary(cos, sin, tickets)
 
 
 @dataclass(frozen=True)
-class Directed(Attention):
+class Directed(Divisible):
     """The attention of a block that was patched together with its model.
 
     Attributes:
@@ -68,9 +82,9 @@ class Directed(Attention):
     plain: Attention | None
     plain_ticket: int
 
-    def by_ticket(self, rotary: Rotary, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    def by_ticket(self, tickets: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """On (B, N, heads, head size)."""
-        ticket = rotary.tickets[1:] if self.kind == "exact" else rotary.tickets[:1]
+        ticket = tickets[1:] if self.kind == "exact" else tickets[:1]
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         if not torch.compiler.is_compiling() and self.plain and int(ticket) == self.plain_ticket:
             out: Tensor = self.plain(q, k, v, None)

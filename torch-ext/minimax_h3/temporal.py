@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from ._family import Family, Layer, Plan
-from ._family.attention import SDPA, TEMPORAL, Attention
+from ._family.attention import SDPA, TEMPORAL, Attention, against_weights
 from .director import Director
 from .orders import Directed, with_tickets
+from .ulysses import Divisible
 
 _MODEL = "MiniMaxH3Transformer3DModel"
 _CURVE = ("strength", "window", "falloff", "cap")
@@ -27,7 +29,7 @@ class TemporalFamily(Family):
         for name, module in modules.items():
             if any(kind.__name__ == _MODEL for kind in type(module).__mro__):
                 found[name] = Director(op, request, policy)
-                found[f"{name}.rope".lstrip(".")] = with_tickets
+                found[f"{name}.rope".lstrip(".")] = partial(with_tickets, module)
         if request.temporal_bias is not None and not found:
             raise ValueError(
                 f"temporal_bias reads the inputs of a {_MODEL}; patch that or its pipeline, or "
@@ -39,22 +41,26 @@ class TemporalFamily(Family):
         self, layer: Layer, name: str, module: Any, parent: Any, request: Any
     ) -> tuple[Plan, str | None]:
         plan, reason = super().plan(layer, name, module, parent, request)
-        asked = plan.attention
-        if asked is None or layer.no_gain(parent) or not request.is_surrounded:
+        if plan.attention is None:
             return plan, reason
-        if asked.temporal is None and request.temporal_bias is None:
-            return plan, reason
+        asked = Divisible.like(plan.attention)
+        is_plain = asked.temporal is None and request.temporal_bias is None
+        if request.is_surrounded and not is_plain and not layer.no_gain(parent):
+            asked = self._directed(asked, request.temporal_bias)
+        plan = replace(plan, attention=asked)
+        reason = self.refused.get(layer.name) or plan.against_layer(module)
+        return plan, reason or against_weights(module)
+
+    def _directed(self, asked: Divisible, curve: Mapping[str, Any] | None) -> Directed:
         op = self.optional[TEMPORAL]
         plain = Attention(None, "exact", None, {}, asked.repeatable, asked.processors)
-        directed = Directed(
+        return Directed(
             **vars(replace(asked, temporal=asked.temporal or op.attention)),
             run_ticket=op.run_ticket,
-            curve=request.temporal_bias,
+            curve=curve,
             plain=None if SDPA.op in self.refused else plain,
             plain_ticket=int(op.ticket_for(op.attention)),
         )
-        plan = replace(plan, attention=directed)
-        return plan, reason or plan.against_layer(module)
 
 
 def _check_curve(op: Any, given: Mapping[str, Any]) -> None:

@@ -22,11 +22,13 @@ class Batch(Schema):
     Attributes:
         tensors: Along the first axis of each tensor in them, unless that has the size 1.
         lists: As the items of a list, if it has one for each sample.
+        matrices: One matrix serves all, and a tensor of three axes has one for each sample.
         shared: They are the same for all.
     """
 
     tensors: list[str] = pydantic.Field(default_factory=list)
     lists: list[str] = pydantic.Field(default_factory=list)
+    matrices: list[str] = pydantic.Field(default_factory=list)
     shared: list[str] = pydantic.Field(default_factory=list)
 
 

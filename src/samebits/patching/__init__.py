@@ -9,7 +9,7 @@ from ..errors import SamebitsError
 from ..support.console import warn
 from ..support.forks import LOADING
 from .attention import Request, require_flag
-from .choosing import WRAPPED, choose
+from .choosing import UNFOLLOWED, WRAPPED, choose
 from .families import batches_of, load_families
 from .forwards import innermost, plan_on
 from .report import Report
@@ -76,6 +76,8 @@ def patch(
 
     modules = target.modules(*families)
     _warn_of_losses(target.title, modules.values(), request.repeatable, bool(batch_invariant))
+    for name in (name for name, reason in choice.left.items() if reason == UNFOLLOWED):
+        warn(f"{name or target.title}: {UNFOLLOWED}.")
     for module in modules.values():
         restore(module)
     for swap in choice.swaps.values():

@@ -65,9 +65,10 @@ class SampleBySample:
     def _split(self, name: str, value: Any, size: int) -> Sequence[Any]:
         if name in self.batch.lists and isinstance(value, list | tuple) and len(value) == size:
             return [value[i : i + 1] for i in range(size)]
-        if name in self.batch.tensors:
+        is_stack = name in self.batch.matrices and getattr(value, "ndim", 0) == 3
+        if is_stack or name in self.batch.tensors:
             return self._parts(name, value, size)
-        if name not in self.batch.shared:
+        if name not in (*self.batch.shared, *self.batch.matrices):
             for path, leaf in leaves(value, name):
                 if not isinstance(leaf, _PLAIN):
                     reason = f"it is not known whether {path} has a part for each sample"

@@ -12,6 +12,10 @@ from .swaps import Swap
 from .target import Target
 
 WRAPPED = "its forward is wrapped in a way that samebits does not know"
+UNFOLLOWED = (
+    f"{WRAPPED}, so its calls are not followed. Sol keeps no row exact, and a checkpointed block "
+    "runs again with the latest policy"
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ def choose(target: Target, families: Mapping[str, Sequence[Any]], request: Reque
 def _choose_in(target: Target, component: str, families: Sequence[Any], request: Request) -> Choice:
     modules, found = target.modules(component), Choice()
     for family in (each for each in families if hasattr(each, "surroundings")):
-        found.around.update(_surroundings(family, modules, request))
+        _surround(found, family.surroundings(modules, request), modules, request)
 
     def plan(name: str, family: Any, layer: Any, asked: Request) -> None:
         module = modules[name]
@@ -83,13 +87,17 @@ def _choose_in(target: Target, component: str, families: Sequence[Any], request:
     return found
 
 
-def _surroundings(family: Any, modules: Mapping[str, Any], request: Request) -> dict[str, Step]:
-    """Only a bias that follows each call cannot do without them."""
-    around: dict[str, Step] = family.surroundings(modules, request)
+def _surround(
+    found: Choice, around: Mapping[str, Step], modules: Mapping[str, Any], request: Request
+) -> None:
+    """Only a bias or a count of steps cannot do without them."""
     hidden = [name for name in around if innermost(modules[name]) is None]
-    if hidden and (request.temporal_bias is not None or request.exact_steps):
+    if not hidden:
+        found.around.update(around)
+    elif request.temporal_bias is not None or request.exact_steps:
         raise SamebitsError(f"{hidden[0] or 'the model'} cannot follow each call: {WRAPPED}")
-    return {} if hidden else around
+    else:
+        found.left[hidden[0]] = UNFOLLOWED
 
 
 def _candidates(modules: Mapping[str, Any], families: Sequence[Any]) -> dict[str, tuple[Any, Any]]:

@@ -48,9 +48,11 @@ class Report:
     @property
     def last_call(self) -> dict[str, str]:
         """For each model with a bias or an approximation, what its blocks ran in its last call."""
+        attending = self._attentions()
         return {
             name: step.last_call
             for name, module in self._target.modules().items()
+            if any(each.startswith(f"{name}.".lstrip(".")) for each in attending)
             for step in steps_around(module)
             if hasattr(step, "last_call")
         }

@@ -6,8 +6,9 @@ accelerate's `prepare` turns on autocast.
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pickle import PicklingError
 from typing import Any
@@ -41,9 +42,10 @@ def surround(module: Any, steps: Sequence[Step]) -> None:
     slot = innermost(module)
     assert slot
     surrounding = _Surrounding(tuple(steps), lambda: None)
-    forward = _around(slot.function, surrounding.mark)
+    is_bare = slot.holder is module and "forward" not in vars(module)
+    forward = _around(slot.function, surrounding.mark, follows_class=is_bare)
     # accelerate's `unwrap_model` follows this attribute to its end, and makes that the forward.
-    forward.__wrapped__ = _around(type(module).forward, surrounding.mark)
+    forward.__wrapped__ = _around(type(module).forward, surrounding.mark, follows_class=False)
     setattr(module, _ATTRIBUTE, surrounding)
     slot.put(forward)
 
@@ -54,7 +56,21 @@ def uncover(module: Any) -> None:
         return
     slot = innermost(module)
     if slot and _is_ours(slot.function):
-        slot.put(slot.function.surrounds)
+        slot.put(slot.function.surrounds or type(module).forward)
+
+
+@contextmanager
+def with_steps(module: Any, steps: Sequence[Step]) -> Iterator[None]:
+    """For a while, these run in place of those of a module that is surrounded."""
+    surrounding = vars(module).pop(_ATTRIBUTE)
+    meanwhile = replace(surrounding, steps=tuple(steps)) if steps else None
+    if meanwhile:
+        setattr(module, _ATTRIBUTE, meanwhile)
+    try:
+        yield
+    finally:
+        if vars(module).get(_ATTRIBUTE) is meanwhile:  # Or it has been patched or unpatched since.
+            setattr(module, _ATTRIBUTE, surrounding)
 
 
 def steps_around(module: Any) -> tuple[Step, ...]:
@@ -66,9 +82,12 @@ def is_batch_invariant(module: Any) -> bool:
     return any(hasattr(step, "batch") for step in steps_around(module))
 
 
-def _around(inner: Any, mark: object) -> Any:
+def _around(inner: Any, mark: object, *, follows_class: bool) -> Any:
+    """With `follows_class` it surrounds whichever forward the class has at the time of a call."""
+    fixed = None if follows_class else inner
+
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        call: Callable[..., Any] = partial(inner, self)
+        call: Callable[..., Any] = partial(fixed or type(self).forward, self)
         surrounding = getattr(self, _ATTRIBUTE, None)
         if surrounding is not None and surrounding.mark is mark:
             for step in reversed(surrounding.steps):
@@ -76,7 +95,7 @@ def _around(inner: Any, mark: object) -> Any:
         return call(*args, **kwargs)
 
     # Pipelines pick the arguments that they pass by the signature.
-    vars(forward).update(__signature__=inspect.signature(inner), surrounds=inner)
+    vars(forward).update(__signature__=inspect.signature(inner), surrounds=fixed)
     return forward
 
 

@@ -1,13 +1,13 @@
 """Putting layers into a model, and taking them out."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import SamebitsError
 from .forwards import PLAN, Slot, innermost, is_ours, plan_on
-from .surroundings import steps_around, surround, uncover
+from .surroundings import steps_around, uncover, with_steps
 
 
 @dataclass(frozen=True)
@@ -48,18 +48,18 @@ def lifted(modules: Mapping[str, Any]) -> Iterator[None]:
     plans = {module: plan for module in modules.values() if (plan := plan_on(module))}
     slots = filter(None, map(innermost, modules.values()))
     layers = {slot.module: slot.function for slot in slots if is_ours(slot.function)}
-    around = {module: steps for module in modules.values() if (steps := steps_around(module))}
-    restore_all(modules)
-    try:
-        yield
-    finally:
-        for module, plan in plans.items():
-            setattr(module, PLAN, plan)
-        for module, layer in layers.items():
-            if slot := innermost(module):  # Anew, since a hook may remove itself when it has run.
-                slot.put(layer)
-        for module, steps in around.items():
-            surround(module, steps)
+    with ExitStack() as stack:
+        for module in filter(steps_around, modules.values()):
+            stack.enter_context(with_steps(module, ()))
+        restore_all(modules)
+        try:
+            yield
+        finally:
+            for module, plan in plans.items():
+                setattr(module, PLAN, plan)
+            for module, layer in layers.items():
+                if slot := innermost(module):  # Anew, since a hook may remove itself once it runs.
+                    slot.put(layer)
 
 
 def is_hidden(module: Any) -> bool:

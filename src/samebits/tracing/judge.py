@@ -54,7 +54,10 @@ class Samples(Whole):
                     f"{side.title} has a batch of {size}; samples are kept apart up to {MAX_ROWS}"
                 )
             if sample >= size:
-                raise SamebitsError(f"{side.title} has a batch of {size}, so no sample {sample}")
+                hint = ". Under batch_invariant each sample is a call; pick it with calls="
+                raise SamebitsError(
+                    f"{side.title} has a batch of {size}, so no sample {sample}{hint * (size == 1)}"
+                )
 
     def differ(self, a: Value, b: Value) -> Verdict:
         if a.digests is None or b.digests is None or a.dtype != b.dtype:

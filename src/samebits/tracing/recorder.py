@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from ..formats.trace import weight_name
+from ..patching.surroundings import is_batch_invariant, steps_around, with_steps
 from ..patching.target import Target
 from ..support.nested import leaves
 from ..support.torch_private import in_backward
 from . import settings
 from .gradients import Gradients
-from .intercept import intercepted
+from .intercept import Around, intercepted
 from .log import Log, LoggedCall, Settings
 from .tree import Node, nodes_of
 from .values import Digests, Pending, is_readable
@@ -30,8 +31,20 @@ def recording(target: Target, digest: Callable[[Tensor], Tensor]) -> Iterator[Lo
         stack.callback(lambda: log.environment.update(settings.environment(nodes)))
         stack.callback(recorder.gradients.stop)
         for node in nodes:
-            stack.enter_context(intercepted(node.module, partial(recorder.around, node)))
+            watching = _each_sample if is_batch_invariant(node.module) else intercepted
+            stack.enter_context(watching(node.module, partial(recorder.around, node)))
         yield log
+
+
+def _each_sample(module: Any, around: Around) -> AbstractContextManager[None]:
+    """Such a model runs its samples one by one. Each is recorded as a call of its own."""
+
+    def step(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return forward(*args, **kwargs)
+        return around(forward, args, kwargs)
+
+    return with_steps(module, (*steps_around(module), step))
 
 
 class _Thread(threading.local):

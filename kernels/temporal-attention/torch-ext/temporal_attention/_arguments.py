@@ -85,26 +85,27 @@ def no_gradient(name: str) -> NotImplementedError:
 def block_range(name: str, given: Span | None, rows: int) -> list[int]:
     if given is None:
         return [0, 0]
-    return _ends(name, given, blocks_in(rows), f"the {blocks_in(rows)} blocks of {BLOCK} rows")
+    return _ends(name, given, blocks_in(rows), f"blocks of {BLOCK} rows")
 
 
 def unbiased_rows(given: Sequence[Span], policy: TemporalPolicy | None, rows: int) -> list[slice]:
     """Sol's `exact_rows`, without those that are empty."""
     if not isinstance(given, (tuple, list)):
         raise ValueError(f"sol_attention: exact_rows is {given!r}; expected a list of ranges")
-    rows = policy.target_start if policy else rows
-    within = f"the {rows} rows before the target" if policy else f"the {rows} rows"
-    ends = [_ends(f"exact_rows[{i}]", each, rows, within) for i, each in enumerate(given)]
+    most, units = (policy.target_start, "rows before the target") if policy else (rows, "rows")
+    ends = [_ends(f"exact_rows[{i}]", each, most, units) for i, each in enumerate(given)]
     return [slice(start, stop) for start, stop in ends if start < stop]
 
 
-def _ends(name: str, given: Span, most: int, within: str) -> list[int]:
+def _ends(name: str, given: Span, most: int, units: str) -> list[int]:
+    """`most` is put into words only for the error, since a compiler may have it as a symbol."""
     ends = (given.start, given.stop) if isinstance(given, range) and given.step == 1 else given
     pair = isinstance(ends, (tuple, list)) and len(ends) == 2
     if pair and all(isinstance(e, Integral) for e in ends) and 0 <= ends[0] <= ends[1] <= most:
         return [int(end) for end in ends]
     raise ValueError(
-        f"sol_attention: {name} is {given!r}; expected a range or (start, stop) within {within}"
+        f"sol_attention: {name} is {given!r}; expected a range or (start, stop) within the {most} "
+        f"{units}"
     )
 
 

@@ -18,17 +18,18 @@ def _stock_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Te
     if q.numel() == 0:
         return empty_like(q), empty_lse(q)
     with torch.autocast(q.device.type, enabled=False):
-        out, lse = with_lse(_aligned(q), _aligned(k), _aligned(v), scale)
+        out, lse = with_lse(aligned(q), aligned(k), aligned(v), scale)
     if lse is None:
         lse = ops.attention.default(q, k, v, *options)[1]
     return laid_out_like(q, out), lse
 
 
-def _aligned(x: Tensor) -> Tensor:
+def aligned(x: Tensor) -> Tensor:
     """For any other layout torch would make an N x N matrix, or fail."""
     steps = [stride for stride, size in zip(x.stride()[:3], x.shape, strict=False) if size > 1]
     whole_rows = x.stride(3) == 1 and all(step and step % _ALIGNMENT == 0 for step in steps)
-    if whole_rows and x.data_ptr() % (_ALIGNMENT * x.itemsize) == 0:
+    address = 0 if torch.compiler.is_compiling() else x.data_ptr()
+    if whole_rows and address % (_ALIGNMENT * x.itemsize) == 0:
         return x
     return x.clone(memory_format=torch.contiguous_format)
 

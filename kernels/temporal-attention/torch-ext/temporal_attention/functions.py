@@ -1,6 +1,7 @@
 """The public functions."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from numbers import Real
 
@@ -11,6 +12,7 @@ from ._arguments import Call, Span, block_range, checked, refuse_gradient, unbia
 from ._layout import BLOCK, blocks_in
 from ._ops import ops
 from ._sdpa import sdpa
+from ._stock import aligned
 from .policy import TemporalPolicy
 
 
@@ -92,7 +94,10 @@ def sol_attention(
     keys = block_range("sink_keys", sink_keys, rows)
     queries = block_range("sink_queries", sink_queries, rows)
     spans = unbiased_rows(exact_rows, policy, rows)
-    keys = [0, blocks_in(rows)] if exact else _covering(keys, spans)
+    if exact:
+        keys = [0, blocks_in(rows)]
+    elif spans and policy is None:  # With a policy they are among its sinks.
+        keys = _covering(keys, spans)
     out: Tensor
     out, mask = call.run(ops.sol_attention.default, float(tau), keys, queries, return_mask)
     if spans and out.numel():
@@ -100,17 +105,25 @@ def sol_attention(
     return (out, mask) if return_mask else out
 
 
-def _covering(blocks: list[int], spans: Sequence[slice]) -> list[int]:
-    """One range of blocks that has those and all the rows."""
-    ranges = [[span.start // BLOCK, blocks_in(span.stop)] for span in spans]
-    ranges += [blocks] if blocks[0] < blocks[1] or not spans else []
-    return [min([start for start, _ in ranges]), max([stop for _, stop in ranges])]
+def _covering(sinks: list[int], spans: Sequence[slice]) -> list[int]:
+    """The one range of key blocks that has the sinks and all the rows."""
+    start = min([span.start for span in spans]) // BLOCK
+    stop = blocks_in(max([span.stop for span in spans]))
+    if sinks[0] == sinks[1]:
+        return [start, stop]
+    if not torch.compiler.is_compiling() and (stop < sinks[0] or sinks[1] < start):
+        warnings.warn(
+            "sol_attention: sink_keys lies apart from exact_rows, so all the keys between them are "
+            "exact too, which is slower; pass exact_rows=[] or no sink_keys",
+            stacklevel=3,
+        )
+    return [min(start, sinks[0]), max(stop, sinks[1])]
 
 
 def _attend_densely(call: Call, spans: Sequence[slice], out: Tensor) -> None:
     """Sinks would do too, but their one range would take in a whole guide video between these."""
     queries = torch.cat([call.q[:, :, span] for span in spans], dim=2)
-    dense = sdpa(queries, call.k, call.v, scale=call.scale)
+    dense = sdpa(aligned(queries), aligned(call.k), aligned(call.v), scale=call.scale)
     parts = dense.split([span.stop - span.start for span in spans], dim=2)
     for span, part in zip(spans, parts, strict=True):
         out[:, :, span] = part

@@ -1,10 +1,11 @@
 """A function, a policy and options as one tensor, so that compiled code takes them as data.
 
 torch.compile would take a policy's numbers as constants, and compile again for each prompt length.
-A ticket is the number of an entry in a table. It stays on the CPU, so reading it waits for no GPU.
+A ticket is the key of an entry in a table. It stays on the CPU, so reading it waits for no GPU. It
+is a hash of that entry, so that two runs of one call have the same bytes in it too.
 """
 
-import threading
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -37,9 +38,7 @@ class _Entry:
         return checked("attention", (q, k, v), self.policy, scale, portable)
 
 
-_entries: list[_Entry] = []
-_numbers: dict[str, int] = {}
-_lock = threading.Lock()
+_entries: dict[int, _Entry] = {}
 
 
 def ticket_for(
@@ -51,11 +50,9 @@ def ticket_for(
             f"ticket_for: got {function!r}; expected one of this kernel's three attention "
             "functions, without return_mask"
         )
-    entry = _Entry(function, policy, options)
-    with _lock:
-        number = _numbers.setdefault(repr(entry), len(_entries))
-        if number == len(_entries):
-            _entries.append(entry)
+    text = repr((function.__name__, policy, sorted(options.items())))
+    number = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big", signed=True)
+    _entries.setdefault(number, _Entry(function, policy, options))
     return torch.tensor([number], device="cpu")
 
 
@@ -68,7 +65,7 @@ def run_ticket(q: Tensor, k: Tensor, v: Tensor, ticket: Tensor) -> Tensor:
 
 
 def _entry(ticket: Tensor) -> _Entry:
-    if ticket.shape != (1,) or not 0 <= int(ticket) < len(_entries):
+    if ticket.shape != (1,) or int(ticket) not in _entries:
         raise ValueError(f"run_ticket: ticket is {ticket!r}; expected one from ticket_for")
     return _entries[int(ticket)]
 
