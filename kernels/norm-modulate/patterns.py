@@ -1,77 +1,114 @@
-"""What norm-modulate stands in for under torch.compile: `norm(x) * factor + shift`."""
+"""What norm-modulate stands in for under torch.compile: `norm(x) * factor + shift`.
 
-from typing import Any
+Either of the two may be missing, and a half type may take all these steps in float32.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
-from samebits.compiling.patterns import Match, is_known, operands, tensor_of
+from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
+from samebits.compiling.norms import Norm, read_norm
+from samebits.compiling.patterns import Match, holds_now, is_known, operands
 
-# For each function: what the op calls it, and its parameters with their defaults.
-LAYER = (
-    "layer",
-    {"input": None, "normalized_shape": None, "weight": None, "bias": None, "eps": 1e-5},
-)
-RMS = "rms", {"input": None, "normalized_shape": None, "weight": None, "eps": None}
-NORMS: dict[Any, tuple[str, dict[str, Any]]] = {
-    torch.nn.functional.layer_norm: LAYER,
-    torch.nn.functional.rms_norm: RMS,
-    torch.rms_norm: RMS,
-}
-DTYPES = torch.bfloat16, torch.float16, torch.float32
+HALVES = torch.bfloat16, torch.float16
 COLUMNS, MAX_WIDTH = 8, 8192
 
 
+class Modulated(NamedTuple):
+    norm: Norm
+    shift: Node | None = None
+    scale: Node | None = None
+    add_one: bool = False
+    round_once: bool = False
+
+
 def match(node: Node) -> Match | None:
-    for product, shift in operands(node, "add"):
-        for norm, factor in operands(product, "mul"):
-            if isinstance(norm, Node) and norm.target in NORMS:
-                return _modulated(node, product, norm, shift, factor)
-    return None
-
-
-def _modulated(node: Node, product: Node, norm: Node, shift: Any, factor: Any) -> Match | None:
-    kind, defaults = NORMS[norm.target]
-    given = defaults | dict(zip(defaults, norm.args, strict=False)) | dict(norm.kwargs)
-    x, weight, bias = given["input"], given["weight"], given.get("bias")
-    replaces = [product, norm]
-    scale = next((other for one, other in operands(factor, "add") if one == 1), None)
-    if scale is not None and len(factor.users) == 1:
-        replaces.append(factor)
-    else:
-        scale = factor
-
-    like, shape = tensor_of(x), given["normalized_shape"]
-    if like is None or type(given["eps"]) is not float or (bias is not None and weight is None):
+    chain = Chain()
+    try:
+        like = tensor(node)
+        require(like.dim() == 3 and like.dtype in (*HALVES, torch.float32))
+        require((like.is_cpu or like.is_cuda) and is_row_major(node))
+        width = like.shape[2]
+        require(is_known(width % COLUMNS == 0) and is_known((width > 0) & (width <= MAX_WIDTH)))
+        found = chain.first_of(partial(_in_float32, chain, node), partial(_shifted, chain, node))
+        norm, *others = found
+        require(any(others) or norm.kind == "diffusers_rms")  # torch's own is one kernel already.
+        require(has_shape(norm.x, like.shape) and _sums_alike(norm))
+        options = {"norm": norm.kind, "eps": norm.fixed_eps()}
+    except Unlike:
         return None
-    others = [node, norm, shift, scale, *(each for each in (weight, bias) if each is not None)]
-    if not (_is_served(like, shape) and all(_is_like(tensor_of(each), like) for each in others)):
-        return None
-    rows = [_rows_of(tensor_of(each), like) for each in (shift, scale)]
-    if None in rows or (weight is not None and rows[1] != 1):
-        return None
-    arguments = {"x": x, "shift": shift, "scale": scale, "weight": weight, "bias": bias}
-    options = {"norm": kind, "eps": given["eps"], "add_one": scale is not factor}
-    return Match("norm_modulate", arguments | options, replaces)
+    tensors = {"x": norm.x, "weight": norm.weight, "bias": norm.bias}
+    return Match(norm_modulate, found._asdict() | tensors | options, chain.before(node))
 
 
-def _is_served(x: Tensor, shape: Any) -> bool:
-    if x.dim() != 3 or x.dtype not in DTYPES or not (x.is_cpu or x.is_cuda):
+def norm_modulate(op: Any, x: Tensor, **arguments: Any) -> Any:
+    """The op takes a float32 vector as a table, which it adds to one of the dtype of x."""
+    for name in ("shift", "scale") if arguments["round_once"] else ():
+        if (vector := arguments[name]) is not None:
+            arguments[f"{name}_table"] = vector[0, 0]
+            arguments[name] = x.new_full((len(x), 1, x.shape[2]), -0.0)  # It changes no sum.
+    return op.norm_modulate(x, **arguments)
+
+
+def _in_float32(chain: Chain, node: Node) -> Modulated:
+    like = tensor(node)
+    wide = chain.cast(node, like.dtype)
+    require(like.dtype in HALVES and tensor(wide).dtype == torch.float32)
+    found = _shifted(chain, wide)
+    x = chain.cast(chain.unchanged(found.norm.x), torch.float32)
+    require(tensor(x).dtype == like.dtype and found.norm.kind == "layer")
+    vectors = (each for each in (found.shift, found.scale) if each is not None)
+    require(all(has_shape(each, [1, 1, like.shape[2]]) for each in vectors))
+    return found._replace(norm=found.norm._replace(x=x), round_once=True)
+
+
+def _shifted(chain: Chain, node: Node) -> Modulated:
+    def read(scaled: Node, shift: Node) -> Modulated:
+        require(tensor(scaled).dtype == tensor(node).dtype and _fits(shift, scaled, by_row=True))
+        return _scaled(chain, scaled)._replace(shift=shift)
+
+    return chain.first_of(
+        partial(chain.commuting, node, "add", read), partial(_scaled, chain, node)
+    )
+
+
+def _scaled(chain: Chain, node: Node) -> Modulated:
+    def plain(normed: Node) -> Norm:
+        norm = read_norm(chain, chain.unchanged(normed))
+        require(norm.bias is None or norm.weight is not None)
+        return norm
+
+    def read(normed: Node, factor: Node) -> Modulated:
+        norm = plain(normed)
+        require(_fits(factor, normed, by_row=norm.weight is None))
+        scale = next((other for one, other in operands(factor, "add") if one == 1), None)
+        if scale is None or len(factor.users) > 1 or tensor(scale).dtype != tensor(factor).dtype:
+            return Modulated(norm, scale=factor)
+        chain.nodes.append(factor)
+        return Modulated(norm, scale=scale, add_one=True)
+
+    return chain.first_of(
+        partial(chain.commuting, node, "mul", read), lambda: Modulated(plain(node))
+    )
+
+
+def _fits(vectors: Node, x: Node, *, by_row: bool) -> bool:
+    """There is one for each sample, or perhaps for each row."""
+    ours, like = tensor(vectors), tensor(x)
+    if like.dim() != 3 or (ours.dtype, ours.device) != (like.dtype, like.device):
         return False
-    if not (isinstance(shape, tuple | list) and len(shape) == 1 and type(shape[0]) is int):
-        return False
-    return shape[0] % COLUMNS == 0 and 0 < shape[0] <= MAX_WIDTH and is_known(x.stride(-1) == 1)
+    batch, _, width = like.shape
+    return has_shape(vectors, [batch, 1, width]) or (by_row and has_shape(vectors, like.shape))
 
 
-def _is_like(tensor: Tensor | None, x: Tensor) -> bool:
-    return tensor is not None and (tensor.dtype, tensor.device) == (x.dtype, x.device)
-
-
-def _rows_of(vectors: Any, x: Tensor) -> int | None:
-    """1 for a vector per sample, 2 for one per row, and None for any other shape."""
-    if vectors.dim() != 3 or not all(is_known(vectors.shape[i] == x.shape[i]) for i in (0, 2)):
-        return None
-    if is_known(vectors.shape[1] == 1):
-        return 1
-    return 2 if is_known(vectors.shape[1] == x.shape[1]) else None
+def _sums_alike(norm: Norm) -> bool:
+    """The card lists where torch's order is not the op's."""
+    x = tensor(norm.x)
+    if norm.kind != "diffusers_rms":
+        return is_known(x.stride(-1) == 1)
+    batch, rows, width = x.shape
+    return is_row_major(norm.x) and 128 <= width <= 8160 and holds_now(batch * rows >= 16)

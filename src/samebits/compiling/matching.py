@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 from torch.fx import GraphModule, Node
 
 from ..loading import get_kernel, open_registry
 from ..packages import evidence
+from ..support.nested import leaves
 from .patterns import Match, name_of
 
 PATTERNS = "patterns.py"
@@ -18,11 +20,13 @@ _ASSIGNMENTS = ("setitem", "iadd", "isub", "imul", "itruediv", "ipow")
 def use_ops(graph: GraphModule) -> Counter[str]:
     """Returns how often it has put in each. It builds only those, and checks none."""
     used: Counter[str] = Counter()
-    for node in list(graph.graph.nodes):
-        for name, match in _matchers().items():
+    gone: set[Node] = set()
+    for node in reversed(list(graph.graph.nodes)):  # So the longest chain is found first.
+        for name, match in _matchers().items() if node not in gone else ():
             found = match(node)
             if found and _stands_alone(found, node):
                 _replace(node, found, unchecked(name))
+                gone.update(found.replaces)
                 used[name] += 1
                 break
     graph.recompile()
@@ -50,7 +54,7 @@ def _stands_alone(match: Match, last: Node) -> bool:
     own = {*match.replaces, last}
     if any(user not in own for node in match.replaces for user in node.users):
         return False
-    if any(each in own for each in match.arguments.values()):
+    if any(isinstance(each, Node) and each in own for _, each in leaves(match.arguments)):
         return False
     node = min(own)
     while node is not last:
@@ -68,9 +72,15 @@ def _may_write(node: Node) -> bool:
 
 
 def _replace(last: Node, match: Match, op: ModuleType) -> None:
-    graph = last.graph
+    graph, function = last.graph, match.function
+
+    def in_op(**arguments: Any) -> Any:
+        if isinstance(function, str):
+            return getattr(op, function)(**arguments)
+        return function(op, **arguments)
+
     with graph.inserting_before(last):
-        call = graph.call_function(getattr(op, match.function), kwargs=dict(match.arguments))
+        call = graph.call_function(in_op, kwargs=dict(match.arguments))
     call.meta = last.meta
     last.replace_all_uses_with(call)
     for node in sorted((*match.replaces, last), reverse=True):

@@ -5,25 +5,26 @@ returns a `Match` if the op gives that node's bytes, or else None.
 """
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 
 @dataclass(frozen=True)
 class Match:
     """A call of one of the op's functions. Its arguments are nodes, or plain values.
 
+    `function` is that function's name, or a function of the op's module and the arguments.
     `replaces` has the earlier nodes whose work it does too. If any other node uses one of them, the
     match is dropped.
     """
 
-    function: str
+    function: str | Callable[..., Tensor]
     arguments: Mapping[str, Any]
     replaces: list[Node] = field(default_factory=list)
 
@@ -42,6 +43,11 @@ def name_of(node: Node) -> str:
 def is_known(condition: bool | torch.SymBool) -> bool:
     """Whether it holds for every size that a dynamic graph will be called with."""
     return statically_known_true(condition)
+
+
+def holds_now(condition: bool | torch.SymBool) -> bool:
+    """For this call's sizes. A dynamic graph compiles anew for those that give the other answer."""
+    return guard_or_false(condition)
 
 
 def operands(node: object, name: str) -> Iterator[tuple[Any, Any]]:

@@ -1,0 +1,111 @@
+"""For a patterns.py: reads a long chain of a graph backwards, from its last node to its inputs.
+
+A step names the operation that it expects, in any spelling, and raises `Unlike` at another.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from .patterns import is_known, name_of, tensor_of
+
+T = TypeVar("T")
+
+_CASTS = ("to", "type", "type_as", "float")
+_RESHAPES = ("reshape", "view", "flatten", "unflatten")
+_LIBRARIES = ("torch", "_operator")
+
+
+class Unlike(Exception):
+    """The graph has something else there."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Unlike
+
+
+def tensor(node: object) -> Tensor:
+    if (found := tensor_of(node)) is None:
+        raise Unlike
+    return found
+
+
+def has_shape(node: object, shape: Sequence[Any]) -> bool:
+    found = tensor(node).shape
+    pairs = zip(found, shape, strict=False)
+    return len(found) == len(shape) and all(is_known(a == b) for a, b in pairs)
+
+
+def is_row_major(node: object) -> bool:
+    """Its axes lie in memory in their order, and the last has no gaps."""
+    strides = tensor(node).stride()
+    return is_known(strides[-1] == 1) and all(is_known(a >= b) for a, b in pairwise(strides))
+
+
+def calls(node: object, *names: str) -> bool:
+    """A method, an operator or a function of torch's."""
+    if not (isinstance(node, Node) and node.op in ("call_method", "call_function")):
+        return False
+    library = (getattr(node.target, "__module__", None) or "").partition(".")[0]
+    return name_of(node) in names and (node.op == "call_method" or library in _LIBRARIES)
+
+
+class Chain:
+    """`nodes` has those that have been read."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+
+    def call(self, node: Any, name: str, /, **parameters: Any) -> list[Any]:
+        """The call's arguments, in the order of `parameters`, which has their defaults."""
+        require(calls(node, name) and len(node.args) <= len(parameters))
+        require(node.kwargs.keys() <= parameters.keys())
+        self.nodes.append(node)
+        given = parameters | dict(zip(parameters, node.args, strict=False)) | dict(node.kwargs)
+        return list(given.values())
+
+    def cast(self, node: Any, dtype: torch.dtype) -> Any:
+        """What the node converts to that dtype. One that is no conversion stands for itself."""
+        require(tensor(node).dtype == dtype)
+        if not calls(node, *_CASTS):
+            return node
+        require(tensor(node.args[0]).device == tensor(node).device)
+        self.nodes.append(node)
+        return node.args[0]
+
+    def unchanged(self, node: Any) -> Any:
+        """What lies behind any conversions to the dtype that it has already."""
+        while calls(node, *_CASTS) and tensor(node.args[0]).dtype == tensor(node).dtype:
+            node = self.cast(node, tensor(node).dtype)
+        return node
+
+    def reshape(self, node: Any, shape: Sequence[Any]) -> Any:
+        """What the node gives that shape."""
+        require(calls(node, *_RESHAPES) and has_shape(node, shape))
+        require(tensor(node.args[0]).dtype == tensor(node).dtype)
+        self.nodes.append(node)
+        return node.args[0]
+
+    def before(self, last: Node) -> list[Node]:
+        """For a match's `replaces`."""
+        return sorted(set(self.nodes) - {last})
+
+    def commuting(self, node: Any, name: str, read: Callable[[Any, Any], T]) -> T:
+        """Gives `read` the operands of an "add" or a "mul", in the order that it accepts."""
+        a, b = self.call(node, name, input=None, other=None)
+        return self.first_of(lambda: read(a, b), lambda: read(b, a))
+
+    def first_of(self, *readings: Callable[[], T]) -> T:
+        """One that raises leaves no nodes behind."""
+        count = len(self.nodes)
+        for read in readings:
+            try:
+                return read()
+            except Unlike:
+                del self.nodes[count:]
+        raise Unlike

@@ -1,0 +1,232 @@
+"""Chains that go to the registry's ops, and ones that only look like them.
+
+Most graphs run without Inductor, so that each case takes a moment.
+"""
+
+from functools import partial
+
+import pytest
+import torch
+from diffusers.models.embeddings import apply_rotary_emb
+from diffusers.models.normalization import FP32LayerNorm, RMSNorm
+from patched import same
+from torch import nn
+
+import samebits
+from samebits.compiling.matching import use_ops
+from samebits.spec import Draw
+
+
+@pytest.fixture(autouse=True)
+def _without_grad():
+    with torch.no_grad():
+        yield
+
+
+class WithOps:
+    """A backend."""
+
+    def __init__(self):
+        self.used, self.names = {}, set()
+
+    def __call__(self, graph, _):
+        self.used = use_ops(graph)
+        self.names = {getattr(node.target, "__name__", node.target) for node in graph.graph.nodes}
+        return graph
+
+
+def drawn(device, *shape, dtype=torch.float32):
+    generator = torch.Generator().manual_seed(sum(shape))
+    return torch.randn(shape, generator=generator).to(device, dtype)
+
+
+def norm_of(kind, device, dtype=torch.bfloat16, eps=1e-6):
+    norm = kind(128, eps).to(device, dtype)
+    norm.weight.copy_(drawn(device, 128))
+    return norm
+
+
+def pairs(x, angles, **options):
+    return apply_rotary_emb(x, (angles.cos(), angles.sin()), sequence_dim=1, **options)
+
+
+def as_complex(x, angles):
+    half = angles[None, :, ::2]
+    return apply_rotary_emb(x, torch.polar(torch.ones_like(half), half), use_real=False)
+
+
+def arrangements(rotate):
+    join = partial(torch.cat, dim=1)
+    return {
+        "one stream": lambda a, b, angles: rotate(a(), angles[:5]),
+        "joined first": lambda a, b, angles: rotate(join([a(), b()]), angles),
+        "joined last": lambda a, b, angles: join(
+            [rotate(a(), angles[:5]), rotate(b(), angles[5:])]
+        ),
+        "one is rotated": lambda a, b, angles: join([rotate(a(), angles[:5]), b()]),
+    }
+
+
+def run(chain, norms, device, dtype=torch.bfloat16, layout=lambda x: x, **options):
+    """The backend, once the compiled chain has given eager's bytes and strides."""
+
+    def whole(first, second, angles):
+        return chain(lambda: norms[0](first), lambda: norms[1](second), angles)
+
+    streams = [layout(drawn(device, 2, rows, 3, 128, dtype=dtype)) for rows in (5, 7)]
+    inputs, backend = (*streams, drawn(device, 12, 128)), WithOps()
+    torch.compiler.reset()
+    ours, eagers = torch.compile(whole, backend=backend, **options)(*inputs), whole(*inputs)
+    assert (same(ours, eagers), ours.stride()) == (True, eagers.stride())
+    return backend
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("arrangement", arrangements(pairs))
+@pytest.mark.parametrize(("kind", "rotate"), [(nn.RMSNorm, pairs), (RMSNorm, as_complex)])
+def test_a_norm_with_its_rotation_and_concatenation_is_one_call(
+    device, kind, rotate, arrangement, dtype
+):
+    norms = [norm_of(kind, device, dtype)] * 2
+    backend = run(arrangements(rotate)[arrangement], norms, device, dtype)
+    assert backend.used == {"norm-rotary": 1}
+    assert backend.names.isdisjoint({"cat", "rms_norm", "rsqrt", "stack", "view_as_real"})
+
+
+def test_a_rotation_of_another_kind_is_left(device):
+    def the_other_way(x, angles):
+        first, second = x.reshape(*x.shape[:-1], -1, 2).unbind(-1)
+        turned = torch.stack([-first, second], dim=-1).flatten(3)
+        cos, sin = angles.cos()[:, None], angles.sin()[:, None]
+        return (x.float() * cos + turned.float() * sin).to(x.dtype)
+
+    def in_bfloat16(x, angles):
+        return pairs(x, angles.bfloat16())
+
+    for rotate in (the_other_way, in_bfloat16, partial(pairs, use_real_unbind_dim=-2)):
+        chain = arrangements(rotate)["one stream"]
+        assert run(chain, [norm_of(nn.RMSNorm, device)], device).used == {}
+
+
+def test_streams_with_unlike_norms_are_calls_of_their_own(device):
+    chain, first = arrangements(pairs)["joined last"], norm_of(nn.RMSNorm, device)
+    for second in (norm_of(RMSNorm, device), norm_of(nn.RMSNorm, device, eps=0.1)):
+        assert run(chain, [first, second], device).used == {"norm-rotary": 2}
+
+
+def test_heads_that_come_before_the_rows_in_memory_are_left(device):
+    def transposed(x):
+        return x.transpose(1, 2).contiguous().transpose(1, 2)
+
+    chain, norms = arrangements(pairs)["one stream"], [norm_of(RMSNorm, device)]
+    assert run(chain, norms, device, layout=transposed).used == {}
+
+
+def test_a_norm_whose_result_is_needed_again_stays_apart(device):
+    def chain(a, b, angles):
+        normed = a()
+        return pairs(normed, angles[:5]) + normed
+
+    backend = run(chain, [norm_of(RMSNorm, device)], device)
+    assert (backend.used, "stack" in backend.names) == ({"norm-rotary": 1}, True)
+
+
+def in_float32(norm, x, shift, scale):
+    return (norm(x.float()) * (1 + scale.float()) + shift.float()).type_as(x)
+
+
+MODULATIONS = {
+    "both": lambda norm, x, shift, scale: shift + (scale + 1) * norm(x),
+    "a gate": lambda norm, x, shift, scale: x + scale * norm(x),
+    "no shift": lambda norm, x, shift, scale: norm(x) * scale,
+    "no scale": lambda norm, x, shift, scale: norm(x) + shift,
+}
+
+
+def modulated(chain, norm, device, batch=2, rows=9, width=128):
+    """The ops that are used, once the compiled chain has given eager's bytes."""
+    x = drawn(device, batch, rows, width, dtype=torch.bfloat16)
+    x[0, 0] = 0
+    vectors = drawn(device, 2, batch, 1, width, dtype=torch.bfloat16)
+    vectors[0, ..., :8] = -0.0
+    backend, whole = WithOps(), partial(chain, norm)
+    torch.compiler.reset()
+    assert same(torch.compile(whole, backend=backend)(x, *vectors), whole(x, *vectors))
+    return backend
+
+
+@pytest.mark.parametrize("modulation", MODULATIONS)
+@pytest.mark.parametrize("kind", [nn.LayerNorm, nn.RMSNorm, RMSNorm])
+def test_a_norm_with_its_modulation_is_one_call(device, kind, modulation):
+    backend = modulated(MODULATIONS[modulation], norm_of(kind, device), device)
+    assert backend.used == {"norm-modulate": 1}
+    assert backend.names.isdisjoint({"add", "mul"})
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_modulation_in_float32_takes_its_casts_along_for_one_sample(device, batch):
+    norm = FP32LayerNorm(128, elementwise_affine=False)
+    backend = modulated(in_float32, norm, device, batch)
+    assert (backend.used, "type_as" in backend.names) == ({"norm-modulate": 1}, batch > 1)
+
+
+@pytest.mark.parametrize("size", [{"rows": 7}, {"width": 64}])
+def test_a_mean_that_torch_sums_in_another_order_is_left(device, size):
+    norm = RMSNorm(size.get("width", 128), 1e-6, elementwise_affine=False)
+    assert modulated(MODULATIONS["both"], norm, device, **size).used == {}
+
+
+def test_rows_or_an_eps_that_depend_on_values_are_left(device):
+    def written_out(x, eps):
+        return x * (x.pow(2).mean(-1, True) + eps).rsqrt()
+
+    norm = norm_of(RMSNorm, device)
+    for chain in (
+        lambda _, x, shift, scale: norm(x[:, x[1, :, 0] > 0]) * scale,
+        lambda _, x, shift, scale: written_out(x.float(), x[1, 0, 0].float().abs().item()),
+    ):
+        with torch._dynamo.config.patch(
+            capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True
+        ):
+            assert modulated(chain, None, device).used == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "blocks", "used"),
+    [
+        ("flux", "transformer_blocks", {"norm-modulate": 4, "norm-rotary": 2}),
+        ("qwen-image", "transformer_blocks", {"norm-modulate": 4, "norm-rotary": 2}),
+        ("wan", "blocks", {"norm-modulate": 3}),
+        ("z-image", "layers", {"norm-modulate": 4, "norm-rotary": 2}),
+    ],
+)
+def test_the_blocks_of_a_stock_model_use_the_ops(registry, device, name, blocks, used):
+    function = registry.op(name).spec.function("layers")
+    arguments = function.case("bf16").make(Draw("inputs", torch.device(device), portable=True))
+    expected, backend = function.reference(**arguments), WithOps()
+    getattr(arguments["setting"].model, blocks)[0].compile(backend=backend)
+    assert (same(function.reference(**arguments), expected), backend.used) == (True, used)
+
+
+@pytest.mark.slow
+def test_a_dynamic_graph_follows_its_rows_and_eps_and_has_gradients(device):
+    norm = norm_of(RMSNorm, device)
+
+    def whole(first, second, cos, sin):
+        joined = torch.cat([norm(first), norm(second)], dim=1)
+        return apply_rotary_emb(joined, (cos, sin), sequence_dim=1)
+
+    fast = torch.compile(whole, backend="samebits", dynamic=True, options={"strict": True})
+    for rows, norm.eps in ((5, 1e-6), (9, 1e-6), (9, 0.5)):
+        streams = [drawn(device, 2, n, 3, 128, dtype=torch.bfloat16) for n in (rows, 7)]
+        angles = drawn(device, rows + 7, 128)
+        for x in streams:  # As in a model, whose weights fix them.
+            torch._dynamo.mark_static(x, (2, 3))
+        with torch.enable_grad():
+            outputs = [call(*streams, angles.cos(), angles.sin()) for call in (fast, whole)]
+            grads = [torch.autograd.grad(out.sum(), norm.weight) for out in outputs]
+        assert same(*outputs)
+        torch.testing.assert_close(*grads, rtol=0.05, atol=0.2)
+    assert [graph.registry for graph in samebits.compile_report().graphs] == [
+        {"norm-rotary": 1}
+    ] * 2
