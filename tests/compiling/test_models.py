@@ -16,10 +16,6 @@ def _without_grad():
         yield
 
 
-def fused():
-    return sum(graph.fused.total() for graph in samebits.compile_report().graphs)
-
-
 def test_a_pretrained_language_model(smollm, device):
     from transformers import AutoModelForCausalLM
 
@@ -30,7 +26,8 @@ def test_a_pretrained_language_model(smollm, device):
     ours = model(tokens, use_cache=False).logits
     with torch.compiler.set_stance("force_eager"):
         assert same(ours, model(tokens, use_cache=False).logits)
-    assert fused() > 20
+    (graph,) = samebits.compile_report().graphs
+    assert (graph.registry, graph.fused.total()) == ({"norm-modulate": 2}, 14)
 
 
 def test_the_repeated_blocks_of_a_patched_model(registry, kernel, device):
