@@ -285,6 +285,18 @@ def test_a_wrapper_that_hides_the_calls_is_reported(h3, op, capsys):
         h3.patch(model, temporal_bias=True)
 
 
+def test_a_block_may_be_inside_a_module_of_the_users(h3):
+    class Wrapper(torch.nn.Sequential):
+        def forward(self, *given):
+            return self[0](*given)
+
+    model = h3.model()
+    h3.patch(model, temporal_bias=True)
+    expected = h3.run(model)
+    model.transformer_blocks[0] = Wrapper(model.transformer_blocks[0])
+    assert same(h3.run(model), expected)
+
+
 def test_a_forward_that_the_class_gets_later_runs(h3, monkeypatch):
     model = h3.model()
     report = h3.patch(model, temporal_bias=True)

@@ -12,7 +12,7 @@ from torch.fx import Node
 
 from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
 from samebits.compiling.norms import Norm, read_norm
-from samebits.compiling.patterns import Match, holds_now, is_known, operands
+from samebits.compiling.patterns import Match, is_known, operands
 
 HALVES = torch.bfloat16, torch.float16
 COLUMNS, MAX_WIDTH = 8, 8192
@@ -111,4 +111,4 @@ def _sums_alike(norm: Norm) -> bool:
     if norm.kind != "diffusers_rms":
         return is_known(x.stride(-1) == 1)
     batch, rows, width = x.shape
-    return is_row_major(norm.x) and 128 <= width <= 8160 and holds_now(batch * rows >= 16)
+    return is_row_major(norm.x) and 128 <= width <= 8160 and is_known(batch * rows >= 16)

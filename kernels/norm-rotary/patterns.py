@@ -61,6 +61,8 @@ def norm_rotary(op: Any, streams: Any, shared: tuple[Tensor, ...], **options: An
 def _whole(chain: Chain, node: Node) -> tuple[list[Stream], tuple[Node, ...]]:
     def rotated_together() -> tuple[list[Stream], tuple[Node, ...]]:
         joined, tables = _rotation(chain, node)
+        # On the CPU, a complex product's bytes depend on the other rows.
+        require(len(tables) == 2 or tensor(node).is_cuda)
         streams = [_norm(chain, each) for each in _concatenation(chain, joined)]
         return streams, tables
 

@@ -11,6 +11,7 @@ from diffusers.models.embeddings import apply_rotary_emb
 from diffusers.models.normalization import FP32LayerNorm, RMSNorm
 from patched import same
 from torch import nn
+from torch.nn import functional
 
 import samebits
 from samebits.compiling.matching import use_ops
@@ -90,7 +91,10 @@ def test_a_norm_with_its_rotation_and_concatenation_is_one_call(
     norms = [norm_of(kind, device, dtype)] * 2
     backend = run(arrangements(rotate)[arrangement], norms, device, dtype)
     assert backend.used == {"norm-rotary": 1}
-    assert backend.names.isdisjoint({"cat", "rms_norm", "rsqrt", "stack", "view_as_real"})
+    # On the CPU a complex product's bytes depend on the other rows, so it stays whole.
+    stays = (device, rotate, arrangement) == ("cpu", as_complex, "joined first")
+    left = backend.names & {"cat", "rms_norm", "rsqrt", "stack", "view_as_real"}
+    assert left == ({"view_as_real"} if stays else set())
 
 
 def test_a_rotation_of_another_kind_is_left(device):
@@ -103,7 +107,11 @@ def test_a_rotation_of_another_kind_is_left(device):
     def in_bfloat16(x, angles):
         return pairs(x, angles.bfloat16())
 
-    for rotate in (the_other_way, in_bfloat16, partial(pairs, use_real_unbind_dim=-2)):
+    def laid_out_anew(x, angles):
+        return pairs(x.float(), angles).to(x.dtype, memory_format=torch.channels_last)
+
+    in_halves = partial(pairs, use_real_unbind_dim=-2)
+    for rotate in (the_other_way, in_bfloat16, laid_out_anew, in_halves):
         chain = arrangements(rotate)["one stream"]
         assert run(chain, [norm_of(nn.RMSNorm, device)], device).used == {}
 
@@ -174,6 +182,44 @@ def test_a_modulation_in_float32_takes_its_casts_along_for_one_sample(device, ba
 def test_a_mean_that_torch_sums_in_another_order_is_left(device, size):
     norm = RMSNorm(size.get("width", 128), 1e-6, elementwise_affine=False)
     assert modulated(MODULATIONS["both"], norm, device, **size).used == {}
+
+
+@torch.library.custom_op("of_a_user::rms_norm", mutates_args=())
+def users_norm(x: torch.Tensor, shape: list[int], weight: torch.Tensor, eps: float) -> torch.Tensor:
+    return functional.rms_norm(x, shape, 1 + weight, eps)
+
+
+users_norm.register_fake(lambda x, *_: torch.empty_like(x))
+
+
+def test_chains_that_only_look_alike_are_left(device):
+    def of_a_user(norm, x, shift, scale):
+        return torch.ops.of_a_user.rms_norm(x, [128], norm.weight, 1e-6) * scale
+
+    def with_a_write(norm, x, shift, scale):
+        own = x.clone()
+        normed = norm(own)
+        functional.relu(own, True)
+        return normed * scale
+
+    def transformed(norm, x, shift, scale):
+        return torch.func.grad(lambda x: (norm(x) * scale).sum())(x)
+
+    for chain in (of_a_user, with_a_write, transformed):
+        assert modulated(chain, norm_of(nn.RMSNorm, device), device).used == {}
+
+
+def test_nested_tensors_and_bounded_sizes_compile(device):
+    parts, norm = [drawn(device, rows, 128) for rows in (3, 5)], norm_of(RMSNorm, device)
+    nested = torch.nested.nested_tensor(parts, layout=torch.jagged)
+    assert same(torch.compile(torch.neg, backend=WithOps())(nested).values(), -nested.values())
+    for least, used in ((2, {}), (16, {"norm-modulate": 1})):
+        x, backend = drawn(device, 1, 40, 128, dtype=torch.bfloat16), WithOps()
+        torch._dynamo.mark_dynamic(x, 1, min=least, max=512)
+        assert (same(torch.compile(norm, backend=backend)(x), norm(x)), backend.used) == (
+            True,
+            used,
+        )
 
 
 def test_rows_or_an_eps_that_depend_on_values_are_left(device):

@@ -98,6 +98,24 @@ def test_a_trace_has_a_call_for_each_sample(tiny_of):
         samebits.diff(batch, alone, samples=(1, 0))
 
 
+def test_a_trace_leaves_out_a_copy_and_sees_a_compiled_model_whole(tiny_of):
+    family = tiny_of("wan")
+    inputs, model = chosen(family.fixed | family.values, [0]), invariant(family)
+    runs = []
+    for with_copy in (True, False):
+        with samebits.trace(model) as run:
+            if with_copy:
+                copy.deepcopy(model)(**chosen(family.fixed | family.values, [1]))
+            model(**inputs)
+        runs.append(run)
+    assert samebits.diff(*runs) is None
+
+    model.compile(backend="eager")
+    with torch.compiler.set_stance("force_eager"), samebits.trace(model) as run:
+        model(**inputs)
+    assert samebits.diff(run, runs[1]) is None
+
+
 def test_measure_keeps_it_beneath_a_later_wrapper(tiny_of):
     family = tiny_of("wan", "fp32")
     inputs, model = chosen(family.fixed | family.values, [0] * 8), invariant(family)

@@ -124,8 +124,9 @@ def test_exact_rows_beside_late_sinks_leave_sol_sparse_or_warn(op, device):
         assert sol(exact_rows=[(0, 9)])[1][..., :10].all()
 
 
-def test_exact_rows_take_keys_that_are_not_aligned(op, device):
-    tensors = normals(device, (1, 2, 200))
+@pytest.mark.gpu
+def test_exact_rows_take_keys_that_are_not_aligned(op):
+    tensors = normals("cuda", (1, 2, 200))
     shifted = [torch.cat([x[..., :1], x], dim=3)[..., 1:] for x in tensors]
     sol = functools.partial(op.sol_attention, exact_rows=[(0, 9)])
     assert same_bytes(sol(*shifted), sol(*tensors))

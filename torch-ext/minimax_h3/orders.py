@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ._family.attention import Attention
-from .ulysses import Divisible, parallelism
+from .ulysses import Divisible, is_divided
 
 _forward = threading.local()  # From the model's forward to that of its rotary embedding.
 
@@ -63,8 +63,7 @@ def with_tickets(model: Any, forward: Callable[..., Any], /, *args: Any, **kwarg
     if tickets is None:
         return cos, sin
     # The hook that divides the tables among ranks takes only a tuple.
-    is_divided = parallelism(model.transformer_blocks[0].attn) is not None
-    return (cos, sin, tickets) if is_divided else Rotary(cos, sin, tickets)
+    return (cos, sin, tickets) if is_divided(model) else Rotary(cos, sin, tickets)
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,11 @@ def parallelism(attention: Any) -> Any:
     return dispatch_options(attention.processor)["parallel_config"]
 
 
+def is_divided(model: Any) -> bool:
+    """Whether the whole model divides its rows among ranks."""
+    return getattr(model._parallel_config, "context_parallel_config", None) is not None
+
+
 def across_ranks(
     attend: Attend, config: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None
 ) -> Any:

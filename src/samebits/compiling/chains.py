@@ -3,6 +3,7 @@
 A step names the operation that it expects, in any spelling, and raises `Unlike` at another.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ T = TypeVar("T")
 
 _CASTS = ("to", "type", "type_as", "float")
 _RESHAPES = ("reshape", "view", "flatten", "unflatten")
-_LIBRARIES = ("torch", "_operator")
+_OWNERS = operator, torch, torch.nn.functional
 
 
 class Unlike(Exception):
@@ -51,8 +52,10 @@ def calls(node: object, *names: str) -> bool:
     """A method, an operator or a function of torch's."""
     if not (isinstance(node, Node) and node.op in ("call_method", "call_function")):
         return False
-    library = (getattr(node.target, "__module__", None) or "").partition(".")[0]
-    return name_of(node) in names and (node.op == "call_method" or library in _LIBRARIES)
+    name = name_of(node)
+    if name not in names:
+        return False
+    return node.op == "call_method" or any(node.target is getattr(m, name, None) for m in _OWNERS)
 
 
 class Chain:
@@ -75,6 +78,7 @@ class Chain:
         if not calls(node, *_CASTS):
             return node
         require(tensor(node.args[0]).device == tensor(node).device)
+        require("memory_format" not in node.kwargs)
         self.nodes.append(node)
         return node.args[0]
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
+from inspect import isfunction, signature
 from types import ModuleType
 from typing import Any
 
@@ -67,8 +68,10 @@ def _stands_alone(match: Match, last: Node) -> bool:
 def _may_write(node: Node) -> bool:
     """To a tensor, or to a mode such as autocast, whose nodes have names that start with _."""
     name = name_of(node)
-    in_place = name.endswith("_") or name in _ASSIGNMENTS or {"out", "inplace"} & node.kwargs.keys()
-    return node.op.startswith("call_") and bool(in_place or name.startswith("_"))
+    parameters = signature(node.target).parameters if isfunction(node.target) else {}
+    by_argument = "out" in node.kwargs or "inplace" in {*node.kwargs, *parameters}
+    in_place = name.endswith("_") or name in _ASSIGNMENTS or by_argument
+    return node.op.startswith("call_") and (in_place or name.startswith("_"))
 
 
 def _replace(last: Node, match: Match, op: ModuleType) -> None:

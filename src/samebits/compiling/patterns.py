@@ -12,7 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ..support.torch_private import stands_for_plain
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,14 @@ class Match:
 
 
 def tensor_of(node: object) -> Tensor | None:
-    """One with the node's shape, strides, dtype and device, and no values."""
+    """One with the node's shape, strides, dtype and device, and no values.
+
+    None also for a tensor that is nested, sparse, or wrapped by a subclass or by torch.func.
+    """
     value = node.meta.get("example_value") if isinstance(node, Node) else None
-    return value if isinstance(value, Tensor) else None
+    if not isinstance(value, Tensor) or value.layout != torch.strided:
+        return None
+    return value if stands_for_plain(value) else None
 
 
 def name_of(node: Node) -> str:
@@ -43,11 +50,6 @@ def name_of(node: Node) -> str:
 def is_known(condition: bool | torch.SymBool) -> bool:
     """Whether it holds for every size that a dynamic graph will be called with."""
     return statically_known_true(condition)
-
-
-def holds_now(condition: bool | torch.SymBool) -> bool:
-    """For this call's sizes. A dynamic graph compiles anew for those that give the other answer."""
-    return guard_or_false(condition)
 
 
 def operands(node: object, name: str) -> Iterator[tuple[Any, Any]]:

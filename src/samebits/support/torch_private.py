@@ -51,6 +51,11 @@ def is_wrapper(tensor: torch.Tensor) -> bool:
     return in_python or is_batched or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
 
+def stands_for_plain(traced: torch.Tensor) -> bool:
+    """Of a value in a captured graph. A subclass or torch.func wraps the stand-in."""
+    return isinstance(traced, torch._subclasses.FakeTensor)
+
+
 def overridden_kernels() -> list[str]:
     """The ATen kernels that Python has replaced, as "aten/NAME/DISPATCH_KEY".
 

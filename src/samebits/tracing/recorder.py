@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..formats.trace import weight_name
 from ..patching.surroundings import is_batch_invariant, steps_around, with_steps
 from ..patching.target import Target
 from ..support.nested import leaves
-from ..support.torch_private import in_backward
+from ..support.torch_private import COMPILED_CALL, in_backward
 from . import settings
 from .gradients import Gradients
 from .intercept import Around, intercepted
@@ -31,20 +32,29 @@ def recording(target: Target, digest: Callable[[Tensor], Tensor]) -> Iterator[Lo
         stack.callback(lambda: log.environment.update(settings.environment(nodes)))
         stack.callback(recorder.gradients.stop)
         for node in nodes:
-            watching = _each_sample if is_batch_invariant(node.module) else intercepted
-            stack.enter_context(watching(node.module, partial(recorder.around, node)))
+            stack.enter_context(_watched(node.module, partial(recorder.around, node)))
         yield log
 
 
-def _each_sample(module: Any, around: Around) -> AbstractContextManager[None]:
-    """Such a model runs its samples one by one. Each is recorded as a call of its own."""
+def _watched(module: Any, around: Around) -> AbstractContextManager[None]:
+    """A batch-invariant model runs its samples one by one, and each is recorded as a call."""
+    if is_batch_invariant(module) and not getattr(module, COMPILED_CALL):
+        return with_steps(module, (*steps_around(module), _EachSample(around)))
+    return intercepted(module, around)
 
-    def step(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+
+@dataclass(frozen=True)
+class _EachSample:
+    around: Around | None
+
+    def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or self.around is None:
             return forward(*args, **kwargs)
-        return around(forward, args, kwargs)
+        return self.around(forward, args, kwargs)
 
-    return with_steps(module, (*steps_around(module), step))
+    def __deepcopy__(self, memo: object) -> "_EachSample":
+        """A copy of the model is not being traced."""
+        return _EachSample(None)
 
 
 class _Thread(threading.local):
