@@ -1022,7 +1022,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: f7faed280cc70718afc149b97c22dbf5bd4bd7cdcf92b723f6215f164f9597f2
+        source_hash: bd66e377eea42c635085df521f8858ad31a4494a0a0289ceea3c88555613a402
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -139,6 +139,15 @@ def test_a_call_with_no_guide_has_stocks_bytes_and_the_report_says_so(h3, refere
     assert "the model (1): exact attention, with no bias, since there was no guide" in str(report)
 
 
+def test_patching_again_warns_if_it_drops_the_bias(h3, op, capsys):
+    model, warned = h3.model(), []
+    bias, policy = {"temporal_bias": True}, {"policy": Packed().policy(op)}
+    for options in (bias, policy, {"attention": "int8"}, bias, {"batch_invariant": True}, {}):
+        h3.patch(model, **options)
+        warned.append("a temporal bias, which this patch drops" in capsys.readouterr().err)
+    assert warned == [False, False, True, False, True, False]
+
+
 def test_a_guide_that_the_call_lacks_is_an_error(h3):
     model = h3.model()
     h3.patch(model, temporal_bias={"guide": 1})
@@ -347,7 +356,7 @@ def test_the_first_steps_of_each_video_and_chosen_blocks_stay_exact(h3, op):
     ran = [h3.attentions(model, timestep=level) for level in levels]
     assert ran == [exact, exact, exact, mixed, mixed, mixed, exact, exact, mixed]
     assert [text.split(",")[0] for text in report.attention.values()][1:] == ["exact"]
-    assert report.last_call[""].endswith("; step 2")
+    assert report.last_call[""].endswith("; step 2; exact in the blocks [-1]")
     assert same(h3.run(model), h3.by_hand(Packed(), Packed().policy(op)))
 
 

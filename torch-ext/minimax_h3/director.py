@@ -75,6 +75,8 @@ class Director:
             kind = "exact" if self._step < request.exact_steps else kind
             told += f"; step {self._step}"
         self._tickets = torch.cat([self._ticket(each, policy, layout) for each in (kind, "exact")])
+        if kind != "exact" and request.exact_blocks:
+            told += f"; exact in the blocks {list(request.exact_blocks)}"
         self.last_call = f"{kind} attention, {told}"
         return self._tickets
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import SamebitsError
 from ..support.console import warn
 from ..support.forks import LOADING
-from .attention import Request, require_flag
+from .attention import Request, has_bias, require_flag
 from .choosing import UNFOLLOWED, WRAPPED, choose
 from .families import batches_of, load_families
 from .forwards import innermost, plan_on
@@ -75,7 +75,7 @@ def patch(
     splits = _splits(target, families, registry) if batch_invariant else {}
 
     modules = target.modules(*families)
-    _warn_of_losses(target.title, modules.values(), request.repeatable, bool(batch_invariant))
+    _warn_of_losses(target.title, modules.values(), request, bool(batch_invariant))
     for name in (name for name, reason in choice.left.items() if reason == UNFOLLOWED):
         warn(f"{name or target.title}: {UNFOLLOWED}.")
     for module in modules.values():
@@ -110,20 +110,13 @@ def _splits(
     return splits
 
 
-def _warn_of_losses(
-    title: str, modules: Collection[Any], repeatable: bool, invariant: bool
-) -> None:
-    for name, is_kept, has_it, what in (
-        ("repeatable", repeatable, _is_repeatable, "gradients that repeat"),
-        ("batch_invariant", invariant, is_batch_invariant, "each sample's bytes in any batch"),
-    ):
-        if not is_kept and any(map(has_it, modules)):
-            warn(
-                f"{title} was patched with {name}=True, which this patch drops. "
-                f"Pass it again to keep {what}."
-            )
-
-
-def _is_repeatable(module: Any) -> bool:
-    plan = plan_on(module)
-    return bool(plan and plan.attention and plan.attention.repeatable)
+def _warn_of_losses(title: str, modules: Collection[Any], kept: Request, invariant: bool) -> None:
+    attentions = [plan.attention for plan in map(plan_on, modules) if plan and plan.attention]
+    is_biased = kept.temporal_bias is not None or kept.policy is not None
+    losses = {
+        "repeatable=True": not kept.repeatable and any(each.repeatable for each in attentions),
+        "batch_invariant=True": not invariant and any(map(is_batch_invariant, modules)),
+        "a temporal bias": not is_biased and any(map(has_bias, attentions)),
+    }
+    for option in (option for option, is_lost in losses.items() if is_lost):
+        warn(f"{title} was patched with {option}, which this patch drops. To keep it, pass it too.")

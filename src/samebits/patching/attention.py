@@ -107,13 +107,20 @@ def _exact_parts(steps: object, blocks: object, approximates: bool) -> tuple[int
     return steps, tuple(blocks)
 
 
+def has_bias(attention: Any) -> bool:
+    return attention.policy is not None or _follows_calls(attention)
+
+
+def _follows_calls(attention: Any) -> bool:
+    return getattr(attention, "curve", None) is not None
+
+
 def describe(attention: Any) -> str:
-    follows_calls = getattr(attention, "curve", None) is not None
     parts = [
         DESCRIPTIONS[attention.kind],
         *(f"{name}={value!r}" for name, value in attention.options.items()),
         *["with a temporal bias"] * (attention.policy is not None),
-        *["with a temporal bias wherever a call has a guide video"] * follows_calls,
+        *["with a temporal bias wherever a call has a guide video"] * _follows_calls(attention),
         *["repeatable"] * attention.repeatable,
     ]
     return ", ".join(parts)

@@ -23,6 +23,12 @@ from .target import Target
 
 Families = dict[str, list[Any]]  # By the name of each component that is served.
 
+_ASKED_BY: dict[Option, str] = {
+    "attention": "an approximate attention or a policy=",
+    "temporal_bias": "temporal_bias=",
+    "repeatable": "repeatable=",
+}
+
 
 def load_families(
     target: Target,
@@ -109,7 +115,7 @@ def _serving(target: Target, registry: Registry, options: Sequence[Option]) -> d
         for op in ops:
             if lacking := [option for option in options if option not in stated[op].options]:
                 where = f"{name}: " if name else ""
-                raise SamebitsError(f"{where}{op.name} does not offer {lacking[0]}=")
+                raise SamebitsError(f"{where}{op.name} does not offer {_ASKED_BY[lacking[0]]}")
     return serving
 
 

@@ -60,7 +60,10 @@ def _contrast(a: Value, b: Value, with_shapes: bool) -> str:
     if not with_shapes or a.shape == b.shape:
         return ""
     shapes = f": its shape is {a.shape} in the first run and {b.shape} in the second"
-    hint = ". To compare one sample of each batch, pass samples=(i, j), or --samples I J"
+    hint = (
+        ". To compare one sample of each batch, pass samples=(i, j), or --samples I J. Under "
+        "batch_invariant each sample is a call of its own"
+    )
     return shapes + hint * (a.shape[1:] == b.shape[1:])
 
 
