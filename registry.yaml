@@ -1022,7 +1022,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: bd66e377eea42c635085df521f8858ad31a4494a0a0289ceea3c88555613a402
+        source_hash: 389bc1daed96193f95ab5b02e4214c46d91fd418378ef56e81d18361212d9663
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

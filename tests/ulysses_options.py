@@ -69,6 +69,22 @@ def outputs(new):
             assert same(run(uneven, ODD), run(alone, ODD)), options
 
 
+def masks(new):
+    """Each rank has a mask of its own keys, for a batch of two."""
+
+    def masked(_, given):
+        x, rotary, _ = given
+        keys = torch.arange(x.shape[1])
+        return x, rotary, torch.stack([keys % (2 + dist.get_rank()) > 0, keys > 9])
+
+    stock, model = divided(new()), divided(patched(new(), repeatable=True))
+    plain = run(stock, batch=2)
+    for each in (stock, model):
+        each.transformer_blocks[0].attn.register_forward_pre_hook(masked)
+    expected = run(stock, batch=2)
+    assert (same(run(model, batch=2), expected), same(plain, expected)) == (True, False)
+
+
 def training(new):
     calls = EVEN, Packed(9, (Part(2, 3),), Part(7, 3, audio=4))
     for options in ({}, BIAS):
@@ -107,5 +123,5 @@ def refusals(new):
 
 
 def check(make, config):
-    for part in (outputs, training, compiled, batches, refusals):
+    for part in (outputs, masks, training, compiled, batches, refusals):
         part(partial(make, torch.bfloat16, config))

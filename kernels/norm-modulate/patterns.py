@@ -12,7 +12,7 @@ from torch.fx import Node
 
 from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
 from samebits.compiling.norms import Norm, read_norm
-from samebits.compiling.patterns import Match, is_known, operands
+from samebits.compiling.patterns import Match, is_known
 
 HALVES = torch.bfloat16, torch.float16
 COLUMNS, MAX_WIDTH = 8, 8192
@@ -85,11 +85,15 @@ def _scaled(chain: Chain, node: Node) -> Modulated:
     def read(normed: Node, factor: Node) -> Modulated:
         norm = plain(normed)
         require(_fits(factor, normed, by_row=norm.weight is None))
-        scale = next((other for one, other in operands(factor, "add") if one == 1), None)
-        if scale is None or len(factor.users) > 1 or tensor(scale).dtype != tensor(factor).dtype:
-            return Modulated(norm, scale=factor)
-        chain.nodes.append(factor)
-        return Modulated(norm, scale=scale, add_one=True)
+
+        def one_plus(one: Any, scale: Node) -> Modulated:
+            require(one == 1 and len(factor.users) == 1)
+            require(tensor(scale).dtype == tensor(factor).dtype)
+            return Modulated(norm, scale=scale, add_one=True)
+
+        return chain.first_of(
+            partial(chain.commuting, factor, "add", one_plus), lambda: Modulated(norm, scale=factor)
+        )
 
     return chain.first_of(
         partial(chain.commuting, node, "mul", read), lambda: Modulated(plain(node))

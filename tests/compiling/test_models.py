@@ -9,11 +9,7 @@ from samebits.spec import Draw
 
 OPTIONS = {"backend": "samebits", "options": {"strict": True}}
 
-
-@pytest.fixture(autouse=True)
-def _without_grad():
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("without_grad")
 
 
 def test_a_pretrained_language_model(smollm, device):

@@ -10,6 +10,7 @@ import torch
 from diffusers.models.embeddings import apply_rotary_emb
 from diffusers.models.normalization import FP32LayerNorm, RMSNorm
 from patched import same
+from test_backend import drawn
 from torch import nn
 from torch.nn import functional
 
@@ -17,11 +18,7 @@ import samebits
 from samebits.compiling.matching import use_ops
 from samebits.spec import Draw
 
-
-@pytest.fixture(autouse=True)
-def _without_grad():
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("without_grad")
 
 
 class WithOps:
@@ -36,14 +33,9 @@ class WithOps:
         return graph
 
 
-def drawn(device, *shape, dtype=torch.float32):
-    generator = torch.Generator().manual_seed(sum(shape))
-    return torch.randn(shape, generator=generator).to(device, dtype)
-
-
 def norm_of(kind, device, dtype=torch.bfloat16, eps=1e-6):
     norm = kind(128, eps).to(device, dtype)
-    norm.weight.copy_(drawn(device, 128))
+    norm.weight.copy_(drawn(128, device=device, dtype=torch.float32))
     return norm
 
 
@@ -68,16 +60,16 @@ def arrangements(rotate):
     }
 
 
-def run(chain, norms, device, dtype=torch.bfloat16, layout=lambda x: x, **options):
+def run(chain, norms, device, dtype=torch.bfloat16, layout=lambda x: x):
     """The backend, once the compiled chain has given eager's bytes and strides."""
 
     def whole(first, second, angles):
         return chain(lambda: norms[0](first), lambda: norms[1](second), angles)
 
-    streams = [layout(drawn(device, 2, rows, 3, 128, dtype=dtype)) for rows in (5, 7)]
-    inputs, backend = (*streams, drawn(device, 12, 128)), WithOps()
+    streams = [layout(drawn(2, rows, 3, 128, device=device, dtype=dtype)) for rows in (5, 7)]
+    inputs, backend = (*streams, drawn(12, 128, device=device, dtype=torch.float32)), WithOps()
     torch.compiler.reset()
-    ours, eagers = torch.compile(whole, backend=backend, **options)(*inputs), whole(*inputs)
+    ours, eagers = torch.compile(whole, backend=backend)(*inputs), whole(*inputs)
     assert (same(ours, eagers), ours.stride()) == (True, eagers.stride())
     return backend
 
@@ -98,22 +90,23 @@ def test_a_norm_with_its_rotation_and_concatenation_is_one_call(
 
 
 def test_a_rotation_of_another_kind_is_left(device):
-    def the_other_way(x, angles):
-        first, second = x.reshape(*x.shape[:-1], -1, 2).unbind(-1)
-        turned = torch.stack([-first, second], dim=-1).flatten(3)
+    def by_hand(x, angles, negated=1, **layout):
+        both = x.reshape(*x.shape[:-1], -1, 2).unbind(-1)
+        turned = torch.stack([-both[negated], both[1 - negated]], dim=-1).flatten(3)
         cos, sin = angles.cos()[:, None], angles.sin()[:, None]
-        return (x.float() * cos + turned.float() * sin).to(x.dtype)
+        return (x.float() * cos + turned.float() * sin).to(x.dtype, **layout)
 
     def in_bfloat16(x, angles):
         return pairs(x, angles.bfloat16())
 
-    def laid_out_anew(x, angles):
-        return pairs(x.float(), angles).to(x.dtype, memory_format=torch.channels_last)
-
+    the_other_way = partial(by_hand, negated=0)
+    laid_out_anew = partial(by_hand, memory_format=torch.channels_last)
     in_halves = partial(pairs, use_real_unbind_dim=-2)
     for rotate in (the_other_way, in_bfloat16, laid_out_anew, in_halves):
         chain = arrangements(rotate)["one stream"]
         assert run(chain, [norm_of(nn.RMSNorm, device)], device).used == {}
+    control = arrangements(by_hand)["one stream"]
+    assert run(control, [norm_of(nn.RMSNorm, device)], device).used == {"norm-rotary": 1}
 
 
 def test_streams_with_unlike_norms_are_calls_of_their_own(device):
@@ -153,9 +146,9 @@ MODULATIONS = {
 
 def modulated(chain, norm, device, batch=2, rows=9, width=128):
     """The ops that are used, once the compiled chain has given eager's bytes."""
-    x = drawn(device, batch, rows, width, dtype=torch.bfloat16)
+    x = drawn(batch, rows, width, device=device)
     x[0, 0] = 0
-    vectors = drawn(device, 2, batch, 1, width, dtype=torch.bfloat16)
+    vectors = drawn(2, batch, 1, width, device=device)
     vectors[0, ..., :8] = -0.0
     backend, whole = WithOps(), partial(chain, norm)
     torch.compiler.reset()
@@ -210,11 +203,14 @@ def test_chains_that_only_look_alike_are_left(device):
 
 
 def test_nested_tensors_and_bounded_sizes_compile(device):
-    parts, norm = [drawn(device, rows, 128) for rows in (3, 5)], norm_of(RMSNorm, device)
+    parts, norm = (
+        [drawn(rows, 128, device=device, dtype=torch.float32) for rows in (3, 5)],
+        norm_of(RMSNorm, device),
+    )
     nested = torch.nested.nested_tensor(parts, layout=torch.jagged)
     assert same(torch.compile(torch.neg, backend=WithOps())(nested).values(), -nested.values())
     for least, used in ((2, {}), (16, {"norm-modulate": 1})):
-        x, backend = drawn(device, 1, 40, 128, dtype=torch.bfloat16), WithOps()
+        x, backend = drawn(1, 40, 128, device=device), WithOps()
         torch._dynamo.mark_dynamic(x, 1, min=least, max=512)
         assert (same(torch.compile(norm, backend=backend)(x), norm(x)), backend.used) == (
             True,
@@ -264,8 +260,8 @@ def test_a_dynamic_graph_follows_its_rows_and_eps_and_has_gradients(device):
 
     fast = torch.compile(whole, backend="samebits", dynamic=True, options={"strict": True})
     for rows, norm.eps in ((5, 1e-6), (9, 1e-6), (9, 0.5)):
-        streams = [drawn(device, 2, n, 3, 128, dtype=torch.bfloat16) for n in (rows, 7)]
-        angles = drawn(device, rows + 7, 128)
+        streams = [drawn(2, n, 3, 128, device=device) for n in (rows, 7)]
+        angles = drawn(rows + 7, 128, device=device, dtype=torch.float32)
         for x in streams:  # As in a model, whose weights fix them.
             torch._dynamo.mark_static(x, (2, 3))
         with torch.enable_grad():

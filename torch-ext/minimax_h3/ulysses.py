@@ -61,8 +61,6 @@ def across_ranks(
     attend: Attend, config: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None
 ) -> Any:
     """On (B, this rank's rows, heads, head size)."""
-    if mask is not None and mask.shape == k.shape[:2]:
-        mask = mask[:, None, None]  # As diffusers reads it.
     return sys.modules[_DISPATCH]._templated_context_parallel_attention(
         # Autocast may have left these two in float32, and is off in the backward.
         q.to(v.dtype),

@@ -23,7 +23,9 @@ def use_ops(graph: GraphModule) -> Counter[str]:
     used: Counter[str] = Counter()
     gone: set[Node] = set()
     for node in reversed(list(graph.graph.nodes)):  # So the longest chain is found first.
-        for name, match in _matchers().items() if node not in gone else ():
+        if node in gone:
+            continue
+        for name, match in _matchers().items():
             found = match(node)
             if found and _stands_alone(found, node):
                 _replace(node, found, unchecked(name))
@@ -78,8 +80,6 @@ def _replace(last: Node, match: Match, op: ModuleType) -> None:
     graph, function = last.graph, match.function
 
     def in_op(**arguments: Any) -> Any:
-        if isinstance(function, str):
-            return getattr(op, function)(**arguments)
         return function(op, **arguments)
 
     with graph.inserting_before(last):

@@ -4,8 +4,7 @@ That file defines `match(node)`. It gets each node of the graph that torch.compi
 returns a `Match` if the op gives that node's bytes, or else None.
 """
 
-import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,14 +18,13 @@ from ..support.torch_private import stands_for_plain
 
 @dataclass(frozen=True)
 class Match:
-    """A call of one of the op's functions. Its arguments are nodes, or plain values.
+    """A call of `function`, with the op's module and `arguments`, which hold nodes or values.
 
-    `function` is that function's name, or a function of the op's module and the arguments.
     `replaces` has the earlier nodes whose work it does too. If any other node uses one of them, the
     match is dropped.
     """
 
-    function: str | Callable[..., Tensor]
+    function: Callable[..., Tensor]
     arguments: Mapping[str, Any]
     replaces: list[Node] = field(default_factory=list)
 
@@ -50,13 +48,3 @@ def name_of(node: Node) -> str:
 def is_known(condition: bool | torch.SymBool) -> bool:
     """Whether it holds for every size that a dynamic graph will be called with."""
     return statically_known_true(condition)
-
-
-def operands(node: object, name: str) -> Iterator[tuple[Any, Any]]:
-    """Both orders of the operands, if the node is this "add" or "mul" in any spelling."""
-    if not (isinstance(node, Node) and node.op.startswith("call_")):
-        return
-    spellings = getattr(operator, name), getattr(torch, name), name
-    if node.target in spellings and len(node.args) == 2 and not node.kwargs:
-        yield node.args[0], node.args[1]
-        yield node.args[1], node.args[0]

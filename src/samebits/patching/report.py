@@ -52,9 +52,9 @@ class Report:
         return {
             name: step.last_call
             for name, module in self._target.modules().items()
-            if any(each.startswith(f"{name}.".lstrip(".")) for each in attending)
             for step in steps_around(module)
             if hasattr(step, "last_call")
+            and any(each.startswith(f"{name}.".lstrip(".")) for each in attending)
         }
 
     @property
