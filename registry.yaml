@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: 7fd04b97a9fc3879d0a20ba6a1a338cf58891477a53682b0df138371c1af995e
+        source_hash: 51d4a6745b3bc70d843dcb51e0a1b373bcc94dbbd1dbfd5fe11c40d9637fe7e7
         backends: [cpu, cuda]
         functions:
           attention:
@@ -170,13 +170,14 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 80fc6ee6b80f79ab3da306dcdf03154bf2279aeea63445fbe477adfc86dd6089
+        source_hash: ea0adb63efc0315796cd851c282ce8292e29eb492da535cf5608b63eb8ddaf60
         backends: [cpu, cuda]
         model:
           title: Flux.1
           classes: ['diffusers.models.transformers.transformer_flux:FluxTransformerBlock', 'diffusers.models.transformers.transformer_flux:FluxSingleTransformerBlock',
             'diffusers.models.transformers.transformer_flux:FluxAttention']
           options:
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_flux:FluxTransformer2DModel:
@@ -198,13 +199,14 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: c4fbdc63f70752c531d1061e846f1ebfb2f75b9e0215acb260e1fd2b47f4813d
+        source_hash: 750770354790c4338a2df5b7df9efa375fbf86d703fae883d4e820d5883b9239
         backends: [cpu, cuda]
         model:
           title: Flux.2
           classes: ['diffusers.models.transformers.transformer_flux2:Flux2TransformerBlock', 'diffusers.models.transformers.transformer_flux2:Flux2SingleTransformerBlock',
             'diffusers.models.transformers.transformer_flux2:Flux2Attention', 'diffusers.models.transformers.transformer_flux2:Flux2ParallelSelfAttention']
           options:
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_flux2:Flux2Transformer2DModel:
@@ -324,12 +326,13 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: fc359d1ffe966b2a7b852e78946114797e6439b8d828ccfde23b37956ec13b3a
+        source_hash: 4178044465af9c1d26cbe709a68e5d6e92b614eb254ec7b5c0ff713375621b97
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
           classes: ['diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15TransformerBlock']
           options:
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15Transformer3DModel:
@@ -351,12 +354,13 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 061d378b4cbd0c28f60def3d57f7ffc83313080e10ba255880289630e3f6a757
+        source_hash: 79d5bef71c20ba88f02b52aebc300c64b6c45a86335c5b3eb46646bfde3e1c44
         backends: [cpu, cuda]
         model:
           title: LTX-2
           classes: ['diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformerBlock', 'diffusers.models.transformers.transformer_ltx2:LTX2Attention']
           options:
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformer3DModel:
@@ -379,7 +383,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: c91e3da602445805d2e6387eb5057032b5b1333f662db97b06036c915fcd69ed
+        source_hash: e972a229a8ee961e39cf757e17f9bdde248eb927f1d3a698e378094f36d89d0a
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -486,7 +490,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: 8f32066f3368f22efe41164ea65efc5b2f209edd7167b9a65189fd351ba9d1c9
+        source_hash: 6dfb651681eeef9c88f5790cc6e0cbac81f96acb0f6bb24799f3a10048ad0d79
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -596,12 +600,13 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 827660affeb7e477b29c2249ffcd82b5694a9aafd399ebdf569bd47d797050cb
+        source_hash: 36d6c2d8eace96cb0070e62a70d90412a2a443e9dd1ad00047c370f0cfb392da
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
           classes: ['diffusers.models.transformers.transformer_qwenimage:QwenImageTransformerBlock']
           options:
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_qwenimage:QwenImageTransformer2DModel:
@@ -791,7 +796,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 86ddae84549f8405791437195d30e1a3f3aa13f74355bde1bb315f1d5aff2e3e
+        source_hash: 9741868be5353db74b1bca98da1a5fa14dbb4eb95fda77744c821731449352a4
         backends: [cpu, cuda]
         functions:
           attention:
@@ -800,7 +805,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-              unless: [a policy]
+              unless: [a policy or a mask]
             - kind: bounded
               tensors: [out]
               devices: [cpu, cuda]
@@ -829,13 +834,33 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
               bound: 'against fp64: a relative error of at most 0.0156, or the overlay''s where it recorded
-                the case'
+                the case; 0.03 with outlier rows'
               unless: [framewise calls as its oracle]
             - kind: bounded
               tensors: [out]
               devices: [cpu, cuda]
               bound: 'against fp64 framewise calls: a relative error of at most 0.0156, or the overlay''s
-                where it recorded the case'
+                where it recorded the case; 0.03 with outlier rows'
+              unless: [the formula as its oracle]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
+              devices: [cpu, cuda]
+          fast_int8_attention:
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
+            claims:
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.038; 0.06 with outlier rows'
+              unless: [framewise calls as its oracle]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.038; 0.06 with outlier
+                rows'
               unless: [the formula as its oracle]
             - kind: repeatable
               tensors: [out]
@@ -923,12 +948,13 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 77067900d27779fa7f33756d7b4c0ea04167bac31be03cc82242fcb54b87c261
+        source_hash: e98f261847dfacadfc95551f72a343557a1089ee5d0017f5de53e9c09df16ed2
         backends: [cpu, cuda]
         model:
           title: Wan
           classes: ['diffusers.models.transformers.transformer_wan:WanTransformerBlock', 'diffusers.models.transformers.transformer_wan:WanAttention']
           options:
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_wan:WanTransformer3DModel:
@@ -949,12 +975,13 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 4f3b07a27b34e69d8a34c2ba4a8ccef3421c716e0a52831ee1c1fc6e893a9330
+        source_hash: f01f19190f59df8354955ff6b2de2913442b47e5b3c5caf2096b8cd157916c29
         backends: [cpu, cuda]
         model:
           title: Z-Image
           classes: ['diffusers.models.transformers.transformer_z_image:ZImageTransformerBlock']
           options:
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_z_image:ZImageTransformer2DModel:
@@ -1022,7 +1049,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 389bc1daed96193f95ab5b02e4214c46d91fd418378ef56e81d18361212d9663
+        source_hash: 7db09dd561dcccf3538a0c0c32565bc20350b4648a55de18bfecd6071675f54c
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

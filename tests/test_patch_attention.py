@@ -181,10 +181,10 @@ def test_at_a_length_where_stock_gradients_differ_between_runs_ours_repeat(regis
 
 def test_float32_weights_are_repeatable_under_autocast_only(h3):
     model = h3.model(torch.float32)
+    stock = h3.model(torch.float32)
+    patch(model, repeatable=True)
     with torch.autocast(h3.device.type, torch.bfloat16):
-        expected = h3.run(model)
-        patch(model, repeatable=True)
-        assert same(h3.run(model), expected)
+        assert same(h3.run(model), h3.run(stock))
     with pytest.raises(RuntimeError, match=r"attn cannot be repeatable: .* in torch\.float32"):
         h3.run(model)
 
@@ -196,7 +196,6 @@ def wrapped(model):
 @pytest.mark.parametrize(
     ("config", "change", "message"),
     [
-        ({"dtype": torch.float32}, None, f"{REFINER} .*: its weights are torch.float32"),
         ({"attention_head_dim": 32}, None, f"{REFINER} .*: its head size is 32"),
         (
             {},

@@ -108,9 +108,10 @@ constexpr int kUsualThreads = 6144 / kColumns;  // A kernel for no more has more
 
 inline unsigned threads_for(int64_t width) { return ceil_div(width, kColumns * kWarp) * kWarp; }
 
-// Several blocks of narrow rows share a multiprocessor, so those need more windows.
+// Two full waves on an H100. Several blocks of narrow rows share a multiprocessor, so those need
+// more windows.
 inline RowWindows windows_for(const Rows& rows, int64_t width) {
-  return {rows, 256 * std::max<int64_t>(kMaxThreads / threads_for(width), 1)};
+  return {rows, 264 * std::max<int64_t>(kMaxThreads / threads_for(width), 1)};
 }
 
 // Sums K values over the block, with one barrier. For each K there are two buffers, which `turn`

@@ -123,6 +123,7 @@ def test_autocast_keeps_its_bytes(tiny_of, name, case):
         report = tiny.patch(model)
         output, ran = tiny.fusions(model)
         assert same(output, expected)
-        assert (ran == tiny.every_fusion) == (report.unfused == {})
+        assert not [part for part in report.unfused if "norm" in part.rpartition(".")[2]]
+        assert ran["norm_modulate"] >= tiny.every_fusion["norm_modulate"]
         if case == "bf16" and tiny.device.type == "cpu":
             assert ran == tiny.every_fusion

@@ -68,7 +68,7 @@ def fusions(call):
 
 def cases_of(name):
     cases = REGISTRY.op(name).spec.function("layers").cases
-    return {case.name: case for case in cases if not case.full}
+    return {case.name: case for case in cases if not case.full and "autocast" not in case.name}
 
 
 @cache

@@ -84,8 +84,27 @@ def test_any_layout_of_frames(op, device, gaps, frame_rows, frames, curve, dtype
     found = results(op, "attention", tensors, policy, portable=portable)
     assert max(map(error, found, exact)) < 0.005
     assert error(op.int8_attention(*tensors[:3], policy, portable=portable), exact[0]) < 0.016
+    fast = op.int8_attention(*tensors[:3], policy, fast=True, portable=portable)
+    assert error(fast, exact[0]) < 0.03
     sol = op.sol_attention(*tensors[:3], policy, exact=True, portable=portable)
     assert error(sol, exact[0]) < 0.004
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_a_mask_hides_keys_from_the_output_and_the_gradients(op, device, portable):
+    """The second sample sees no key at all."""
+    tensors, policy = normals(device, (2, 2, 300), count=4), op.TemporalPolicy(**SMALL)
+    key = torch.arange(300, device=device)
+    mask = torch.stack([(key % 7 > 0) & (key < 120) | (key > 270), key < 0])[:, None, None]
+    bias = bias_of(policy, 300, device) + mask[:1].double().log()
+    exact = with_gradients(lambda *qkv: sdpa(*qkv, bias), *(x[:1].double() for x in tensors))
+    found = results(op, "attention", tensors, policy, mask=mask, portable=portable)
+    assert max(error(x[:1], y) for x, y in zip(found, exact, strict=True)) < 0.005
+    assert not any(x[1].any() for x in found)
+    ticket = op.ticket_for(op.attention, policy, portable=portable)
+    compiled = torch.compile(op.run_ticket, fullgraph=True, backend="aot_eager")
+    by_ticket = with_gradients(functools.partial(compiled, ticket=ticket, mask=mask), *tensors)
+    assert all(map(same_bytes, by_ticket, found))
 
 
 @pytest.mark.parametrize("portable", [False, True])

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._family.attention import FUNCTIONS
 from ._ops import add_op_namespace_prefix
 from .layout import Layout
 from .orders import given_to_rope
 
-_FUNCTIONS = {"exact": "attention", "int8": "int8_attention", "sol": "sol_attention"}
 _PARAMETERS = (
     *("hidden_states", "audio_hidden_states", "encoder_hidden_states", "timestep"),
     *("timestep_indices", "token_tags", "position_ids", "video_indices"),
@@ -36,14 +36,13 @@ class Director:
         self._op, self._request, self._policy = op, request, policy
         self._curve = dict(request.temporal_bias or {})
         self._guide = self._curve.pop("guide", 0)
-        self._step, self._level = 0, torch.inf
         self._tickets: Tensor | None = None
         self._id = torch.tensor([id(self)], device="cpu")
         _directors[id(self)] = self
         self.last_call = "it has not been called yet"
 
     def __deepcopy__(self, memo: object) -> "Director":
-        return Director(self._op, self._request, self._policy)
+        return Director(self._op, self._request.afresh(), self._policy)
 
     def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_exporting():  # A ticket would mean nothing in another process.
@@ -70,10 +69,10 @@ class Director:
         layout = Layout.of(position_ids.detach().cpu(), video_rows, self._op.h3_frame_times)
         policy, told = self._policy_for(layout)
         kind = request.kind
-        if request.exact_steps and layout.clips:
-            self._count_step(float(timestep[timestep_rows[layout.clips[-1].rows.start]]))
-            kind = "exact" if self._step < request.exact_steps else kind
-            told += f"; step {self._step}"
+        if request.steps and layout.clips:
+            request.steps.count(float(timestep[timestep_rows[layout.clips[-1].rows.start]]))
+            kind = "exact" if request.steps.is_early else kind
+            told += f"; step {request.steps.index}"
         self._tickets = torch.cat([self._ticket(each, policy, layout) for each in (kind, "exact")])
         if kind != "exact" and request.exact_blocks:
             told += f"; exact in the blocks {list(request.exact_blocks)}"
@@ -103,15 +102,10 @@ class Director:
         which = f" (video {self._guide} of {len(videos)}, from 0)" if len(videos) > 1 else ""
         return policy, f"with a bias from the guide at {guide}{which} to the target at {target}"
 
-    def _count_step(self, level: float) -> None:
-        """H3's timestep rises to 1, so a lower one begins another video. Guidance repeats one."""
-        if level != self._level:
-            self._step, self._level = self._step + 1 if level > self._level else 0, level
-
     def _ticket(self, kind: str, policy: Any, layout: Layout) -> Any:
         request = self._request if kind == self._request.kind else self._request.exactly()
         defaults = {"exact_rows": _before(layout.others, policy)} if kind == "sol" else {}
-        function = getattr(self._op, _FUNCTIONS[kind])
+        function = getattr(self._op, FUNCTIONS[kind])
         return self._op.ticket_for(function, policy, **defaults | dict(request.options))
 
 

@@ -1,18 +1,17 @@
 """Layers for `kernels`: each `forward` runs with one of diffusers' modules as `self`."""
 
 import sys
-from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from . import fusions
 from ._family import Plan, plan_of
 from ._family.attention import attend
 from ._family.dependencies import OPS
-from ._family.guards import against_processor
-from .orders import Directed, Tables, tickets_in
-from .ulysses import across_ranks, parallelism
+from ._family.guards import against_processor, as_norms_take
+from .orders import Tables, directed
 
 H3 = "diffusers.models.transformers.transformer_minimax_h3"
 PROCESSOR = f"{H3}:MiniMaxH3AttnProcessor"
@@ -27,9 +26,12 @@ timestep_sinusoid = OPS[fusions.SINUSOID.op].timestep_sinusoid
 def _norm_modulate(
     plan: Plan, norm: Any, x: Tensor, shift: Tensor, scale: Tensor, indices: Tensor
 ) -> Any:
-    if fusions.against_norm_modulate(plan, norm, x, shift, scale):
+    x, tables = as_norms_take(x), (shift, scale)
+    if x.dtype == torch.float32 and scale.element_size() < 4:
+        tables = shift.float(), (1.0 + scale).float() - 1.0  # Stock rounds that sum to a half type.
+    if fusions.against_norm_modulate(plan, norm, x, *tables):
         return norm(x) * (1.0 + plan.rows(scale, indices)) + plan.rows(shift, indices)
-    return norm_modulate(x, norm.weight, shift, scale, indices, norm.eps)
+    return norm_modulate(x, as_norms_take(norm.weight), *tables, indices, norm.eps)
 
 
 def _gate_residual(plan: Plan, residual: Tensor, y: Tensor, gate: Tensor, indices: Tensor) -> Any:
@@ -42,21 +44,13 @@ def _norm_rotate(plan: Plan, module: Any, q: Tensor, k: Tensor, rotary: Tables |
     norm_q, norm_k = module.norm_q, module.norm_k
     if rotary is None:
         return norm_q(q), norm_k(k)
-    cos, sin = rotary[0], rotary[1]
+    cos, sin, q, k = rotary[0], rotary[1], as_norms_take(q), as_norms_take(k)
     if fusions.against_norm_rotate(plan, module, q, k, cos, sin):
         rotate = sys.modules[H3]._apply_rotary_emb
         q, k = norm_q(q), norm_k(k)
         return rotate(q, cos, sin), rotate(k, cos, sin)
-    return qk_norm_rotary(q, k, norm_q.weight, norm_k.weight, cos, sin, norm_q.eps)
-
-
-def _attend(
-    plan: Plan, module: Any, tickets: Tensor | None, q: Tensor, k: Tensor, v: Tensor, mask: Any
-) -> Any:
-    if tickets is None or not isinstance(plan.attention, Directed):
-        return attend(plan, module, q, k, v, mask)
-    plan.keep_promise(plan.attention.against_call(v, mask is not None))
-    return plan.attention.by_ticket(tickets, q, k, v)
+    weights = as_norms_take(norm_q.weight), as_norms_take(norm_k.weight)
+    return qk_norm_rotary(q, k, *weights, cos, sin, norm_q.eps)
 
 
 class MiniMaxH3TransformerBlock(nn.Module):
@@ -103,11 +97,7 @@ class MiniMaxH3Attention(nn.Module):
             q, k, v = self.to_q(hidden_states), self.to_k(hidden_states), self.to_v(hidden_states)
         q, k, v = [x.unflatten(-1, (-1, self.head_dim)) for x in (q, k, v)]
         q, k = _norm_rotate(plan, self, q, k, rotary_emb)
-        here = partial(_attend, plan, self, tickets_in(rotary_emb))
-        if plan.attention and (config := parallelism(self)) is not None:
-            attended = across_ranks(here, config, q, k, v, attention_mask)
-        else:
-            attended = here(q, k, v, attention_mask)
+        attended = attend(plan, self, q, k, v, attention_mask, None, directed(plan, rotary_emb))
         projection, dropout = self.to_out[0], self.to_out[1]
         return dropout(projection(attended.flatten(2, 3).type_as(q)))
 

@@ -7,13 +7,14 @@ the choice of its own forward, whatever the model has been called or patched wit
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._family.attention import Attention
-from .ulysses import Divisible, is_divided
+from ._family.diffusers_private import is_divided
 
 _forward = threading.local()  # From the model's forward to that of its rotary embedding.
 
@@ -40,10 +41,12 @@ class Rotary:
 Tables = tuple[Tensor, ...] | Rotary
 
 
-def tickets_in(tables: Tables | None) -> Tensor | None:
-    if isinstance(tables, Rotary):
-        return tables.tickets
-    return tables[2] if tables is not None and len(tables) == 3 else None
+def directed(plan: Any, tables: Tables | None) -> Callable[..., Any] | None:
+    """The attention that came with these tables, if one did."""
+    if not isinstance(plan.attention, Directed) or tables is None:
+        return None
+    tickets = [tables.tickets] if isinstance(tables, Rotary) else tables[2:]
+    return partial(plan.attention.by_ticket, tickets[0]) if len(tickets) else None
 
 
 def given_to_rope(
@@ -67,7 +70,7 @@ def with_tickets(model: Any, forward: Callable[..., Any], /, *args: Any, **kwarg
 
 
 @dataclass(frozen=True)
-class Directed(Divisible):
+class Directed(Attention):
     """The attention of a block that was patched together with its model.
 
     Attributes:
@@ -81,15 +84,13 @@ class Directed(Divisible):
     plain: Attention | None
     plain_ticket: int
 
-    def by_ticket(self, tickets: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """On (B, N, heads, head size)."""
+    def by_ticket(
+        self, tickets: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seen: None
+    ) -> Any:
         ticket = tickets[1:] if self.kind == "exact" else tickets[:1]
-        q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         if not torch.compiler.is_compiling() and self.plain and int(ticket) == self.plain_ticket:
-            out: Tensor = self.plain(q, k, v, None)
-        else:
-            out = self.run_ticket(q, k, v, ticket)
-        return out.transpose(1, 2)
+            return self.plain(q, k, v, mask)
+        return self.run_ticket(q, k, v, ticket, mask)
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **more: Any) -> Any:
         if self.curve is not None:

@@ -5,11 +5,10 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-from ._family import Family, Layer, Plan
-from ._family.attention import SDPA, TEMPORAL, Attention, against_weights
+from ._family import Family
+from ._family.attention import SDPA, TEMPORAL, Attention
 from .director import Director
 from .orders import Directed, with_tickets
-from .ulysses import Divisible
 
 _MODEL = "MiniMaxH3Transformer3DModel"
 _CURVE = ("strength", "window", "falloff", "cap")
@@ -19,7 +18,6 @@ class TemporalFamily(Family):
     def surroundings(
         self, modules: Mapping[str, Any], request: Any
     ) -> dict[str, Callable[..., Any]]:
-        """By module name, what to call around its forward. A bad request raises ValueError."""
         if "attention" not in request.needs and "temporal_bias" not in request.needs:
             return {}
         op = self.optional[TEMPORAL]
@@ -37,27 +35,17 @@ class TemporalFamily(Family):
             )
         return found
 
-    def plan(
-        self, layer: Layer, name: str, module: Any, parent: Any, request: Any
-    ) -> tuple[Plan, str | None]:
-        plan, reason = super().plan(layer, name, module, parent, request)
-        if plan.attention is None:
-            return plan, reason
-        asked = Divisible.like(plan.attention)
-        is_plain = asked.temporal is None and request.temporal_bias is None
-        if request.is_surrounded and not is_plain and not layer.no_gain(parent):
-            asked = self._directed(asked, request.temporal_bias)
-        plan = replace(plan, attention=asked)
-        reason = self.refused.get(layer.name) or plan.against_layer(module)
-        return plan, reason or against_weights(module)
-
-    def _directed(self, asked: Divisible, curve: Mapping[str, Any] | None) -> Directed:
+    def _attention(self, request: Any, processors: tuple[str, ...]) -> Attention:
+        """The director counts the steps here, since an early one keeps its bias."""
+        asked = replace(super()._attention(request, processors), steps=None)
+        if not request.is_surrounded or (asked.temporal is None and request.temporal_bias is None):
+            return asked
         op = self.optional[TEMPORAL]
-        plain = Attention(None, "exact", None, {}, asked.repeatable, asked.processors)
+        plain = replace(asked, temporal=None, kind="exact", policy=None, options={})
         return Directed(
             **vars(replace(asked, temporal=asked.temporal or op.attention)),
             run_ticket=op.run_ticket,
-            curve=curve,
+            curve=request.temporal_bias,
             plain=None if SDPA.op in self.refused else plain,
             plain_ticket=int(op.ticket_for(op.attention)),
         )

@@ -85,12 +85,18 @@ def norm_modulate(
     add_one: bool = True,
 ) -> Any:
     """`norm(x) * (1 + scale) + shift`. The two have one choice."""
-    in_float = kind.in_float
+    in_float, given = kind.in_float, (shift, scale, add_one)
+    x = x.float() if kind.widens(norm, x) else x
+    if x.dtype == torch.float32 and not in_float:
+        shift, scale, add_one = _as_floats(*given)
     if against_norm_modulate(plan, kind, norm, x, shift, scale):
+        shift, scale, add_one = given
         out = modulated(norm(x.float() if in_float else x), shift, scale, add_one, in_float)
         return out.type_as(x) if in_float else out
     weight, bias = parameters_of(norm, x)
-    if in_float and weight is not None:
+    if kind.kind_for(weight, x) != kind.kind:
+        return modulated(mixed_norm(norm, weight, x), shift, scale, add_one)
+    if weight is not None and (in_float or weight.dtype != x.dtype):
         weight, bias = weight.float(), None if bias is None else bias.float()
     shifts, shift_table = (None, None) if shift is None else shift.fused(x, in_float)
     scales, scale_table = (None, None) if scale is None else scale.fused(x, in_float)
@@ -108,6 +114,22 @@ def norm_modulate(
         add_one=add_one,
         round_once=in_float,
     )
+
+
+def mixed_norm(norm: Any, weight: Tensor | None, x: Tensor) -> Any:
+    """torch's RMSNorm of a half x with a float32 weight. It rounds before whatever follows."""
+    return _norm_modulate(x, eps=norm.eps, norm="diffusers_rms", weight=weight, round_once=True)
+
+
+def _as_floats(
+    shift: Vectors | None, scale: Vectors | None, add_one: bool
+) -> tuple[Vectors | None, Vectors | None, bool]:
+    """Beside a float32 norm. Stock makes its sums, such as `1 + scale`, in their own dtype."""
+    if not any([each is not None and each.values.element_size() == 2 for each in (shift, scale)]):
+        return shift, scale, add_one
+    if scale is not None:
+        scale = Vectors((1 + scale.stock() if add_one else scale.stock()).float())
+    return None if shift is None else Vectors(shift.stock().float()), scale, False
 
 
 def modulated(

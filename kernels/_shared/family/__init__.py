@@ -3,5 +3,6 @@
 from .family import Family, Layer
 from .fusion import Fusion
 from .plan import Plan, plan_of
+from .steps import Timestep
 
-__all__ = ["Family", "Fusion", "Layer", "Plan", "plan_of"]
+__all__ = ["Family", "Fusion", "Layer", "Plan", "Timestep", "plan_of"]

@@ -5,6 +5,7 @@ from typing import Any
 
 _DISPATCH = "diffusers.models.attention_dispatch"
 NATIVE_BACKEND = f"{_DISPATCH}:_native_attention"
+NATIVE_ON_A_SHARE = f"{_DISPATCH}:_native_attention_forward_op"  # Of the heads, under Ulysses.
 PROCESSOR_ATTRIBUTES = ("processor", "_attention_backend", "_parallel_config")
 
 
@@ -25,3 +26,14 @@ def against_native_backend(processor: Any) -> str | None:
     if registry._backends[dispatch.AttentionBackendName.NATIVE] is not dispatch._native_attention:
         return "diffusers' native attention backend has been replaced"
     return None
+
+
+def is_divided(model: Any) -> bool:
+    """Whether the whole model divides its rows among ranks."""
+    return getattr(model._parallel_config, "context_parallel_config", None) is not None
+
+
+def trading_rows_for_heads(config: Any, forward: Any, backward: Any, *tensors: Any) -> Any:
+    return sys.modules[_DISPATCH]._templated_context_parallel_attention(
+        *tensors, forward_op=forward, backward_op=backward, _parallel_config=config
+    )

@@ -99,7 +99,11 @@ class Ring {
     if (lane_id() == 0) empty_[slot.stage].arrive();
   }
 
-  // The same for a buffer that all the thread blocks of a cluster fill for each other.
+  // For a buffer that the lanes have read for themselves. Each counts as a reader.
+  SAMEBITS_DEVICE void release_by_lane(Slot slot) { empty_[slot.stage].arrive(); }
+
+  // For a warp that is done with a buffer that all the thread blocks of a cluster fill for each
+  // other.
   SAMEBITS_DEVICE void release_in_cluster(Slot slot, int blocks) {
     if (lane_id() < blocks) empty_[slot.stage].arrive_in(lane_id());
   }

@@ -54,6 +54,12 @@ struct alignas(8 * kPanelBytes) Tile {
     return address(lane_id() % 16, 2 * step + lane_id() / 16) + row * kPanelBytes;
   }
 
+  SAMEBITS_DEVICE Operand<1> step(int row, int s) const {
+    Operand<1> loaded;
+    load_matrices<false>(loaded.at[0], step_address(row, s));
+    return loaded;
+  }
+
   SAMEBITS_DEVICE void load(Operand<kSteps>& to, int row) const {
 #pragma unroll
     for (int s = 0; s < kSteps; ++s) load_matrices<false>(to.at[s], step_address(row, s));

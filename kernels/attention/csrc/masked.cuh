@@ -69,18 +69,21 @@ struct MaskedOp : DenseOp<T, kHeadSize> {
     return {bool(entry & kSkipped), bool(entry & kMasked), entry >> kFlagBits};
   }
 
+  template <int N>
   SAMEBITS_DEVICE auto logits(const Place& place, int first_row) const {
-    return [this, &place, first_row](auto& tile, Visit visit) {
-      const int keys = this->shape.keys;
-      if (visit.masked) {
-        add_mask<true>(tile, place, first_row, visit.first);
-      } else {
-        tile.for_each([&](float& x, int, int, int) { x = __fmul_rn(x, this->scale); });
-      }
-      if (__builtin_expect(visit.first + 2 * tile.kSize > keys, false)) {
-        hide_columns(tile, visit.first, keys);
-      }
-      return RoundedScale{kLog2e};
+    return [this, &place, first_row](Visit visit) {
+      return [this, &place, first_row, visit](Accumulator<N>& tile) {
+        const int keys = this->shape.keys;
+        if (visit.masked) {
+          add_mask<true>(tile, place, first_row, visit.first);
+        } else {
+          tile.for_each([&](float& x, int, int, int) { x = __fmul_rn(x, this->scale); });
+        }
+        if (__builtin_expect(visit.first + N > keys, false)) {
+          hide_columns(tile, visit.first, keys);
+        }
+        return RoundedScale{kLog2e};
+      };
     };
   }
 

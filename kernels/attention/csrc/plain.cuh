@@ -13,13 +13,14 @@ template <typename T, int kHeadSize>
 struct PlainOp : DenseOp<T, kHeadSize> {
   static constexpr bool kFlushesOutput = true;
 
+  template <int N>
   SAMEBITS_DEVICE auto logits(const Place&, int) const {
-    return [this](auto& tile, Visit visit) {
-      const int keys = this->shape.keys;
-      if (__builtin_expect(visit.first + 2 * tile.kSize > keys, false)) {
-        hide_columns(tile, visit.first, keys);
-      }
-      return RoundedScale{this->scale * kLog2e};
+    return [this](Visit visit) {
+      return [this, visit](Accumulator<N>& tile) {
+        const int keys = this->shape.keys;
+        if (__builtin_expect(visit.first + N > keys, false)) hide_columns(tile, visit.first, keys);
+        return RoundedScale{this->scale * kLog2e};
+      };
     };
   }
 

@@ -1,6 +1,6 @@
 // The backward's portable kernels. They have a file of their own, to be compiled beside the others.
 #include "dispatch.cuh"
-#include "vendor/attention/portable.cuh"
+#include "vendor/attention/portable_backward.cuh"
 
 namespace samebits::portable {
 

@@ -1,11 +1,11 @@
 // The forward's portable kernels. They have a file of their own, to be compiled beside the others.
 #include "dispatch.cuh"
-#include "vendor/attention/portable.cuh"
+#include "vendor/attention/portable_forward.cuh"
 
 namespace samebits::portable {
 
 void run_forward(const Attention& job, const Mask* mask, void* stream) {
-  dispatch_op(job, mask, [&](const auto& op) { forward(op, stream); });
+  dispatch_op(job, mask, [&](const auto& op) { forward_in_strips<1>(op, stream); });
 }
 
 }  // namespace samebits::portable

@@ -9,14 +9,22 @@ namespace samebits {
 class TemporalArguments : public Arguments {
  public:
   TemporalArguments(const char* op, const Tensor& q, const Tensor& k, const Tensor& v,
-                    const std::optional<Tensor>& table, const std::vector<int64_t>& layout,
-                    double scale)
-      : Arguments(op, q, k, v, scale) {
-    require("k", k, {q.size(0), q.size(1), q.size(2), kHeadSize}, q.scalar_type());
+                    const std::optional<Tensor>& table, const std::optional<Tensor>& mask,
+                    const std::vector<int64_t>& layout, double scale, bool any_keys = false)
+      : Arguments(op, q, k, v, scale), mask_(mask) {
+    const int64_t keys = any_keys && !table ? k.size(2) : q.size(2);
+    require("k", k, {q.size(0), q.size(1), keys, kHeadSize}, q.scalar_type());
+    if (mask) require("mask", *mask, {q.size(0), q.size(1), keys}, ScalarType::Float);
     if (table) bias_ = bias(*table, layout);
   }
 
-  Job exact_job() const { return {job, bias_}; }
+  Job exact_job(void* stream) {
+    if (!mask_) return {job, bias_};
+    const GivenMask given{mask_->const_data_ptr<float>(), mask_->stride(0), mask_->stride(1),
+                          mask_->stride(2)};
+    void* memory = scratch<char>(cuda::mask_scratch_bytes(job.shape));
+    return {job, bias_, cuda::prepare_mask(job.shape, given, memory, stream)};
+  }
 
   Range blocks(const char* name, const std::vector<int64_t>& ends) const {
     const int count = job.shape.query_blocks();
@@ -43,6 +51,7 @@ class TemporalArguments : public Arguments {
             Frames(layout[2], layout[3], targets), Frames(layout[0], layout[1], sources)};
   }
 
+  const std::optional<Tensor>& mask_;
   Bias bias_;
 };
 

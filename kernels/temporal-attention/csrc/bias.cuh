@@ -1,10 +1,10 @@
-// Exact attention with the temporal bias. From scores to logits in base 2: scale * score + bias,
-// and -inf past the last key.
+// Exact attention with the temporal bias and a mask of keys. From scores to logits in base 2:
+// scale * score + bias + mask, and -inf past the last key.
 //
 // Nearly every tile lies outside the biased frames or inside one of them. Its logits are then an
 // affine function of each row's scores, which costs nothing: the caller folds it into the FMA
-// before its exponential. Only a tile that a frame's edge or the end crosses is rewritten score by
-// score.
+// before its exponential. A tile is rewritten score by score only if a frame's edge or the end
+// crosses it, or if the mask has an entry for it.
 #pragma once
 
 #include "temporal.h"
@@ -12,18 +12,13 @@
 
 namespace samebits {
 
-template <int N>
-SAMEBITS_DEVICE void apply(Affine& map, Accumulator<N>& tile) {
-  tile.for_each([&](float& x, int r, int, int) { x = fmaf(x, map.scale[r], map.offset[r]); });
-  map = {{1, 1}, {0, 0}};
-}
+SAMEBITS_DEVICE Affine scaled_by(float scale) { return {{scale, scale}, {0, 0}}; }
 
-// For a tile whose columns begin at `first`.
-template <int N>
-SAMEBITS_DEVICE void hide_from(int stop, int first, Accumulator<N>& tile, Affine& map) {
-  if (__builtin_expect(first + N <= stop, true)) return;
-  apply(map, tile);  // First, since a scale of 0 would make NaN of -inf.
-  hide_columns(tile, first, stop);
+template <int N, typename Score>
+SAMEBITS_DEVICE Accumulator<N> mapped(const Accumulator<N, Score>& tile, const Affine& map) {
+  Accumulator<N> logits;
+  logits.for_each([&](float& x, int r, int, int i) { x = map.logit(r, tile.at[i]); });
+  return logits;
 }
 
 // The bias of a warp's rows. They are queries and the columns keys, or the other way round.
@@ -44,22 +39,24 @@ class RowBias {
     return __builtin_expect(first < stop_ && first + N > columns().start, false);
   }
 
-  // For a tile that it meets, and a map that has no offset yet.
+  // For a tile that it meets. If that lies inside one frame, the bias becomes the map's offset.
   template <int N>
-  SAMEBITS_DEVICE void add(int first, Accumulator<N>& tile, Affine& map) const {
-    const uint32_t frame = columns().of(first), last = columns().of(first + N - 1);
-    if (first >= columns().start && frame == last) {
-      for (int r = 0; r < 2; ++r) map.offset[r] = at(r, frame);
-      return;
-    }
-    apply(map, tile);
-    // One pass for each frame that the tile crosses. That is two, unless frames are tiny.
+  SAMEBITS_DEVICE bool folds_into(Affine& map, int first) const {
+    const uint32_t frame = columns().of(first);
+    if (first < columns().start || frame != columns().of(first + N - 1)) return false;
+    for (int r = 0; r < 2; ++r) map.offset[r] = at(r, frame);
+    return true;
+  }
+
+  // One pass for each frame that the tile crosses. That is two, unless frames are tiny.
+  template <int N>
+  SAMEBITS_DEVICE void add_to(Accumulator<N>& logits, int first) const {
     for (int start = max(first, columns().start); start < min(first + N, columns().stop);) {
       const uint32_t crossed = columns().of(start);
       const int stop = columns().start + (crossed + 1) * columns().rows;
       const float biases[] = {at(0, crossed), at(1, crossed)};
       const unsigned own = first + own_column() - start, length = stop - start;
-      tile.for_each([&](float& x, int r, int column, int) {
+      logits.for_each([&](float& x, int r, int column, int) {
         if (own + column < length) x += biases[r];
       });
       start = stop;
@@ -85,38 +82,95 @@ class RowBias {
   uint32_t own_entries_[2];
 };
 
-// The forward's map for a tile that ends at `stop` or before, from one that only scales.
-template <int N>
-SAMEBITS_DEVICE Affine with_bias(Affine map, const RowBias<true>& bias, Accumulator<N>& tile,
-                                 int first, int stop) {
-  if (bias.meets<N>(first)) bias.add(first, tile, map);
-  hide_from(stop, first, tile, map);
-  return map;
+// `entries` begins at the tile's first key.
+template <bool kRowsAreQueries, int N>
+SAMEBITS_DEVICE void add_mask(Accumulator<N>& logits, const float* entries) {
+  logits.for_each([&](float& x, int r, int column, int) {
+    x += __ldg(entries + (kRowsAreQueries ? own_column() + column : own_row(0, r)));
+  });
 }
+
+// From a tile of N scores, whose keys end at `stop` or before, to the forward's map. `map` is given
+// as one that only scales, and `entries` are the mask's for this tile, if it has any.
+template <int N>
+class TileBias {
+ public:
+  SAMEBITS_DEVICE TileBias(const Affine& map, const RowBias<true>& bias, const float* entries,
+                           int first, int stop)
+      : map_(map), bias_(bias), entries_(entries), first_(first), stop_(stop) {
+    has_edge_ = bias.meets<N>(first) && !bias.folds_into<N>(map_, first);
+    is_affine_ = !has_edge_ && !entries && first + N <= stop;
+  }
+
+  template <typename Score>
+  SAMEBITS_DEVICE Affine operator()(Accumulator<N, Score>& tile) const {
+    if (__builtin_expect(is_affine_, true)) return map_;
+    Accumulator<N> logits = mapped(tile, map_);
+    if (has_edge_) bias_.add_to(logits, first_);
+    if (entries_) add_mask<true>(logits, entries_);
+    if (first_ + N > stop_) hide_columns(logits, first_, stop_);
+    if constexpr (std::is_same_v<Score, int>) {
+      constexpr float kSteps = 4096;  // Of a logit in fixed point. -inf becomes INT_MIN.
+      tile.for_each([&](int& x, int, int, int i) { x = __float2int_rn(logits.at[i] * kSteps); });
+      return scaled_by(1 / kSteps);
+    } else {
+      tile = logits;
+      return scaled_by(1);
+    }
+  }
+
+ private:
+  Affine map_;
+  const RowBias<true>& bias_;
+  const float* entries_;
+  int first_, stop_;
+  bool has_edge_, is_affine_;
+};
 
 template <typename T>
 struct BiasedOp : DenseOp<T, kHeadSize> {
-  Bias bias;
+  static constexpr bool kSkipsHeads = true;
 
-  SAMEBITS_DEVICE Affine scaling() const {
-    return {{this->scale * kLog2e, this->scale * kLog2e}, {0, 0}};
+  Bias bias;
+  KeyMask mask;
+  const Balance* balances;  // If there are any, INT8 takes most heads.
+
+  SAMEBITS_DEVICE bool skips(const Place& place) const {
+    return balances && !balances[place.flat].stays_exact;
   }
 
-  SAMEBITS_DEVICE auto logits(const Place&, int first_row) const {
-    return [this, rows = RowBias<true>(bias, first_row)](auto& tile, Visit visit) {
-      return with_bias(scaling(), rows, tile, visit.first, this->shape.keys);
+  SAMEBITS_DEVICE Affine scaling() const { return scaled_by(this->scale * kLog2e); }
+
+  // The mask's entries from this key on, or null if its tile of keys has only zeros.
+  SAMEBITS_DEVICE const float* entries_from(const Place& place, int key) const {
+    if (__builtin_expect(!mask.entries, true)) return nullptr;
+    const int64_t tile = place.flat * parts(this->shape.keys, kTileRows) + key / kTileRows;
+    if (!uniform(mask.has_entries[tile])) return nullptr;
+    return mask.entries + tile * kTileRows + key % kTileRows;
+  }
+
+  template <int N>
+  SAMEBITS_DEVICE auto logits(const Place& place, int first_row) const {
+    return [this, &place, rows = RowBias<true>(bias, first_row)](Visit visit) {
+      return TileBias<N>(scaling(), rows, entries_from(place, visit.first), visit.first,
+                         this->shape.keys);
     };
   }
 
   template <bool kRowsAreQueries>
-  SAMEBITS_DEVICE auto gradient_logits(const Place&, int first_row) const {
-    return [this, rows = RowBias<kRowsAreQueries>(bias, first_row)](auto& tile, Visit visit) {
+  SAMEBITS_DEVICE auto gradient_logits(const Place& place, int first_row) const {
+    const RowBias<kRowsAreQueries> rows(bias, first_row);
+    return [this, &place, first_row, rows](auto& tile, Visit visit) {
+      const float* entries = entries_from(place, kRowsAreQueries ? visit.first : first_row);
+      const bool is_biased = rows.template meets<kBlock>(visit.first);
+      if (!is_biased && !entries) return this->scale * kLog2e;
+
       Affine map = scaling();
-      if (rows.template meets<kBlock>(visit.first)) {
-        rows.add(visit.first, tile, map);
-        apply(map, tile);
-      }
-      return map.scale[0];
+      const bool has_edge = is_biased && !rows.template folds_into<kBlock>(map, visit.first);
+      tile = mapped(tile, map);
+      if (has_edge) rows.add_to(tile, visit.first);
+      if (entries) add_mask<kRowsAreQueries>(tile, entries);
+      return 1.0f;
     };
   }
 };

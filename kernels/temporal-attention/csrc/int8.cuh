@@ -8,11 +8,11 @@ namespace samebits {
 
 template <int N>
 struct ScaledKeys : KeyRange<N> {
-  const float* scales;
+  const TileScales* scales;
 
   SAMEBITS_DEVICE Visit next() {
     Visit visit = KeyRange<N>::next();
-    visit.scale = __ldg(scales + visit.first / kScaledKeys);
+    visit.scales = __ldg(reinterpret_cast<const float2*>(scales + visit.first / kTileRows));
     return visit;
   }
 };
@@ -23,21 +23,28 @@ struct Int8Op : BiasedOp<T> {
 
   Scales scales;
 
+  SAMEBITS_DEVICE bool skips(const Place& place) const {
+    return this->balances[place.flat].stays_exact;
+  }
+
   template <int N>
   SAMEBITS_DEVICE ScaledKeys<N> keys(const Place& place, int) const {
     const int count = this->shape.keys;
-    return {{0, count}, scales.k + place.flat * parts(count, kScaledKeys)};
+    return {{0, count}, scales.tiles + place.flat * parts(count, kTileRows)};
   }
 
+  template <int N>
   SAMEBITS_DEVICE auto logits(const Place& place, int first_row) const {
     const int queries = this->shape.queries;
     Affine own = this->scaling();
     for (int r = 0; r < 2; ++r) {
       own.scale[r] *= scales.q[place.flat * queries + min(own_row(first_row, r), queries - 1)];
     }
-    return [this, own, rows = RowBias<true>(this->bias, first_row)](auto& tile, Visit visit) {
-      const Affine map{{own.scale[0] * visit.scale, own.scale[1] * visit.scale}, {0, 0}};
-      return with_bias(map, rows, tile, visit.first, this->shape.keys);
+    const RowBias<true> rows(this->bias, first_row);
+    return [this, &place, own, rows](Visit visit) {
+      const Affine map{{own.scale[0] * visit.scales.x, own.scale[1] * visit.scales.x}, {0, 0}};
+      return TileBias<N>(map, rows, this->entries_from(place, visit.first), visit.first,
+                         this->shape.keys);
     };
   }
 };

@@ -1,6 +1,7 @@
 // The portable kernels.
 #include "dispatch.cuh"
-#include "vendor/attention/portable.cuh"
+#include "vendor/attention/portable_backward.cuh"
+#include "vendor/attention/portable_forward.cuh"
 
 namespace samebits::portable {
 

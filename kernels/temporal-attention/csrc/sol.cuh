@@ -37,14 +37,14 @@ struct ListEnds {
 
 template <typename T>
 struct SolOp : BiasedOp<T> {
-  static constexpr bool kSharesKeys = false, kHasLists = true;
+  static constexpr bool kSharesKeys = false, kHasLists = true, kSkipsHeads = false;
 
   Routes sol;
 
   // The approximated blocks' logits are of centred keys and the others' are not, so each row's
   // maximum moves by its logit for the mean key.
   template <int kSteps>
-  SAMEBITS_DEVICE void start(OnlineSoftmax<kHeadSize>& softmax, Operand<kSteps>& q,
+  SAMEBITS_DEVICE void start(OnlineSoftmax<T, kHeadSize>& softmax, Operand<kSteps>& q,
                              const Place& place, int first_row) const {
     const Route* route = route_of(place, first_row);
     if (!route) return;
@@ -67,9 +67,10 @@ struct SolOp : BiasedOp<T> {
     return {sol.shared.start, sol.shared.stop};
   }
 
+  template <int N>
   SAMEBITS_DEVICE auto logits(const Place&, int first_row) const {
-    return [this, rows = RowBias<true>(this->bias, first_row)](auto& tile, Visit visit) {
-      return with_bias(this->scaling(), rows, tile, visit.first, sol.shared.stop);
+    return [this, rows = RowBias<true>(this->bias, first_row)](Visit visit) {
+      return TileBias<N>(this->scaling(), rows, nullptr, visit.first, sol.shared.stop);
     };
   }
 
@@ -87,10 +88,16 @@ struct SolOp : BiasedOp<T> {
 
   // The shared keys hold all that are biased.
   SAMEBITS_DEVICE auto listed_logits() const {
-    return [this](auto& tile, Visit visit) {
-      Affine map = this->scaling();
-      hide_from(this->shape.keys, visit.first, tile, map);
-      return map;
+    return [this](Visit visit) {
+      return [this, visit](Accumulator<kBlock>& tile) {
+        Affine map = this->scaling();
+        if (__builtin_expect(visit.first + kBlock > this->shape.keys, false)) {
+          tile = mapped(tile, map);
+          hide_columns(tile, visit.first, this->shape.keys);
+          map = scaled_by(1);
+        }
+        return map;
+      };
     };
   }
 

@@ -9,8 +9,7 @@
 namespace samebits {
 
 constexpr int kHeadSize = 128;
-constexpr int kScaledKeys = kTileRows;  // The keys that share an int8 scale.
-constexpr int kMostFrames = 65535;      // The table has 32-bit offsets.
+constexpr int kMostFrames = 65535;  // The table has 32-bit offsets.
 
 // A run of frames of equal size. It divides by a multiplication, which is exact below 2^31.
 struct Frames {
@@ -38,6 +37,18 @@ struct Bias {
   Frames target, source;
 };
 
+// What a mask adds to the logits of each key, times log2(e). With no mask both are null.
+struct KeyMask {
+  const float* entries = nullptr;     // (batch, head, key), in whole tiles of kTileRows.
+  const bool* has_entries = nullptr;  // (batch, head, tile): whether any is not 0.
+};
+
+// A mask as it is given: (batch, head, key), in base e.
+struct GivenMask {
+  const float* data;
+  int64_t batch_stride, head_stride, key_stride;
+};
+
 struct Range {
   int start, stop;
 
@@ -52,10 +63,27 @@ struct alignas(16) Route {
   int listed, last_listed;
 };
 
-// For INT8, where a job's q and k are the quantised copies.
+// What INT8 quantises of one of a head's tensors: (x - mean) * factor, by channel.
+struct alignas(16) Channelwise {
+  float mean[kHeadSize], factor[kHeadSize];
+};
+
+struct Balance {
+  Channelwise q, k, v;
+  float v_units[kHeadSize];  // The reciprocals of v's factors.
+  float most_squares;        // In one row of q or k.
+  unsigned v_noise;          // The sum over the tiles of their largest value, squared.
+  int stays_exact;           // 8 bits would spoil this head.
+};
+
+struct alignas(8) TileScales {
+  float k, log_v;
+};
+
+// For INT8, where a job has the quantised copies.
 struct Scales {
-  const float* q;  // (batch, head, row)
-  const float* k;  // (batch, head, row / kScaledKeys)
+  const float* q;           // (batch, head, query)
+  const TileScales* tiles;  // (batch, head, key / kTileRows)
 };
 
 // For Sol. The lists are of the exact key blocks outside `shared`.
@@ -66,11 +94,13 @@ struct Routes {
   const float* mean_key;  // (batch, head, channel)
 };
 
-enum class Kind { kExact, kInt8, kSol };
+enum class Kind { kExact, kInt8, kFast, kSol };
 
 struct Job : Attention {
   Bias bias;
+  KeyMask mask;
   Kind kind = Kind::kExact;
+  const Balance* balances = nullptr;  // (batch, head)
   Scales scales{};
   Routes sol{};
 };
@@ -105,9 +135,14 @@ namespace cuda {
 void fill_table(const Curve& curve, const Seconds& target, const Seconds& source, float* table,
                 void* stream);
 
-// These turn a job of exact attention into one of their own kind.
-int64_t quantise_scratch_bytes(const Shape& shape);
-void quantise(Job& job, void* scratch, void* stream);
+int64_t mask_scratch_bytes(const Shape& shape);
+KeyMask prepare_mask(const Shape& shape, const GivenMask& given, void* scratch, void* stream);
+
+// Returns a job of this kind for most heads, and leaves the exact job with the others.
+int64_t quantise_scratch_bytes(const Shape& shape, Kind kind);
+Job quantise(Job& exact, Kind kind, void* scratch, void* stream);
+
+// Turns a job of exact attention into one of Sol.
 int64_t route_scratch_bytes(const Shape& shape);
 void route(Job& job, const Sparsity& sparsity, void* scratch, void* stream);
 }  // namespace cuda

@@ -17,14 +17,20 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 from samebits.bench import Benchmark, Workload
 from samebits.spec import Implementation
 
-from .spec import BLOCK, POLICIES, SIZE, case, stock, with_full_mask
+from .spec import BLOCK, POLICIES, PORTABLE, SIZE, case, stock, with_full_mask
 
 HEADS = 56
 KITCHEN = Version("0.2.44")
 
 
-def unbiased(q: Tensor, k: Tensor, v: Tensor, policy: str | None) -> Tensor:
+def unbiased(q: Tensor, k: Tensor, v: Tensor, **_: Any) -> Tensor:
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return sdpa(q, k, v)
+
+
+def flash(q: Tensor, k: Tensor, v: Tensor, **_: Any) -> Tensor:
+    """It has no Hopper instructions, like the portable kernels."""
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
         return sdpa(q, k, v)
 
 
@@ -102,7 +108,7 @@ def _kitchen() -> Any:
     return kitchen
 
 
-def kitchen_int8(q: Tensor, k: Tensor, v: Tensor, policy: str) -> Any:
+def kitchen_int8(q: Tensor, k: Tensor, v: Tensor, **_: Any) -> Any:
     return _kitchen().int8_attention(q, k, v)
 
 
@@ -128,11 +134,13 @@ def workload(
     *,
     backward: bool = False,
     heads: int = HEADS,
+    portable: bool = False,
 ) -> Workload:
     name = ("backward" if backward else function) + f", N={rows}" + ", policy" * bool(policy)
+    name, options = (f"{name}, portable", PORTABLE) if portable else (name, None)
     return Workload(
         function=function,
-        case=case(name, (1, heads, rows), policy, gradients=backward, full=True),
+        case=case(name, (1, heads, rows), policy, options=options, gradients=backward, full=True),
         eager=with_full_mask(stock) if function == "sol_attention" else stock,
         bytes_moved=(8 if backward else 4) * heads * rows * SIZE * 2,
         ceiling=None,
@@ -142,7 +150,7 @@ def workload(
         compiled=False,
         repetitions=9,
         shape={"positions": rows, "heads": heads},
-        headline=not (backward and policy),
+        headline=not (backward and policy) and not portable,
     )
 
 
@@ -155,7 +163,11 @@ OTHER_WAYS: dict[str, Implementation] = {
 BENCHMARK = Benchmark(
     cuda=[
         workload("attention", "42836", 42836, CUDNN | OTHER_WAYS),
-        workload("int8_attention", "42836", 42836, CUDNN | kitchen(kitchen_int8)),
+        workload("int8_attention", "42836", 42836, CUDNN),
+        workload("fast_int8_attention", "42836", 42836, CUDNN),
+        workload("attention", "42836", 42836, CUDNN | {"flash, no bias": flash}, portable=True),
+        workload("int8_attention", "42836", 42836, CUDNN | kitchen(kitchen_int8), portable=True),
+        workload("fast_int8_attention", "42836", 42836, CUDNN, portable=True),
         workload("sol_attention", "42836", 42836, CUDNN | kitchen(kitchen_sol)),
         workload(
             "attention",

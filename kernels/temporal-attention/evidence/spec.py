@@ -41,7 +41,12 @@ from samebits.spec_parts.attention import (
 
 BF16, FP16 = torch.bfloat16, torch.float16
 SIZE, BLOCK = 128, 64
-BIASED, UNBIASED, SHORT_AND_UNBIASED = "a policy", "no policy", "no policy and under 32768 rows"
+BIASED, UNBIASED, SHORT_AND_UNBIASED = (
+    "a policy or a mask",
+    "no policy",
+    "no policy and under 32768 rows",
+)
+OUTLIERS = "outliers"
 PARTLY_TORCH = "exact rows"
 BY_FORMULA, BY_FRAMES = "the formula as its oracle", "framewise calls as its oracle"
 
@@ -119,6 +124,8 @@ def by_policy_name(function: Callable[..., Any], **fixed: Any) -> Implementation
     policies = {name: kind(**asdict(policy)) for name, policy in POLICIES.items()}
 
     def call(q: Tensor, k: Tensor, v: Tensor, policy: str | None, **options: Any) -> Any:
+        if "key_mask" in options:  # Here "mask" is Sol's output.
+            options["mask"] = options.pop("key_mask")
         return function(q, k, v, None if policy is None else policies[policy], **options, **fixed)
 
     return call
@@ -127,6 +134,10 @@ def by_policy_name(function: Callable[..., Any], **fixed: Any) -> Implementation
 def aligned(mask: Tensor) -> Tensor:
     """cuDNN faults on a mask whose rows are not aligned to 16 bytes."""
     return pad(mask, (0, 8 - mask.shape[-1] % 8))[..., : mask.shape[-1]]
+
+
+def added(mask: Tensor, like: Tensor) -> Tensor:
+    return (mask.float().log() if mask.dtype == torch.bool else mask).to(like.dtype)
 
 
 def framewise(q: Tensor, k: Tensor, v: Tensor, policy: Policy, scale: float | None) -> Tensor:
@@ -144,14 +155,18 @@ def stock(
     v: Tensor,
     policy: str | Policy | None,
     scale: float | None = None,
+    key_mask: Tensor | None = None,
     **_: Any,
 ) -> Tensor:
     """torch's own attention: with the whole bias as a mask while that is small."""
     if q.numel() == 0:
         return q + k + v  # cuDNN would return None.
+    policy = POLICIES[policy] if isinstance(policy, str) else policy
+    if key_mask is not None:
+        bias = added(key_mask, k) + (policy.of_rows(slice(None), k) if policy else 0)
+        return sdpa(q, k, v, aligned(bias), scale=scale)
     if policy is None:
         return sdpa(q, k, v, scale=scale)
-    policy = POLICIES[policy] if isinstance(policy, str) else policy
     if q.shape[2] > 2 * STRIP:
         out = framewise(q, k, v, policy, scale)
         return out.contiguous() if q.is_contiguous() else torch.empty_like(q).copy_(out)
@@ -186,6 +201,8 @@ class Oracle:
 
     def logits(self, q: Tensor, k: Tensor, rows: slice) -> Tensor:
         logits: Tensor = (self.scale * q) @ k.mT
+        if "key_mask" in self.options:
+            logits = logits + added(two_heads(self.options["key_mask"]), k)
         return logits + self.policy.of_rows(rows, k) if self.policy else logits
 
     def dense(self) -> dict[str, Exact]:
@@ -257,6 +274,45 @@ def outliers(draw: Draw, shape: tuple[int, int, int], dtype: torch.dtype) -> lis
     return [q, k + draw.normal(SIZE, dtype=dtype, scale=4), v]
 
 
+def unbalanced(draw: Draw, shape: tuple[int, int, int], dtype: torch.dtype) -> list[Tensor]:
+    """As norms' weights make them: four channels of k 30 times larger, and of q as much smaller."""
+    q, k, v = normal(draw, shape, dtype)
+    q[..., 3:7] /= 30
+    k[..., 3:7] *= 30
+    v[..., 9] = 30 * v[..., 9] + 100
+    return [q, k, v]
+
+
+def large_rows(which: int, factor: float) -> Callable[..., list[Tensor]]:
+    """One row in a hundred of q, k or v, in the first head."""
+
+    def values(draw: Draw, shape: tuple[int, int, int], dtype: torch.dtype) -> list[Tensor]:
+        tensors = normal(draw, shape, dtype)
+        tensors[which][:, 0, 5::100] *= factor
+        return tensors
+
+    return values
+
+
+def with_keys(count: int) -> Callable[..., list[Tensor]]:
+    def values(draw: Draw, shape: tuple[int, int, int], dtype: torch.dtype) -> list[Tensor]:
+        return [normal(draw, shape, dtype)[0], *normal(draw, (*shape[:2], count), dtype)[1:]]
+
+    return values
+
+
+def padding(draw: Draw, k: Tensor) -> Tensor:
+    """It hides the whole first tile of a long sequence, and a few keys further on."""
+    key = torch.arange(k.shape[2], device=draw.device)
+    seen = (key >= k.shape[2] // 5) & ((key < k.shape[2] // 2) | (key > k.shape[2] // 2 + 9))
+    return seen.expand(*k.shape[:2], 1, -1).contiguous()
+
+
+def additive(draw: Draw, k: Tensor) -> Tensor:
+    entries = draw.normal(*k.shape[:2], 1, k.shape[2], dtype=k.dtype, scale=0.5)
+    return entries.masked_fill(~padding(draw, k), -10000)
+
+
 def smooth(draw: Draw, shape: tuple[int, int, int], dtype: torch.dtype) -> list[Tensor]:
     """Lines between random points 256 rows apart, which q and k share, and noise of 0.3."""
     row = torch.arange(shape[2], device=draw.device)
@@ -277,14 +333,17 @@ def case(
     options: Arguments | None = None,
     gradients: bool = False,
     oracle: str = BY_FORMULA,
+    mask: Callable[[Draw, Tensor], Tensor] | None = None,
+    has_outliers: bool = False,
     **marks: Any,
 ) -> Case:
     def make(draw: Draw) -> Arguments:
         tensors = dict(zip("qkv", values(draw, shape, dtype), strict=True))
+        tensors |= {"key_mask": mask(draw, tensors["k"])} if mask else {}
         return tensors | {"policy": policy} | (options or {})
 
     unbiased = [UNBIASED, SHORT_AND_UNBIASED] if shape[2] < 32768 else [UNBIASED]
-    traits = [oracle, *([BIASED] if policy else unbiased)]
+    traits = [oracle, *([BIASED] if policy or mask else unbiased), *[OUTLIERS] * has_outliers]
     traits += [PARTLY_TORCH] if "exact_rows" in (options or {}) else []
     return Case(name, dtype, make, traits=traits, differentiable=gradients, **marks)
 
@@ -346,6 +405,15 @@ def common(*, gradients: bool = False) -> list[Case]:
     ]
 
 
+def masked(*, gradients: bool = False) -> list[Case]:
+    one = partial(case, gradients=gradients)
+    return [
+        one("padding", (2, 2, 700), "H3 times", mask=padding),
+        one("padding, portable", (1, 1, 700), "H3 times", mask=padding, options=PORTABLE),
+        one("an additive mask", (2, 1, 150), None, FP16, mask=additive),
+    ]
+
+
 def refusal(name: str, mentions: str, **edits: Callable[[Any], Any]) -> Refusal:
     def make(draw: Draw) -> Arguments:
         arguments = case("", (1, 2, 77), "short").make(draw)
@@ -357,7 +425,7 @@ def refusal(name: str, mentions: str, **edits: Callable[[Any], Any]) -> Refusal:
 REFUSALS = [
     refusal("heads of 64", "head size", **dict.fromkeys("qkv", lambda x: x[..., :64])),
     refusal("float32", "torch.float32", **dict.fromkeys("qkv", Tensor.float)),
-    refusal("fewer keys", "k has shape (1, 2, 76, 128)", k=lambda k: k[:, :, 1:]),
+    refusal("fewer keys under a policy", "k has shape (1, 2, 76, 128)", k=lambda k: k[:, :, 1:]),
     refusal("a policy for more rows", "target_stop is 1253", policy=lambda _: "recorded medium"),
     refusal("a negative scale", "scale is -1", scale=lambda _: -1),
 ]
@@ -369,6 +437,9 @@ def asking_for_gradient(draw: Draw) -> Arguments:
     return arguments
 
 
+DENSE_MASK = refusal(
+    "a mask with rows", "one entry for each key", key_mask=lambda _: torch.ones(1, 1, 77, 77)
+)
 INFERENCE_ONLY = Refusal("a gradient", asking_for_gradient, RuntimeError, "has no gradient")
 
 
@@ -398,9 +469,10 @@ ATTENTION = Function(
     through=by_policy_name,
     outputs=["out"],
     differentiable=["q", "k", "v"],
-    batch_axes=dict.fromkeys(["q", "k", "v", "out", *GRADS], 1),
+    batch_axes=dict.fromkeys(["q", "k", "v", "key_mask", "out", *GRADS], 1),
     cases=[
         *common(gradients=True),
+        *masked(gradients=True),
         one_pass(),
         case("4097, no policy", (2, 8, 4097), None, FP16, gradients=True, full=True),
         case("32768, no policy", (1, 56, 32768), None, values=projected, gradients=True, full=True),
@@ -428,7 +500,7 @@ ATTENTION = Function(
         Control("a wrong window's gradient", with_wrong_window, "H3 times", "bounded", "k.grad"),
         Control("attention in float32", in_float32, "no policy", "bitwise", "out"),
     ],
-    refusals=REFUSALS,
+    refusals=[*REFUSALS, DENSE_MASK],
 )
 
 INT8 = Function(
@@ -438,19 +510,49 @@ INT8 = Function(
     through=by_policy_name,
     outputs=["out"],
     differentiable=[],
-    batch_axes=dict.fromkeys(["q", "k", "v", "out"], 1),
-    cases=[*common(), one_pass(), case("outliers", (1, 2, 700), "H3 times", values=outliers)],
+    batch_axes=dict.fromkeys(["q", "k", "v", "key_mask", "out"], 1),
+    cases=[
+        *common(),
+        *masked(),
+        one_pass(),
+        case("outliers", (1, 2, 700), "H3 times", values=outliers),
+        case("unbalanced channels", (1, 2, 700), "H3 times", values=unbalanced),
+        case("fewer keys", (2, 2, 300), None, values=with_keys(77), mask=padding),
+        case("more keys, portable", (1, 2, 33), None, values=with_keys(1300), options=PORTABLE),
+        *(
+            case(f"rows of {name} {factor} times larger", (1, 2, 700), None, **marks)
+            for which, name in enumerate("qkv")
+            for factor in (2.7, 30)
+            for marks in [{"values": large_rows(which, factor), "has_outliers": True}]
+        ),
+    ],
     claims=[
         *close_to(
-            "a relative error of at most 0.0156, or the overlay's where it recorded the case",
+            "a relative error of at most 0.0156, or the overlay's where it recorded the case; "
+            "0.03 with outlier rows",
             Oracle.dense,
-            lambda case: RECORDED.get(case.name, 0.0156),
+            lambda case: 0.03 if OUTLIERS in case.traits else RECORDED.get(case.name, 0.0156),
         ),
         Claim("repeatable", ["out"]),
         Claim("batch-invariant", ["out"]),
     ],
     controls=[Control("a wrong window", with_wrong_window, "H3 times", "bounded", "out")],
-    refusals=[*REFUSALS, INFERENCE_ONLY],
+    refusals=[*REFUSALS, DENSE_MASK, INFERENCE_ONLY],
+)
+
+FAST = replace(
+    INT8,
+    name="fast_int8_attention",
+    export="int8_attention",
+    through=partial(by_policy_name, fast=True),
+    claims=[
+        *close_to(
+            "a relative error of at most 0.038; 0.06 with outlier rows",
+            Oracle.dense,
+            lambda case: 0.06 if OUTLIERS in case.traits else 0.038,
+        ),
+        *INT8.claims[2:],
+    ],
 )
 
 EXACT = {"exact": True}
@@ -504,4 +606,4 @@ SOL = Function(
     ],
 )
 
-SPEC = Spec([ATTENTION, INT8, SOL])
+SPEC = Spec([ATTENTION, INT8, FAST, SOL])

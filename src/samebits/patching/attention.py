@@ -1,5 +1,6 @@
 """Which attention `patch` was asked for."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,25 @@ DESCRIPTIONS = {
 }
 
 
+@dataclass(eq=False)
+class Steps:
+    """Which step of a denoising it is. A pipeline's models share one, as Wan's two experts must."""
+
+    exact: int
+    index: int = 0
+    is_early: bool = True
+    _progress: float = math.inf
+
+    def count(self, progress: float) -> None:
+        """It rises from step to step, so a fall begins another video. Guidance repeats one."""
+        if progress != self._progress:
+            self.index = self.index + 1 if progress > self._progress else 0
+        self._progress, self.is_early = progress, self.index < self.exact
+
+    def __deepcopy__(self, memo: object) -> "Steps":
+        return self  # A copy of a model shares its plans, which hold this.
+
+
 @dataclass(frozen=True)
 class Request:
     """The options of `patch` that a model package reads.
@@ -21,6 +41,7 @@ class Request:
     Attributes:
         kind: None where the denoiser keeps its own attention.
         temporal_bias: The fields that were given for it, or None if there is no such bias.
+        steps: None if no step is kept exact.
         is_surrounded: The module that is being planned lies inside one that its family surrounds.
     """
 
@@ -29,7 +50,7 @@ class Request:
     options: Mapping[str, Any]
     repeatable: bool
     temporal_bias: Mapping[str, Any] | None = None
-    exact_steps: int = 0
+    steps: Steps | None = None
     exact_blocks: tuple[int, ...] = ()
     is_surrounded: bool = False
 
@@ -70,10 +91,18 @@ class Request:
         }
         return [option for option, chosen in asked.items() if chosen]
 
+    def afresh(self) -> "Request":
+        """With a count of steps of its own."""
+        return replace(self, steps=self.steps and Steps(self.steps.exact))
+
+    def only_repeatable(self) -> "Request":
+        """For a module that is neither biased nor approximated."""
+        return Request("exact", None, {}, repeatable=True)
+
     def exactly(self) -> "Request":
         """For a step or a block that is not approximated. It keeps any bias."""
         shared = {name: value for name, value in self.options.items() if name == "portable"}
-        return replace(self, kind="exact", options=shared)
+        return replace(self, kind="exact", options=shared, steps=None)
 
 
 def require_flag(name: str, value: object) -> None:
@@ -96,7 +125,9 @@ def _curve(temporal_bias: object, policy: object) -> dict[str, Any] | None:
     return dict(temporal_bias) if isinstance(temporal_bias, Mapping) else {}
 
 
-def _exact_parts(steps: object, blocks: object, approximates: bool) -> tuple[int, tuple[int, ...]]:
+def _exact_parts(
+    steps: object, blocks: object, approximates: bool
+) -> tuple[Steps | None, tuple[int, ...]]:
     if type(steps) is not int or steps < 0:
         raise SamebitsError(f"exact_steps is {steps!r}; expected a whole number from 0")
     if not isinstance(blocks, Collection) or any(type(block) is not int for block in blocks):
@@ -104,7 +135,7 @@ def _exact_parts(steps: object, blocks: object, approximates: bool) -> tuple[int
     if (steps or blocks) and not approximates:
         name = "exact_steps" if steps else "exact_blocks"
         raise SamebitsError(f'{name} needs an approximation; add attention="int8" or "sol"')
-    return steps, tuple(blocks)
+    return Steps(steps) if steps else None, tuple(blocks)
 
 
 def has_bias(attention: Any) -> bool:

@@ -52,7 +52,7 @@ def choose(target: Target, families: Mapping[str, Sequence[Any]], request: Reque
 
 def _choose_in(target: Target, component: str, families: Sequence[Any], request: Request) -> Choice:
     modules, found = target.modules(component), Choice()
-    for family in (each for each in families if hasattr(each, "surroundings")):
+    for family in families:
         _surround(found, family.surroundings(modules, request), modules, request)
 
     def plan(name: str, family: Any, layer: Any, asked: Request) -> None:
@@ -74,16 +74,21 @@ def _choose_in(target: Target, component: str, families: Sequence[Any], request:
         plan(name, family, layer, request)
     attending = [name for name, swap in found.swaps.items() if swap.plan.attention]
     if request.kind and not attending:
-        raise SamebitsError(f"{component or 'the model'} has no attention module to replace")
+        served = " with heads of 128" * (request.kind == "int8")
+        raise SamebitsError(
+            f"{component or 'the model'} has no attention module{served} to replace"
+        )
     if not found.swaps:
         causes = (f"{name or 'the model'}: {reason}" for name, reason in found.left.items())
         raise SamebitsError(f"nothing could be swapped; {next(causes, 'no module has a layer')}")
+    blocks = list(dict.fromkeys(name.rpartition(".")[0] for name in attending))
     for index in request.exact_blocks:
-        if not -len(attending) <= index < len(attending):
+        if not -len(blocks) <= index < len(blocks):
             raise SamebitsError(
-                f"exact_blocks has {index}; {component or 'the model'} has {len(attending)} blocks"
+                f"exact_blocks has {index}; {component or 'the model'} has {len(blocks)} blocks"
             )
-        plan(attending[index], *candidates[attending[index]], request.exactly())
+        for name in (name for name in attending if name.rpartition(".")[0] == blocks[index]):
+            plan(name, *candidates[name], request.exactly())
     return found
 
 
@@ -94,7 +99,7 @@ def _surround(
     hidden = [name for name in around if innermost(modules[name]) is None]
     if not hidden:
         found.around.update(around)
-    elif request.temporal_bias is not None or request.exact_steps:
+    elif request.temporal_bias is not None or request.steps:
         raise SamebitsError(f"{hidden[0] or 'the model'} cannot follow each call: {WRAPPED}")
     else:
         found.left[hidden[0]] = UNFOLLOWED

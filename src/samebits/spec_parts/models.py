@@ -1,8 +1,9 @@
 """For a model package's spec: a diffusers model with random weights, stock and patched."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -28,6 +29,7 @@ class Setting:
     model: Any = field(repr=False)
     fixed: Arguments = field(repr=False)
     trains: bool = field(default=False, repr=False)  # A call computes every gradient too.
+    autocasts: bool = field(default=False, repr=False)
     is_twin: bool = field(default=False, repr=False)
     twins: dict[object, "Setting"] = field(default_factory=dict, repr=False)
 
@@ -64,7 +66,10 @@ def model_case(
 
 def stock(setting: Setting, **values: Tensor) -> Tensor:
     """All that the model returns, as one vector."""
-    with _contiguous_gradients(setting.model if setting.trains and not setting.is_twin else None):
+    with (
+        _contiguous_gradients(setting.model if setting.trains and not setting.is_twin else None),
+        _autocast(setting.model.device) if setting.autocasts else nullcontext(),
+    ):
         returned = setting.model(**values, **setting.fixed, return_dict=False)
     tensors = [each for out in returned for each in (out if isinstance(out, list) else [out])]
     out = torch.cat([tensor.flatten() for tensor in tensors])
@@ -82,14 +87,18 @@ def after(change: Callable[[Any], object]) -> Implementation:
             weights = (*setting.model.parameters(), *setting.model.buffers())
             model = copy.deepcopy(setting.model, {id(weight): weight for weight in weights})
             change(model)
-            setting.twins[change] = Setting(model, setting.fixed, setting.trains, is_twin=True)
+            setting.twins[change] = replace(setting, model=model, is_twin=True, twins={})
         return stock(setting.twins[change], **values)
 
     return call
 
 
 def family_spec(module: str, model: str, cases: Sequence[Case]) -> Spec:
-    """That the patched `model`, a class of diffusers' `module`, has the stock one's bytes."""
+    """That the patched `model`, a class of diffusers' `module`, has the stock one's bytes.
+
+    The first case in float32 also runs under autocast, as a trainer's master weights do.
+    """
+    masters = [_under_autocast(case) for case in cases if case.dtype == torch.float32][:1]
     layers = Function(
         name="layers",
         export="FAMILY",
@@ -99,7 +108,7 @@ def family_spec(module: str, model: str, cases: Sequence[Case]) -> Spec:
         outputs=["out"],
         differentiable=[],
         batch_axes={},
-        cases=cases,
+        cases=[*cases, *masters],
         claims=[Claim("bitwise", ["out"])],
         controls=[Control("queries one ULP off", after(_nudge), cases[0].name, "bitwise", "out")],
         exempt={
@@ -139,6 +148,22 @@ def _training(case: Case) -> Case:
         return arguments | {"setting": setting}
 
     return replace(case, name=f"{case.name}, {STEP}", make=make)
+
+
+def _under_autocast(case: Case) -> Case:
+    def make(draw: Draw) -> Arguments:
+        arguments = case.make(draw)
+        return arguments | {"setting": replace(arguments["setting"], autocasts=True)}
+
+    return replace(case, name=f"{case.name} under autocast", make=make, probe=False)
+
+
+@contextmanager
+def _autocast(device: torch.device) -> Iterator[None]:
+    """torch warns of an RMSNorm whose weight is wider than its input."""
+    with torch.autocast(device.type, torch.bfloat16), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Mismatch dtype")
+        yield
 
 
 @contextmanager

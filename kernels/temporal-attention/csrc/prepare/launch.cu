@@ -1,4 +1,4 @@
-// Lays out the scratch of int8 and Sol, and launches what runs before the attention kernel.
+// Lays out the scratch of a mask, INT8 and Sol, and launches what runs before the attention kernel.
 #include <algorithm>
 
 #include "quantise.cuh"
@@ -38,17 +38,35 @@ struct KeyMoments {
         variances(arena.take<float>(shape.all_heads() * kHeadSize)) {}
 };
 
-struct QuantiseScratch {
-  KeyMoments keys;
-  char *q, *k;
-  float *q_scales, *k_scales;
+int64_t key_tiles(const Shape& shape) { return shape.all_heads() * parts(shape.keys, kTileRows); }
 
-  QuantiseScratch(const Shape& shape, Arena& arena)
-      : keys(shape, arena),
-        q(arena.take<char>(shape.all_heads() * shape.queries * kHeadSize)),
-        k(arena.take<char>(shape.all_heads() * shape.queries * kHeadSize)),
+struct MaskScratch {
+  float* entries;
+  bool* has_entries;
+
+  MaskScratch(const Shape& shape, Arena& arena)
+      : entries(arena.take<float>(key_tiles(shape) * kTileRows)),
+        has_entries(arena.take<bool>(key_tiles(shape))) {}
+};
+
+struct QuantiseScratch {
+  Balance* balances;
+  Heads q, k, v;
+  float* q_scales;
+  TileScales* tile_scales;
+
+  QuantiseScratch(const Shape& shape, Arena& arena, Kind kind)
+      : balances(arena.take<Balance>(shape.all_heads())),
+        q(bytes(shape, arena, shape.queries)),
+        k(bytes(shape, arena, shape.keys)),
+        v(bytes(shape, arena, kind == Kind::kFast ? parts(shape.keys, kTileRows) * kTileRows : 0)),
         q_scales(arena.take<float>(shape.all_heads() * shape.queries)),
-        k_scales(arena.take<float>(shape.all_heads() * parts(shape.queries, kScaledKeys))) {}
+        tile_scales(arena.take<TileScales>(key_tiles(shape))) {}
+
+  static Heads bytes(const Shape& shape, Arena& arena, int64_t rows) {
+    const int64_t head = rows * kHeadSize;
+    return {arena.take<char>(shape.all_heads() * head), shape.heads * head, head, kHeadSize};
+  }
 };
 
 struct RouteScratch {
@@ -66,10 +84,10 @@ struct RouteScratch {
                                    parts(shape.query_blocks(), 32))) {}
 };
 
-template <typename Scratch>
-int64_t bytes_of(const Shape& shape) {
+template <typename Scratch, typename... Options>
+int64_t bytes_of(const Shape& shape, Options... options) {
   Arena arena(nullptr);
-  Scratch{shape, arena};
+  Scratch{shape, arena, options...};
   return arena.bytes();
 }
 
@@ -81,11 +99,10 @@ void summarise(const Attention& job, const Heads& x, prepare::Summary summary, v
   });
 }
 
-void measure_keys(const Attention& job, const KeyMoments& keys, float last_weight, void* stream) {
+void measure_keys(const Attention& job, const KeyMoments& keys, void* stream) {
   summarise(job, job.k, {keys.block_means, true, true}, stream);
   Launch{"centre", job.shape.all_heads() * kHeadSize / kWarps, kWarps * kWarp, 0, stream}(
-      prepare::centre, keys.block_means, job.shape.query_blocks(), last_weight, keys.mean,
-      keys.variances);
+      prepare::centre, keys.block_means, job.shape.query_blocks(), keys.mean, keys.variances);
 }
 
 // The run of sinks that goes through the dense loop. It holds every key that a policy biases.
@@ -115,28 +132,44 @@ void fill_table(const Curve& curve, const Seconds& target, const Seconds& source
   }
 }
 
-int64_t quantise_scratch_bytes(const Shape& shape) { return bytes_of<QuantiseScratch>(shape); }
+int64_t mask_scratch_bytes(const Shape& shape) { return bytes_of<MaskScratch>(shape); }
 
-void quantise(Job& job, void* memory, void* stream) {
-  const Shape& shape = job.shape;
+KeyMask prepare_mask(const Shape& shape, const GivenMask& given, void* memory, void* stream) {
   Arena arena(memory);
-  const QuantiseScratch scratch(shape, arena);
-  const int64_t head_bytes = int64_t{shape.queries} * kHeadSize;
-  const Heads q{scratch.q, shape.heads * head_bytes, head_bytes, kHeadSize};
-  const Heads k{scratch.k, shape.heads * head_bytes, head_bytes, kHeadSize};
+  const MaskScratch scratch(shape, arena);
+  Launch{"mask", key_tiles(shape), kTileRows, 0, stream}(prepare::sort_mask, shape, given,
+                                                         scratch.entries, scratch.has_entries);
+  return {scratch.entries, scratch.has_entries};
+}
 
-  const int last_rows = shape.queries - (shape.query_blocks() - 1) * kBlock;
-  measure_keys(job, scratch.keys, static_cast<float>(last_rows) / kBlock, stream);
-  const Launch launch{"quantise", shape.all_heads() * parts(shape.queries, kScaledKeys),
-                      prepare::kQuantiseThreads, 0, stream};
-  dispatch_half(job.dtype, [&](auto element) {
+int64_t quantise_scratch_bytes(const Shape& shape, Kind kind) {
+  return bytes_of<QuantiseScratch>(shape, kind);
+}
+
+Job quantise(Job& exact, Kind kind, void* memory, void* stream) {
+  const Shape& shape = exact.shape;
+  Arena arena(memory);
+  const QuantiseScratch scratch(shape, arena, kind);
+  const bool with_values = kind == Kind::kFast;
+  const auto in_tiles = [&](auto kernel, int rows, const Heads& out, auto* scales) {
+    Launch{"quantise", shape.all_heads() * parts(rows, kTileRows), prepare::kQuantiseThreads, 0,
+           stream}(kernel, exact, scratch.balances, out, scales);
+  };
+  dispatch_half(exact.dtype, [&](auto element) {
     using T = decltype(element);
-    launch(prepare::quantise<T, false>, shape, job.q, nullptr, q, scratch.q_scales);
-    launch(prepare::quantise<T, true>, shape, job.k, scratch.keys.mean, k, scratch.k_scales);
+    Launch{"balance", shape.all_heads(), prepare::kBalanceThreads, sizeof(prepare::Sums), stream}(
+        prepare::balance<T>, exact, with_values, scratch.balances);
+    in_tiles(prepare::quantise_queries<T>, shape.queries, scratch.q, scratch.q_scales);
+    in_tiles(prepare::quantise_keys<T>, shape.keys, scratch.k, scratch.tile_scales);
+    if (!with_values) return;
+    in_tiles(prepare::quantise_values<T>, shape.keys, scratch.v, scratch.tile_scales);
   });
-  job.kind = Kind::kInt8;
-  job.q = q, job.k = k;
-  job.scales = {scratch.q_scales, scratch.k_scales};
+  exact.balances = scratch.balances;
+  Job job = exact;
+  job.kind = kind;
+  job.q = scratch.q, job.k = scratch.k, job.v = with_values ? scratch.v : exact.v;
+  job.scales = {scratch.q_scales, scratch.tile_scales};
+  return job;
 }
 
 int64_t route_scratch_bytes(const Shape& shape) { return bytes_of<RouteScratch>(shape); }
@@ -149,7 +182,7 @@ void route(Job& job, const Sparsity& sparsity, void* memory, void* stream) {
 
   summarise(job, job.q, {scratch.q_means, true, false}, stream);
   summarise(job, job.v, {scratch.v_sums, false, false}, stream);
-  measure_keys(job, scratch.keys, 1, stream);
+  measure_keys(job, scratch.keys, stream);
   const prepare::Routing routing{shape,          job.scale * kLog2e,     sparsity,
                                  shared,         scratch.q_means,        scratch.keys.block_means,
                                  scratch.v_sums, scratch.keys.variances, scratch.routes,

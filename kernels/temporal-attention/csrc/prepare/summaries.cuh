@@ -64,16 +64,14 @@ __global__ void __launch_bounds__(kWarps* kWarp)
 }
 
 // A warp takes one channel of a head's block means: it finds their mean and variance, and centres
-// them in place. The last block counts `last_weight` times in the mean.
+// them in place.
 __global__ void __launch_bounds__(kWarps* kWarp)
-    centre(float* by_channel, int blocks, float last_weight, float* means, float* variances) {
+    centre(float* by_channel, int blocks, float* means, float* variances) {
   const int64_t channel = int64_t{blockIdx.x} * kWarps + warp_id();
   float* values = by_channel + channel * blocks;
   float sum = 0, squares = 0;
-  for (int i = lane_id(); i < blocks; i += kWarp) {
-    sum += values[i] * (i == blocks - 1 ? last_weight : 1);
-  }
-  const float mean = warp_sum(sum) / (blocks - 1 + last_weight);
+  for (int i = lane_id(); i < blocks; i += kWarp) sum += values[i];
+  const float mean = warp_sum(sum) / blocks;
   for (int i = lane_id(); i < blocks; i += kWarp) {
     values[i] -= mean;
     squares = fmaf(values[i], values[i], squares);

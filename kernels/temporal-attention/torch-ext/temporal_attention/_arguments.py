@@ -16,6 +16,8 @@ from .policy import TemporalPolicy
 
 Span = range | Sequence[int]
 
+TENSORS = 5  # Of a Call.
+
 
 class Call(NamedTuple):
     """The arguments that every attention op begins with."""
@@ -24,16 +26,17 @@ class Call(NamedTuple):
     k: Tensor
     v: Tensor
     table: Tensor | None
+    mask: Tensor | None
     layout: list[int]
     scale: float
     portable: bool
 
-    def run(self, op: Any, *options: object) -> Any:
-        return call(op, self[:4], *self[4:], *options)
+    def run(self, op: Any, *options: object, first: Sequence[Tensor] = ()) -> Any:
+        return call(op, (*first, *self[:TENSORS]), *self[TENSORS:], *options)
 
     def exact(self) -> tuple[Tensor, Tensor]:
         """The output, and each row's log-sum-exp."""
-        op = ops.stock_attention if self.table is None else ops.attention
+        op = ops.stock_attention if self.table is None and self.mask is None else ops.attention
         results: tuple[Tensor, Tensor] = self.run(op.default)
         return results
 
@@ -44,14 +47,18 @@ def checked(
     policy: TemporalPolicy | None,
     scale: float | None,
     portable: bool,
+    mask: Tensor | None = None,
+    any_keys: bool = False,
 ) -> Call:
-    q, k, v = _tensors(name, tensors)
+    """With `any_keys` and no policy, the keys need not be as many as the queries."""
+    q, k, v = _tensors(name, tensors, any_keys and policy is None)
+    mask = None if mask is None else _added(name, mask, k)
     if scale is None:
         scale = 1 / math.sqrt(HEAD_SIZE)
     elif not isinstance(scale, Real) or not 0 < scale < math.inf:
         raise ValueError(f"{name}: scale is {scale!r}; expected a finite number above 0")
     if policy is None:
-        return Call(q, k, v, None, [], float(scale), portable)
+        return Call(q, k, v, None, mask, [], float(scale), portable)
     if not isinstance(policy, TemporalPolicy):
         raise ValueError(
             f"{name}: policy is a {type(policy).__name__}; expected None or this kernel's "
@@ -67,7 +74,7 @@ def checked(
     table = call(ops.bias_table.default, [q.detach()], *times, *curve)
     source = [policy.source_start, policy.source_frame_rows]
     target = [policy.target_start, policy.target_frame_rows]
-    return Call(q, k, v, table, source + target, float(scale), portable)
+    return Call(q, k, v, table, mask, source + target, float(scale), portable)
 
 
 def refuse_gradient(name: str, tensors: Sequence[Tensor]) -> None:
@@ -109,7 +116,7 @@ def _ends(name: str, given: Span, most: int, units: str) -> list[int]:
     )
 
 
-def _tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+def _tensors(name: str, tensors: Sequence[Tensor], any_keys: bool) -> list[Tensor]:
     for label, x in zip("qkv", tensors, strict=True):
         if not isinstance(x, Tensor):
             raise ValueError(f"{name}: {label} is a {type(x).__name__}; expected a tensor")
@@ -121,14 +128,37 @@ def _tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
         )
     if q.dtype not in (torch.bfloat16, torch.float16):
         raise ValueError(f"{name}: q has dtype {q.dtype}; expected bfloat16 or float16")
+    k = others[0]
+    keys = k.shape[2] if any_keys and k.dim() == 4 and k.shape[2] and q.shape[2] else q.shape[2]
+    shape = *q.shape[:2], keys, HEAD_SIZE
     for label, x in zip("kv", others, strict=True):
-        if x.shape != q.shape:
-            raise _unlike(name, label, "shape", tuple(x.shape), tuple(q.shape))
+        if x.shape != shape:
+            raise ValueError(f"{name}: {label} has shape {tuple(x.shape)}; expected {shape}")
         if x.dtype != q.dtype:
             raise _unlike(name, label, "dtype", x.dtype, q.dtype)
         if x.device != q.device:
             raise _unlike(name, label, "device", x.device, q.device)
     return [q, *others]
+
+
+def _added(name: str, mask: Tensor, k: Tensor) -> Tensor:
+    """What a mask adds to the logits, as (B, heads, keys) in float32."""
+    if not isinstance(mask, Tensor) or not (mask.dtype == torch.bool or mask.is_floating_point()):
+        found = mask.dtype if isinstance(mask, Tensor) else f"a {type(mask).__name__}"
+        raise ValueError(f"{name}: mask is {found}; expected a boolean or floating-point tensor")
+    batch, heads, keys, _ = k.shape
+    shape = tuple(mask.shape)
+    if shape[2:] != (1, keys) or shape[0] not in (1, batch) or shape[1] not in (1, heads):
+        raise ValueError(
+            f"{name}: mask has shape {shape}; expected {(batch, heads, 1, keys)}, with one entry "
+            "for each key. Its first two axes may be 1"
+        )
+    if mask.device != k.device:
+        raise _unlike(name, "mask", "device", mask.device, k.device)
+    if mask.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"{name}: mask requires a gradient, which is not computed; detach it")
+    added = torch.where(mask, 0.0, -math.inf) if mask.dtype == torch.bool else mask
+    return added[:, :, 0].float().expand(batch, heads, keys)
 
 
 def _unlike(name: str, label: str, what: str, found: object, expected: object) -> ValueError:

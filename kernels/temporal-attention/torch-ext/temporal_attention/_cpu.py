@@ -4,7 +4,7 @@ Logits are in base 2, as on the GPU. The .cuh files give the mathematics.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -13,20 +13,30 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ._layout import BLOCK, HEAD_SIZE, blocks_in, empty_mask
+from . import _cpu_int8
+from ._layout import BLOCK, blocks_in, empty_mask
 from ._ops import add_op_namespace_prefix
 from ._sdpa import empty_like, empty_lse
 
 _LOG2E = math.log2(math.e)
-_SCALED_KEYS = 128
+_LOWEST = -65536  # Of a mask. Anything less hides its key.
 _STRIP = 4 * BLOCK
 
 
 @dataclass(frozen=True)
 class _Logits:
     table: Tensor | None
+    mask: Tensor | None
     layout: list[int]
     scale: float
+
+    @classmethod
+    def of_head(cls, at: tuple[int, ...], options: Sequence[Any]) -> "_Logits":
+        table, mask, layout, scale = options[:4]
+        if mask is not None:
+            mask = mask[at] * _LOG2E
+            mask = mask.masked_fill(mask < _LOWEST, -math.inf)
+        return cls(table, mask, layout, scale)
 
     def of(self, q: Tensor, k: Tensor) -> Iterator[tuple[slice, Tensor]]:
         """Each strip's rows, and their logits for all keys."""
@@ -40,7 +50,7 @@ class _Logits:
                 bias = self.table[frame.clamp(-1, targets), :sources]  # -1 too is the row of zeros.
                 keys = logits[:, source : source + sources * source_rows]
                 keys.unflatten(1, (sources, source_rows)).add_(bias[..., None])
-            yield rows, logits
+            yield rows, logits if self.mask is None else logits.add_(self.mask)
 
 
 def _positions(*ends: int) -> Tensor:
@@ -55,25 +65,27 @@ def _heads(*tensors: Tensor) -> Iterator[tuple[tuple[int, ...], list[Tensor]]]:
 
 
 def _attend(logits: _Logits, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    out, lse = torch.empty_like(v), v.new_empty(len(q))
+    out, lse = torch.empty_like(q), v.new_empty(len(q))
     for rows, x in logits.of(q, k):
-        top = x.amax(1, keepdim=True)
+        top = x.amax(1, keepdim=True).clamp_(min=torch.finfo(x.dtype).min)
         weights = x.sub_(top).exp2_()
         total = weights.sum(1, keepdim=True)
-        out[rows], lse[rows] = weights @ v / total, (top + total.log2())[:, 0] / _LOG2E
+        out[rows] = weights @ v / total.clamp(min=1)  # It is 0 for a row that sees no key.
+        lse[rows] = (top + total.log2())[:, 0] / _LOG2E
     return out, lse
 
 
 def _attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
     out, lse = empty_like(q), empty_lse(q)
     for at, head in _heads(q, k, v):
-        out[at], lse[at] = _attend(_Logits(*options[:3]), *head)
+        out[at], lse[at] = _attend(_Logits.of_head(at, options), *head)
     return out, lse
 
 
 def _backward(grad: Tensor, out: Tensor, lse: Tensor, *call: Any) -> tuple[Tensor, ...]:
-    logits, grads = _Logits(*call[3:6]), tuple(map(empty_like, call[:3]))
+    grads, lse = tuple(map(empty_like, call[:3])), lse.masked_fill(lse == -math.inf, math.inf)
     for at, (g, o, q, k, v) in _heads(grad, out, *call[:3]):
+        logits = _Logits.of_head(at, call[3:])
         of_q, of_k, of_v = map(torch.zeros_like, (q, k, v))
         for rows, x in logits.of(q, k):
             p = x.sub_(lse[at][rows, None] * _LOG2E).exp2_()
@@ -85,42 +97,30 @@ def _backward(grad: Tensor, out: Tensor, lse: Tensor, *call: Any) -> tuple[Tenso
     return grads
 
 
-def _rotated(x: Tensor) -> Tensor:
-    channel = _positions(HEAD_SIZE)
-    both = channel & channel >> 3
-    x = x.where((both ^ both >> 1 ^ both >> 2) & 1 == 0, -x)
-    for distance in (1, 2, 4, 8, 16, 32, 64):
-        a, b = x.unflatten(1, (-1, 2, distance)).unbind(2)
-        x = torch.stack([a + b, a - b], dim=2).flatten(1)
-    return x / math.sqrt(HEAD_SIZE)
-
-
-def _in_groups(x: Tensor, rows: int) -> Tensor:
-    """Zeros fill the last."""
-    return pad(x, (0, 0, 0, -len(x) % rows)).reshape(-1, rows, x.shape[1])
-
-
-def _quantised(x: Tensor, rows_per_scale: int) -> Tensor:
-    """The values that the int8s and their scales stand for."""
-    groups = _in_groups(_rotated(x), rows_per_scale)
-    step = groups.abs().amax((1, 2), keepdim=True).clamp(min=1e-30) / 127
-    return ((groups / step).round() * step).flatten(0, 1)[: len(x)]
-
-
 def _int8_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Tensor:
-    out = empty_like(q)
+    out, fast = empty_like(q), options[-1]
     for at, (queries, keys, values) in _heads(q, k, v):
-        rounded = _quantised(queries, 1), _quantised(keys - keys.mean(0), _SCALED_KEYS)
-        out[at] = _attend(_Logits(*options[:3]), *rounded, values)[0]
+        logits = _Logits.of_head(at, options)
+        seen = (
+            torch.ones_like(keys[:, 0]).bool() if logits.mask is None else ~logits.mask.isneginf()
+        )
+        rounded = _cpu_int8.queries_and_keys(queries, keys, seen, logits.scale)
+        in_steps = _cpu_int8.Values.of(values, seen) if fast and rounded else None
+        if rounded is None or (fast and in_steps is None):
+            out[at] = _attend(logits, queries, keys, values)[0]
+        elif in_steps is None:
+            out[at] = _attend(logits, *rounded, values)[0]
+        else:
+            out[at] = torch.cat([in_steps.weighted(x) for _, x in logits.of(*rounded)])
     return out
 
 
 def _block_sums(x: Tensor) -> Tensor:
-    return _in_groups(x, BLOCK).sum(1)
+    return pad(x, (0, 0, 0, -len(x) % BLOCK)).unflatten(0, (-1, BLOCK)).sum(1)
 
 
 def _sol_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
-    logits, (tau, sink_keys, sink_queries, with_mask) = _Logits(*options[:3]), options[4:]
+    logits, (tau, sink_keys, sink_queries, with_mask) = _Logits(*options[:4]), options[5:]
     out, mask, length = empty_like(q), empty_mask(q, with_mask), q.shape[2]
     block, block_of = _positions(blocks_in(length)), _positions(length) // BLOCK
     sizes = (length - block * BLOCK).clamp(max=BLOCK).float()

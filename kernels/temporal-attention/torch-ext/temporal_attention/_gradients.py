@@ -6,20 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._arguments import no_gradient
+from ._arguments import TENSORS, no_gradient
 from ._call import call, refuse_derivative
 from ._ops import ops
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*output, *inputs[:4])
+    ctx.save_for_backward(*output, *inputs[:TENSORS])
     ctx.mark_non_differentiable(output[1])
-    ctx.options = inputs[4:]
+    ctx.options = inputs[TENSORS:]
 
 
 def _gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     grads = call(ops.attention_backward.default, (grad, *ctx.saved_tensors), *ctx.options)
-    return *grads, None, None, None, None
+    return *grads, *[None] * 5
 
 
 def _refuse(name: str, ctx: Any, *grads: Tensor) -> None:

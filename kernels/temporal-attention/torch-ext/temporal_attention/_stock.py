@@ -12,9 +12,9 @@ _ALIGNMENT = 8  # Elements.
 
 
 def _stock_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
-    table, _, scale, _ = options
-    if table is not None:
-        raise ValueError("stock_attention takes no bias")
+    table, mask, _, scale, _ = options
+    if table is not None or mask is not None:
+        raise ValueError("stock_attention takes no bias and no mask")
     if q.numel() == 0:
         return empty_like(q), empty_lse(q)
     with torch.autocast(q.device.type, enabled=False):

@@ -22,22 +22,25 @@ def attention(
     v: Tensor,
     policy: TemporalPolicy | None = None,
     *,
+    mask: Tensor | None = None,
     scale: float | None = None,
     portable: bool = False,
 ) -> Tensor:
     """Returns `softmax(scale * q @ k.mT + bias) @ v`. Its gradients repeat bit for bit.
 
-    With no policy the forward is the kernel that `scaled_dot_product_attention` picks, and has its
-    bytes, if rows are contiguous and aligned to 16 bytes. On a short sequence, that kernel's bytes
-    may depend on the number of heads and on the batch.
+    With no policy and no mask, the forward is the kernel that `scaled_dot_product_attention` picks.
+    It then has its bytes, if rows are contiguous and aligned to 16 bytes. On a short sequence, that
+    kernel's bytes may depend on the number of heads and on the batch.
 
     Args:
         q: (B, heads, N, 128) in bfloat16 or float16, with any strides. So are `k` and `v`.
         policy: The bias, if any.
+        mask: (B, heads, 1, N), of which the first two may be 1. A boolean one hides the keys where
+            it is False, and a floating-point one is added to the logits.
         scale: 1 / sqrt(128) by default.
         portable: On Hopper, run the kernels that other GPUs do.
     """
-    return checked("attention", (q, k, v), policy, scale, portable).exact()[0]
+    return checked("attention", (q, k, v), policy, scale, portable, mask).exact()[0]
 
 
 def int8_attention(
@@ -46,13 +49,24 @@ def int8_attention(
     v: Tensor,
     policy: TemporalPolicy | None = None,
     *,
+    mask: Tensor | None = None,
     scale: float | None = None,
+    fast: bool = False,
     portable: bool = False,
 ) -> Tensor:
-    """An approximation of `attention`, with q and k in 8 bits. For inference only."""
+    """An approximation of `attention`, with q and k in 8 bits. For inference only.
+
+    With no policy, `k` and `v` may have another length than `q`. A head that 8 bits would spoil,
+    such as one with a row far larger than the others, runs exact.
+
+    Args:
+        fast: Put the weights and `v` in 8 bits too. That is faster, and has about twice the error.
+    """
     refuse_gradient("int8_attention", (q, k, v))
-    call = checked("int8_attention", (q, k, v), policy, scale, portable)
-    out: Tensor = call.run(ops.int8_attention.default)
+    call = checked("int8_attention", (q, k, v), policy, scale, portable, mask, any_keys=True)
+    if not isinstance(fast, bool):
+        raise ValueError(f"int8_attention: fast is {fast!r}; expected True or False")
+    out: Tensor = call.run(ops.int8_attention.default, fast)
     return out
 
 

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from ._arguments import Call, checked, no_gradient
-from ._call import call
 from ._ops import add_op_namespace_prefix, ops
 from ._sdpa import autocast, empty_like, empty_lse
 from .functions import attention, int8_attention, sol_attention
@@ -29,13 +28,16 @@ class _Entry:
     policy: TemporalPolicy | None
     options: Mapping[str, Any]
 
-    def run(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        out: Tensor = self.function(q, k, v, self.policy, **self.options)
+    def run(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is not None and self.function is sol_attention:
+            raise ValueError("run_ticket: got a mask; sol_attention takes none")
+        masked = {} if mask is None else {"mask": mask}
+        out: Tensor = self.function(q, k, v, self.policy, **self.options, **masked)
         return out
 
-    def exact_call(self, q: Tensor, k: Tensor, v: Tensor) -> Call:
+    def exact_call(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Call:
         scale, portable = self.options.get("scale"), self.options.get("portable", False)
-        return checked("attention", (q, k, v), self.policy, scale, portable)
+        return checked("attention", (q, k, v), self.policy, scale, portable, mask)
 
 
 _entries: dict[int, _Entry] = {}
@@ -50,17 +52,21 @@ def ticket_for(
             f"ticket_for: got {function!r}; expected one of this kernel's three attention "
             "functions, without return_mask"
         )
+    if "mask" in options:
+        raise ValueError("ticket_for: got a mask; give it to run_ticket")
     text = repr((function.__name__, policy, sorted(options.items())))
     number = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big", signed=True)
     _entries.setdefault(number, _Entry(function, policy, options))
     return torch.tensor([number], device="cpu")
 
 
-def run_ticket(q: Tensor, k: Tensor, v: Tensor, ticket: Tensor) -> Tensor:
+def run_ticket(
+    q: Tensor, k: Tensor, v: Tensor, ticket: Tensor, mask: Tensor | None = None
+) -> Tensor:
     """The call that `ticket_for` made it for."""
     if not torch.compiler.is_compiling():
-        return _entry(ticket).run(q, k, v)
-    out: Tensor = _forward(autocast(q), autocast(k), autocast(v), ticket)[0]
+        return _entry(ticket).run(q, k, v, mask)
+    out: Tensor = _forward(autocast(q), autocast(k), autocast(v), ticket, mask)[0]
     return out
 
 
@@ -71,25 +77,33 @@ def _entry(ticket: Tensor) -> _Entry:
 
 
 @torch.library.custom_op(add_op_namespace_prefix("by_ticket"), mutates_args=(), tags=_UNCAPTURED)
-def _forward(q: Tensor, k: Tensor, v: Tensor, ticket: Tensor) -> tuple[Tensor, Tensor]:
+def _forward(
+    q: Tensor, k: Tensor, v: Tensor, ticket: Tensor, mask: Tensor | None
+) -> tuple[Tensor, Tensor]:
     entry = _entry(ticket)
     if entry.function is attention:
-        return entry.exact_call(q, k, v).exact()
-    return entry.run(q, k, v), empty_lse(q).zero_()
+        return entry.exact_call(q, k, v, mask).exact()
+    return entry.run(q, k, v, mask), empty_lse(q).zero_()
 
 
 @torch.library.custom_op(
     add_op_namespace_prefix("by_ticket_backward"), mutates_args=(), tags=_UNCAPTURED
 )
 def _backward(
-    grad: Tensor, out: Tensor, lse: Tensor, q: Tensor, k: Tensor, v: Tensor, ticket: Tensor
+    grad: Tensor,
+    out: Tensor,
+    lse: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    ticket: Tensor,
+    mask: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     entry = _entry(ticket)
     if entry.function is not attention:
         raise no_gradient(entry.function.__name__)
-    given = entry.exact_call(q, k, v)
-    tensors = grad, out, lse, *given[:4]
-    of_q, of_k, of_v = call(ops.attention_backward.default, tensors, *given[4:])
+    given = entry.exact_call(q, k, v, mask)
+    of_q, of_k, of_v = given.run(ops.attention_backward.default, first=(grad, out, lse))
     return of_q, of_k, of_v
 
 
@@ -102,5 +116,5 @@ def register() -> None:
     _forward.register_fake(lambda q, *_: (empty_like(q), empty_lse(q)))
     _backward.register_fake(lambda *given: tuple(map(empty_like, given[3:6])))
     _forward.register_autograd(
-        lambda ctx, grad, _: (*_backward(grad, *ctx.saved_tensors), None), setup_context=_save
+        lambda ctx, grad, _: (*_backward(grad, *ctx.saved_tensors), None, None), setup_context=_save
     )

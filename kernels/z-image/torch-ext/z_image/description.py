@@ -3,7 +3,7 @@
 from . import layers
 from ._blocks import DIFFUSERS_RMS, SILU, activation_layer, attention_layer, block_layer
 from ._blocks.describe import GENERIC
-from ._family import Family
+from ._family import Family, Timestep
 from .layers import GATING, HEADS, HOME, PROCESSOR
 
 FAMILY = Family(
@@ -40,5 +40,6 @@ FAMILY = Family(
             skips=(GATING.code,),
             against=GATING.against,
         ),
-    )
+    ),
+    timestep=Timestep("t", rises=True),
 )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .._family import Plan, attention, plan_of
+from .._family.diffusers_private import dispatch_options
 from .._family.guards import against_processor
 
 
@@ -17,9 +18,11 @@ def runs_stock(plan: Plan, module: Any, processor: str, others: dict[str, Any]) 
 def run_stock(module: Any, *arguments: Any, **keywords: Any) -> Any:
     """An attention module's own forward, but with the attention that `patch` was asked for."""
     plan = plan_of(module)
-    if plan.attention is None:
+    if plan.attention is None or plan.attention.rests:
         return type(module).forward(module, *arguments, **keywords)
     plan.keep_promise(attention.against_native(module, plan.native))
+    if dispatch_options(module.processor)["parallel_config"] is not None:
+        plan.keep_promise("this call runs the stock processor, and context parallelism is on")
     with _Redirection(plan):
         return type(module).forward(module, *arguments, **keywords)
 
@@ -46,7 +49,7 @@ class _Redirection(torch.overrides.TorchFunctionMode):
         plan = self._plan
         assert plan.attention
         plan.keep_promise(next((f"it sets {name}" for name in others if others[name]), None))
-        plan.keep_promise(plan.attention.against_call(value, attn_mask is not None))
+        plan.keep_promise(plan.attention.against_call(value, attn_mask))
         return plan.attention(query, key, value, attn_mask, scale=scale)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._family import Plan
 from .._family.guards import against_tensors
+from .modulation import mixed_norm
 from .norms import Norm
 from .offloading import parameters_of
 from .ops import MAX_WIDTH, function_of
@@ -42,9 +43,12 @@ class Heads:
             return "there is no norm"
         if reason := plan.against(self.norm.rotation, x) or self.norm.against(norm, x, width):
             return reason
-        if norm.weight is None:
+        if (weight := norm.weight) is None:
             return "it has no weight"
-        return None if self.across or norm.weight.shape[0] == 128 else "its head size is not 128"
+        is_mixed = self.norm.kind_for(weight, x) != self.norm.kind
+        if is_mixed and (reason := plan.against(self.norm.modulation, x)):
+            return reason
+        return None if self.across or weight.shape[0] == 128 else "its head size is not 128"
 
     def against(self, plan: Plan, size: int, stream: Stream, tables: Tables | None) -> str | None:
         norm, x, _ = stream
@@ -79,15 +83,21 @@ class Heads:
 def norm_rotate(plan: Plan, heads: Heads, size: int, *streams: Stream) -> Any:
     """One or two streams, in order, as (B, S, heads, size)."""
     tables = [None if each[2] is None else heads.tables(each[2], size) for each in streams]
+    if heads.norm.widens(*streams[0][:2]):
+        streams = tuple([_widened(heads.norm, *each) for each in streams])
     (first, x, _), (last, then, _) = streams[0], streams[-1]
     for stream, angles in zip(streams, tables, strict=True):
         if heads.against(plan, size, stream, angles):
             return _stock(heads, size, streams)
-    if first.eps != last.eps or x.dtype != then.dtype or x.shape[::2] != then.shape[::2]:
+    alike = x.dtype == then.dtype and first.weight.dtype == last.weight.dtype
+    if first.eps != last.eps or not alike or x.shape[::2] != then.shape[::2]:
         return _stock(heads, size, streams)
+    weights = [parameters_of(norm, rows)[0] for norm, rows, _ in streams]
+    if heads.norm.kind_for(weights[0], x) != heads.norm.kind:
+        return _joined([_mixed(heads, size, *each) for each in zip(streams, weights, strict=True)])
     parts = [
-        (rows, parameters_of(norm, rows)[0], *(angles or (None, None)))
-        for (norm, rows, _), angles in zip(streams, tables, strict=True)
+        (stream[1], _like(weight, x), *(angles or (None, None)))
+        for stream, weight, angles in zip(streams, weights, tables, strict=True)
     ]
     return _norm_rotary(
         *parts[0],
@@ -100,7 +110,26 @@ def norm_rotate(plan: Plan, heads: Heads, size: int, *streams: Stream) -> Any:
 
 
 def _stock(heads: Heads, size: int, streams: tuple[Stream, ...]) -> Any:
-    parts = [heads.stock(size, *stream) for stream in streams]
+    return _joined([heads.stock(size, *stream) for stream in streams])
+
+
+def _widened(kind: Norm, norm: Any, x: Tensor, embedding: Any) -> Stream:
+    return norm, x.float() if kind.widens(norm, x) else x, embedding
+
+
+def _like(weight: Any, x: Tensor) -> Any:
+    return weight if weight.dtype == x.dtype else weight.to(x.dtype)
+
+
+def _mixed(heads: Heads, size: int, stream: Stream, weight: Any) -> Any:
+    """Only the norm is fused."""
+    norm, x, embedding = stream
+    rows = x.reshape(x.shape[0], -1, weight.shape[0])
+    x = mixed_norm(norm, weight, rows).view(*x.shape[:2], -1, size)
+    return x if embedding is None else heads.rotate(x, embedding)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
 

@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,13 +15,14 @@ from . import diffusers_private
 from .dependencies import OPS
 from .fusion import Fusion
 from .guards import against_processor
-from .stock_code import Held, replaced
+from .stock_code import Held, hold, replaced
+from .ulysses import across_ranks, against_parallelism
 
 TEMPORAL = "temporal-attention"
 SDPA = Fusion("attention", "scaled_dot_product_attention")
 
-_FUNCTIONS = {"exact": "attention", "int8": "int8_attention", "sol": "sol_attention"}
-_NOT_OPTIONS = ("q", "k", "v", "policy", "scale", "return_mask")
+FUNCTIONS = {"exact": "attention", "int8": "int8_attention", "sol": "sol_attention"}
+_NOT_OPTIONS = ("q", "k", "v", "policy", "mask", "scale", "return_mask")
 _attention: Any = getattr(OPS.get(SDPA.op), "attention", None)
 
 
@@ -48,6 +50,8 @@ class Attention:
         options: More keyword arguments for the function.
         repeatable: It stands for stock SDPA, whose bytes it must keep, and for no other backend.
         processors: The stock ones' classes, each as "MODULE:CLASS".
+        on_a_share: The code that stock runs on a rank's share of the heads.
+        steps: Says whether a call is early enough to stay as stock's.
     """
 
     temporal: Callable[..., Tensor] | None
@@ -56,6 +60,8 @@ class Attention:
     options: Mapping[str, Any]
     repeatable: bool
     processors: tuple[str, ...]
+    on_a_share: tuple[Held, ...]
+    steps: Any
 
     @classmethod
     def of(
@@ -63,9 +69,9 @@ class Attention:
     ) -> "Attention":
         """Raises ValueError for an option that the function lacks."""
         temporal, policy, known = None, None, ["portable"]
-        if request.kind != "exact" or request.policy is not None:
+        if "attention" in request.needs:
             op = optional[TEMPORAL]
-            temporal = getattr(op, _FUNCTIONS[request.kind])
+            temporal = getattr(op, FUNCTIONS[request.kind])
             known = [n for n in inspect.signature(temporal).parameters if n not in _NOT_OPTIONS]
             # Another build of the op has a class of its own.
             policy = request.policy and op.TemporalPolicy(**dataclasses.asdict(request.policy))
@@ -73,30 +79,61 @@ class Attention:
             raise ValueError(
                 f"{request.kind} attention has no option {unknown[0]!r}; it has {known}"
             )
-        return cls(temporal, request.kind, policy, request.options, request.repeatable, processors)
+        asked = request.kind, policy, request.options, request.repeatable
+        share = hold([diffusers_private.NATIVE_ON_A_SHARE])
+        return cls(temporal, *asked, processors, share, request.steps)
+
+    @property
+    def rests(self) -> bool:
+        """Whether this call is one of the first steps, which are not approximated."""
+        return self.steps is not None and bool(self.steps.is_early)
 
     def against(self, module: Any, native: tuple[Held, ...]) -> str | None:
         if all(against_processor(module, each) for each in self.processors):
             return "its processor is a custom one"
         sizes = (128,) if self.temporal else (64, 128)
-        if (size := getattr(module, "head_dim", 128)) not in sizes:
+        if (size := head_size(module)) not in sizes:
             return f"its head size is {size}, and not {' or '.join(map(str, sizes))}"
-        if diffusers_private.dispatch_options(module.processor)["parallel_config"] is not None:
-            return "context parallelism is on"
-        return against_native(module, native) if self.repeatable else None
+        config = diffusers_private.dispatch_options(module.processor)["parallel_config"]
+        if config is not None and (reason := against_parallelism(config)):
+            return reason
+        if not self.repeatable:
+            return None
+        return against_native(module, native + self.on_a_share * (config is not None))
 
-    def against_call(self, v: Tensor, is_masked: bool) -> str | None:
-        if is_masked and self.temporal:
+    def against_call(self, v: Tensor, mask: Tensor | None) -> str | None:
+        if mask is not None and self.kind == "sol":
             return "it was given a mask"
+        if mask is not None and self.temporal and (mask.dim() != 4 or mask.shape[2] != 1):
+            return "it was given a mask that is not of the keys alone"
         if v.dtype not in (torch.bfloat16, torch.float16):
-            return f"it computes in {v.dtype}, and not in a half type"
+            return f"it computes in {v.dtype}; cast the model to a half type, or call it under autocast"
         return SDPA.against(v) if self.repeatable else None
 
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **more: Any) -> Any:
-        """On (B, heads, N, head size). `more` are keywords of the attention op's."""
-        if self.temporal:
-            return self.temporal(q, k, v, self.policy, **self.options)
-        return _attention(q, k, v, mask, repeatable=True, **more, **self.options)
+    def __call__(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None,
+        *,
+        seen: Tensor | None = None,
+        scale: float | None = None,
+    ) -> Any:
+        """On (B, heads, N, head size). Nothing reads the output of a row that is not `seen`."""
+        if not self.temporal:
+            return _attention(
+                q, k, v, mask, seen=seen, scale=scale, repeatable=True, **self.options
+            )
+        mask = mask if seen is None else seen[:, None, None]
+        masked = {} if mask is None else {"mask": mask}
+        return self.temporal(q, k, v, self.policy, scale=scale, **masked, **self.options)
+
+
+def head_size(module: Any) -> int:
+    """diffusers' generic attention has no `head_dim`."""
+    size: int = getattr(module, "head_dim", None) or module.inner_dim // module.heads
+    return size
 
 
 def attend(
@@ -107,19 +144,21 @@ def attend(
     v: Tensor,
     mask: Tensor | None,
     seen: Tensor | None = None,
+    instead: Callable[..., Any] | None = None,
     **options: Any,
 ) -> Any:
     """On (B, N, heads, head size). `options` are for diffusers' `dispatch_attention_fn`.
 
     `seen` is (B, N), and stands for a mask that hides both the rows and the columns of its Falses.
+    `instead` is called in place of the attention that was asked for.
     """
     options = diffusers_private.dispatch_options(module.processor) | options
-    if plan.attention:
-        plan.keep_promise(plan.attention.against_call(v, mask is not None or seen is not None))
-    elif (
+    config, asked = options["parallel_config"], plan.attention
+    is_asked = asked is not None and not asked.rests
+    if not is_asked and (
         _attention is None
         or not plan.native
-        or options["parallel_config"] is not None
+        or config is not None
         or plan.against(SDPA, v)
         or against_native(module, plan.native)
     ):
@@ -128,18 +167,14 @@ def attend(
         return dispatch(q, k, v, attn_mask=mask, dropout_p=0.0, is_causal=False, **options)
     if mask is not None and mask.shape == k.shape[:2]:
         mask = mask[:, None, None]  # As diffusers reads it.
-    heads_first = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-    return (plan.attention or _attention)(*heads_first, mask, seen=seen).transpose(1, 2)
+    if is_asked:
+        plan.keep_promise(asked.against_call(v, mask))
+    here = partial(_heads_first, (instead or asked) if is_asked else _attention, seen)
+    return here(q, k, v, mask) if config is None else across_ranks(here, config, q, k, v, mask)
 
 
-def against_weights(module: Any) -> str | None:
-    """An early word for what `against_call` would find. Autocast and FSDP2 may cast them later."""
-    matrices = [weight for weight in module.parameters() if weight.dim() == 2]
-    if torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"):
-        return None
-    if matrices and all(type(w) is torch.nn.Parameter and w.element_size() > 2 for w in matrices):
-        return (
-            f"its weights are {matrices[0].dtype}; cast the model to a half type, or patch "
-            "it inside autocast or after fully_shard"
-        )
-    return None
+def _heads_first(
+    function: Any, seen: Tensor | None, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None
+) -> Any:
+    tensors = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+    return function(*tensors, mask, seen=seen).transpose(1, 2)

@@ -50,13 +50,12 @@ def against_rms_norm(norm: Any, max_width: int, x: Tensor, *others: Tensor) -> s
     weight = norm.weight
     if weight is None or norm.eps is None or weight.dim() != 1:
         return "it has no weight of one axis, or no eps"
+    x, weight = as_norms_take(x), as_norms_take(weight)
     if weight.dtype != x.dtype or x.dtype not in _DTYPES:
         return f"its weight is {weight.dtype}, beside activations in {x.dtype}"
     if weight.shape[0] % 4 or weight.shape[0] > max_width:
         return f"its width is not a multiple of 4 up to {max_width}"
-    if norms_widen(x):
-        return "autocast runs it in float32"
-    reason = against_tensors(x, weight, *others)
+    reason = against_tensors(x, weight, *map(as_norms_take, others))
     if reason or not x.is_cuda or torch.compiler.is_compiling():
         return reason
     # torch's CUDA norm then sums in another order.
@@ -66,7 +65,12 @@ def against_rms_norm(norm: Any, max_width: int, x: Tensor, *others: Tensor) -> s
 
 def norms_widen(x: Tensor) -> bool:
     """From torch 2.12 on, under CUDA autocast. The residual stream is then float32 too."""
-    return x.is_cuda and NORM_AUTOCASTS and x.dtype != torch.float32 and torch.is_autocast_enabled()
+    return x.is_cuda and NORM_AUTOCASTS and x.element_size() < 4 and torch.is_autocast_enabled()
+
+
+def as_norms_take(x: Tensor) -> Tensor:
+    """An argument of torch's RMSNorm, once autocast has had it."""
+    return x.float() if norms_widen(x) else x
 
 
 def against_processor(attention: Any, stock: str) -> str | None:

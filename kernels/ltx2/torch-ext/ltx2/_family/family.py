@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,10 +10,10 @@ from torch import Tensor
 from . import attention, conditions
 from .fusion import Fusion
 from .plan import Plan, plan_of
+from .steps import Counter, Timestep
 from .stock_code import hold, replaced
 
 _ROW_GATHER = "adaln-row-gather"
-_ONLY_REPEATABLE = SimpleNamespace(kind="exact", policy=None, options={}, repeatable=True)
 
 
 @dataclass(frozen=True)
@@ -74,11 +73,13 @@ class Family:
     Attributes:
         optional: By name, the modules of the ops that only options of `patch` need.
         refused: By the name of a layer or an op, why it is not to be used.
+        timestep: Where the model's forward has it.
     """
 
     layers: tuple[Layer, ...]
     optional: Mapping[str, Any] = field(default_factory=dict)
     refused: Mapping[str, str] = field(default_factory=dict)
+    timestep: Timestep = field(default_factory=Timestep)
 
     @property
     def code(self) -> list[str]:
@@ -106,6 +107,26 @@ class Family:
         reasons |= {f.op: f.overridden(on_gpu) for layer in self.layers for f in layer.fusions}
         return self.without({name: reason for name, reason in reasons.items() if reason})
 
+    def surroundings(
+        self, modules: Mapping[str, Any], request: Any
+    ) -> dict[str, Callable[..., Any]]:
+        """By module name, what to call around its forward. A bad request raises ValueError."""
+        if request.kind == "sol" or request.policy is not None:
+            raise ValueError(
+                'attention="sol" and policy= need the layout of the rows, which is not known for '
+                'this model; it takes attention="int8"'
+            )
+        if request.steps is None:
+            return {}
+        found: dict[str, Callable[..., Any]] = {
+            name: Counter(request.steps, request.kind, self.timestep, position)
+            for name, module in modules.items()
+            if (position := self.timestep.position_in(module)) is not None
+        }
+        if not found:
+            raise ValueError("exact_steps reads the model's timestep; patch the whole model")
+        return found
+
     def plan(
         self, layer: Layer, name: str, module: Any, parent: Any, request: Any
     ) -> tuple[Plan, str | None]:
@@ -120,18 +141,22 @@ class Family:
         if layer.processor:
             others = (f"{each}.__call__" for each in layer.other_processors)
             plan = replace(plan, native=hold((*attention.native_code(layer.processor), *others)))
-        if layer.processor and (request.repeatable or (request.kind and not no_gain)):
-            asked = _ONLY_REPEATABLE if no_gain else request
+        is_served = layer.processor and request.kind and not no_gain
+        if is_served and request.kind == "int8" and attention.head_size(module) == 64:
+            is_served = False  # Such as LTX-2's audio, beside a video with heads of 128.
+        if layer.processor and (request.repeatable or is_served):
+            asked = request if is_served else request.only_repeatable()
             processors = layer.processor, *layer.other_processors
             plan = replace(
                 plan,
                 promise="be repeatable" if request.repeatable else f"run {request.kind} attention",
-                attention=attention.Attention.of(self.optional, asked, processors),
+                attention=self._attention(asked, processors),
             )
         reason = self.refused.get(layer.name) or plan.against_layer(module)
-        if plan.attention:
-            reason = reason or attention.against_weights(module)
         return plan, reason or (None if plan.promise else no_gain)
+
+    def _attention(self, request: Any, processors: tuple[str, ...]) -> attention.Attention:
+        return attention.Attention.of(self.optional, request, processors)
 
 
 def _like_input(module: Any) -> Tensor:

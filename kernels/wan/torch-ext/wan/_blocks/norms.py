@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from .._family import Fusion
-from .._family.guards import against_tensors, norms_widen
+from .._family.guards import against_tensors
 from .._family.stock_code import RMS_NORM
+from .._family.torch_private import NORM_AUTOCASTS
 from .offloading import against_bypassing
 from .ops import ARITHMETIC, COLUMNS, MAX_WIDTH
 
@@ -48,18 +49,28 @@ class Norm:
             return "it is not of the last axis alone, or has no eps"
         if shape[0] % COLUMNS or shape[0] > MAX_WIDTH:
             return f"its width is not a multiple of {COLUMNS} up to {MAX_WIDTH}"
-        if self._widens(x):
-            return "autocast runs it in float32"
         # Each attribute is read once: a module's are slow, and a missing one far slower.
         weight, bias = norm.weight, None if self.kind == "rms" else norm.bias
         return self._against_parameters(weight, bias, x) or self._against_order(
-            (x, weight, bias), shape[0]
+            (x, weight, bias), shape[0], self.kind_for(weight, x)
         )
 
-    def _widens(self, x: Tensor) -> bool:
-        if self.kind == "layer" and not self.in_float:
-            return x.is_cuda and x.dtype != torch.float32 and torch.is_autocast_enabled()
-        return self.kind == "rms" and norms_widen(x)
+    def widens(self, norm: Any, x: Tensor) -> bool:
+        """Whether stock takes a half x as float32, and returns that."""
+        if x.element_size() != 2 or self.in_float:
+            return False
+        if self.kind == "diffusers_rms":
+            return getattr(getattr(norm, "weight", None), "dtype", None) == torch.float32
+        return self._autocasts(x)
+
+    def kind_for(self, weight: Tensor | None, x: Tensor) -> str:
+        """With a weight wider than x, torch's RMSNorm computes as diffusers' does on floats."""
+        is_mixed = self.kind == "rms" and weight is not None and weight.dtype != x.dtype
+        return "diffusers_rms" if is_mixed and not self._autocasts(x) else self.kind
+
+    def _autocasts(self, x: Tensor) -> bool:
+        listed = self.kind == "layer" or (self.kind == "rms" and NORM_AUTOCASTS)
+        return listed and x.is_cuda and torch.is_autocast_enabled()
 
     def _against_parameters(self, weight: Any, bias: Any, x: Tensor) -> str | None:
         if bias is not None and (self.kind != "layer" or weight is None):
@@ -67,14 +78,17 @@ class Norm:
         for each in (weight, bias):
             if each is not None and type(each) not in (Tensor, torch.nn.Parameter):
                 return "its weight is of a subclass"
-            if each is not None and each.dtype != x.dtype and not self.in_float:
+            if each is None or each.dtype == x.dtype or self.in_float:
+                continue
+            is_cast = each.element_size() in (2, 4) and self._autocasts(x)
+            if not is_cast and (each.dtype != torch.float32 or self.kind == "layer"):
                 return f"its weight is {each.dtype}, beside activations in {x.dtype}"
         return None
 
-    def _against_order(self, tensors: tuple[Any, ...], width: int) -> str | None:
+    def _against_order(self, tensors: tuple[Any, ...], width: int, kind: str) -> str | None:
         """Where torch's kernel sums in another order than the ops. The first tensor is x."""
         x = tensors[0]
-        if self.kind == "diffusers_rms" and x.is_cuda and not _mean_is_in_order(x, width):
+        if kind == "diffusers_rms" and x.is_cuda and not _mean_is_in_order(x, width):
             return "torch's mean has another order at this size"
         if self.kind != "layer" and x.stride(-1) != 1:
             return "its input is transposed"

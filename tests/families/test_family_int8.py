@@ -1,0 +1,67 @@
+"""attention="int8" in the families that have no temporal bias."""
+
+import pytest
+import torch
+from patched import count_ops, patch, same
+from tiny_families import FAMILIES
+
+from samebits import SamebitsError
+
+
+def calls(tiny, model, **changed):
+    output, ran = count_ops(lambda: tiny.run(model, **changed), ["int8_attention"])
+    return output, ran.get("int8_attention", 0)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_it_is_close_to_stock_and_the_first_steps_are_stock(tiny_of, name):
+    tiny = tiny_of(name)
+    stock, model = tiny.model(), tiny.model()
+    report = patch(model, attention="int8", attention_options={"fast": True}, exact_steps=1)
+    assert report.approximate
+    argument, onward = ("t", 1.2) if name == "z-image" else ("timestep", 0.8)
+    first = (tiny.fixed | tiny.values)[argument].clamp(min=0.1)
+    for step in (0, 0, 1, 2, 0):
+        timestep = {argument: (first * onward**step).to(first.dtype)}
+        expected, (output, ran) = tiny.run(stock, **timestep), calls(tiny, model, **timestep)
+        assert report.last_call == {"": f"{'int8' if step else 'exact'} attention; step {step}"}
+        assert (ran >= len(report.attention), same(output, expected)) == (step > 0, step == 0)
+        assert (output - expected).float().norm() < 0.03 * expected.float().norm()
+
+
+@pytest.mark.parametrize(
+    ("name", "case"), [("qwen-image", "a padded prompt"), ("hunyuan-video15", "bf16")]
+)
+def test_padded_text_stays_hidden(tiny_of, name, case):
+    tiny = tiny_of(name, case)
+    model, given = tiny.model(), tiny.fixed | tiny.values
+    patch(model, attention="int8")
+    mask = given["encoder_hidden_states_mask" if name == "qwen-image" else "encoder_attention_mask"]
+    assert not mask.all()
+    text = given["encoder_hidden_states"].where(mask.bool()[..., None], 3)
+    assert same(tiny.run(model, encoder_hidden_states=text), tiny.run(model))
+
+
+def test_exact_blocks_counts_blocks_and_not_their_attentions(tiny_of):
+    tiny = tiny_of("wan")
+    model = tiny.model()
+    report = patch(model, attention="int8", exact_blocks=[-1])
+    approximate = [name for name, text in report.attention.items() if "APPROXIMATE" in text]
+    assert (approximate, calls(tiny, model)[1]) == (["blocks.0.attn1", "blocks.0.attn2"], 2)
+
+
+def test_two_experts_count_their_steps_together(tiny_of):
+    tiny = tiny_of("wan")
+    high, low = tiny.model(), tiny.model()
+    patch(torch.nn.ModuleList([high, low]), attention="int8", exact_steps=2)
+    first = tiny.fixed["timestep"]
+    ran = [calls(tiny, each, timestep=first - i)[1] for i, each in enumerate([high] * 3 + [low])]
+    assert ran == [0, 0, 4, 4]
+
+
+def test_what_needs_a_layout_or_the_model_is_refused(tiny_of):
+    model = tiny_of("flux").model()
+    with pytest.raises(SamebitsError, match='not known for this model; it takes attention="int8"'):
+        patch(model, attention="sol")
+    with pytest.raises(SamebitsError, match="exact_steps reads the model's timestep"):
+        patch(model.transformer_blocks, attention="int8", exact_steps=1)
