@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: 51d4a6745b3bc70d843dcb51e0a1b373bcc94dbbd1dbfd5fe11c40d9637fe7e7
+        source_hash: 99a15136e13af2fb0b910e61fe2ca360f7c912d25ae18ba16a7211bfac92238a
         backends: [cpu, cuda]
         functions:
           attention:
@@ -170,7 +170,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: ea0adb63efc0315796cd851c282ce8292e29eb492da535cf5608b63eb8ddaf60
+        source_hash: 888013929fabeea6e50d0a18f4ea102ef8f23f5973cfaa667ca518180e483fb8
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -199,7 +199,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 750770354790c4338a2df5b7df9efa375fbf86d703fae883d4e820d5883b9239
+        source_hash: b4903dae39539f0e393052f6aacb1558d32a67c420c477de743c4f01426d6851
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -227,7 +227,7 @@ ops:
     repo_id: samebits/gate-residual
     versions:
       1:
-        source_hash: 705267a8e2c4b8000897debdf8c9f197d4867119bcc61944ed56f3dbd467b889
+        source_hash: 381fab2aa300167a4016d71f3ab74f1235d0b89cd1074dc662d36b5625bf5f5e
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -283,7 +283,7 @@ ops:
     repo_id: samebits/gated-activation
     versions:
       1:
-        source_hash: 2c120a3723c1804691442590820c8c6576240bd1cfa55fb6ba516bd62f468d8f
+        source_hash: 7f5276955dd2868c866a825ff82cda9dc47bbea447d078a981646d0d851785a2
         backends: [cpu, cuda]
         functions:
           gated_activation:
@@ -326,7 +326,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 4178044465af9c1d26cbe709a68e5d6e92b614eb254ec7b5c0ff713375621b97
+        source_hash: 58b9859e3ac6eaf83b57646ca10407156940f4920f12dee26bce924cb299141f
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 79d5bef71c20ba88f02b52aebc300c64b6c45a86335c5b3eb46646bfde3e1c44
+        source_hash: 5b05b94afb8135b15e671e665609a61c70bf456ab5ff025cf51cc0e4bc67194a
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -383,7 +383,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: e972a229a8ee961e39cf757e17f9bdde248eb927f1d3a698e378094f36d89d0a
+        source_hash: 545c220741f3993bec9b89d7fc87915913ad14182b038ebc605ec7b30505f1b4
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -490,7 +490,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: 6dfb651681eeef9c88f5790cc6e0cbac81f96acb0f6bb24799f3a10048ad0d79
+        source_hash: 9b31733a8e01ebeedfd97e661fe0feea3a7fad3f8c507b664d1cf0451cc66e7e
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -600,7 +600,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 36d6c2d8eace96cb0070e62a70d90412a2a443e9dd1ad00047c370f0cfb392da
+        source_hash: f5e77127c739c55403ecdcbce1b1db455adc715dcf6db8a627e25e0851e611a9
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -796,7 +796,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 9741868be5353db74b1bca98da1a5fa14dbb4eb95fda77744c821731449352a4
+        source_hash: c4f9cc6519b3c20f0d05aae831493cec728f1406d124dae5416958bbd857a8c4
         backends: [cpu, cuda]
         functions:
           attention:
@@ -948,7 +948,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: e98f261847dfacadfc95551f72a343557a1089ee5d0017f5de53e9c09df16ed2
+        source_hash: 30d21df8245dc28b56d234f3ad0487ab8fe3c9a23a1420729560021ed5c045c8
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -975,7 +975,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: f01f19190f59df8354955ff6b2de2913442b47e5b3c5caf2096b8cd157916c29
+        source_hash: aa5b9927d20bdfa45b6d91aa777e7f2434fb96d79ad1f10e41a5afb13bb1b503
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1049,7 +1049,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 7db09dd561dcccf3538a0c0c32565bc20350b4648a55de18bfecd6071675f54c
+        source_hash: 281a1fb28255c63c68e2bf95323bd63a3d3d7ae8e1944998ef864f4120c703df
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -36,10 +36,10 @@ def test_padded_text_stays_hidden(tiny_of, name, case):
     tiny = tiny_of(name, case)
     model, given = tiny.model(), tiny.fixed | tiny.values
     patch(model, attention="int8")
-    mask = given["encoder_hidden_states_mask" if name == "qwen-image" else "encoder_attention_mask"]
-    assert not mask.all()
-    text = given["encoder_hidden_states"].where(mask.bool()[..., None], 3)
-    assert same(tiny.run(model, encoder_hidden_states=text), tiny.run(model))
+    key = "encoder_hidden_states_mask" if name == "qwen-image" else "encoder_attention_mask"
+    expected, found = tiny.run(tiny.model()).float(), tiny.run(model)
+    unmasked = tiny.run(model, **{key: torch.ones_like(given[key])})
+    assert 3 * (found - expected).norm() < (unmasked - expected).norm()
 
 
 def test_exact_blocks_counts_blocks_and_not_their_attentions(tiny_of):

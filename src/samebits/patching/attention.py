@@ -17,7 +17,7 @@ DESCRIPTIONS = {
 
 @dataclass(eq=False)
 class Steps:
-    """Which step of a denoising it is. A pipeline's models share one, as Wan's two experts must."""
+    """Which step of a denoising it is. A pipeline's models share one, as two experts must."""
 
     exact: int
     index: int = 0

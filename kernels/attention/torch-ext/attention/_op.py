@@ -75,17 +75,39 @@ def _lse(call: Call, out: Tensor, portable: bool) -> Tensor:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.save_for_backward(*output, *inputs[:5])
-    ctx.mark_non_differentiable(output[1])
     ctx.scale, ctx.portable = inputs[5:7]
 
 
-def _gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+def _save_and_mark(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    _save(ctx, inputs, output)
+    ctx.mark_non_differentiable(output[1])
+
+
+def _gradients(ctx: Any, grad: Tensor, _: Tensor | None) -> tuple[Tensor | None, ...]:
     out, lse, q, k, v, mask, seen = ctx.saved_tensors
     call = Call(q, k, v, mask, seen, ctx.scale)
     # If False added -inf in the forward, the log-sum-exp makes `hidden` come to the same.
     options = ctx.scale, ctx.portable, call.hidden
     grads = call_op(ops.attention_backward.default, (grad, out, lse, *_expanded(call)), *options)
     return *grads, *[None] * 6
+
+
+def with_gradient(call: Call, hidden: float, portable: bool) -> Tensor:
+    """For an eager call that is known to get our forward. It spares the host the op's dispatch."""
+    out: Tensor = _Attention.apply(*call.tensors, scale_of(call), portable, hidden)
+    return out
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        results = our_forward(Call(*arguments[:6]), arguments[7])
+        _save(ctx, arguments, results)
+        return results[0]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _gradients(ctx, grad, None)[:8]
 
 
 def _empty_results(q: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
@@ -101,5 +123,5 @@ def register() -> None:
     torch.library.register_fake(ops.attention.default, _empty_results)
     torch.library.register_fake(ops.attention_forward.default, _empty_results)
     torch.library.register_fake(ops.attention_backward.default, _empty_gradients)
-    torch.library.register_autograd(ops.attention.default, _gradients, setup_context=_save)
+    torch.library.register_autograd(ops.attention.default, _gradients, setup_context=_save_and_mark)
     refuse_derivative(ops.attention_backward.default)

@@ -15,7 +15,7 @@ from ._choice import (
     backend_for,
     usual_backend,
 )
-from ._op import decide, our_forward, scale_of, torch_forward
+from ._op import decide, our_forward, scale_of, torch_forward, with_gradient
 from ._ops import ops
 from ._private import sdpa
 from ._sdpa import autocast
@@ -124,15 +124,14 @@ def _run(
         against = against_forward(call, even_if_slower) or against_backend(backend)
         if backend == MATH or (against and not needs_ours):
             return torch_forward(call)
-    elif needs_ours:
-        if backend_for(call) == MATH:
-            return torch_forward(call)
     else:
         outcome = decide(call, even_if_slower)
-        if outcome.against:
-            return torch_forward(call)
-        if not needs_backward:
+        if not outcome.against and not needs_backward:
             return our_forward(call, outcome.hidden)[0]
+        if not outcome.against and not in_forward_mode():
+            return with_gradient(call, outcome.hidden, portable)
+        if outcome.against and (not needs_ours or backend_for(call) == MATH):
+            return torch_forward(call)
     options = scale_of(call), portable, even_if_slower, backend
     out: Tensor = call_op(ops.attention.default, call.tensors, *options)[0]
     return out

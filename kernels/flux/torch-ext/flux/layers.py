@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ._blocks import GELU, attend, clipped, gate_residual, project_out, run_stock, runs_stock
 from ._blocks.adaptive_norms import after_attention, per_sample
-from ._blocks.joint import flux_heads, heads_in_pairs, rejoined
+from ._blocks.joint import flux_heads, heads_in_pairs, parted, rejoined
 from ._family import plan_of
 
 HOME = "diffusers.models.transformers.transformer_flux"
@@ -99,5 +99,5 @@ class FluxAttention(nn.Module):
         attended = attend(self, *flux_heads(plan, HEADS, self, x, text, rotary), attention_mask)
         if text is None:
             return attended
-        image = project_out(self, attended[:, text.shape[1] :].contiguous())
-        return image, self.to_add_out(attended[:, : text.shape[1]].contiguous())
+        of_text, of_image = parted(attended, text.shape[1])
+        return project_out(self, of_image), self.to_add_out(of_text)

@@ -1,11 +1,10 @@
-"""Autograd. The formula is registered on the op itself, so a traced or exported graph keeps it."""
+"""What the backward op needs saved, and how it is called."""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from ._kernels import gradients
+from ._kernels import gradients, register_gradients
 from ._ops import ops
 
 
@@ -21,4 +20,4 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 def register() -> None:
-    torch.library.register_autograd(ops.gate_residual.default, _gradients, setup_context=_save)
+    register_gradients(ops.gate_residual.default, _save, _gradients)

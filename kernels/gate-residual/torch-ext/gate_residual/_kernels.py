@@ -5,12 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import Function
 
 from ._call import call, refuse_derivative, register_fake
 from ._ops import ops
-from ._torch import run_cpu_kernel
+from ._torch import any_requires_grad, in_forward_mode, in_functorch_transform, run_cpu_kernel
 
 Gradients = Sequence[Tensor | None]
+
+_recorders: dict[Any, Any] = {}
 
 
 def register_kernels(
@@ -45,6 +48,33 @@ def register_kernels(
     register_fake(op, result)
     torch.library.register_fake(back, _empty_gradients)
     refuse_derivative(back)
+
+
+def register_gradients(op: Any, save: Callable[..., None], formula: Callable[..., Any]) -> None:
+    """The formula goes on the op itself, so that a traced or exported graph keeps it."""
+    torch.library.register_autograd(op, formula, setup_context=save)
+
+    def forward(ctx: Any, *arguments: object) -> Any:
+        out = call(op, (), *arguments)
+        save(ctx, arguments, out)
+        return out
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(formula)}
+    _recorders[op] = type(
+        op.__name__.partition(".")[0].title().replace("_", ""), (Function,), methods
+    )
+
+
+def run(op: Any, tensors: Sequence[Tensor | None], *options: object) -> Any:
+    """In eager training it skips the op's autograd kernel, which takes as long as many launches."""
+    may_train = torch.is_grad_enabled() and not torch.compiler.is_compiling()
+    if (
+        may_train
+        and any_requires_grad(*tensors)
+        and not (in_functorch_transform() or in_forward_mode())
+    ):
+        return _recorders[op].apply(*tensors, *options)
+    return call(op, tensors, *options)
 
 
 def gradients(

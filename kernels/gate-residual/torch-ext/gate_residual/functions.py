@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ._call import call
+from ._kernels import run
 from ._ops import ops
 
 
@@ -27,5 +27,5 @@ def gate_residual(
         round_once: Compute in float32, and round only the result to the dtype of residual. The
             table is then float32; otherwise it is like residual.
     """
-    out: Tensor = call(ops.gate_residual.default, (residual, y, gate, table, choice), round_once)
+    out: Tensor = run(ops.gate_residual.default, (residual, y, gate, table, choice), round_once)
     return out

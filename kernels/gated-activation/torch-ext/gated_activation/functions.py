@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from ._call import call
-from ._kernels import code_of
+from ._kernels import code_of, run
 from ._ops import ops
 
 ACTIVATIONS = ("silu", "gelu_tanh")
@@ -25,5 +24,5 @@ def gated_activation(
         prefix: (B, S, P), of the same dtype. P is a multiple of 8.
     """
     code = code_of("gated_activation", "activation", activation, ACTIVATIONS)
-    out: Tensor = call(ops.gated_activation.default, (x, value, prefix), code)
+    out: Tensor = run(ops.gated_activation.default, (x, value, prefix), code)
     return out

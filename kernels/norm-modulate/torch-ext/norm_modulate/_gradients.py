@@ -1,11 +1,10 @@
-"""Autograd. The formula is registered on the op itself, so a traced or exported graph keeps it."""
+"""What the backward op needs saved, and how it is called."""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from ._kernels import gradients
+from ._kernels import gradients, register_gradients
 from ._ops import ops
 
 _SHIFT, _CHOICE = 3, 7
@@ -32,4 +31,4 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 def register() -> None:
-    torch.library.register_autograd(ops.norm_modulate.default, _gradients, setup_context=_save)
+    register_gradients(ops.norm_modulate.default, _save, _gradients)

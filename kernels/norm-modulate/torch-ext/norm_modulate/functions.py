@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._call import call
 from ._checks import refuse_autocast_norm
-from ._kernels import code_of
+from ._kernels import code_of, run
 from ._ops import ops
 
 NORMS = ("layer", "rms", "diffusers_rms")
@@ -48,7 +47,7 @@ def norm_modulate(
         _refuse_autocast(norm, x)
     tensors = x, weight, bias, shift, scale, shift_table, scale_table, choice
     options = code_of("norm_modulate", "norm", norm, NORMS), eps, add_one, round_once
-    out: Tensor = call(ops.norm_modulate.default, tensors, *options)
+    out: Tensor = run(ops.norm_modulate.default, tensors, *options)
     return out
 
 

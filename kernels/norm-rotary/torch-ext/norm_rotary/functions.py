@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._call import call
 from ._checks import refuse_autocast_norm
-from ._kernels import code_of
+from ._kernels import code_of, run
 from ._ops import ops
 
 NORMS = ("rms", "diffusers_rms")
@@ -45,7 +44,7 @@ def norm_rotary(
     if norm == "rms" and torch.is_autocast_enabled():
         refuse_autocast_norm("norm_rotary", x)
     then_x, then_weight, then_cos, then_sin = then or (None, None, None, None)
-    out: Tensor = call(
+    out: Tensor = run(
         ops.norm_rotary.default,
         (x, weight, cos, sin, then_x, then_weight, then_cos, then_sin),
         head_size,

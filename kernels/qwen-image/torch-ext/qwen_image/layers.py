@@ -20,7 +20,7 @@ from ._blocks import (
     run_stock,
     runs_stock,
 )
-from ._blocks.joint import joined, projected_text
+from ._blocks.joint import joined, parted, projected_text
 from ._blocks.rotary import complex_tables
 from ._family import plan_of
 
@@ -104,6 +104,5 @@ class Attention(nn.Module):
         image = self.to_q(x), self.to_k(x), self.to_v(x), of_image
         streams = image, (*projected_text(self, text), of_text)
         q, k, v = joined(plan, HEADS, self, self.inner_dim // self.heads, *streams, text_first=True)
-        attended, rows = attend(self, q, k, v, mask), text.shape[1]
-        out = project_out(self, attended[:, rows:].contiguous())
-        return out, self.to_add_out(attended[:, :rows].contiguous())
+        for_text, for_image = parted(attend(self, q, k, v, mask), text.shape[1])
+        return project_out(self, for_image), self.to_add_out(for_text)

@@ -16,8 +16,6 @@ from .policy import TemporalPolicy
 
 Span = range | Sequence[int]
 
-TENSORS = 5  # Of a Call.
-
 
 class Call(NamedTuple):
     """The arguments that every attention op begins with."""
@@ -32,7 +30,7 @@ class Call(NamedTuple):
     portable: bool
 
     def run(self, op: Any, *options: object, first: Sequence[Tensor] = ()) -> Any:
-        return call(op, (*first, *self[:TENSORS]), *self[TENSORS:], *options)
+        return call(op, (*first, *self[:5]), *self[5:], *options)
 
     def exact(self) -> tuple[Tensor, Tensor]:
         """The output, and each row's log-sum-exp."""

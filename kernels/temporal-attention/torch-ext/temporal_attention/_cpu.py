@@ -116,7 +116,7 @@ def _int8_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Tensor:
 
 
 def _block_sums(x: Tensor) -> Tensor:
-    return pad(x, (0, 0, 0, -len(x) % BLOCK)).unflatten(0, (-1, BLOCK)).sum(1)
+    return pad(x, (0, 0, 0, -len(x) % BLOCK)).reshape(-1, BLOCK, x.shape[1]).sum(1)
 
 
 def _sol_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:

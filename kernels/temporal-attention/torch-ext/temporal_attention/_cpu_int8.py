@@ -56,7 +56,7 @@ class Values(NamedTuple):
         levels = (tiles.amax(2, keepdim=True).clamp(min=-(2**18)) - _LOG_LARGEST_WEIGHT).ceil()
         weights = (tiles - levels).exp2().round() * (levels - levels.amax(1, keepdim=True)).exp2()
         total = (weights / self.steps).sum((1, 2))[:, None]
-        out = weights.flatten(1) @ self.whole / total * self.deviation + self.mean
+        out: Tensor = weights.flatten(1) @ self.whole / total * self.deviation + self.mean
         return out.where(total != 0, 0)
 
 

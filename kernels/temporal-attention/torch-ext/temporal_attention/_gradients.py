@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._arguments import TENSORS, no_gradient
+from ._arguments import no_gradient
 from ._call import call, refuse_derivative
 from ._ops import ops
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*output, *inputs[:TENSORS])
+    ctx.save_for_backward(*output, *inputs[:5])
     ctx.mark_non_differentiable(output[1])
-    ctx.options = inputs[TENSORS:]
+    ctx.options = inputs[5:]
 
 
 def _gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:

@@ -108,3 +108,9 @@ def _adjacent(text: Tensor, image: Tensor) -> bool:
         and text.untyped_storage() is image.untyped_storage()
         and text.storage_offset() + rows * width == image.storage_offset()
     )
+
+
+def parted(attended: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    """The first rows and the others, contiguous. Two slices would each pad their gradient."""
+    first, second = attended.split_with_sizes([rows, attended.shape[1] - rows], dim=1)
+    return first.contiguous(), second.contiguous()

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._family import Fusion
 from .._family.guards import against_tensors
 from .._family.stock_code import RMS_NORM
-from .._family.torch_private import NORM_AUTOCASTS
+from .._family.torch_private import NORM_AUTOCASTS, parameter
 from .offloading import against_bypassing
 from .ops import ARITHMETIC, COLUMNS, MAX_WIDTH
 
@@ -49,8 +49,7 @@ class Norm:
             return "it is not of the last axis alone, or has no eps"
         if shape[0] % COLUMNS or shape[0] > MAX_WIDTH:
             return f"its width is not a multiple of {COLUMNS} up to {MAX_WIDTH}"
-        # Each attribute is read once: a module's are slow, and a missing one far slower.
-        weight, bias = norm.weight, None if self.kind == "rms" else norm.bias
+        weight, bias = parameter(norm, "weight"), parameter(norm, "bias")
         return self._against_parameters(weight, bias, x) or self._against_order(
             (x, weight, bias), shape[0], self.kind_for(weight, x)
         )
@@ -60,7 +59,10 @@ class Norm:
         if x.element_size() != 2 or self.in_float:
             return False
         if self.kind == "diffusers_rms":
-            return getattr(getattr(norm, "weight", None), "dtype", None) == torch.float32
+            return (
+                norm is not None
+                and getattr(parameter(norm, "weight"), "dtype", None) == torch.float32
+            )
         return self._autocasts(x)
 
     def kind_for(self, weight: Tensor | None, x: Tensor) -> str:
@@ -81,7 +83,8 @@ class Norm:
             if each is None or each.dtype == x.dtype or self.in_float:
                 continue
             is_cast = each.element_size() in (2, 4) and self._autocasts(x)
-            if not is_cast and (each.dtype != torch.float32 or self.kind == "layer"):
+            is_master = each.dtype == torch.float32 and torch.is_autocast_enabled(x.device.type)
+            if not is_cast and not (is_master and self.kind != "layer"):
                 return f"its weight is {each.dtype}, beside activations in {x.dtype}"
         return None
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._family import Plan
 from .._family.guards import against_tensors
+from .._family.torch_private import parameter
 from .modulation import mixed_norm
 from .norms import Norm
 from .offloading import parameters_of
@@ -43,7 +44,7 @@ class Heads:
             return "there is no norm"
         if reason := plan.against(self.norm.rotation, x) or self.norm.against(norm, x, width):
             return reason
-        if (weight := norm.weight) is None:
+        if (weight := parameter(norm, "weight")) is None:
             return "it has no weight"
         is_mixed = self.norm.kind_for(weight, x) != self.norm.kind
         if is_mixed and (reason := plan.against(self.norm.modulation, x)):
@@ -89,8 +90,7 @@ def norm_rotate(plan: Plan, heads: Heads, size: int, *streams: Stream) -> Any:
     for stream, angles in zip(streams, tables, strict=True):
         if heads.against(plan, size, stream, angles):
             return _stock(heads, size, streams)
-    alike = x.dtype == then.dtype and first.weight.dtype == last.weight.dtype
-    if first.eps != last.eps or not alike or x.shape[::2] != then.shape[::2]:
+    if len(streams) > 1 and not _alike(first, x, last, then):
         return _stock(heads, size, streams)
     weights = [parameters_of(norm, rows)[0] for norm, rows, _ in streams]
     if heads.norm.kind_for(weights[0], x) != heads.norm.kind:
@@ -111,6 +111,12 @@ def norm_rotate(plan: Plan, heads: Heads, size: int, *streams: Stream) -> Any:
 
 def _stock(heads: Heads, size: int, streams: tuple[Stream, ...]) -> Any:
     return _joined([heads.stock(size, *stream) for stream in streams])
+
+
+def _alike(first: Any, x: Tensor, last: Any, then: Tensor) -> bool:
+    of_x, of_then = parameter(first, "weight"), parameter(last, "weight")
+    dtypes_agree = x.dtype == then.dtype and of_x.dtype == of_then.dtype
+    return bool(dtypes_agree and first.eps == last.eps and x.shape[::2] == then.shape[::2])
 
 
 def _widened(kind: Norm, norm: Any, x: Tensor, embedding: Any) -> Stream:

@@ -107,7 +107,7 @@ class Attention:
         if mask is not None and self.temporal and (mask.dim() != 4 or mask.shape[2] != 1):
             return "it was given a mask that is not of the keys alone"
         if v.dtype not in (torch.bfloat16, torch.float16):
-            return f"it computes in {v.dtype}; cast the model to a half type, or call it under autocast"
+            return f"it computes in {v.dtype}; cast the model to a half type, or use autocast"
         return SDPA.against(v) if self.repeatable else None
 
     def __call__(

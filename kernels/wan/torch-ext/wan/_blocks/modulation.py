@@ -125,7 +125,7 @@ def _as_floats(
     shift: Vectors | None, scale: Vectors | None, add_one: bool
 ) -> tuple[Vectors | None, Vectors | None, bool]:
     """Beside a float32 norm. Stock makes its sums, such as `1 + scale`, in their own dtype."""
-    if not any([each is not None and each.values.element_size() == 2 for each in (shift, scale)]):
+    if not any(each is not None and each.values.element_size() == 2 for each in (shift, scale)):
         return shift, scale, add_one
     if scale is not None:
         scale = Vectors((1 + scale.stock() if add_one else scale.stock()).float())

@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor
-from torch.nn.modules.normalization import RMSNorm
 
 from .._family.guards import against_skipping
-from .._family.torch_private import has_hooks, is_compiled
+from .._family.torch_private import has_hooks, is_compiled, parameter
 
 _ONLY_MOVE = ("GroupOffloadingHook", "LayerExecutionTrackerHook", "AlignDevicesHook")
 _HOMES = ("diffusers.hooks.group_offloading", "accelerate.hooks")
@@ -25,10 +24,12 @@ def against_bypassing(norm: Any) -> str | None:
 
 def parameters_of(norm: Any, x: Tensor) -> tuple[Tensor | None, Tensor | None]:
     """The weight and the bias, of a norm that there is no reason against bypassing."""
-    hooks = _hooks_of(norm) if "forward" in norm.__dict__ else []
+    if "forward" not in norm.__dict__:
+        return parameter(norm, "weight"), parameter(norm, "bias")
+    hooks = _hooks_of(norm)
     for hook in reversed(hooks):
         hook.pre_forward(norm, x)
-    weight, bias = norm.weight, None if type(norm) is RMSNorm else norm.bias
+    weight, bias = parameter(norm, "weight"), parameter(norm, "bias")
     if hooks:  # A device map may have put the norm on another GPU than x.
         weight, bias = (t if t is None else t.to(x.device, copy=True) for t in (weight, bias))
     for hook in hooks:

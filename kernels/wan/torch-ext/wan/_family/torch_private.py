@@ -1,5 +1,7 @@
 """All that the layers take from torch's private names."""
 
+from typing import Any
+
 import torch
 from torch import nn
 from torch.nn.modules import module as every_module
@@ -30,3 +32,9 @@ def has_hooks(module: nn.Module) -> bool:
 
 def is_compiled(module: nn.Module) -> bool:
     return module._compiled_call_impl is not None
+
+
+def parameter(module: nn.Module, name: str) -> Any:
+    """Or None. A module's own lookup is ten times slower, and that of a missing name far more."""
+    found = module._parameters.get(name)
+    return module.__dict__.get(name, module._buffers.get(name)) if found is None else found
