@@ -170,7 +170,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 888013929fabeea6e50d0a18f4ea102ef8f23f5973cfaa667ca518180e483fb8
+        source_hash: 166b21f18a85e119a202a9125de1480c768572858ddd9e4ed178d9b4f8db0fa3
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -199,7 +199,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: b4903dae39539f0e393052f6aacb1558d32a67c420c477de743c4f01426d6851
+        source_hash: 9e5634bfc3a63c0b54c18c80beaea4f5c98ce149924b32ff1f1cdfc59ce194d9
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -326,7 +326,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 58b9859e3ac6eaf83b57646ca10407156940f4920f12dee26bce924cb299141f
+        source_hash: 8a364d1cf2f08fe94af89acf45858793edd53e552de731a274101aa7af6a9219
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 5b05b94afb8135b15e671e665609a61c70bf456ab5ff025cf51cc0e4bc67194a
+        source_hash: 8c192518bc3a646349d6ad6e997c9d7a665a71251be89d056516be1a0153876a
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -600,7 +600,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: f5e77127c739c55403ecdcbce1b1db455adc715dcf6db8a627e25e0851e611a9
+        source_hash: b148cfdd3b548bb780822308a5e86c6a2546728f8ad85f1e98bbf7377f06f9d1
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -796,7 +796,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: c4f9cc6519b3c20f0d05aae831493cec728f1406d124dae5416958bbd857a8c4
+        source_hash: 8aaa7ea537582ea791d02534ab16daa6c4ba8082327acdd004450a0582224c43
         backends: [cpu, cuda]
         functions:
           attention:
@@ -948,7 +948,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 30d21df8245dc28b56d234f3ad0487ab8fe3c9a23a1420729560021ed5c045c8
+        source_hash: dda842f3548c12b2b514b1eae5a8481404f619619c476be863eac241dc6edc73
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -975,7 +975,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: aa5b9927d20bdfa45b6d91aa777e7f2434fb96d79ad1f10e41a5afb13bb1b503
+        source_hash: 1d05f46ba5fffd82e12010130458f71740c9bd1e1e045635a9f48524048e0382
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1049,7 +1049,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 281a1fb28255c63c68e2bf95323bd63a3d3d7ae8e1944998ef864f4120c703df
+        source_hash: 04695c875d23ebdf1917d5159a2420acd746724768785cfe0298a825d5acbca3
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

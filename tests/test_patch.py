@@ -271,12 +271,12 @@ def test_it_compiles_whole(tiny):
 
 
 @pytest.mark.slow
-def test_two_ranks_train_under_fsdp2_and_run_under_ulysses(kernel):
-    kernel("minimax-h3")
+@pytest.mark.parametrize("script", ["two_ranks.py", "families/two_family_ranks.py"])
+def test_two_ranks_train_under_fsdp2_and_run_under_ulysses(script):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={port}", ROOT / "tests/two_ranks.py"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={port}", ROOT / "tests" / script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr[-3000:]
     assert done.stdout.count("both hold") == 2

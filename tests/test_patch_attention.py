@@ -231,6 +231,26 @@ def test_an_obstacle_that_comes_after_the_patch_raises_at_the_call(h3, policy):
         h3.run(with_bias_as_mask(model, policy))
 
 
+@pytest.mark.parametrize("kind", ["exact", "int8"])
+def test_a_bias_takes_a_mask_of_the_keys(h3, policy, kind):
+    seen = torch.arange(60, device=h3.device) % 3 > 0
+
+    def hide(_, given):
+        x, rotary, bias = given
+        return x, rotary, seen[None] if bias is None else bias.masked_fill(~seen, -torch.inf)
+
+    def padded(model):
+        for block in model.transformer_blocks:
+            block.attn.register_forward_pre_hook(hide)
+        return model
+
+    expected = h3.run(padded(with_bias_as_mask(h3.model(torch.float32), policy)))
+    model = h3.model()
+    patch(model, policy=policy, attention=kind)
+    unmasked = h3.run(model)
+    assert distance(h3.run(padded(model)), expected) < distance(unmasked, expected) / 3
+
+
 def test_a_repeatable_model_keeps_its_bytes_under_a_mask(h3, policy):
     model = with_bias_as_mask(h3.model(), policy)
     expected = h3.run(model)

@@ -127,3 +127,29 @@ def test_autocast_keeps_its_bytes(tiny_of, name, case):
         assert ran["norm_modulate"] >= tiny.every_fusion["norm_modulate"]
         if case == "bf16" and tiny.device.type == "cpu":
             assert ran == tiny.every_fusion
+
+
+class OwnNorm(torch.nn.Module):
+    """It returns the dtype that it is given, whatever its weight's."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.linspace(0.5, 1.5, width))
+
+    def forward(self, x):
+        return (x * x.float().square().mean(-1, keepdim=True).rsqrt() * self.weight).to(x.dtype)
+
+
+@pytest.mark.parametrize("autocasts", [False, True])
+@pytest.mark.parametrize("name", ["z-image", "flux"])
+def test_a_norm_of_the_users_gets_the_dtype_that_stock_gives_it(tiny_of, name, autocasts):
+    tiny = tiny_of(name)
+    model = tiny.model()
+    for path in (tiny.family.norm, f"{tiny.family.attention}.norm_q"):
+        norm = model.get_submodule(path)
+        width = getattr(norm, "normalized_shape", None) or norm.dim
+        model.set_submodule(path, OwnNorm(*width).to(tiny.device))
+    with torch.autocast(tiny.device.type, torch.bfloat16, enabled=autocasts):
+        expected = tiny.run(model)
+        tiny.patch(model)
+        assert same(tiny.run(model), expected)

@@ -97,6 +97,21 @@ def test_sums_of_equal_weights_and_of_one_sign_do_not_overflow(kernel, portable)
     assert error(found, torch.ones_like(found).double()) < 0.01
 
 
+@pytest.mark.parametrize("factor", [4, 25])
+def test_a_large_value_among_the_keys_that_get_most_weight(int8, device, factor):
+    q, k, v = normals(device, 64, 8192, heads=1)
+    mask = 4.5 * (torch.arange(8192, device=device) < 128)[None, None, None]
+    v[:, :, 5] *= factor
+    assert error(int8(q, k, v, mask=mask), exact(q, k, v, mask.double())) < int8.limit
+
+
+def test_padding_at_minus_10000_is_hidden(int8, device):
+    q, k, v = normals(device, 70, 400)
+    mask = (torch.arange(400, device=device) < 100)[None, None, None]
+    added = -10000.0 * ~mask
+    assert same_bytes(int8(q, k, v.where(mask.mT, 30 * v), mask=added), int8(q, k, v, mask=mask))
+
+
 def test_what_hidden_keys_hold_changes_nothing(int8, device):
     q, k, v = (x.repeat(2, 1, 1, 1) for x in normals(device, 70, 400))
     key = torch.arange(400, device=device)
@@ -111,7 +126,7 @@ def test_what_hidden_keys_hold_changes_nothing(int8, device):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"mask": torch.ones(1, 9)}, r"mask has shape \(1, 9\); expected \(1, 2, 1, 9\)"),
+        ({"mask": torch.ones(2, 9)}, r"mask has shape \(2, 9\); expected \(1, 2, 1, 9\)"),
         ({"mask": torch.ones(1, 1, 1, 9).long()}, "mask is torch.int64"),
         ({"mask": torch.ones(1, 1, 1, 9).requires_grad_()}, "mask requires a gradient"),
         ({"fast": "no"}, "fast is 'no'"),

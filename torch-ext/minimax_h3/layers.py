@@ -26,12 +26,12 @@ timestep_sinusoid = OPS[fusions.SINUSOID.op].timestep_sinusoid
 def _norm_modulate(
     plan: Plan, norm: Any, x: Tensor, shift: Tensor, scale: Tensor, indices: Tensor
 ) -> Any:
-    x, tables = as_norms_take(x), (shift, scale)
-    if x.dtype == torch.float32 and scale.element_size() < 4:
+    taken, tables = as_norms_take(x), (shift, scale)
+    if taken.dtype == torch.float32 and scale.element_size() < 4:
         tables = shift.float(), (1.0 + scale).float() - 1.0  # Stock rounds that sum to a half type.
-    if fusions.against_norm_modulate(plan, norm, x, *tables):
+    if fusions.against_norm_modulate(plan, norm, taken, *tables):
         return norm(x) * (1.0 + plan.rows(scale, indices)) + plan.rows(shift, indices)
-    return norm_modulate(x, as_norms_take(norm.weight), *tables, indices, norm.eps)
+    return norm_modulate(taken, as_norms_take(norm.weight), *tables, indices, norm.eps)
 
 
 def _gate_residual(plan: Plan, residual: Tensor, y: Tensor, gate: Tensor, indices: Tensor) -> Any:
@@ -44,13 +44,13 @@ def _norm_rotate(plan: Plan, module: Any, q: Tensor, k: Tensor, rotary: Tables |
     norm_q, norm_k = module.norm_q, module.norm_k
     if rotary is None:
         return norm_q(q), norm_k(k)
-    cos, sin, q, k = rotary[0], rotary[1], as_norms_take(q), as_norms_take(k)
-    if fusions.against_norm_rotate(plan, module, q, k, cos, sin):
+    cos, sin, taken = rotary[0], rotary[1], (as_norms_take(q), as_norms_take(k))
+    if fusions.against_norm_rotate(plan, module, *taken, cos, sin):
         rotate = sys.modules[H3]._apply_rotary_emb
         q, k = norm_q(q), norm_k(k)
         return rotate(q, cos, sin), rotate(k, cos, sin)
     weights = as_norms_take(norm_q.weight), as_norms_take(norm_k.weight)
-    return qk_norm_rotary(q, k, *weights, cos, sin, norm_q.eps)
+    return qk_norm_rotary(*taken, *weights, cos, sin, norm_q.eps)
 
 
 class MiniMaxH3TransformerBlock(nn.Module):

@@ -72,7 +72,6 @@ struct Balance {
   Channelwise q, k, v;
   float v_units[kHeadSize];  // The reciprocals of v's factors.
   float most_squares;        // In one row of q or k.
-  unsigned v_noise;          // The sum over the tiles of their largest value, squared.
   int stays_exact;           // 8 bits would spoil this head.
 };
 

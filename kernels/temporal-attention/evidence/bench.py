@@ -11,7 +11,6 @@ import torch
 from packaging.version import Version
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import pad
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 from samebits.bench import Benchmark, Workload
@@ -79,20 +78,22 @@ def partitions(q: Tensor, k: Tensor, v: Tensor, policy: str) -> Tensor:
 def _flex(name: str, rows: int) -> Callable[..., Any]:
     from torch.nn.attention.flex_attention import flex_attention
 
-    p = POLICIES[name]
-    table = _table(name, rows)[:, p.source_start : p.source_stop : p.source_frame_rows]
-    frames = len(table)
-    table = pad(table, (0, 1, 0, 1)).flatten()  # The last frame stands for none.
+    p, row = POLICIES[name], torch.arange(rows, device="cuda")
+    times = torch.tensor(p.frame_times, device="cuda")
 
-    def frame_of(start: int, stop: int, frame_rows: int) -> Tensor:
-        row = torch.arange(rows, dtype=torch.int32, device="cuda")
-        return ((row - start) // frame_rows).where((start <= row) & (row < stop), frames)
+    def by_row(start: int, stop: int, frame_rows: int) -> tuple[Tensor, Tensor]:
+        """Each row's time, and 1 if it is in one of the frames."""
+        frame = ((row - start) // frame_rows).clamp(0, len(times) - 1)
+        return times[frame], ((start <= row) & (row < stop)).float()
 
-    by_query = frame_of(p.target_start, p.target_stop, p.target_frame_rows) * (frames + 1)
-    by_key = frame_of(p.source_start, p.source_stop, p.source_frame_rows)
+    t, is_target = by_row(p.target_start, p.target_stop, p.target_frame_rows)
+    s, is_source = by_row(p.source_start, p.source_stop, p.source_frame_rows)
 
     def biased(score: Tensor, batch: Tensor, head: Tensor, i: Tensor, j: Tensor) -> Tensor:
-        return score + table[by_query[i] + by_key[j]]
+        """By the formula, since a lookup for each score is several times slower."""
+        excess = ((t[i] - s[j]).abs() - p.window).relu()
+        penalty = (p.strength / p.falloff**2 * excess * excess).clamp(max=p.cap)
+        return score - is_target[i] * is_source[j] * penalty
 
     return torch.compile(lambda q, k, v: flex_attention(q, k, v, biased), dynamic=False)
 

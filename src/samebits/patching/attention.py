@@ -10,7 +10,7 @@ from ..formats.model import Option
 
 DESCRIPTIONS = {
     "exact": "exact",
-    "int8": "APPROXIMATE: q and k in 8 bits",
+    "int8": "APPROXIMATE: in 8 bits",
     "sol": "APPROXIMATE: sparse (Sol)",
 }
 

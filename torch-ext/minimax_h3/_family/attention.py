@@ -104,7 +104,7 @@ class Attention:
     def against_call(self, v: Tensor, mask: Tensor | None) -> str | None:
         if mask is not None and self.kind == "sol":
             return "it was given a mask"
-        if mask is not None and self.temporal and (mask.dim() != 4 or mask.shape[2] != 1):
+        if mask is not None and self.temporal and mask.dim() > 1 and mask.shape[-2] != 1:
             return "it was given a mask that is not of the keys alone"
         if v.dtype not in (torch.bfloat16, torch.float16):
             return f"it computes in {v.dtype}; cast the model to a half type, or use autocast"

@@ -94,7 +94,6 @@ __global__ void __launch_bounds__(kBalanceThreads)
   float usual = 0;  // The sum of squares in a row of q, and so of k.
   for (float square : squares) usual += square;
   own.most_squares = kOutlier * kOutlier * usual;
-  own.v_noise = 0;
   own.stays_exact = !(is_finite && job.scale * usual <= kSharpest * sqrtf(kHeadSize));
 }
 

@@ -171,13 +171,13 @@ __global__ void __launch_bounds__(kQuantiseThreads, 2)
 }
 
 // It follows quantise_keys, and transposes each tile. The error grows with a tile's largest value,
-// so a head stays exact if those are too large on the whole. That and the least keep the weights of
-// all tiles within the range of fast.cuh's sums.
+// and any one tile may get most of the attention. The two bounds on that value also keep the
+// weights of all tiles within the range of fast.cuh's sums.
 template <typename T>
 __global__ void __launch_bounds__(kQuantiseThreads, 2)
     quantise_values(const __grid_constant__ Job job, Balance* balances, const Heads out,
                     TileScales* scales) {
-  constexpr float kLeastValue = 1, kMostValue = 10;  // In deviations.
+  constexpr float kLeastValue = 1, kMostValue = 16;  // In deviations.
   constexpr int kWords = kTileRows / 4, kChunks = kWords / 4;
   __shared__ __align__(16) uint32_t words[kHeadSize][kWords];
   const int rows = job.shape.keys;
@@ -199,9 +199,7 @@ __global__ void __launch_bounds__(kQuantiseThreads, 2)
   }
   if (threadIdx.x > 0) return;
   scales[blockIdx.x].log_v = log2f(largest / 127);
-  const unsigned most = kMostValue * kMostValue * parts(rows, kTileRows);
-  const unsigned noise = largest * largest <= most ? largest * largest : 2 * most;
-  if (atomicAdd(&balance.v_noise, noise) + noise > most) balance.stays_exact = true;
+  if (!(largest <= kMostValue)) balance.stays_exact = true;
 }
 
 }  // namespace samebits::prepare

@@ -16,6 +16,8 @@ from .policy import TemporalPolicy
 
 Span = range | Sequence[int]
 
+_HIDDEN = 1000  # A key whose entry is so far below the largest of a mask.
+
 
 class Call(NamedTuple):
     """The arguments that every attention op begins with."""
@@ -145,18 +147,24 @@ def _added(name: str, mask: Tensor, k: Tensor) -> Tensor:
         found = mask.dtype if isinstance(mask, Tensor) else f"a {type(mask).__name__}"
         raise ValueError(f"{name}: mask is {found}; expected a boolean or floating-point tensor")
     batch, heads, keys, _ = k.shape
+    given, mask = tuple(mask.shape), mask[(None,) * (4 - mask.dim())]
     shape = tuple(mask.shape)
     if shape[2:] != (1, keys) or shape[0] not in (1, batch) or shape[1] not in (1, heads):
         raise ValueError(
-            f"{name}: mask has shape {shape}; expected {(batch, heads, 1, keys)}, with one entry "
+            f"{name}: mask has shape {given}; expected {(batch, heads, 1, keys)}, with one entry "
             "for each key. Its first two axes may be 1"
         )
     if mask.device != k.device:
         raise _unlike(name, "mask", "device", mask.device, k.device)
     if mask.requires_grad and torch.is_grad_enabled():
         raise ValueError(f"{name}: mask requires a gradient, which is not computed; detach it")
-    added = torch.where(mask, 0.0, -math.inf) if mask.dtype == torch.bool else mask
-    return added[:, :, 0].float().expand(batch, heads, keys)
+    if mask.dtype == torch.bool:
+        added = torch.where(mask[:, :, 0], 0.0, -math.inf).float()
+    else:
+        added = mask[:, :, 0].float()
+        if keys:  # So that padding at -10,000 is kept out of INT8's scales.
+            added = added.masked_fill(added < added.amax(2, keepdim=True) - _HIDDEN, -math.inf)
+    return added.expand(batch, heads, keys)
 
 
 def _unlike(name: str, label: str, what: str, found: object, expected: object) -> ValueError:

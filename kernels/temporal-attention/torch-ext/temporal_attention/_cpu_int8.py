@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from ._layout import HEAD_SIZE
 
 _TILE, _SAMPLE = 128, 1024
-_OUTLIER, _SHARPEST, _MOST_VALUE = 3, 5, 10
+_OUTLIER, _SHARPEST, _MOST_VALUE = 3, 5, 16
 _LOG_LARGEST_WEIGHT = 7.96
 
 
@@ -44,7 +44,7 @@ class Values(NamedTuple):
         v, mean = _centred(v, seen)
         deviation = _deviation(v, seen)
         whole, steps = _in_steps(v / deviation, _TILE, least=1)
-        fits = deviation.isfinite().all() and (127 * steps).square().mean() <= _MOST_VALUE**2
+        fits = deviation.isfinite().all() and 127 * steps.amax() <= _MOST_VALUE
         return cls(whole.flatten(0, 1), steps[:, 0], mean, deviation) if fits else None
 
     def weighted(self, logits: Tensor) -> Tensor:

@@ -85,18 +85,18 @@ def norm_modulate(
     add_one: bool = True,
 ) -> Any:
     """`norm(x) * (1 + scale) + shift`. The two have one choice."""
-    in_float, given = kind.in_float, (shift, scale, add_one)
+    in_float, given = kind.in_float, (x, shift, scale, add_one)
     x = x.float() if kind.widens(norm, x) else x
     if x.dtype == torch.float32 and not in_float:
-        shift, scale, add_one = _as_floats(*given)
+        shift, scale, add_one = _as_floats(shift, scale, add_one)
     if against_norm_modulate(plan, kind, norm, x, shift, scale):
-        shift, scale, add_one = given
+        x, shift, scale, add_one = given
         out = modulated(norm(x.float() if in_float else x), shift, scale, add_one, in_float)
         return out.type_as(x) if in_float else out
     weight, bias = parameters_of(norm, x)
     if kind.kind_for(weight, x) != kind.kind:
         return modulated(mixed_norm(norm, weight, x), shift, scale, add_one)
-    if weight is not None and (in_float or weight.dtype != x.dtype):
+    if weight is not None and (in_float or x.dtype == torch.float32):
         weight, bias = weight.float(), None if bias is None else bias.float()
     shifts, shift_table = (None, None) if shift is None else shift.fused(x, in_float)
     scales, scale_table = (None, None) if scale is None else scale.fused(x, in_float)

@@ -84,14 +84,15 @@ class Heads:
 def norm_rotate(plan: Plan, heads: Heads, size: int, *streams: Stream) -> Any:
     """One or two streams, in order, as (B, S, heads, size)."""
     tables = [None if each[2] is None else heads.tables(each[2], size) for each in streams]
+    given = streams
     if heads.norm.widens(*streams[0][:2]):
         streams = tuple([_widened(heads.norm, *each) for each in streams])
     (first, x, _), (last, then, _) = streams[0], streams[-1]
     for stream, angles in zip(streams, tables, strict=True):
         if heads.against(plan, size, stream, angles):
-            return _stock(heads, size, streams)
+            return _stock(heads, size, given)
     if len(streams) > 1 and not _alike(first, x, last, then):
-        return _stock(heads, size, streams)
+        return _stock(heads, size, given)
     weights = [parameters_of(norm, rows)[0] for norm, rows, _ in streams]
     if heads.norm.kind_for(weights[0], x) != heads.norm.kind:
         return _joined([_mixed(heads, size, *each) for each in zip(streams, weights, strict=True)])
