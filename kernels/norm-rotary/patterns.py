@@ -1,8 +1,10 @@
-"""What norm-rotary stands in for under torch.compile: an RMSNorm of each head of 128.
+"""What norm-rotary stands in for under torch.compile: an RMSNorm of queries or keys.
 
-It takes in a rotation that follows, and a concatenation of two streams before or after that.
+A norm of each head of 128 takes in a rotation that follows, and a concatenation of two streams
+before or after that. A norm across the heads takes in its rotation.
 """
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,12 +12,14 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from samebits.compiling.chains import Chain, Unlike, calls, has_shape, is_row_major, require, tensor
+from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
 from samebits.compiling.norms import Norm, read_norm
 from samebits.compiling.patterns import Match, is_known
+from samebits.compiling.rotations import Rotation, read_rotation
 
 DTYPES = torch.bfloat16, torch.float16, torch.float32
 SIZE, MAX_WIDTH = 128, 8192
+SIZES_ACROSS = 128, 64, 32, 16
 
 
 class Stream(NamedTuple):
@@ -29,21 +33,14 @@ def match(node: Node) -> Match | None:
     chain = Chain()
     try:
         like = tensor(node)
-        require(like.dim() == 4 and like.dtype in DTYPES and (like.is_cpu or like.is_cuda))
-        require(is_known(like.shape[3] == SIZE) and is_known(like.shape[2] * SIZE <= MAX_WIDTH))
-        streams, shared = _whole(chain, node)
-        require(len(set(chain.nodes)) > 1)  # torch's own norm alone is one kernel already.
-        require(len({len(each.tables) for each in streams} - {0}) < 2)
-        (kind, eps), *unlike = {(each.norm.kind, each.norm.fixed_eps()) for each in streams}
-        require(not unlike)
+        require(like.dim() in (3, 4) and like.dtype in DTYPES and (like.is_cpu or like.is_cuda))
+        require(is_known(math.prod(like.shape[2:]) <= MAX_WIDTH))
+        return chain.first_of(partial(_each_head, chain, node), partial(_across, chain, node))
     except Unlike:
         return None
-    parts = [(each.norm.x, each.norm.weight, each.tables) for each in streams]
-    arguments = {"streams": parts, "shared": shared, "norm": kind, "eps": eps}
-    return Match(norm_rotary, arguments, chain.before(node))
 
 
-def norm_rotary(op: Any, streams: Any, shared: tuple[Tensor, ...], **options: Any) -> Any:
+def of_each_head(op: Any, streams: Any, shared: tuple[Tensor, ...], **options: Any) -> Any:
     """`shared` are tables for the rows of all the streams."""
     parts, start, rotation = [], 0, "pairs"
     for x, weight, own in streams:
@@ -58,26 +55,78 @@ def norm_rotary(op: Any, streams: Any, shared: tuple[Tensor, ...], **options: An
     return op.norm_rotary(*parts[0], head_size=SIZE, rotation=rotation, then=then, **options)
 
 
+def across_heads(op: Any, x: Tensor, tables: Any, axes: int, **options: Any) -> Any:
+    """The result has 3 axes, or 4 with the heads apart."""
+    if options["rotation"] == "halves":
+        tables = [table.squeeze(3).transpose(1, 2) for table in tables]
+    elif axes == 3:
+        tables = [table.unflatten(2, (-1, options["head_size"])) for table in tables]
+    else:
+        tables = [table if table.dim() == 4 else table[None] for table in tables]
+    out = op.norm_rotary(x, cos=tables[0], sin=tables[1], **options)
+    return out.flatten(2) if axes == 3 else out
+
+
+def _across(chain: Chain, node: Node) -> Match:
+    like, rotation = tensor(node), read_rotation(chain, node)
+    kind, normed, tables = rotation
+    if like.dim() == 4:
+        normed = chain.reshape(normed, like.shape)
+    norm = read_norm(chain, normed)
+    require(norm.kind == "rms" and norm.weight is not None and kind != "complex")
+    require(has_shape(norm.x, [*like.shape[:2], math.prod(like.shape[2:])]))
+    require(is_row_major(norm.x) and is_row_major(node))
+    size = chain.first_of(*(partial(_fitting, rotation, like, size) for size in SIZES_ACROSS))
+    options = {"head_size": size, "rotation": kind, "eps": norm.fixed_eps()}
+    arguments = {"x": norm.x, "weight": norm.weight, "tables": tables, "axes": like.dim()}
+    return Match(across_heads, arguments | options, chain.before(node))
+
+
+def _fitting(rotation: Rotation, like: Tensor, size: int) -> int:
+    """That head size, if the tables fit it."""
+    batch, rows, width = *like.shape[:2], math.prod(like.shape[2:])
+    require(is_known(width % size == 0))
+    if like.dim() == 4:
+        require(is_known(like.shape[3] == size) and _is_shared_by_heads(rotation, like))
+    else:
+        halves = [width // size, rows, 1, size // 2]
+        shape = halves if rotation.kind == "halves" else [rows, width]
+        require(any(has_shape(rotation.tables[0], [lead, *shape]) for lead in (1, batch)))
+    return size
+
+
+def _is_shared_by_heads(rotation: Rotation, like: Tensor) -> bool:
+    batch, rows, _, size = like.shape
+    shapes = ([*lead, rows, 1, n] for lead in ([], [1], [batch]) for n in (size, size // 2))
+    return rotation.kind != "halves" and any(has_shape(rotation.tables[0], s) for s in shapes)
+
+
+def _each_head(chain: Chain, node: Node) -> Match:
+    require(tensor(node).dim() == 4 and is_known(tensor(node).shape[3] == SIZE))
+    streams, shared = _whole(chain, node)
+    require(len(set(chain.nodes)) > 1)  # torch's own norm alone is one kernel already.
+    tables = [each.tables for each in streams if each.tables]
+    require(len({(len(each), str(tensor(each[0]).shape[-1])) for each in tables}) < 2)
+    (kind, eps), *unlike = {(each.norm.kind, each.norm.fixed_eps()) for each in streams}
+    require(not unlike)
+    parts = [(each.norm.x, each.norm.weight, each.tables) for each in streams]
+    arguments = {"streams": parts, "shared": shared, "norm": kind, "eps": eps}
+    return Match(of_each_head, arguments, chain.before(node))
+
+
 def _whole(chain: Chain, node: Node) -> tuple[list[Stream], tuple[Node, ...]]:
     def rotated_together() -> tuple[list[Stream], tuple[Node, ...]]:
         joined, tables = _rotation(chain, node)
         # On the CPU, a complex product's bytes depend on the other rows.
         require(len(tables) == 2 or tensor(node).is_cuda)
-        streams = [_norm(chain, each) for each in _concatenation(chain, joined)]
+        streams = [_norm(chain, each) for each in chain.concatenation(joined, axis=1)]
         return streams, tables
 
     return chain.first_of(
         rotated_together,
-        lambda: ([_stream(chain, each) for each in _concatenation(chain, node)], ()),
+        lambda: ([_stream(chain, each) for each in chain.concatenation(node, axis=1)], ()),
         lambda: ([_stream(chain, node)], ()),
     )
-
-
-def _concatenation(chain: Chain, node: Node) -> list[Node]:
-    parts, axis = chain.call(node, "concat" if calls(node, "concat") else "cat", tensors=(), dim=0)
-    require(isinstance(parts, tuple | list) and len(parts) == 2 and axis in (1, -3))
-    require(all(tensor(each).dtype == tensor(node).dtype for each in parts))
-    return list(parts)
 
 
 def _stream(chain: Chain, node: Node) -> Stream:
@@ -97,50 +146,6 @@ def _norm(chain: Chain, node: Node) -> Stream:
 
 
 def _rotation(chain: Chain, node: Node) -> tuple[Node, tuple[Node, ...]]:
-    like = tensor(node)
-    wide = chain.cast(node, like.dtype)
-    require(tensor(wide).dtype == torch.float32)
-    x, tables = chain.first_of(
-        partial(_complex, chain, wide),
-        lambda: chain.commuting(wide, "add", partial(_pairs, chain)),
-    )
-    require(tensor(x).dtype == like.dtype and has_shape(x, like.shape))
-    batch, rows = like.shape[:2]
-    dtype, entries = (torch.float32, SIZE) if len(tables) == 2 else (torch.complex64, SIZE // 2)
-    for table in tables:
-        require(tensor(table).dtype == dtype and not tensor(table).requires_grad)
-        require(any(has_shape(table, [*lead, rows, 1, entries]) for lead in ([], [1], [batch])))
-    require(has_shape(tables[-1], tensor(tables[0]).shape))
-    return x, tables
-
-
-def _complex(chain: Chain, node: Node) -> tuple[Node, tuple[Node, ...]]:
-    """`view_as_real(view_as_complex(pairs) * table)`. The other order has other bytes."""
-    in_pairs = *tensor(node).shape[:3], SIZE // 2, 2
-    (product,) = chain.call(chain.reshape(node, tensor(node).shape), "view_as_real", input=None)
-    numbers, table = chain.call(product, "mul", input=None, other=None)
-    (pairs,) = chain.call(numbers, "view_as_complex", input=None)
-    return chain.cast(chain.reshape(pairs, in_pairs), torch.float32), (table,)
-
-
-def _pairs(chain: Chain, straight: Node, crossed: Node) -> tuple[Node, tuple[Node, ...]]:
-    """`x * cos + stack([-second, first]) * sin`."""
-
-    def turned(wide: Node, sin: Node) -> tuple[Node, Node]:
-        shape = tensor(wide).shape
-        stacked = chain.reshape(chain.cast(wide, torch.float32), shape)
-        parts, axis = chain.call(stacked, "stack", tensors=(), dim=0)
-        require(isinstance(parts, tuple | list) and len(parts) == 2 and axis == -1)
-        (second,) = chain.call(parts[0], "neg", input=None)
-        both, index = chain.call(second, "getitem", input=None, index=None)
-        require(index == 1 and chain.call(parts[1], "getitem", input=None, index=None) == [both, 0])
-        pairs, axis = chain.call(both, "unbind", input=None, dim=0)
-        require(axis == -1)
-        return chain.reshape(pairs, [*shape[:3], SIZE // 2, 2]), sin
-
-    def plain(wide: Node, cos: Node) -> Node:
-        require(wide is x or chain.cast(wide, torch.float32) is x)
-        return cos
-
-    x, sin = chain.commuting(crossed, "mul", turned)
-    return x, (chain.commuting(straight, "mul", plain), sin)
+    rotation = read_rotation(chain, node)
+    require(_is_shared_by_heads(rotation, tensor(node)))
+    return rotation.x, rotation.tables

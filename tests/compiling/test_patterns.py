@@ -1,7 +1,4 @@
-"""Chains that go to the registry's ops, and ones that only look like them.
-
-Most graphs run without Inductor, so that each case takes a moment.
-"""
+"""Norms that go to norm-rotary and norm-modulate, and chains that only look like them."""
 
 from functools import partial
 
@@ -9,34 +6,19 @@ import pytest
 import torch
 from diffusers.models.embeddings import apply_rotary_emb
 from diffusers.models.normalization import FP32LayerNorm, RMSNorm
+from diffusers.models.transformers.transformer_ltx2 import (
+    apply_interleaved_rotary_emb,
+    apply_split_rotary_emb,
+)
 from patched import same
 from test_backend import drawn
 from torch import nn
 from torch.nn import functional
+from with_ops import WithOps, matched, norm_of
 
 import samebits
-from samebits.compiling.matching import use_ops
-from samebits.spec import Draw
 
 pytestmark = pytest.mark.usefixtures("without_grad")
-
-
-class WithOps:
-    """A backend."""
-
-    def __init__(self):
-        self.used, self.names = {}, set()
-
-    def __call__(self, graph, _):
-        self.used = use_ops(graph)
-        self.names = {getattr(node.target, "__name__", node.target) for node in graph.graph.nodes}
-        return graph
-
-
-def norm_of(kind, device, dtype=torch.bfloat16, eps=1e-6):
-    norm = kind(128, eps).to(device, dtype)
-    norm.weight.copy_(drawn(128, device=device, dtype=torch.float32))
-    return norm
 
 
 def pairs(x, angles, **options):
@@ -61,17 +43,11 @@ def arrangements(rotate):
 
 
 def run(chain, norms, device, dtype=torch.bfloat16, layout=lambda x: x):
-    """The backend, once the compiled chain has given eager's bytes and strides."""
-
     def whole(first, second, angles):
         return chain(lambda: norms[0](first), lambda: norms[1](second), angles)
 
     streams = [layout(drawn(2, rows, 3, 128, device=device, dtype=dtype)) for rows in (5, 7)]
-    inputs, backend = (*streams, drawn(12, 128, device=device, dtype=torch.float32)), WithOps()
-    torch.compiler.reset()
-    ours, eagers = torch.compile(whole, backend=backend)(*inputs), whole(*inputs)
-    assert (same(ours, eagers), ours.stride()) == (True, eagers.stride())
-    return backend
+    return matched(whole, *streams, drawn(12, 128, device=device, dtype=torch.float32))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
@@ -123,6 +99,65 @@ def test_heads_that_come_before_the_rows_in_memory_are_left(device):
     assert run(chain, norms, device, layout=transposed).used == {}
 
 
+def stacked(x, angles):
+    return pairs(x.unflatten(2, (3, -1)), angles)
+
+
+def assigned(x, angles, *, again=False):
+    x = x.unflatten(2, (3, -1))
+    first, second = x.unflatten(-1, (-1, 2)).unbind(-1)
+    cos, sin = angles.cos()[:, None, ::2], angles.sin()[:, None, ::2]
+    out = torch.empty_like(x)
+    out[..., 0::2] = first * cos - second * sin
+    out[..., 1::2] = first * sin + second * cos
+    if again:
+        out[..., 1::2] = first
+    return out.type_as(x)
+
+
+def by_channel(x, angles):
+    wide = angles.repeat(1, 3)[None]
+    return apply_interleaved_rotary_emb(x, (wide.cos(), wide.sin()))
+
+
+def in_halves(x, angles):
+    by_head = angles[:, ::2] * torch.arange(6, device=x.device).view(2, 3, 1, 1)
+    return apply_split_rotary_emb(x, (by_head.cos(), by_head.sin()))
+
+
+def across_heads(rotate, device, size=64, dtype=torch.bfloat16):
+    """Of queries and then keys, so that the first one's writes lie within the other's chain."""
+    norm = norm_of(nn.RMSNorm, device, dtype, width=3 * size)
+
+    def chain(q, k, angles):
+        return torch.stack([rotate(x, angles) for x in (norm(q), norm(k))])
+
+    q, k = drawn(2, 2, 5, 3 * size, device=device, dtype=dtype)
+    return matched(chain, q, k, drawn(5, size, device=device, dtype=torch.float32))
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(64, torch.bfloat16), (128, torch.float32)])
+@pytest.mark.parametrize("rotate", [stacked, assigned, by_channel, in_halves])
+def test_a_norm_across_heads_with_its_rotation_is_one_call(device, rotate, size, dtype):
+    backend = across_heads(rotate, device, size, dtype)
+    assert (backend.used, "rms_norm" in backend.names) == ({"norm-rotary": 2}, False)
+
+
+def test_a_rotation_that_is_written_to_again_is_left(device):
+    assert across_heads(partial(assigned, again=True), device).used == {}
+
+
+def test_a_rotation_with_autocast_off_is_one_call_and_one_with_it_on_is_left(device):
+    def chain(a, b, angles, enabled):
+        normed = a()
+        with torch.autocast(device, enabled=enabled):
+            return pairs(normed, angles[:5])
+
+    norms = [norm_of(nn.RMSNorm, device)]
+    assert run(partial(chain, enabled=False), norms, device).used == {"norm-rotary": 1}
+    assert run(partial(chain, enabled=True), norms, device).used == {}
+
+
 def test_a_norm_whose_result_is_needed_again_stays_apart(device):
     def chain(a, b, angles):
         normed = a()
@@ -145,15 +180,11 @@ MODULATIONS = {
 
 
 def modulated(chain, norm, device, batch=2, rows=9, width=128):
-    """The ops that are used, once the compiled chain has given eager's bytes."""
     x = drawn(batch, rows, width, device=device)
     x[0, 0] = 0
     vectors = drawn(2, batch, 1, width, device=device)
     vectors[0, ..., :8] = -0.0
-    backend, whole = WithOps(), partial(chain, norm)
-    torch.compiler.reset()
-    assert same(torch.compile(whole, backend=backend)(x, *vectors), whole(x, *vectors))
-    return backend
+    return matched(partial(chain, norm), x, *vectors)
 
 
 @pytest.mark.parametrize("modulation", MODULATIONS)
@@ -195,10 +226,16 @@ def test_chains_that_only_look_alike_are_left(device):
         functional.relu(own, True)
         return normed * scale
 
+    def with_a_write_by_index(norm, x, shift, scale):
+        own = x.clone()
+        normed = norm(own)
+        own[0][1] = 1
+        return normed * scale
+
     def transformed(norm, x, shift, scale):
         return torch.func.grad(lambda x: (norm(x) * scale).sum())(x)
 
-    for chain in (of_a_user, with_a_write, transformed):
+    for chain in (of_a_user, with_a_write, with_a_write_by_index, transformed):
         assert modulated(chain, norm_of(nn.RMSNorm, device), device).used == {}
 
 
@@ -231,23 +268,6 @@ def test_rows_or_an_eps_that_depend_on_values_are_left(device):
             capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True
         ):
             assert modulated(chain, None, device).used == {}
-
-
-@pytest.mark.parametrize(
-    ("name", "blocks", "used"),
-    [
-        ("flux", "transformer_blocks", {"norm-modulate": 4, "norm-rotary": 2}),
-        ("qwen-image", "transformer_blocks", {"norm-modulate": 4, "norm-rotary": 2}),
-        ("wan", "blocks", {"norm-modulate": 3}),
-        ("z-image", "layers", {"norm-modulate": 4, "norm-rotary": 2}),
-    ],
-)
-def test_the_blocks_of_a_stock_model_use_the_ops(registry, device, name, blocks, used):
-    function = registry.op(name).spec.function("layers")
-    arguments = function.case("bf16").make(Draw("inputs", torch.device(device), portable=True))
-    expected, backend = function.reference(**arguments), WithOps()
-    getattr(arguments["setting"].model, blocks)[0].compile(backend=backend)
-    assert (same(function.reference(**arguments), expected), backend.used) == (True, used)
 
 
 @pytest.mark.slow

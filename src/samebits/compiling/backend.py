@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 
 from ..errors import SamebitsError, VerificationError
 from ..loading import get_kernel
-from ..support.torch_private import dynamo_signals
+from ..support.torch_private import as_compiling, dynamo_signals
 from ..verify.outcome import summary
 from .culprit import culprit
 from .matching import unchecked, use_ops
@@ -48,7 +48,8 @@ class _Graph:
         compiler = unchecked(COMPILER)
         self._report.registry = use_ops(graph)
         try:
-            self._compiled = compiler.compile_graph(graph, inputs)
+            with as_compiling():
+                self._compiled = compiler.compile_graph(graph, inputs)
         except dynamo_signals():
             raise
         except Exception as error:

@@ -42,9 +42,9 @@ def has_shape(node: object, shape: Sequence[Any]) -> bool:
     return len(found) == len(shape) and all(is_known(a == b) for a, b in pairs)
 
 
-def is_row_major(node: object) -> bool:
-    """Its axes lie in memory in their order, and the last has no gaps."""
-    strides = tensor(node).stride()
+def is_row_major(node: object, order: Sequence[int] = ()) -> bool:
+    """Its axes lie in memory in their order, or in this one, and the last has no gaps."""
+    strides = [tensor(node).stride(axis) for axis in order or range(tensor(node).dim())]
     return is_known(strides[-1] == 1) and all(is_known(a >= b) for a, b in pairwise(strides))
 
 
@@ -94,6 +94,29 @@ class Chain:
         require(tensor(node.args[0]).dtype == tensor(node).dtype)
         self.nodes.append(node)
         return node.args[0]
+
+    def item(self, node: Any, index: object) -> Any:
+        """What the node takes that index of."""
+        whole, found = self.call(node, "getitem", input=None, index=None)
+        require(found == index)
+        return whole
+
+    def concatenation(self, node: Any, axis: int) -> list[Node]:
+        """The two parts, which have the node's dtype."""
+        like = tensor(node)
+        name = "concat" if calls(node, "concat") else "cat"
+        parts, found = self.call(node, name, tensors=(), dim=0)
+        require(isinstance(parts, tuple | list) and len(parts) == 2)
+        require(found in (axis, axis - like.dim()))
+        require(all(tensor(each).dtype == like.dtype for each in parts))
+        return list(parts)
+
+    def lookup(self, node: Any, like: Tensor) -> tuple[Node, Node]:
+        """The table and the indices of an `index_select` with a vector for each row of `like`."""
+        table, axis, indices = self.call(node, "index_select", input=None, dim=None, index=None)
+        require(axis == 0 and tensor(indices).dim() == 1)
+        require(tensor(node).dtype == like.dtype and has_shape(node, like.shape[-2:]))
+        return table, indices
 
     def before(self, last: Node) -> list[Node]:
         """For a match's `replaces`."""

@@ -1,18 +1,20 @@
 """Puts the registry's ops into a captured graph, wherever a package says that its op fits."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from inspect import isfunction, signature
 from types import ModuleType
 from typing import Any
 
+from torch import UntypedStorage
 from torch.fx import GraphModule, Node
 
 from ..loading import get_kernel, open_registry
 from ..packages import evidence
 from ..support.nested import leaves
-from .patterns import Match, name_of
+from .chains import calls
+from .patterns import Match, name_of, tensor_of
 
 PATTERNS = "patterns.py"
 _ASSIGNMENTS = ("setitem", "iadd", "isub", "imul", "itruediv", "ipow")
@@ -57,14 +59,17 @@ def _stands_alone(match: Match, last: Node) -> bool:
     own = {*match.replaces, last}
     if any(user not in own for node in match.replaces for user in node.users):
         return False
-    if any(isinstance(each, Node) and each in own for _, each in leaves(match.arguments)):
+    inputs = {each for _, each in leaves(match.arguments) if isinstance(each, Node)}
+    if inputs & own:
         return False
-    node = min(own)
+    node, between = min(own), set()
     while node is not last:
-        if _may_write(node):
-            return False
+        between.add(node)
         node = node.next
-    return True
+    # Two inputs of the graph may share their memory at a later call.
+    read = _memory_of([*inputs, *last.graph.find_nodes(op="placeholder")])
+    writes = (node for node in between - own if _may_write(node))
+    return all(_leaves_alone(node, read) or _suspends_autocast(node, between) for node in writes)
 
 
 def _may_write(node: Node) -> bool:
@@ -74,6 +79,25 @@ def _may_write(node: Node) -> bool:
     by_argument = "out" in node.kwargs or "inplace" in {*node.kwargs, *parameters}
     in_place = name.endswith("_") or name in _ASSIGNMENTS or by_argument
     return node.op.startswith("call_") and (in_place or name.startswith("_"))
+
+
+def _leaves_alone(write: Node, memory: set[UntypedStorage]) -> bool:
+    """Of these operations it is known that they write to their first argument alone."""
+    written = _memory_of(write.args[:1])
+    return calls(write, *_ASSIGNMENTS, "addcmul_") and bool(written) and written.isdisjoint(memory)
+
+
+def _memory_of(nodes: Iterable[object]) -> set[UntypedStorage]:
+    tensors = (tensor_of(node) for node in nodes)
+    return {each.untyped_storage() for each in tensors if each is not None}
+
+
+def _suspends_autocast(node: Node, between: set[Node]) -> bool:
+    """With autocast off, an op computes in the dtypes that its pattern has seen."""
+    start = node.args[0] if name_of(node) == "_exit_autocast" else node
+    if not (isinstance(start, Node) and start in between and name_of(start) == "_enter_autocast"):
+        return False
+    return start.args[2:3] == (False,)
 
 
 def _replace(last: Node, match: Match, op: ModuleType) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.nn.modules import module as _every_module
@@ -90,6 +91,11 @@ def lift_recompile_limit() -> None:
     from torch._dynamo import config
 
     config.recompile_limit = config.accumulated_recompile_limit = 2**16
+
+
+def as_compiling() -> AbstractContextManager[object]:
+    """`torch.compiler.is_compiling()` holds in it. Older releases leave it false in a backend."""
+    return mock.patch.object(torch.compiler, "_is_compiling_flag", True)
 
 
 def dynamo_signals() -> tuple[type[Exception], ...]:

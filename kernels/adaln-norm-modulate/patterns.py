@@ -1,0 +1,53 @@
+"""What adaln-norm-modulate stands in for under torch.compile.
+
+That is `rms_norm(x, weight) * (1 + scale[indices]) + shift[indices]`.
+"""
+
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
+from samebits.compiling.norms import read_norm
+from samebits.compiling.patterns import Match, is_known
+
+DTYPES = torch.bfloat16, torch.float16, torch.float32
+COLUMNS, MAX_WIDTH = 4, 8192
+
+
+def match(node: Node) -> Match | None:
+    chain = Chain()
+
+    def shifted(product: Node, rows: Node) -> dict[str, Any]:
+        shift, indices = chain.lookup(rows, like)
+        found = chain.commuting(product, "mul", scaled)
+        require(found["indices"] is indices and has_shape(shift, tensor(found["scale"]).shape))
+        return found | {"shift": shift}
+
+    def scaled(normed: Node, factor: Node) -> dict[str, Any]:
+        scale, indices = chain.commuting(factor, "add", one_plus)
+        norm = read_norm(chain, normed)
+        require(norm.kind == "rms" and norm.weight is not None and is_row_major(norm.x))
+        require(tensor(normed).dtype == like.dtype and has_shape(normed, like.shape))
+        of_norm = {"x": norm.x, "weight": norm.weight, "eps": norm.fixed_eps()}
+        return of_norm | {"scale": scale, "indices": indices}
+
+    def one_plus(one: Any, rows: Node) -> tuple[Node, Node]:
+        require(one == 1)
+        return chain.lookup(rows, like)
+
+    try:
+        like = tensor(node)
+        require(like.dim() == 3 and like.dtype in DTYPES and (like.is_cpu or like.is_cuda))
+        width = like.shape[2]
+        require(is_known(width % COLUMNS == 0) and is_known((width > 0) & (width <= MAX_WIDTH)))
+        require(is_row_major(node))
+        found = chain.commuting(node, "add", shifted)
+    except Unlike:
+        return None
+    return Match(norm_modulate, found, chain.before(node))
+
+
+def norm_modulate(op: Any, **arguments: Any) -> Any:
+    return op.norm_modulate(**arguments)

@@ -1,0 +1,69 @@
+"""What qk-norm-rotary stands in for under torch.compile.
+
+That is an RMSNorm of each head, and a rotation of its first channels in the dtype of the heads:
+
+    cat([front * cos + cat([-second half, first half]) * sin, the other channels])
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
+from samebits.compiling.norms import read_norm
+from samebits.compiling.patterns import Match, is_known
+
+DTYPES = torch.bfloat16, torch.float16, torch.float32
+COLUMNS, MAX_SIZE = 4, 512
+
+
+def match(node: Node) -> Match | None:
+    chain = Chain()
+    try:
+        like = tensor(node)
+        require(like.dim() == 4 and like.dtype in DTYPES and (like.is_cpu or like.is_cuda))
+        size = like.shape[3]
+        require(is_known(size % COLUMNS == 0) and is_known(size <= MAX_SIZE) and is_row_major(node))
+        rotated, others = chain.concatenation(node, axis=3)
+        front, cos, sin = chain.commuting(rotated, "add", lambda *terms: _rotation(chain, *terms))
+        normed, index = chain.call(front, "getitem", input=None, index=None)
+        require(isinstance(index, tuple) and isinstance(index[-1], slice))
+        stop = index[-1].stop
+        require(
+            index == (..., slice(stop)) and chain.item(others, (..., slice(stop, None))) is normed
+        )
+        norm = read_norm(chain, normed)
+        require(norm.kind == "rms" and norm.weight is not None and is_row_major(norm.x))
+        require(tensor(normed).dtype == like.dtype and has_shape(normed, like.shape))
+        for table in (cos, sin):
+            require(tensor(table).dtype == like.dtype and not tensor(table).requires_grad)
+            require(has_shape(table, [1, like.shape[1], 1, tensor(front).shape[3]]))
+        arguments = {"x": norm.x, "weight": norm.weight, "eps": norm.fixed_eps()}
+    except Unlike:
+        return None
+    return Match(norm_rotary, arguments | {"cos": cos, "sin": sin}, chain.before(node))
+
+
+def norm_rotary(op: Any, x: Tensor, weight: Tensor, cos: Tensor, sin: Tensor, eps: float) -> Any:
+    """The op takes queries and keys at once. One head fills the second place."""
+    return op.qk_norm_rotary(x, x[:, :, :1], weight, weight, cos[0, :, 0], sin[0, :, 0], eps)[0]
+
+
+def _rotation(chain: Chain, straight: Node, crossed: Node) -> tuple[Node, Node, Node]:
+    def turned(joined: Node, sin: Node) -> tuple[Node, Node]:
+        negated, first = chain.concatenation(joined, axis=3)
+        (second,) = chain.call(negated, "neg", input=None)
+        halves = chain.item(first, 0)
+        require(chain.item(second, 1) is halves and has_shape(first, tensor(second).shape))
+        front, count, axis = chain.call(halves, "chunk", input=None, chunks=None, dim=0)
+        require(count == 2 and axis in (3, -1))
+        return front, sin
+
+    def plain(x: Node, cos: Node) -> Node:
+        require(x is front)
+        return cos
+
+    front, sin = chain.commuting(crossed, "mul", turned)
+    return front, chain.commuting(straight, "mul", plain), sin
