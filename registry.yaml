@@ -170,7 +170,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 166b21f18a85e119a202a9125de1480c768572858ddd9e4ed178d9b4f8db0fa3
+        source_hash: 4c3015caab06d10425bb91f7ab06020b2b825de022631c9125d87e9f2ae7bc41
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -199,7 +199,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 9e5634bfc3a63c0b54c18c80beaea4f5c98ce149924b32ff1f1cdfc59ce194d9
+        source_hash: c19303aabedcce86db3981c07f0556efba4e9b759d3021d5a4ba14cb6b9d73e6
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -326,7 +326,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 8a364d1cf2f08fe94af89acf45858793edd53e552de731a274101aa7af6a9219
+        source_hash: c75911d9eed04f2ccc59d0d7719dd8338954dd8e4d1f10ab42117d719617070f
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 8c192518bc3a646349d6ad6e997c9d7a665a71251be89d056516be1a0153876a
+        source_hash: 05804f39f0b130d7b4da05493e58273ea76c98f0e14f1c9e1d366d3156ac9351
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -600,7 +600,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: b148cfdd3b548bb780822308a5e86c6a2546728f8ad85f1e98bbf7377f06f9d1
+        source_hash: b7506cd8887d0dcd0775821952f57beb1bdaec1b5ab5baa50fc13d0a7019e062
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -796,7 +796,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 8aaa7ea537582ea791d02534ab16daa6c4ba8082327acdd004450a0582224c43
+        source_hash: aa5e38277a3b268a1c2d3dfe5d9a37651e8f99f89975cca41ce26bbbad03a95c
         backends: [cpu, cuda]
         functions:
           attention:
@@ -948,7 +948,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: dda842f3548c12b2b514b1eae5a8481404f619619c476be863eac241dc6edc73
+        source_hash: b78c04df13c7e16b9ed3f5dabe7054749b5cebcbec08206f0f2f19f8dbb93eba
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -975,7 +975,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 1d05f46ba5fffd82e12010130458f71740c9bd1e1e045635a9f48524048e0382
+        source_hash: 6ffe687072db6f6116de0f8bdc0cb24f22fc533078353457653029d41514c5ed
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1049,7 +1049,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 04695c875d23ebdf1917d5159a2420acd746724768785cfe0298a825d5acbca3
+        source_hash: ef7d415fd59338ad6f1f6590ed4c4db2dc4ad108a506caf93eee80d746761d5d
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -520,10 +520,15 @@ INT8 = Function(
         case("fewer keys", (2, 2, 300), None, values=with_keys(77), mask=padding),
         case("more keys, portable", (1, 2, 33), None, values=with_keys(1300), options=PORTABLE),
         *(
-            case(f"rows of {name} {factor} times larger", (1, 2, 700), None, **marks)
+            case(
+                f"rows of {name} {factor} times larger",
+                (1, 2, 700),
+                None,
+                values=large_rows(which, factor),
+                has_outliers=True,
+            )
             for which, name in enumerate("qkv")
             for factor in (2.7, 30)
-            for marks in [{"values": large_rows(which, factor), "has_outliers": True}]
         ),
     ],
     claims=[
