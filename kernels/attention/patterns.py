@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 
 from samebits.compiling.chains import Chain, Unlike, is_row_major, require, tensor
-from samebits.compiling.patterns import Match, is_known
+from samebits.compiling.patterns import Match
 
 HALVES = torch.bfloat16, torch.float16
 PARAMETERS = dict.fromkeys(["query", "key", "value", "attn_mask"])
@@ -23,9 +23,11 @@ def match(node: Node) -> Match | None:
         like = tensor(node)
         require(like.is_cuda and like.dim() == 4 and like.dtype in HALVES)
         require(torch.cuda.get_device_capability(like.device)[0] == 9)
-        require(any(is_known(like.shape[3] == size) for size in (64, 128)))
-        require(all(tensor(x).dim() == 4 for x in (q, k, v)))
-        require(is_known(tensor(k).shape[1] == like.shape[1]))
+        # The op chooses by the sizes, which would tie a dynamic graph to a range of them.
+        sizes = [tensor(x).shape for x in (q, k, v, mask) if x is not None]
+        require(all(type(size) is int for shape in sizes for size in shape))
+        require(all(len(shape) == 4 and shape[:2] == like.shape[:2] for shape in sizes[:3]))
+        require(like.shape[3] in (64, 128))
         require(dropout == 0 and is_causal is False and not isinstance(scale, Node))
         # The op lays its result out like q, and the graph's views count on torch's layout.
         orders = (0, 1, 2, 3), (0, 2, 1, 3)

@@ -25,7 +25,8 @@ def match(node: Node) -> Match | None:
         for each in (node, *found.values()):
             part = tensor(each)
             require((part.dim(), part.dtype, part.device) == (3, like.dtype, like.device))
-            require(is_row_major(each) and is_known(part.shape[2] % COLUMNS == 0))
+            width = part.shape[2]
+            require(is_row_major(each) and is_known(width % COLUMNS == 0) and is_known(width > 0))
     except Unlike:
         return None
     return Match(gated_gelu, found, chain.before(node))

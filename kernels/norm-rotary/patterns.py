@@ -34,7 +34,7 @@ def match(node: Node) -> Match | None:
     try:
         like = tensor(node)
         require(like.dim() in (3, 4) and like.dtype in DTYPES and (like.is_cpu or like.is_cuda))
-        require(is_known(math.prod(like.shape[2:]) <= MAX_WIDTH))
+        require(is_known(math.prod(like.shape[2:]) <= MAX_WIDTH) and is_row_major(node))
         return chain.first_of(partial(_each_head, chain, node), partial(_across, chain, node))
     except Unlike:
         return None
@@ -75,7 +75,7 @@ def _across(chain: Chain, node: Node) -> Match:
     norm = read_norm(chain, normed)
     require(norm.kind == "rms" and norm.weight is not None and kind != "complex")
     require(has_shape(norm.x, [*like.shape[:2], math.prod(like.shape[2:])]))
-    require(is_row_major(norm.x) and is_row_major(node))
+    require(is_row_major(norm.x))
     size = chain.first_of(*(partial(_fitting, rotation, like, size) for size in SIZES_ACROSS))
     options = {"head_size": size, "rotation": kind, "eps": norm.fixed_eps()}
     arguments = {"x": norm.x, "weight": norm.weight, "tables": tables, "axes": like.dim()}

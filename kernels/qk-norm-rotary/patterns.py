@@ -29,7 +29,7 @@ def match(node: Node) -> Match | None:
         rotated, others = chain.concatenation(node, axis=3)
         front, cos, sin = chain.commuting(rotated, "add", lambda *terms: _rotation(chain, *terms))
         normed, index = chain.call(front, "getitem", input=None, index=None)
-        require(isinstance(index, tuple) and isinstance(index[-1], slice))
+        require(isinstance(index, tuple) and len(index) == 2 and isinstance(index[-1], slice))
         stop = index[-1].stop
         require(
             index == (..., slice(stop)) and chain.item(others, (..., slice(stop, None))) is normed

@@ -1,5 +1,6 @@
 """Activations, lookups and attention that go to the registry's ops, and stock models' blocks."""
 
+import operator
 from functools import partial
 
 import pytest
@@ -8,7 +9,7 @@ from diffusers.models.transformers import transformer_minimax_h3 as h3
 from patched import same
 from test_backend import drawn
 from torch import nn
-from torch.nn.functional import gelu
+from torch.nn.functional import dropout, embedding, gelu
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from with_ops import WithOps, matched, norm_of
 
@@ -31,6 +32,8 @@ tanh_gelu = partial(gelu, approximate="tanh")
         (lambda x, y: y[:, :1] * tanh_gelu(x), 0),
         (lambda x, y: y.float() * tanh_gelu(x), 0),
         (lambda x, y: y * gelu(x), 0),
+        (lambda x, y: torch.cat([y[..., :0], tanh_gelu(x)], -1), 0),
+        (lambda x, y: torch.reshape(input=x, shape=(2, 10, 20)), 0),
     ],
 )
 def test_a_gelu_takes_in_its_value_and_a_prefix(device, chain, count):
@@ -51,6 +54,51 @@ def test_a_modulation_takes_in_its_lookups_if_they_share_their_indices(device):
     both = {"adaln-norm-modulate": 1, "adaln-gate-residual": 1}
     assert matched(lambda i: chain(i, i), indices).used == both
     assert matched(lambda i: chain(i, i.flip(0)), indices).used == {"adaln-gate-residual": 1}
+
+
+@torch.library.custom_op("of_a_user::double", mutates_args=("x",))
+def double(x: torch.Tensor) -> None:
+    x.mul_(2)
+
+
+def assign(x):
+    x[0] = 1
+
+
+WRITES = {
+    "%=": lambda gate, indices: operator.imod(indices, 2),
+    "&=": lambda gate, indices: operator.iand(indices, 1),
+    "an overload": lambda gate, indices: torch.ops.aten.mul_.Tensor(gate, 2),
+    "a custom op": lambda gate, indices: double(gate),
+    "max_norm": lambda gate, indices: embedding(indices, gate, max_norm=1.0),
+    "an item": lambda gate, indices: assign(gate),
+    "an alias": lambda gate, indices: assign(dropout(gate, 0.1, False)),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_lookup_is_not_moved_past_a_write(device, write):
+    def chain(x, gate, indices):
+        gate, indices = gate * 1, indices * 1
+        rows = gate.index_select(0, indices)
+        WRITES[write](gate, indices)
+        return x + rows * x
+
+    x, gate = drawn(2, 5, 128, device=device), drawn(4, 128, device=device)
+    assert matched(chain, x, gate, torch.tensor([3, 0, 1, 2, 1], device=device)).used == {}
+
+
+def test_a_norm_is_not_moved_into_autocast(device):
+    def chain(x, table, indices):
+        with torch.autocast(device, torch.bfloat16):
+            shift, scale = table.index_select(0, indices), table.index_select(0, indices)
+            with torch.autocast(device, enabled=False):
+                normed = norm(x)
+            return normed * (1 + scale) + shift
+
+    norm, indices = norm_of(nn.RMSNorm, device), torch.tensor([3, 0, 1, 2, 1], device=device)
+    x, table = drawn(2, 5, 128, device=device), drawn(4, 128, device=device)
+    assert matched(chain, x, table, indices).used == {}
 
 
 @pytest.mark.parametrize(("kind", "count"), [(nn.RMSNorm, 1), (nn.LayerNorm, 0)])

@@ -33,4 +33,4 @@ def test_the_repeated_blocks_of_a_patched_model(registry, kernel, device):
     samebits.patch(model, family=kernel("qwen-image").FAMILY)
     model.compile_repeated_blocks(fullgraph=True, **OPTIONS)
     assert same(function.reference(**arguments), expected)
-    assert "norm_rotary" in str(samebits.compile_report())
+    assert samebits.compile_report().graphs[0].registry["norm-rotary"] == 2

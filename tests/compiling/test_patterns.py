@@ -143,6 +143,16 @@ def test_a_norm_across_heads_with_its_rotation_is_one_call(device, rotate, size,
     assert (backend.used, "rms_norm" in backend.names) == ({"norm-rotary": 2}, False)
 
 
+def test_a_rotation_whose_tables_change_its_strides_is_left(device):
+    def chain(a, b, angles):
+        x, cos = a(), angles[:10].view(5, 2, 1, 128).transpose(0, 1)
+        first, second = x.unflatten(-1, (-1, 2)).unbind(-1)
+        turned = torch.stack([-second, first], dim=-1).flatten(3)
+        return (cos * x.float() + turned.float() * cos).to(x.dtype)
+
+    assert run(chain, [norm_of(nn.RMSNorm, device)], device).used == {}
+
+
 def test_a_rotation_that_is_written_to_again_is_left(device):
     assert across_heads(partial(assigned, again=True), device).used == {}
 

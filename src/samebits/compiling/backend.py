@@ -21,6 +21,7 @@ from .report import GRAPHS, GraphReport
 from .trial import first_unlike, overlap, trial
 
 COMPILER = "exact-inductor"
+_OF_A_BUILD = re.compile(r"_(\w+)_(?:cpu|cuda)_[0-9a-f]{12}\.")  # An op's namespace.
 
 
 def samebits(
@@ -46,7 +47,8 @@ class _Graph:
         self._chosen: Callable[..., Any] | None = None
         self._mutated: list[int] = []
         compiler = unchecked(COMPILER)
-        self._report.registry = use_ops(graph)
+        self._matched = use_ops(graph)
+        self._report.registry = self._matched.copy()
         try:
             with as_compiling():
                 self._compiled = compiler.compile_graph(graph, inputs)
@@ -68,13 +70,15 @@ class _Graph:
 
     def _count(self) -> None:
         report = self._report
-        own = tuple(f"_{name.replace('-', '_')}_" for name in report.registry)
         for overload, reason in self._compiled.operations:
             name = re.sub(r"^aten\.|\.(default|Tensor)$", "", overload)
+            built = _OF_A_BUILD.match(name)
             if reason is None:
                 report.fused[name] += 1
-            elif not name.startswith(own):
+            elif not built:
                 report.eager[name, reason] += 1
+            elif (package := built[1].replace("_", "-")) not in self._matched:
+                report.registry[package] += 1  # The model calls it itself, as a patched one does.
         report.refused = self._compiled.refusal
 
     def _choose(self, inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -91,7 +95,7 @@ class _Graph:
 
     def _against(self, inputs: Sequence[Any]) -> str | None:
         """An error of the model's own comes from eager's run, as it would with no compiler."""
-        for name in (COMPILER, *self._report.registry):
+        for name in (COMPILER, *self._matched):
             if reason := _against_package(name):
                 return reason
         mutated = self._mutated
@@ -110,7 +114,7 @@ class _Graph:
         with suppress(Exception):  # The difference stands, with or without a name.
             if found := culprit(self._eager, inputs, mutated, unchecked(COMPILER).compile_graph):
                 return f"{difference}. The first operation that differs is {found}"
-        suspects = "".join(f" It calls the op {name}." for name in self._report.registry)
+        suspects = "".join(f" It calls the op {name}." for name in self._matched)
         return f"{difference}. No one operation differs alone.{suspects}"
 
 

@@ -90,7 +90,7 @@ class Chain:
 
     def reshape(self, node: Any, shape: Sequence[Any]) -> Any:
         """What the node gives that shape."""
-        require(calls(node, *_RESHAPES) and has_shape(node, shape))
+        require(calls(node, *_RESHAPES) and node.args and has_shape(node, shape))
         require(tensor(node.args[0]).dtype == tensor(node).dtype)
         self.nodes.append(node)
         return node.args[0]

@@ -1,23 +1,28 @@
 """Puts the registry's ops into a captured graph, wherever a package says that its op fits."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from inspect import isfunction, signature
 from types import ModuleType
 from typing import Any
 
-from torch import UntypedStorage
 from torch.fx import GraphModule, Node
 
 from ..loading import get_kernel, open_registry
 from ..packages import evidence
 from ..support.nested import leaves
+from ..support.torch_private import declares_write
 from .chains import calls
 from .patterns import Match, name_of, tensor_of
 
 PATTERNS = "patterns.py"
-_ASSIGNMENTS = ("setitem", "iadd", "isub", "imul", "itruediv", "ipow")
+_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
+# Those that write though their names do not end in _. The last four update a table or statistics.
+_WRITERS = (
+    *("setitem", *(f"i{name}" for name in _OPERATORS)),
+    *("embedding", "embedding_bag", "batch_norm", "instance_norm"),
+)
 
 
 def use_ops(graph: GraphModule) -> Counter[str]:
@@ -66,38 +71,46 @@ def _stands_alone(match: Match, last: Node) -> bool:
     while node is not last:
         between.add(node)
         node = node.next
-    # Two inputs of the graph may share their memory at a later call.
-    read = _memory_of([*inputs, *last.graph.find_nodes(op="placeholder")])
-    writes = (node for node in between - own if _may_write(node))
-    return all(_leaves_alone(node, read) or _suspends_autocast(node, between) for node in writes)
+    return all(
+        _fills_its_own(node, inputs) or _suspends_autocast(node, between, own)
+        for node in between - own
+        if _may_write(node)
+    )
 
 
 def _may_write(node: Node) -> bool:
     """To a tensor, or to a mode such as autocast, whose nodes have names that start with _."""
+    if not node.op.startswith("call_"):
+        return False
+    if (declared := declares_write(node.target)) is not None:
+        return declared
     name = name_of(node)
     parameters = signature(node.target).parameters if isfunction(node.target) else {}
     by_argument = "out" in node.kwargs or "inplace" in {*node.kwargs, *parameters}
-    in_place = name.endswith("_") or name in _ASSIGNMENTS or by_argument
-    return node.op.startswith("call_") and (in_place or name.startswith("_"))
+    return name.endswith("_") or name.startswith("_") or name in _WRITERS or by_argument
 
 
-def _leaves_alone(write: Node, memory: set[UntypedStorage]) -> bool:
-    """Of these operations it is known that they write to their first argument alone."""
-    written = _memory_of(write.args[:1])
-    return calls(write, *_ASSIGNMENTS, "addcmul_") and bool(written) and written.isdisjoint(memory)
+def _fills_its_own(write: Node, inputs: set[Node]) -> bool:
+    """Whether it writes only to a new tensor, of which none of the inputs is made."""
+    target: Any = write.args[0] if calls(write, "setitem", "addcmul_") and write.args else None
+    while calls(target, "getitem"):
+        target = target.args[0]
+    if not calls(target, "empty_like", "mul") or tensor_of(target) is None or target.kwargs:
+        return False
+    made_of_it, node, latest = {target}, target, max(inputs)
+    while node < latest:
+        node = node.next
+        if not made_of_it.isdisjoint(node.all_input_nodes):
+            made_of_it.add(node)
+    return made_of_it.isdisjoint(inputs)
 
 
-def _memory_of(nodes: Iterable[object]) -> set[UntypedStorage]:
-    tensors = (tensor_of(node) for node in nodes)
-    return {each.untyped_storage() for each in tensors if each is not None}
-
-
-def _suspends_autocast(node: Node, between: set[Node]) -> bool:
-    """With autocast off, an op computes in the dtypes that its pattern has seen."""
+def _suspends_autocast(node: Node, between: set[Node], own: set[Node]) -> bool:
+    """The op may run inside a region that turns autocast off, or after one that it is not in."""
     start = node.args[0] if name_of(node) == "_exit_autocast" else node
     if not (isinstance(start, Node) and start in between and name_of(start) == "_enter_autocast"):
         return False
-    return start.args[2:3] == (False,)
+    return start.args[2:3] == (False,) and not any(start < each < node for each in own)
 
 
 def _replace(last: Node, match: Match, op: ModuleType) -> None:

@@ -57,6 +57,15 @@ def stands_for_plain(traced: torch.Tensor) -> bool:
     return isinstance(traced, torch._subclasses.FakeTensor)
 
 
+def declares_write(target: object) -> bool | None:
+    """Whether one of `torch.ops` may write to an argument. None for any other function."""
+    if isinstance(target, torch._ops.OpOverloadPacket):
+        return any(declares_write(getattr(target, name)) for name in target.overloads())
+    if isinstance(target, torch._ops.OpOverload):
+        return target._schema.is_mutable
+    return True if isinstance(target, torch._ops.HigherOrderOperator) else None
+
+
 def overridden_kernels() -> list[str]:
     """The ATen kernels that Python has replaced, as "aten/NAME/DISPATCH_KEY".
 
