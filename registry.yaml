@@ -170,7 +170,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 4c3015caab06d10425bb91f7ab06020b2b825de022631c9125d87e9f2ae7bc41
+        source_hash: 52fbf8424017d879ca1bf9ea04f9a34e6fd5e59f2a4a9acdd83d70a0a2bb774e
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -199,7 +199,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: c19303aabedcce86db3981c07f0556efba4e9b759d3021d5a4ba14cb6b9d73e6
+        source_hash: 3f4f19ed8d6d1ee98d49c7c012806454ccdb21baeb2ffb19834d84c532f348b4
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -326,7 +326,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: c75911d9eed04f2ccc59d0d7719dd8338954dd8e4d1f10ab42117d719617070f
+        source_hash: 83002aa327c0e6f5f52e0cec54640fcd81743ef9b12f9152890e3decd16401a0
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 05804f39f0b130d7b4da05493e58273ea76c98f0e14f1c9e1d366d3156ac9351
+        source_hash: fd8790fd87a2e7688ceedb21c0388e9536c4ac13fdcc6aa03be08bbc1ae7ecd1
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -600,7 +600,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: b7506cd8887d0dcd0775821952f57beb1bdaec1b5ab5baa50fc13d0a7019e062
+        source_hash: 39c7f00a288c31599337232abb7dae1a638e960337297bb41923a9bc51e61332
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -796,7 +796,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: aa5e38277a3b268a1c2d3dfe5d9a37651e8f99f89975cca41ce26bbbad03a95c
+        source_hash: 7a71ee7bc670cdf19c80d760b687b9d1412565c0adcfc62732f2b26a86fd3f14
         backends: [cpu, cuda]
         functions:
           attention:
@@ -948,7 +948,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: b78c04df13c7e16b9ed3f5dabe7054749b5cebcbec08206f0f2f19f8dbb93eba
+        source_hash: 7fcfc87dcf074de531845ed39393b4e940a0c09351dd0f7b6bb97113694f01a8
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -975,7 +975,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 6ffe687072db6f6116de0f8bdc0cb24f22fc533078353457653029d41514c5ed
+        source_hash: 1281d8b4c2729039bf13b8f841a52b9cf82857d73503cc87379afcb44696dacd
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1049,7 +1049,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: ef7d415fd59338ad6f1f6590ed4c4db2dc4ad108a506caf93eee80d746761d5d
+        source_hash: 489668593c75ffa4b3c048920658689c9926f1e0510856078384274998ae662c
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -368,6 +368,9 @@ def test_measure_gives_an_approximations_error_and_keeps_the_patch(h3):
     assert result.error == pytest.approx(distance(h3.run(model), expected), rel=1e-3)
     assert f"relative error is {result.error:.2g}" in str(result)
     assert result.error > 0
+    h3.patch(model, attention="int8", exact_steps=1)
+    with pytest.raises(SamebitsError, match="with exact_steps"):
+        samebits.measure(model, **inputs)
 
 
 @pytest.mark.parametrize(

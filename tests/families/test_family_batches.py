@@ -93,6 +93,8 @@ def test_a_trace_has_a_call_for_each_sample(tiny_of):
     with samebits.trace(stock) as alone:
         stock(**chosen(inputs, [1]))
     assert samebits.diff(batch, alone, calls=(1, 0)) is None
+    assert "pass calls=(m, n)" in str(samebits.diff(batch, alone))
+    assert "calls=" not in str(samebits.diff(batch, alone, calls=(0, 0)))
     assert samebits.diff(batch, alone, calls=(0, 0)) is not None
     with pytest.raises(SamebitsError, match="pick it with calls="):
         samebits.diff(batch, alone, samples=(1, 0))

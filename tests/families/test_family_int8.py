@@ -1,16 +1,27 @@
 """attention="int8" in the families that have no temporal bias."""
 
+import numpy as np
 import pytest
 import torch
 from patched import count_ops, patch, same
 from tiny_families import FAMILIES
 
-from samebits import SamebitsError
+from samebits import SamebitsError, measure
 
 
 def calls(tiny, model, **changed):
     output, ran = count_ops(lambda: tiny.run(model, **changed), ["int8_attention"])
     return output, ran.get("int8_attention", 0)
+
+
+def test_measure_refuses_a_model_that_counts_steps(tiny_of):
+    tiny = tiny_of("wan")
+    model = tiny.model()
+    patch(model, attention="int8", exact_steps=np.int64(1), exact_blocks=np.array([0]))
+    with pytest.raises(SamebitsError, match="with exact_steps"):
+        measure(model, **tiny.values, **tiny.fixed)
+    patch(model, attention="int8")
+    assert 0 < measure(model, **tiny.values, **tiny.fixed).error < 0.03
 
 
 @pytest.mark.parametrize("name", FAMILIES)

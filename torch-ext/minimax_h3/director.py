@@ -29,11 +29,13 @@ class Director:
 
     Attributes:
         last_call: What the blocks were last told to do, for the report.
+        steps: The count for `exact_steps`, or None.
     """
 
     def __init__(self, op: Any, request: Any, policy: Any) -> None:
         """`op` is temporal-attention, and `request` has the options of `patch`."""
         self._op, self._request, self._policy = op, request, policy
+        self.steps = request.steps
         self._curve = dict(request.temporal_bias or {})
         self._guide = self._curve.pop("guide", 0)
         self._tickets: Tensor | None = None

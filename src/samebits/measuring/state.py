@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..errors import SamebitsError
 from ..patching.diffusers_hooks import stateful
+from ..patching.surroundings import counts_steps
 from .values import unlike
 
 _ABSENT = object()
@@ -19,6 +20,11 @@ def refuse_caches(modules: Mapping[str, Any]) -> None:
             raise SamebitsError(
                 f"{name or 'the model'} has the hook {hook}, which keeps state between calls; "
                 "turn it off while you measure, as with model.disable_cache()"
+            )
+        if counts_steps(module):
+            raise SamebitsError(
+                "with exact_steps, what a call runs depends on the calls before it; "
+                "patch without that option while you measure"
             )
 
 

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from numbers import Integral
+from typing import Any, TypeGuard
 
 from ..errors import SamebitsError
 from ..formats.model import Option
@@ -128,14 +129,18 @@ def _curve(temporal_bias: object, policy: object) -> dict[str, Any] | None:
 def _exact_parts(
     steps: object, blocks: object, approximates: bool
 ) -> tuple[Steps | None, tuple[int, ...]]:
-    if type(steps) is not int or steps < 0:
+    if not _is_whole(steps) or steps < 0:
         raise SamebitsError(f"exact_steps is {steps!r}; expected a whole number from 0")
-    if not isinstance(blocks, Collection) or any(type(block) is not int for block in blocks):
+    if not isinstance(blocks, Collection) or not all(map(_is_whole, blocks)):
         raise SamebitsError(f"exact_blocks is {blocks!r}; expected indices, such as [0, 1, -1]")
-    if (steps or blocks) and not approximates:
+    if (steps or len(blocks)) and not approximates:
         name = "exact_steps" if steps else "exact_blocks"
-        raise SamebitsError(f'{name} needs an approximation; add attention="int8" or "sol"')
-    return Steps(steps) if steps else None, tuple(blocks)
+        raise SamebitsError(f'{name} needs an approximation, such as attention="int8"')
+    return Steps(int(steps)) if steps else None, tuple(map(int, blocks))
+
+
+def _is_whole(number: object) -> TypeGuard[int]:
+    return isinstance(number, Integral) and not isinstance(number, bool)
 
 
 def has_bias(attention: Any) -> bool:

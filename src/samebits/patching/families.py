@@ -140,6 +140,7 @@ def _unserved(target: Target, titles: Iterable[str]) -> str:
     listed = f"{', '.join(others)} and {last}" if others else last
     return (
         f"there is no model package for {what}. samebits serves diffusers' {listed}. "
+        'For any other model there is torch.compile(model, backend="samebits"). '
         "For a model package of your own, pass its registry's folder as registry="
     )
 

@@ -82,6 +82,11 @@ def is_batch_invariant(module: Any) -> bool:
     return any(hasattr(step, "batch") for step in steps_around(module))
 
 
+def counts_steps(module: Any) -> bool:
+    """Of a denoising, for `exact_steps`."""
+    return any(getattr(step, "steps", None) for step in steps_around(module))
+
+
 def _around(inner: Any, mark: object, *, follows_class: bool) -> Any:
     """With `follows_class` it surrounds whichever forward the class has at the time of a call."""
     fixed = None if follows_class else inner

@@ -32,12 +32,22 @@ def _of_inputs(place: Place) -> Iterator[str]:
     while any(place.inputs.values()):
         if place.parent is None:
             unlike = listed(having(True, place.inputs))
-            yield f"{place.title} was called with other inputs: {unlike}."
+            yield f"{place.title} was called with other inputs: {unlike}.{_of_calls(place)}"
             return
         place = place.parent
     made = f"Those inputs are made by the code of {place.title}."
     yield from (f"{cause} {made}" for cause in _at(place))
     yield f"the code of {place.title} that makes those inputs."
+
+
+def _of_calls(place: Place) -> str:
+    first, second = (len(set(side.roots)) for side in place.pairing.sides)
+    if first == second or place.pairing.first.chosen is not None:
+        return ""
+    return (
+        f" The runs call the model {first} and {second} times. To pick a call of each, pass "
+        "calls=(m, n), or --calls M N. Under batch_invariant each sample is a call of its own."
+    )
 
 
 def _at(place: Place) -> Iterator[str]:

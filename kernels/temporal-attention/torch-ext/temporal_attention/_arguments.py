@@ -51,6 +51,11 @@ def checked(
     any_keys: bool = False,
 ) -> Call:
     """With `any_keys` and no policy, the keys need not be as many as the queries."""
+    if policy is not None and not isinstance(policy, TemporalPolicy):
+        raise ValueError(
+            f"{name}: policy is a {type(policy).__name__}; expected None or this kernel's "
+            "TemporalPolicy. A mask goes by keyword"
+        )
     q, k, v = _tensors(name, tensors, any_keys and policy is None)
     mask = None if mask is None else _added(name, mask, k)
     if scale is None:
@@ -59,11 +64,6 @@ def checked(
         raise ValueError(f"{name}: scale is {scale!r}; expected a finite number above 0")
     if policy is None:
         return Call(q, k, v, None, mask, [], float(scale), portable)
-    if not isinstance(policy, TemporalPolicy):
-        raise ValueError(
-            f"{name}: policy is a {type(policy).__name__}; expected None or this kernel's "
-            "TemporalPolicy"
-        )
     if policy.target_stop > q.shape[2]:
         raise ValueError(
             f"{name}: the policy's target_stop is {policy.target_stop}; expected at most the "
@@ -85,7 +85,7 @@ def refuse_gradient(name: str, tensors: Sequence[Tensor]) -> None:
 def no_gradient(name: str) -> NotImplementedError:
     return NotImplementedError(
         f"{name} is for inference and has no gradient; call it under torch.no_grad(), or use "
-        "attention"
+        "exact attention"
     )
 
 
