@@ -11,7 +11,9 @@ import torch
 from samebits.bench import plot
 from samebits.bench.agreement import agreement
 from samebits.bench.plot import draw
+from samebits.bench.recorded import newest_run
 from samebits.bench.run import Bench
+from samebits.bench.table import model_table
 from samebits.cli import demo, main
 from samebits.errors import VerificationError
 from samebits.formats.results import Times, read_results
@@ -176,6 +178,15 @@ def test_the_demo_shows_the_model_that_most_devices_have_proved(registry):
 def test_the_version_is_the_projects(cli, registry):
     project = tomllib.loads((registry.root / "pyproject.toml").read_text())["project"]
     assert cli("--version").out == f"samebits {project['version']}\n"
+
+
+def test_the_table_marks_timings_of_other_code(registry, monkeypatch):
+    op = registry.op("wan")
+    timed = newest_run(op, even_if_stale=True)[0].tags.code_hash
+    for code_hash, marks in ((timed, 0), ("0" * 64, 1)):
+        monkeypatch.setattr(type(op), "code_hash", code_hash)
+        table = model_table([op], headlines=True)
+        assert (table.count("| Wan: "), table.count("(stale)")) == (1, marks)
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,13 @@ from ..packages.registry import Op
 from ..support.files import files_in
 
 
-def newest_run(op: Op) -> list[Result]:
+def newest_run(op: Op, *, even_if_stale: bool = False) -> list[Result]:
     """Of its current sources, and on a GPU if there is one. It is empty if there is none."""
     runs = [read_results(path) for path in files_in(op.package.benchmarks_dir, "*.jsonl")]
-    current = [run for run in runs if run and is_current(run[0].tags, op.source_hash, op.code_hash)]
-    return max(current, key=lambda run: (run[0].env.device != "cpu", run[0].ts), default=[])
+    runs = [run for run in runs if run and run[0].tags.version == op.version]
+    if not even_if_stale:
+        runs = [run for run in runs if is_current(run[0].tags, op.source_hash, op.code_hash)]
+    return max(runs, key=lambda run: (run[0].env.device != "cpu", run[0].ts), default=[])
 
 
 def recorded(ops: Sequence[Op]) -> list[Result]:

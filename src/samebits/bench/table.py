@@ -14,7 +14,7 @@ _MEMORY = "Peak GB: stock, compiled, samebits"
 
 
 def model_table(ops: Sequence[Op], *, headlines: bool) -> str:
-    """The whole table has every workload, and its memory."""
+    """The whole table has every workload, and its memory. Timings of other code are marked."""
     head = _HEAD if headlines else (*_HEAD, _MEMORY)
     rows = [row[: len(head)] for op in ops if op.entry.model for row in _rows(op, headlines)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
@@ -22,14 +22,15 @@ def model_table(ops: Sequence[Op], *, headlines: bool) -> str:
 
 def _rows(op: Op, headlines: bool) -> Iterator[list[str]]:
     assert op.entry.model
-    title, run = op.entry.model.title, newest_run(op)
+    title, current = op.entry.model.title, newest_run(op)
+    run = current or newest_run(op, even_if_stale=True)
     if not run:
-        yield [title, "no current timings", *[""] * (len(_HEAD) - 1)]
+        yield [title, "not timed", *[""] * (len(_HEAD) - 1)]
     for name in dict.fromkeys(each.wl.name for each in run if each.wl.headline or not headlines):
         found = {each.impl: each for each in run if each.wl.name == name and each.ok}
         three = [found.get(impl) for impl in (EAGER, COMPILED, OURS)]
         yield [
-            f"{title}: {name}",
+            f"{title}: {name}" + " (stale)" * (not current),
             *(f"{each.ms:.1f}" if each else "" for each in three),
             *map(_changed, three[1:]),
             ", ".join(f"{each.peak_bytes / 1e9:.2f}" for each in three if each and each.peak_bytes),
