@@ -17,10 +17,10 @@ from .chains import calls
 from .patterns import Match, name_of, tensor_of
 
 PATTERNS = "patterns.py"
-_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
 # Those that write though their names do not end in _. The last four update a table or statistics.
 _WRITERS = (
-    *("setitem", *(f"i{name}" for name in _OPERATORS)),
+    *("setitem", "iadd", "isub", "imul", "imatmul", "itruediv", "ifloordiv", "imod", "ipow"),
+    *("iand", "ior", "ixor", "ilshift", "irshift"),
     *("embedding", "embedding_bag", "batch_norm", "instance_norm"),
 )
 
