@@ -144,7 +144,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/attention/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   exact-inductor:
     path: kernels/exact-inductor
     repo_id: samebits/exact-inductor
@@ -193,7 +193,8 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
+          kernels/flux/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   flux2:
     path: kernels/flux2
     repo_id: samebits/flux2
@@ -221,7 +222,8 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
+          kernels/flux2/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   gate-residual:
     path: kernels/gate-residual
     repo_id: samebits/gate-residual
@@ -277,7 +279,8 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows'
               unless: [a rounding to the dtype at each step]
-        records: [kernels/gate-residual/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/gate-residual/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
+          kernels/gate-residual/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   gated-activation:
     path: kernels/gated-activation
     repo_id: samebits/gated-activation
@@ -320,7 +323,7 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
-        records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/gated-activation/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   hunyuan-video15:
     path: kernels/hunyuan-video15
     repo_id: samebits/hunyuan-video15
@@ -348,7 +351,8 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
+          kernels/hunyuan-video15/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   ltx2:
     path: kernels/ltx2
     repo_id: samebits/ltx2
@@ -377,7 +381,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/ltx2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/ltx2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/ltx2/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   norm-modulate:
     path: kernels/norm-modulate
     repo_id: samebits/norm-modulate
@@ -484,7 +488,7 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
-        records: [kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-modulate/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   norm-rotary:
     path: kernels/norm-rotary
     repo_id: samebits/norm-rotary
@@ -559,7 +563,7 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
-        records: [kernels/norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-rotary/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   qk-norm-rotary:
     path: kernels/qk-norm-rotary
     repo_id: samebits/qk-norm-rotary
@@ -622,7 +626,8 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
+          kernels/qwen-image/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   rotary:
     path: kernels/rotary
     repo_id: samebits/rotary
@@ -892,7 +897,7 @@ ops:
               tensors: [out, mask]
               devices: [cpu, cuda]
               unless: [exact rows]
-        records: [kernels/temporal-attention/evidence/records/v2-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/temporal-attention/evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v2-nvidia-h200-torch2.11-cu13.json]
   tensor-digest:
     path: kernels/tensor-digest
     repo_id: samebits/tensor-digest
@@ -916,7 +921,7 @@ ops:
             - kind: repeatable
               tensors: [digests]
               devices: [cpu, cuda]
-        records: [kernels/tensor-digest/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/tensor-digest/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/tensor-digest/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   timestep-sinusoid:
     path: kernels/timestep-sinusoid
     repo_id: samebits/timestep-sinusoid
@@ -969,7 +974,8 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
+          kernels/wan/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   z-image:
     path: kernels/z-image
     repo_id: samebits/z-image
@@ -996,7 +1002,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/z-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json]
+        records: [kernels/z-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/z-image/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   minimax-h3:
     path: .
     repo_id: samebits/minimax-h3
@@ -1082,4 +1088,4 @@ ops:
             - kind: repeatable
               tensors: [gradients, weights]
               devices: [cpu, cuda]
-        records: [evidence/records/v3-cpu-x86_64-avx2-torch2.13.json]
+        records: [evidence/records/v3-cpu-x86_64-avx2-torch2.13.json, evidence/records/v3-nvidia-h200-torch2.11-cu13.json]
