@@ -1,7 +1,7 @@
 """All that the tool takes from torch's private names."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
@@ -104,6 +104,8 @@ def lift_recompile_limit() -> None:
 
 def as_compiling() -> AbstractContextManager[object]:
     """`torch.compiler.is_compiling()` holds in it. Older releases leave it false in a backend."""
+    if torch.compiler.is_compiling():
+        return nullcontext()
     return mock.patch.object(torch.compiler, "_is_compiling_flag", True)
 
 
