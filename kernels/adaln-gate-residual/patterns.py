@@ -2,13 +2,18 @@
 
 from typing import Any
 
-import torch
 from torch.fx import Node
 
-from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
+from samebits.compiling.chains import (
+    Chain,
+    Unlike,
+    activations,
+    has_shape,
+    is_row_major,
+    require,
+    tensor,
+)
 from samebits.compiling.patterns import Match
-
-DTYPES = torch.bfloat16, torch.float16, torch.float32
 
 
 def match(node: Node) -> Match | None:
@@ -22,8 +27,7 @@ def match(node: Node) -> Match | None:
         return {"y": y, "gate": gate, "indices": indices}
 
     try:
-        like = tensor(node)
-        require(like.dim() == 3 and like.dtype in DTYPES and (like.is_cpu or like.is_cuda))
+        like = activations(node, 3)
         found = chain.commuting(node, "add", added)
         for x in (node, found["residual"], found["y"]):
             require(tensor(x).dtype == like.dtype and has_shape(x, like.shape) and is_row_major(x))

@@ -5,14 +5,20 @@ That is `rms_norm(x, weight) * (1 + scale[indices]) + shift[indices]`.
 
 from typing import Any
 
-import torch
 from torch.fx import Node
 
-from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
+from samebits.compiling.chains import (
+    Chain,
+    Unlike,
+    activations,
+    has_shape,
+    is_row_major,
+    require,
+    tensor,
+)
 from samebits.compiling.norms import read_norm
 from samebits.compiling.patterns import Match, is_known
 
-DTYPES = torch.bfloat16, torch.float16, torch.float32
 COLUMNS, MAX_WIDTH = 4, 8192
 
 
@@ -38,8 +44,7 @@ def match(node: Node) -> Match | None:
         return chain.lookup(rows, like)
 
     try:
-        like = tensor(node)
-        require(like.dim() == 3 and like.dtype in DTYPES and (like.is_cpu or like.is_cuda))
+        like = activations(node, 3)
         width = like.shape[2]
         require(is_known(width % COLUMNS == 0) and is_known((width > 0) & (width <= MAX_WIDTH)))
         require(is_row_major(node))

@@ -6,21 +6,26 @@ One of the prefix and the value may be missing. A SiLU is left to Inductor.
 from functools import partial
 from typing import Any
 
-import torch
 from torch.fx import Node
 
-from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
+from samebits.compiling.chains import (
+    Chain,
+    Unlike,
+    activations,
+    has_shape,
+    is_row_major,
+    require,
+    tensor,
+)
 from samebits.compiling.patterns import Match, is_known
 
-DTYPES = torch.bfloat16, torch.float16, torch.float32
 COLUMNS = 8
 
 
 def match(node: Node) -> Match | None:
     chain = Chain()
     try:
-        like = tensor(node)
-        require(like.dim() == 3 and like.dtype in DTYPES and (like.is_cpu or like.is_cuda))
+        like = activations(node, 3)
         found = chain.first_of(partial(_prefixed, chain, node), partial(_gated, chain, node))
         for each in (node, *found.values()):
             part = tensor(each)

@@ -10,7 +10,15 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
+from samebits.compiling.chains import (
+    Chain,
+    Unlike,
+    activations,
+    has_shape,
+    is_row_major,
+    require,
+    tensor,
+)
 from samebits.compiling.norms import Norm, read_norm
 from samebits.compiling.patterns import Match, is_known
 
@@ -29,9 +37,8 @@ class Modulated(NamedTuple):
 def match(node: Node) -> Match | None:
     chain = Chain()
     try:
-        like = tensor(node)
-        require(like.dim() == 3 and like.dtype in (*HALVES, torch.float32))
-        require((like.is_cpu or like.is_cuda) and is_row_major(node))
+        like = activations(node, 3)
+        require(is_row_major(node))
         width = like.shape[2]
         require(is_known(width % COLUMNS == 0) and is_known((width > 0) & (width <= MAX_WIDTH)))
         found = chain.first_of(partial(_in_float32, chain, node), partial(_shifted, chain, node))

@@ -8,16 +8,22 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.fx import Node
 
-from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
+from samebits.compiling.chains import (
+    Chain,
+    Unlike,
+    activations,
+    has_shape,
+    is_row_major,
+    require,
+    tensor,
+)
 from samebits.compiling.norms import Norm, read_norm
 from samebits.compiling.patterns import Match, is_known
 from samebits.compiling.rotations import Rotation, read_rotation
 
-DTYPES = torch.bfloat16, torch.float16, torch.float32
 SIZE, MAX_WIDTH = 128, 8192
 SIZES_ACROSS = 128, 64, 32, 16
 
@@ -32,8 +38,7 @@ class Stream(NamedTuple):
 def match(node: Node) -> Match | None:
     chain = Chain()
     try:
-        like = tensor(node)
-        require(like.dim() in (3, 4) and like.dtype in DTYPES and (like.is_cpu or like.is_cuda))
+        like = activations(node, 3, 4)
         require(is_known(math.prod(like.shape[2:]) <= MAX_WIDTH) and is_row_major(node))
         return chain.first_of(partial(_each_head, chain, node), partial(_across, chain, node))
     except Unlike:

@@ -7,23 +7,28 @@ That is an RMSNorm of each head, and a rotation of its first channels in the dty
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx import Node
 
-from samebits.compiling.chains import Chain, Unlike, has_shape, is_row_major, require, tensor
+from samebits.compiling.chains import (
+    Chain,
+    Unlike,
+    activations,
+    has_shape,
+    is_row_major,
+    require,
+    tensor,
+)
 from samebits.compiling.norms import read_norm
 from samebits.compiling.patterns import Match, is_known
 
-DTYPES = torch.bfloat16, torch.float16, torch.float32
 COLUMNS, MAX_SIZE = 4, 512
 
 
 def match(node: Node) -> Match | None:
     chain = Chain()
     try:
-        like = tensor(node)
-        require(like.dim() == 4 and like.dtype in DTYPES and (like.is_cpu or like.is_cuda))
+        like = activations(node, 4)
         size = like.shape[3]
         require(is_known(size % COLUMNS == 0) and is_known(size <= MAX_SIZE) and is_row_major(node))
         rotated, others = chain.concatenation(node, axis=3)

@@ -16,6 +16,7 @@ from .patterns import is_known, name_of, tensor_of
 
 T = TypeVar("T")
 
+_FLOATS = torch.bfloat16, torch.float16, torch.float32
 _CASTS = ("to", "type", "type_as", "float")
 _RESHAPES = ("reshape", "view", "flatten", "unflatten")
 _OWNERS = operator, torch, torch.nn.functional
@@ -33,6 +34,13 @@ def require(condition: object) -> None:
 def tensor(node: object) -> Tensor:
     if (found := tensor_of(node)) is None:
         raise Unlike
+    return found
+
+
+def activations(node: object, *axes: int) -> Tensor:
+    """Its tensor, if that has so many axes, and a dtype and a device that the ops take."""
+    found = tensor(node)
+    require(found.dim() in axes and found.dtype in _FLOATS and (found.is_cpu or found.is_cuda))
     return found
 
 
