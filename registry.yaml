@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: 99a15136e13af2fb0b910e61fe2ca360f7c912d25ae18ba16a7211bfac92238a
+        source_hash: a5b55c38a10b47ddb46039b4b7bc2f44e4b7e60959ad8ece7df4e621d37972a3
         backends: [cpu, cuda]
         functions:
           attention:
@@ -170,7 +170,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 52fbf8424017d879ca1bf9ea04f9a34e6fd5e59f2a4a9acdd83d70a0a2bb774e
+        source_hash: a55424ee7008478e6a1578bd719c19882ec2a125e74cb2ad027fdeb4868f4606
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -199,7 +199,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 3f4f19ed8d6d1ee98d49c7c012806454ccdb21baeb2ffb19834d84c532f348b4
+        source_hash: b6bb2bdddc8c1aef7e79398cc04a31cb4f5b162cba5f64447ffb7afef44bd06b
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -326,7 +326,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 83002aa327c0e6f5f52e0cec54640fcd81743ef9b12f9152890e3decd16401a0
+        source_hash: 32b10bfdb52b990869ccadf52a1efec64c38d38845dc93a58ce4658299578320
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -354,7 +354,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: fd8790fd87a2e7688ceedb21c0388e9536c4ac13fdcc6aa03be08bbc1ae7ecd1
+        source_hash: 37a4b23857efe3daf247645b0bac2e92f4dceee90d64bcbdac15bb793db97486
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -600,7 +600,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 39c7f00a288c31599337232abb7dae1a638e960337297bb41923a9bc51e61332
+        source_hash: b02e7561badc33c1cab1e5f3a5198d7fc7968f8c5d58904f95cf7d4b666d4349
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -796,7 +796,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 7a71ee7bc670cdf19c80d760b687b9d1412565c0adcfc62732f2b26a86fd3f14
+        source_hash: ee7f71fb70addfedcc5ab5a916afc6fcb652dc2c7f9688e25c36893469843f16
         backends: [cpu, cuda]
         functions:
           attention:
@@ -948,7 +948,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 7fcfc87dcf074de531845ed39393b4e940a0c09351dd0f7b6bb97113694f01a8
+        source_hash: a02374a9fde05e3917e8cd1c779d5d2d6356e9ab11c5fb2c968d58c95c01d043
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -975,7 +975,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 1281d8b4c2729039bf13b8f841a52b9cf82857d73503cc87379afcb44696dacd
+        source_hash: 9d544571de271998492f3b3256f4f4956f46535d6ccb81b17155bbefc7ab385c
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1049,7 +1049,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 489668593c75ffa4b3c048920658689c9926f1e0510856078384274998ae662c
+        source_hash: 5ba29735d292022b1e84aee6f2ec1bab9bf7a8801552e5ba95a5cfa3c64575d2
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
