@@ -179,7 +179,6 @@ class ForwardConsumer {
     release(shared_.k_ring, slot_);
     const auto first_map = logits(visit)(scores);
     softmax.update_max(scores, first_map);
-    if constexpr (Op::kHasLists) softmax.rescale();  // Otherwise the output is still zeros.
     auto p = softmax.operand(softmax.exponentiate(scores, first_map));
     if (keys.count > 1) shared_.k_ring.wait_full(slot_.next());
 
@@ -190,6 +189,8 @@ class ForwardConsumer {
       visit = keys.next();
       if (kInStep) ping_pong_.take();
       dot_rows(scores, q, shared_.k[slot_.stage], row);
+      // For the previous tile, while the scores run. Without lists, the output begins as zeros.
+      if (Op::kHasLists || i > 1) softmax.rescale();
       shared_.v_ring.wait_full(previous);
       add_product(softmax.out, p, shared_.v[previous.stage], row);
       if (kInStep) ping_pong_.pass();
@@ -207,9 +208,9 @@ class ForwardConsumer {
       await<0>(softmax.out, tile);
       release(shared_.v_ring, previous);
       p = softmax.operand(tile);
-      softmax.rescale();
     }
 
+    softmax.rescale();
     shared_.v_ring.wait_full(slot_);
     add_product(softmax.out, p, shared_.v[slot_.stage], row);
     await<0>(softmax.out);

@@ -24,6 +24,7 @@ class IntegerSoftmax {
 
   template <int N>
   SAMEBITS_DEVICE void update_max(const Accumulator<N, int>& tile, const ValuedAffine& map) {
+    add_sums();
     float largest[2];
     tile_max(largest, tile, map, level_);
 #pragma unroll
@@ -40,15 +41,11 @@ class IntegerSoftmax {
     }
   }
 
+  // One funnel shift moves a sum either way.
   SAMEBITS_DEVICE void rescale() {
-    if (__any_sync(kAllLanes, shift_[0] > 0 || shift_[1] > 0)) {
-      const int bits[] = {min(max(shift_[0], 0), 31), min(max(shift_[1], 0), 31)};
-      out.for_each([&](int& x, int r, int, int) { x >>= bits[r]; });
-    }
-    if (__any_sync(kAllLanes, shift_[0] < 0 || shift_[1] < 0)) {
-      int factors[] = {1 << max(-shift_[0], 0), 1 << max(-shift_[1], 0)};
-      asm("" : "+r"(factors[0]), "+r"(factors[1]));  // A product has a faster pipe than a shift.
-      out.for_each([&](int& x, int r, int, int) { x *= factors[r]; });
+    if (__any_sync(kAllLanes, shift_[0] | shift_[1])) {
+      const int bits[] = {32 + min(shift_[0], 31), 32 + min(shift_[1], 31)};
+      out.for_each([&](int& x, int r, int, int) { x = x * (int64_t{1} << 32) >> bits[r]; });
     }
   }
 
@@ -64,15 +61,8 @@ class IntegerSoftmax {
 
     uint32_t pairs[2] = {};  // No sum needs more than 16 bits, so a word holds two.
     halves.for_each([&](uint32_t word, int r, int) { pairs[r] += word; });
-    const uint32_t both =
-        quad_sum(__byte_perm(pairs[0], pairs[1], 0x5410) + __byte_perm(pairs[0], pairs[1], 0x7632));
-    const float per_step = power_of_two(-map.log_step);
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const int sum = r ? both >> 16 : both & 0xffff;
-      held_[r] += sum;
-      total_[r] = fmaf(sum, per_step, total_[r]);
-    }
+    own_sums_ = __byte_perm(pairs[0], pairs[1], 0x5410) + __byte_perm(pairs[0], pairs[1], 0x7632);
+    per_step_ = power_of_two(-map.log_step);
     return halves;
   }
 
@@ -92,6 +82,7 @@ class IntegerSoftmax {
   // A row that saw no key is zeros.
   template <typename Op>
   SAMEBITS_DEVICE auto finish(const Op& op, const Place& place, int) {
+    add_sums();
     const Balance& balance = op.balances[place.flat];
     const float factors[] = {__fdividef(1, total_[0]), __fdividef(1, total_[1])};
     Accumulator<kHeadSize> result;
@@ -104,6 +95,17 @@ class IntegerSoftmax {
   }
 
  private:
+  // Of the previous tile. Here its shuffles run beside the search for the next maximum.
+  SAMEBITS_DEVICE void add_sums() {
+    const uint32_t both = quad_sum(own_sums_);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int sum = r ? both >> 16 : both & 0xffff;
+      held_[r] += sum;
+      total_[r] = fmaf(sum, per_step_, total_[r]);
+    }
+  }
+
   static constexpr float kWhole = 0x1.8p23f;   // A sum with it is a whole number.
   static constexpr float kLogLargest = 7.96f;  // 249, so that a coarse logit cannot pass 255.
   static constexpr int kHeldBits = 24;         // 127 times this, and one more tile, fits int32.
@@ -114,6 +116,8 @@ class IntegerSoftmax {
   float level_[2] = {kLowestLevel, kLowestLevel}, total_[2] = {0, 0};
   int held_[2] = {0, 0};  // At least the sum of w.
   int shift_[2];
+  uint32_t own_sums_ = 0;  // This lane's sums of w in the last tile, 16 bits for each row.
+  float per_step_ = 0;
 };
 
 template <typename T>
