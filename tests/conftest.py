@@ -197,3 +197,9 @@ def cli(capsys):
         return SimpleNamespace(code=stopped.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def without_grad():
+    with torch.no_grad():
+        yield

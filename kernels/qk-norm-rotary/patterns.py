@@ -7,6 +7,7 @@ That is an RMSNorm of each head, and a rotation of its first channels in the dty
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.fx import Node
 
@@ -19,7 +20,7 @@ from samebits.compiling.chains import (
     require,
     tensor,
 )
-from samebits.compiling.norms import read_norm
+from samebits.compiling.norms import Norm, read_norm
 from samebits.compiling.patterns import Match, is_known
 
 COLUMNS, MAX_SIZE = 4, 512
@@ -39,8 +40,8 @@ def match(node: Node) -> Match | None:
         require(
             index == (..., slice(stop)) and chain.item(others, (..., slice(stop, None))) is normed
         )
-        norm = read_norm(chain, normed)
-        require(norm.kind == "rms" and norm.weight is not None and is_row_major(norm.x))
+        norm = chain.first_of(lambda: read_norm(chain, normed), lambda: _in_float(chain, normed))
+        require(norm.kind == "rms" and is_row_major(norm.x))
         require(tensor(normed).dtype == like.dtype and has_shape(normed, like.shape))
         for table in (cos, sin):
             require(tensor(table).dtype == like.dtype and not tensor(table).requires_grad)
@@ -51,9 +52,20 @@ def match(node: Node) -> Match | None:
     return Match(norm_rotary, arguments | {"cos": cos, "sin": sin}, chain.before(node))
 
 
-def norm_rotary(op: Any, x: Tensor, weight: Tensor, cos: Tensor, sin: Tensor, eps: float) -> Any:
+def norm_rotary(
+    op: Any, x: Tensor, weight: Tensor | None, cos: Tensor, sin: Tensor, eps: float
+) -> Any:
     """The op takes queries and keys at once. One head fills the second place."""
+    weight = x.new_ones(x.shape[3]) if weight is None else weight
     return op.qk_norm_rotary(x, x[:, :, :1], weight, weight, cos[0, :, 0], sin[0, :, 0], eps)[0]
+
+
+def _in_float(chain: Chain, node: Node) -> Norm:
+    """`norm(x.float()).to(x.dtype)`. With no weight, torch computes `norm(x)` in the same way."""
+    norm = read_norm(chain, chain.cast(node, tensor(node).dtype))
+    x = chain.cast(norm.x, torch.float32)
+    require(norm.weight is None and tensor(x).dtype == tensor(node).dtype)
+    return norm._replace(x=x)
 
 
 def _rotation(chain: Chain, straight: Node, crossed: Node) -> tuple[Node, Node, Node]:

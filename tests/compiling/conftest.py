@@ -8,9 +8,3 @@ import samebits
 def _no_earlier_graphs():
     torch.compiler.reset()
     samebits.compile_report(clear=True)
-
-
-@pytest.fixture
-def without_grad():
-    with torch.no_grad():
-        yield

@@ -39,6 +39,7 @@ def test_the_record_covers_the_whole_list(compiler, registry):
         (lambda x: x.double(), "in float64"),
         (lambda x: x.half().sigmoid(), "in float16"),
         (lambda x: x + 0.1, "with this number"),
+        (lambda x: x + -0.0, "with this number"),
         (lambda x: x + 257, "with this number"),
         (lambda x: x / 3, "with this number"),
         (lambda x: x**3, "with this number"),

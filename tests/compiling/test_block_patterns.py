@@ -112,6 +112,18 @@ def test_a_norm_takes_in_a_rotation_of_its_first_channels(device, kind, count):
     assert used == ({"qk-norm-rotary": 1} if count else {})
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("has_weight", [False, True])
+def test_a_norm_in_float32_is_taken_in_if_it_has_no_weight(device, dtype, has_weight):
+    norm = nn.RMSNorm(64, 1e-5, has_weight, device)
+    angles = drawn(50, 48, device=device, dtype=torch.float32)
+    used = matched(
+        lambda x: h3._apply_rotary_emb(norm(x.float()).to(dtype), angles.cos(), angles.sin()),
+        drawn(2, 50, 3, 64, device=device, dtype=dtype),
+    ).used
+    assert used == ({} if has_weight else {"qk-norm-rotary": 1})
+
+
 @pytest.mark.parametrize(
     ("options", "fits"),
     [({}, True), ({"scale": 0.1}, True), ({"is_causal": True}, False)],

@@ -32,6 +32,7 @@ FORMS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "product": lambda a, b: a * b,
     "quotient": lambda a, b: a / b,
     "with numbers": lambda a, b: torch.cat([a + 1, a - 0.375, 2 - a, a * 0.1, a * -3, a / 8]),
+    "plus zero": lambda a, b: a + 0.0,
     "square": lambda a, b: a**2,
     "negation": lambda a, b: -a,
     "silu": lambda a, b: functional.silu(a),

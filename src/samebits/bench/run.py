@@ -26,7 +26,7 @@ from ..formats.results import (
     WorkloadEntry,
 )
 from ..packages.package import Package
-from ..spec import Implementation, Inputs, dtype_name
+from ..spec import Function, Implementation, Inputs, Spec, dtype_name
 from ..support.console import progress
 from ..support.torch_private import keeping_saved_buffers
 from ..verify.ambient import plain_modes
@@ -83,6 +83,7 @@ class Bench:
 
     def run(self) -> list[Result]:
         benchmark = self._package.import_evidence("bench", "BENCHMARK", Benchmark)
+        spec = Spec([*self._package.spec.functions, *benchmark.functions])
         results = []
         for workload in benchmark.cuda if self._backend == "cuda" else benchmark.cpu:
             if self._brief and not workload.headline:
@@ -95,7 +96,7 @@ class Bench:
                     plain_modes(self._backend),
                     keeping_saved_buffers(),
                 ):
-                    results += self._time(workload)
+                    results += self._time(spec.function(workload.function), workload)
             except Skip as reason:
                 self.skipped.append(name)
                 progress(f"Skipped {name}: {reason}")
@@ -107,8 +108,8 @@ class Bench:
             raise SamebitsError(f"{self._package.name}: no workload ran on {self._backend}")
         return results
 
-    def _time(self, workload: Workload) -> list[Result]:
-        function, device = self._package.spec.function(workload.function), self._device
+    def _time(self, function: Function, workload: Workload) -> list[Result]:
+        device = self._device
         ours = implementation_of(self._module, function, self._variant)
         subject = Subject(function, ours, device, quick=False)
         inputs = subject.inputs(workload.case, _SEED)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..formats.results import Ceiling, Clock
-from ..spec import Case, Implementation
+from ..spec import Case, Function, Implementation
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Workload:
     """One call to time.
 
     Attributes:
-        function: The name of a function in the spec.
+        function: The name of a function in the spec, or in the benchmark.
         eager: The stock PyTorch code. It is timed as it is and under torch.compile.
         bytes_moved: The fewest that any implementation must read and write.
         ceiling: The kind of traffic that those bytes are. None if arithmetic sets the pace.
@@ -44,5 +44,8 @@ class Workload:
 
 @dataclass(frozen=True)
 class Benchmark:
+    """`functions` are those that are too slow for the spec, and are checked only here."""
+
     cuda: Sequence[Workload]
     cpu: Sequence[Workload]
+    functions: Sequence[Function] = ()

@@ -87,6 +87,7 @@ def compile_graph(graph: GraphModule, inputs: Sequence[Any]) -> Compiled:
     usual = select_decomp_table()
     kept = {op: usual[op] for op in (*VIEWS, aten.stack.default) if op in usual}
     kept[aten.copy.default] = _convert_then_copy
+    kept[aten.convolution.default] = _convolve_then_add
     # AOTAutograd's cache would skip compile_part. Inductor's own stays on.
     with aot_config.patch(enable_autograd_cache=False), as_eager_runs():
         call: Any = compile_fx(graph, list(inputs), compile_part, options, kept)
@@ -112,6 +113,16 @@ def _convert_then_copy(target: Tensor, source: Any, non_blocking: bool = False) 
     if not isinstance(source, Tensor) or source.dtype == target.dtype:
         return NotImplemented
     return aten.copy(target, source.to(target.dtype), non_blocking)
+
+
+def _convolve_then_add(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
+    """After cuDNN, torch adds the bias in a pass of its own, which Inductor can fuse instead."""
+    if bias is None or not x.is_cuda or bias.dtype != x.dtype:
+        return NotImplemented
+    backend = torch._C._select_conv_backend(x, weight, bias, *options)
+    if backend != torch._C._ConvBackend.Cudnn:  # type: ignore[attr-defined]
+        return NotImplemented
+    return aten.convolution(x, weight, None, *options) + bias.view(-1, *[1] * (x.dim() - 2))
 
 
 def _operations(graph: Graph) -> list[Node]:

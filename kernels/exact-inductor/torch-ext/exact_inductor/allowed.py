@@ -34,12 +34,13 @@ class Arithmetic:
     Attributes:
         formula: Takes ATen's float32 operations as attributes of its first argument.
         number: Whether a Python number may be the second operand, for a result of this dtype.
+        on_cpu: The dtypes that it may have there.
     """
 
     operands: int
     formula: Callable[..., Any]
     number: Callable[[float, torch.dtype], bool] = lambda number, dtype: False
-    dtypes: tuple[torch.dtype, ...] = FLOATS
+    on_cpu: tuple[torch.dtype, ...] = FLOATS
 
 
 def _is_exact_in(number: float, dtype: torch.dtype) -> bool:
@@ -69,10 +70,10 @@ ARITHMETIC = {
     aten.neg.default: Arithmetic(1, lambda f, x: f.mul(x, -1.0)),
     aten._to_copy.default: Arithmetic(1, lambda f, x: x),
     aten.silu.default: Arithmetic(
-        1, lambda f, x: f.div(x, _one_plus_exp_of_minus(f, x)), dtypes=(torch.bfloat16,)
+        1, lambda f, x: f.div(x, _one_plus_exp_of_minus(f, x)), on_cpu=(torch.bfloat16,)
     ),
     aten.sigmoid.default: Arithmetic(
-        1, lambda f, x: f.div(1.0, _one_plus_exp_of_minus(f, x)), dtypes=(torch.bfloat16,)
+        1, lambda f, x: f.div(1.0, _one_plus_exp_of_minus(f, x)), on_cpu=(torch.bfloat16,)
     ),
 }
 
@@ -100,7 +101,7 @@ def against(node: Node) -> str | None:
         return "its tensors are not all on the CPU, or on one CUDA GPU"
     rule = ARITHMETIC.get(node.target)
     for each in tensors:
-        if each.dtype not in (rule.dtypes if rule else FLOATS):
+        if each.dtype not in (rule.on_cpu if rule and out.is_cpu else FLOATS):
             return f"it is not on the list in {str(each.dtype).removeprefix('torch.')}"
     return _against_arithmetic(node, rule) if rule else _against_move(node, tensors)
 
@@ -115,6 +116,8 @@ def _against_arithmetic(node: Node, rule: Arithmetic) -> str | None:
             # A tensor with no axis does not widen the result, and devices narrow it differently.
             if rule.operands == 2 and torch.promote_types(value.dtype, dtype) != dtype:
                 return "an operand is wider than its result"
+        elif node.target is aten.add.Tensor and place == 1 and str(value) in ("0", "0.0"):
+            continue
         elif not (place == 1 and _is_ordinary(value) and rule.number(value, dtype)):
             return "it is not on the list with this number"
     return None
