@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from ..build import Variant
@@ -52,8 +52,8 @@ def confirm(
 
 def prepare(ops: Sequence[Op], device: Backend) -> None:
     """Does the part of their checks that needs no build."""
-    for op in ops:
-        in_fresh_thread(partial(rehearse, op.spec, device))
+    if ops:
+        in_fresh_thread(lambda: rehearse([op.spec for op in ops], device))
 
 
 def _recorded_failure(op: Op, variant: Variant, environment: Environment) -> Record | None:
