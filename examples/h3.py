@@ -41,6 +41,12 @@ def step(block: Any, arguments: tuple[Any, ...], grad: Tensor) -> Any:
     return torch.autograd.grad(block(*arguments), [arguments[0], *block.parameters()], grad)
 
 
+def traced(block: Any, call: Callable[[], object]) -> object:
+    with samebits.trace(block) as run:
+        call()
+    return run.trace
+
+
 def peak_gb(call: Callable[[], object]) -> float:
     """What the call holds at most, beyond the weights and inputs."""
     if not ON_GPU:
@@ -82,6 +88,9 @@ def compare(blocks: dict[str, Any], positions: int) -> None:
             f"{forward_ms[name].p50:10.2f}{step_ms[name].p50:10.2f}{peak_gb(steps[name]):10.2f}"
         )
         print(f"{name:<15}{figures}   {differ} of {expected.numel()}")
+    patched = forwards["samebits"]
+    ms = times({"plain": patched, "traced": partial(traced, blocks["samebits"], patched)})
+    print(f"Tracing makes samebits' forward {ms['traced'].p50 / ms['plain'].p50 - 1:.1%} slower")
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,13 @@ from ..formats.trace import Trace, write_trace
 from ..loading import get_kernel
 from ..patching.target import Target
 from ..support.forks import LOADING
+
+
+@cache
+def _digest_function() -> Callable[..., Any]:
+    """Looking an op up takes longer than tracing a few blocks."""
+    digest: Callable[..., Any] = get_kernel("tensor-digest", version=1).digest
+    return digest
 
 
 class Run:
@@ -25,10 +32,10 @@ class Run:
     def __enter__(self) -> Self:
         if self._target is None:
             raise SamebitsError("a run records once; call samebits.trace again")
-        op = get_kernel("tensor-digest", version=1)
+        digest = _digest_function()
         with LOADING:
             from .recorder import recording  # It imports torch.
-        log = self._recording.enter_context(recording(self._target, op.digest))
+        log = self._recording.enter_context(recording(self._target, digest))
         self._recording.callback(setattr, self, "_read_back", log.read_back)
         self._target = None
         return self
