@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: a5b55c38a10b47ddb46039b4b7bc2f44e4b7e60959ad8ece7df4e621d37972a3
+        source_hash: 9f8f3539bd68d75bd0b1d8db46ea5f1f9bc3307324e3f28d7354b4661de7b1d1
         backends: [cpu, cuda]
         functions:
           attention:
@@ -150,19 +150,19 @@ ops:
     repo_id: samebits/exact-inductor
     versions:
       1:
-        source_hash: a44d1c00efc06e2e7844b2ff3e26c09293ab064d6aead49012b61a123ee88add
+        source_hash: 4acfd813cfd3a2f8a9b25f31985e5721242e97e5c660f7e987f825680d0c6650
         backends: [cpu, cuda]
         functions:
           allowed:
             reference: each operation in eager PyTorch
             claims:
             - kind: bitwise
-              tensors: [sum, difference, product, quotient, with numbers, square, negation, silu, sigmoid,
-                to bf16, to fp16, two dtypes, broadcast, chain, assigned, moved]
+              tensors: [sum, difference, product, quotient, with numbers, plus zero, square, negation,
+                silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, moved]
               devices: [cpu, cuda]
             - kind: repeatable
-              tensors: [sum, difference, product, quotient, with numbers, square, negation, silu, sigmoid,
-                to bf16, to fp16, two dtypes, broadcast, chain, assigned, moved]
+              tensors: [sum, difference, product, quotient, with numbers, plus zero, square, negation,
+                silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, moved]
               devices: [cpu, cuda]
         records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux:
@@ -170,7 +170,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: a55424ee7008478e6a1578bd719c19882ec2a125e74cb2ad027fdeb4868f4606
+        source_hash: 12d717c7607e4bb891aba5ca0f2931f143bc8860fd195e00f01ce8fbda2cc91a
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -186,6 +186,7 @@ ops:
               lists: []
               matrices: [img_ids, txt_ids]
               shared: []
+              together: true
         functions:
           layers:
             reference: diffusers' FluxTransformer2DModel
@@ -199,7 +200,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: b6bb2bdddc8c1aef7e79398cc04a31cb4f5b162cba5f64447ffb7afef44bd06b
+        source_hash: af4f183e84038b62c0b75c34fce06b9a3199647cf21d55607eaccde2d3b5a660
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -214,6 +215,7 @@ ops:
               lists: []
               matrices: [img_ids, txt_ids]
               shared: []
+              together: true
         functions:
           layers:
             reference: diffusers' Flux2Transformer2DModel
@@ -326,7 +328,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 32b10bfdb52b990869ccadf52a1efec64c38d38845dc93a58ce4658299578320
+        source_hash: cf6108a1d2ddc7c6694a2ab52dfd2dd30d67d7ee4ccbdc53d2fc18863316d8a1
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -341,6 +343,7 @@ ops:
               lists: []
               matrices: []
               shared: []
+              together: false
         functions:
           layers:
             reference: diffusers' HunyuanVideo15Transformer3DModel
@@ -354,7 +357,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 37a4b23857efe3daf247645b0bac2e92f4dceee90d64bcbdac15bb793db97486
+        source_hash: 8d76c46ff9b62aba7a3fd67d9983cb013ad7793bbb98e06c662cab30cecc9711
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -370,6 +373,7 @@ ops:
               lists: []
               matrices: []
               shared: []
+              together: false
         functions:
           layers:
             reference: diffusers' LTX2VideoTransformer3DModel
@@ -600,7 +604,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: b02e7561badc33c1cab1e5f3a5198d7fc7968f8c5d58904f95cf7d4b666d4349
+        source_hash: 5e7eec9071f6ff6b8dfd4aa5005ff4dbfb817ea81d2d888b606826204fa1a2c9
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -615,6 +619,7 @@ ops:
               lists: [img_shapes]
               matrices: []
               shared: []
+              together: true
         functions:
           layers:
             reference: diffusers' QwenImageTransformer2DModel
@@ -796,7 +801,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: ee7f71fb70addfedcc5ab5a916afc6fcb652dc2c7f9688e25c36893469843f16
+        source_hash: 70f5a84f1afb0dbb8cd6be745fba1027b863589dccffa78cf551ae5fdae19924
         backends: [cpu, cuda]
         functions:
           attention:
@@ -948,7 +953,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: a02374a9fde05e3917e8cd1c779d5d2d6356e9ab11c5fb2c968d58c95c01d043
+        source_hash: 1cdb985c3b4c84b5aed1f1986c746e54f2c916f6b657b691cdf082ad7e9d4f1c
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -962,6 +967,7 @@ ops:
               lists: []
               matrices: []
               shared: []
+              together: true
         functions:
           layers:
             reference: diffusers' WanTransformer3DModel
@@ -975,7 +981,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 9d544571de271998492f3b3256f4f4956f46535d6ccb81b17155bbefc7ab385c
+        source_hash: 69e6af486a28c8b290fde94a5588a59896dd0ab55c1dbd1f24aa852b9ab6c512
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -989,6 +995,7 @@ ops:
               lists: [x, cap_feats, siglip_feats, image_noise_mask]
               matrices: []
               shared: []
+              together: false
         functions:
           layers:
             reference: diffusers' ZImageTransformer2DModel
@@ -1049,7 +1056,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 5ba29735d292022b1e84aee6f2ec1bab9bf7a8801552e5ba95a5cfa3c64575d2
+        source_hash: c6a1a874cc5c4048a171b27d6be6adacba457c01fb88cae38aaceb1fab7dc784
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
@@ -1066,6 +1073,7 @@ ops:
               matrices: []
               shared: [timestep, timestep_indices, token_tags, position_ids, video_indices, audio_indices,
                 text_indices]
+              together: true
         functions:
           layers:
             reference: diffusers' MiniMaxH3Transformer3DModel

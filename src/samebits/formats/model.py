@@ -24,12 +24,15 @@ class Batch(Schema):
         lists: As the items of a list, if it has one for each sample.
         matrices: One matrix serves all, and a tensor of three axes has one for each sample.
         shared: They are the same for all.
+        together: No value of one sample decides what the forward does with another. So a trial on
+            noise can show that a whole batch may run at once.
     """
 
     tensors: list[str] = pydantic.Field(default_factory=list)
     lists: list[str] = pydantic.Field(default_factory=list)
     matrices: list[str] = pydantic.Field(default_factory=list)
     shared: list[str] = pydantic.Field(default_factory=list)
+    together: bool = False
 
 
 class Model(Schema):

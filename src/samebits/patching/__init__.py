@@ -63,6 +63,7 @@ def patch(
         attention, policy, attention_options, repeatable, temporal_bias, exact_steps, exact_blocks
     )
     require_flag("batch_invariant", batch_invariant)
+    require_flag("verify", verify)
     target = Target.of(model)
     choose_from = partial(choose, target, request=request)
     if family is None:
@@ -101,11 +102,12 @@ def _splits(
     target: Target, components: Iterable[str], registry: str | os.PathLike[str] | None
 ) -> dict[str, Step]:
     with LOADING:
-        from .batches import SampleBySample  # It imports torch.
+        from .batches import SampleBySample, against_modules  # It imports torch.
     splits: dict[str, Step] = {}
     for name, batch in batches_of(target, components, registry).items():
         split = splits[name] = SampleBySample.of(name, target.module(name), batch)
-        if reason := split.against_model() if innermost(split.model) else WRAPPED:
+        modules = dict(split.model.named_modules())
+        if reason := against_modules(modules) if innermost(split.model) else WRAPPED:
             raise SamebitsError(split.refusal(reason))
     return splits
 

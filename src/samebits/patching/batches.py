@@ -1,11 +1,12 @@
 """`batch_invariant=True`: a model's forward runs once for each sample of its batch.
 
 Whichever kernel torch picks for a shape, each sample then meets the one that it would meet alone.
+together.py has a faster way for most calls that need no gradient.
 """
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -14,8 +15,19 @@ from torch import Tensor
 from ..formats.model import Batch
 from ..support.nested import leaves
 from .diffusers_hooks import stateful
+from .together import Arguments, Together
 
 _PLAIN = (bool, int, float, str, type(None))
+
+
+def against_modules(modules: Mapping[str, Any]) -> str | None:
+    """What would make one sample's bytes depend on those before it."""
+    for name, module in modules.items():
+        for hook in stateful(module):
+            return f"the hook {hook} keeps state between calls; call disable_cache()"
+        if isinstance(module, torch.nn.Dropout) and module.training and module.p:
+            return f"{name} drops values at random; call eval(), or set its p to 0"
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +38,7 @@ class SampleBySample:
     model: Any
     batch: Batch
     parameters: tuple[str, ...]
+    together: Together = field(default_factory=Together)
 
     @classmethod
     def of(cls, name: str, model: Any, batch: Batch) -> "SampleBySample":
@@ -37,30 +50,26 @@ class SampleBySample:
         first = given.get(self.parameters[0])
         if first is None or len(first) <= 1 or len(args) > len(self.parameters):
             return forward(*args, **kwargs)
-        if not torch.compiler.is_compiling() and (reason := self.against_model()):
+        size, is_eager = len(first), not torch.compiler.is_compiling()
+        modules = dict(self.model.named_modules()) if is_eager else {}
+        if reason := against_modules(modules):
             raise RuntimeError(self.refusal(reason))
-        size = len(first)
-        parts = {name: self._split(name, value, size) for name, value in given.items()}
-        outputs = [
-            forward(
-                *[parts[name][i] for name in self.parameters[: len(args)]],
-                **{name: parts[name][i] for name in kwargs},
-            )
-            for i in range(size)
-        ]
-        return self._join(outputs)
+
+        def whole(values: Arguments) -> Any:
+            by_place = [values[name] for name in self.parameters[: len(args)]]
+            return forward(*by_place, **{name: values[name] for name in kwargs})
+
+        def apart(values: Arguments) -> Any:
+            parts = {name: self._split(name, value, size) for name, value in values.items()}
+            samples = [{name: each[i] for name, each in parts.items()} for i in range(size)]
+            return self._join([whole(sample) for sample in samples])
+
+        if is_eager and self.batch.together:
+            return self.together.run([*modules.values()], given, size, whole, apart)
+        return apart(given)
 
     def refusal(self, reason: str) -> str:
         return f"{self.name or 'the model'} cannot be batch-invariant: {reason}"
-
-    def against_model(self) -> str | None:
-        """What would make one sample's bytes depend on those before it."""
-        for name, module in self.model.named_modules():
-            for hook in stateful(module):
-                return f"the hook {hook} keeps state between calls; call disable_cache()"
-            if isinstance(module, torch.nn.Dropout) and module.training and module.p:
-                return f"{name} drops values at random; call eval(), or set its p to 0"
-        return None
 
     def _split(self, name: str, value: Any, size: int) -> Sequence[Any]:
         if name in self.batch.lists and isinstance(value, list | tuple) and len(value) == size:

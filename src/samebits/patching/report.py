@@ -70,7 +70,7 @@ class Report:
             "Stock code runs": self.unfused,
             "Attention": self.attention,
             "Last call": self.last_call,
-            "Batch-invariant": dict.fromkeys(self.batch_invariant, "it runs sample by sample"),
+            "Batch-invariant": dict.fromkeys(self.batch_invariant, "each sample has its own bytes"),
         }
         group = _groups([name for entries in sections.values() for name in entries])
         for heading, entries in sections.items():

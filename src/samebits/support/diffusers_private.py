@@ -1,4 +1,4 @@
-"""What the specs of models and traces take from diffusers' private names."""
+"""What the tool takes from diffusers' private names."""
 
 import sys
 from typing import Any
@@ -14,6 +14,10 @@ def use_native_attention(model: Any) -> None:
     for module in model.modules():
         if hasattr(module, "processor"):
             module.processor._attention_backend = "native"
+
+
+def is_context_parallel(model: Any) -> bool:
+    return getattr(model, "_parallel_config", None) is not None
 
 
 def attention_backend(module: Any) -> str | None:

@@ -75,6 +75,11 @@ def overridden_kernels() -> list[str]:
     return sorted(name for name in ours if not name.rpartition("/")[2].startswith(_IDLE_KEYS))
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    """For its forward."""
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
 def global_module_hooks() -> list[dict[Any, Any]]:
     """The tables of the hooks that torch runs for every module."""
     tables = vars(_every_module).items()

@@ -13,11 +13,11 @@ from torch import Tensor
 from ..formats.trace import weight_name
 from ..patching.surroundings import is_batch_invariant, steps_around, with_steps
 from ..patching.target import Target
+from ..support.intercept import Around, intercepted
 from ..support.nested import leaves
 from ..support.torch_private import COMPILED_CALL, in_backward
 from . import settings
 from .gradients import Gradients
-from .intercept import Around, intercepted
 from .log import Log, LoggedCall, Settings
 from .tree import Node, nodes_of
 from .values import Digests, Pending, is_readable

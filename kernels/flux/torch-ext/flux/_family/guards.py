@@ -13,6 +13,7 @@ from torch.nn.modules.normalization import RMSNorm
 from .torch_private import NORM_AUTOCASTS, has_hooks, is_compiled
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+_UNLIKE = "the dtypes are not all bfloat16, all float16 or all float32"
 
 
 def against_tensors(*tensors: Tensor) -> str | None:
@@ -25,7 +26,7 @@ def against_tensors(*tensors: Tensor) -> str | None:
         alike = alike and tensor.dtype == dtype
     if not (first.is_cuda or first.is_cpu):
         return "a tensor is on neither the CPU nor a CUDA GPU"
-    return None if alike else "the dtypes are not all bfloat16, all float16 or all float32"
+    return None if alike else _UNLIKE
 
 
 def against_skipping(module: nn.Module, kind: type[nn.Module]) -> str | None:
@@ -50,17 +51,26 @@ def against_rms_norm(norm: Any, max_width: int, x: Tensor, *others: Tensor) -> s
     weight = norm.weight
     if weight is None or norm.eps is None or weight.dim() != 1:
         return "it has no weight of one axis, or no eps"
-    x, weight = as_norms_take(x), as_norms_take(weight)
-    if weight.dtype != x.dtype or x.dtype not in _DTYPES:
+    dtype = _dtype_for_norms(x)
+    if _dtype_for_norms(weight) != dtype or dtype not in _DTYPES:
         return f"its weight is {weight.dtype}, beside activations in {x.dtype}"
     if weight.shape[0] % 4 or weight.shape[0] > max_width:
         return f"its width is not a multiple of 4 up to {max_width}"
-    reason = against_tensors(x, weight, *map(as_norms_take, others))
-    if reason or not x.is_cuda or torch.compiler.is_compiling():
-        return reason
-    # torch's CUDA norm then sums in another order.
-    unaligned = (t.is_contiguous() and t.storage_offset() % 4 for t in (x, weight))
+    for each in (x, weight, *others):
+        if reason := against_tensors(each):
+            return reason
+        if _dtype_for_norms(each) != dtype:
+            return _UNLIKE
+    if not x.is_cuda or torch.compiler.is_compiling():
+        return None
+    # torch's CUDA norm then sums in another order. A widened copy is aligned.
+    kept = (t for t in (x, weight) if t.dtype == dtype)
+    unaligned = (t.is_contiguous() and t.storage_offset() % 4 for t in kept)
     return "a tensor is not aligned" if any(unaligned) else None
+
+
+def _dtype_for_norms(x: Tensor) -> torch.dtype:
+    return torch.float32 if norms_widen(x) else x.dtype
 
 
 def norms_widen(x: Tensor) -> bool:

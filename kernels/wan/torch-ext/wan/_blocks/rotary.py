@@ -93,11 +93,11 @@ def norm_rotate(plan: Plan, heads: Heads, size: int, *streams: Stream) -> Any:
             return _stock(heads, size, given)
     if len(streams) > 1 and not _alike(first, x, last, then):
         return _stock(heads, size, given)
-    weights = [parameters_of(norm, rows)[0] for norm, rows, _ in streams]
+    weights: list[Any] = [parameters_of(norm, rows)[0] for norm, rows, _ in streams]
     if heads.norm.kind_for(weights[0], x) != heads.norm.kind:
         return _joined([_mixed(heads, size, *each) for each in zip(streams, weights, strict=True)])
     parts = [
-        (stream[1], _like(weight, x), *(angles or (None, None)))
+        (stream[1], weight.to(x.dtype), *(angles or (None, None)))
         for stream, weight, angles in zip(streams, weights, tables, strict=True)
     ]
     return _norm_rotary(
@@ -122,10 +122,6 @@ def _alike(first: Any, x: Tensor, last: Any, then: Tensor) -> bool:
 
 def _widened(kind: Norm, norm: Any, x: Tensor, embedding: Any) -> Stream:
     return norm, x.float() if kind.widens(norm, x) else x, embedding
-
-
-def _like(weight: Any, x: Tensor) -> Any:
-    return weight if weight.dtype == x.dtype else weight.to(x.dtype)
 
 
 def _mixed(heads: Heads, size: int, stream: Stream, weight: Any) -> Any:

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from ..errors import SamebitsError
-from ..support.torch_private import CALL, COMPILED_CALL
+from .torch_private import CALL, COMPILED_CALL
 
 Around = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
@@ -44,6 +44,11 @@ def intercepted(module: nn.Module, around: Around) -> Iterator[None]:
             vars(module).pop(CALL, None)
         elif getattr(module, COMPILED_CALL) is call_compiled:
             vars(module)[COMPILED_CALL] = compiled
+
+
+def is_taken(module: nn.Module) -> bool:
+    """Whether it is intercepted already, or is compiled and so hides the calls inside it."""
+    return id(module) in _surrounded or bool(vars(module).get(COMPILED_CALL))
 
 
 def _call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

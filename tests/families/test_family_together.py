@@ -1,0 +1,126 @@
+"""`batch_invariant=True` runs a batch in one forward where a trial allows it."""
+
+import copy
+
+import pytest
+import torch
+from patched import same
+from test_family_batches import chosen, invariant, sample
+from torch import nn
+
+import samebits
+from samebits.patching import together
+
+pytestmark = pytest.mark.usefixtures("without_grad")
+
+
+@pytest.fixture(autouse=True)
+def on_any_device(monkeypatch):
+    monkeypatch.setattr(together, "DEVICES", ("cpu", "cuda"))
+
+
+class Swayed(nn.Linear):
+    """Its result follows the size of the batch, as another kernel's would."""
+
+    def forward(self, x):
+        return super().forward(x) * len(x)
+
+
+class Model(nn.Module):
+    def __init__(self, last=lambda x: x):
+        super().__init__()
+        self.shared, self.swayed, self.norm = nn.Linear(8, 8), Swayed(8, 8), nn.LayerNorm(8)
+        self.last, self.sizes = last, []
+
+    def forward(self, x, steps):
+        self.sizes.append(len(x))
+        return self.last(self.norm(self.swayed(x) + self.shared(steps).sum(0)))
+
+
+class Runner:
+    def __init__(self, model):
+        self.model, self.together = model, together.Together()
+
+    def apart(self, given):
+        return torch.cat([self.model(x, given["steps"]) for x in given["x"].split(1)])
+
+    def sizes(self, x):
+        """Of the forwards that a call runs, once it has given each sample its own bytes."""
+        given = {"x": x, "steps": torch.arange(24.0).view(3, 8)}
+        expected = self.apart(given)
+        self.model.sizes.clear()
+        modules = list(self.model.modules())
+        found = self.together.run(modules, given, len(x), lambda g: self.model(**g), self.apart)
+        assert same(found, expected)
+        return self.model.sizes
+
+
+def batch(size, rows=20):
+    return torch.randn(size, rows, 8, generator=torch.Generator().manual_seed(size))
+
+
+def test_one_trial_serves_each_kind_of_call():
+    runner = Runner(Model())
+    assert runner.sizes(batch(3)) == [1, 1, 1, 3, 3]
+    assert runner.sizes(2 * batch(3)) == [3]
+    assert runner.sizes(batch(2)) == [1, 1, 2, 2]
+    with torch.autocast("cpu"):
+        assert runner.sizes(batch(2))[:3] == [1, 1, 2]
+    runner.model.shared = Swayed(8, 8)
+    assert runner.sizes(batch(2)) == [1, 1, 2, 2]
+    assert "_call_impl" not in vars(runner.model.swayed)
+    runner = Runner(runner.model)
+    state = torch.get_rng_state()
+    runner.sizes(batch(3))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("last", [lambda x: x + len(x), lambda x: x * 0])
+def test_a_trial_that_differs_or_proves_nothing_keeps_the_samples_apart(last):
+    runner = Runner(Model(last))
+    runner.sizes(torch.zeros(2, 20, 8))
+    assert runner.sizes(batch(2)) == [1, 1]
+
+
+def test_a_probe_does_not_trust_weights_of_zero(monkeypatch):
+    linear = nn.functional.linear
+    monkeypatch.setattr(together, "_MOST_PROBES", 2**17)
+    monkeypatch.setattr(nn.functional, "linear", lambda x, *a, **k: linear(x, *a, **k) * len(x))
+    runner = Runner(Model())
+    runner.model.swayed = nn.Linear(8, 8, bias=False)
+    runner.model.swayed.weight.zero_()
+    runner.sizes(batch(2))
+    runner.model.swayed.weight.copy_(batch(1, 8)[0])
+    assert runner.sizes(batch(2)) == [2]
+
+
+def test_no_trial_runs_under_grad_or_hooks():
+    runner = Runner(Model())
+    with torch.enable_grad():
+        assert runner.sizes(batch(2)) == [1, 1]
+    runner.model.norm.register_forward_hook(lambda *_: None)
+    assert runner.sizes(batch(2)) == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["wan", "flux", "flux2", "qwen-image"])
+@pytest.mark.parametrize("is_large_enough", [False, True])
+def test_a_family_runs_a_batch_at_once_unless_it_is_too_small_to_try(
+    tiny_of, monkeypatch, name, is_large_enough
+):
+    """At this size a trial may miss a difference, so only examples/batches.py compares bytes."""
+    monkeypatch.setattr(together, "_bytes_of", lambda output: [torch.ones(1)])
+    if is_large_enough:
+        monkeypatch.setattr(together, "_ENOUGH_RESULTS", 1)
+    family = tiny_of(name)
+    inputs, model = family.fixed | family.values, copy.deepcopy(invariant(family))
+    three, calls = chosen(inputs, [0, 1, 1]), []
+    expected = sample(family.model(), chosen(inputs, [1]), 0)
+    torch.testing.assert_close(sample(model, three, 2), expected, rtol=0.1, atol=0.1)
+    block = (model.blocks if name == "wan" else model.transformer_blocks)[0]
+    forward = block.forward
+    block.forward = lambda *args, **kwargs: calls.append(1) or forward(*args, **kwargs)
+    sample(model, three, 0)
+    assert len(calls) == (1 if is_large_enough else 3)
+    with samebits.trace(model) as run:
+        model(**three)
+    assert sum(call.parent is None for call in run.trace.calls) == 3
