@@ -150,7 +150,7 @@ ops:
     repo_id: samebits/exact-inductor
     versions:
       1:
-        source_hash: 4acfd813cfd3a2f8a9b25f31985e5721242e97e5c660f7e987f825680d0c6650
+        source_hash: 6afcd3b45f082f2a5dbdbdbf30eaf1a45c40e01ae0c46ecbadba0c09620e35b8
         backends: [cpu, cuda]
         functions:
           allowed:
@@ -158,11 +158,11 @@ ops:
             claims:
             - kind: bitwise
               tensors: [sum, difference, product, quotient, with numbers, plus zero, square, negation,
-                silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, moved]
+                silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, convolved, moved]
               devices: [cpu, cuda]
             - kind: repeatable
               tensors: [sum, difference, product, quotient, with numbers, plus zero, square, negation,
-                silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, moved]
+                silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, convolved, moved]
               devices: [cpu, cuda]
         records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux:

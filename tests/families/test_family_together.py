@@ -1,6 +1,9 @@
 """`batch_invariant=True` runs a batch in one forward where a trial allows it."""
 
 import copy
+import importlib
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -95,11 +98,59 @@ def test_a_probe_does_not_trust_weights_of_zero(monkeypatch):
 
 
 def test_no_trial_runs_under_grad_or_hooks():
-    runner = Runner(Model())
+    assert together.can_try()
     with torch.enable_grad():
-        assert runner.sizes(batch(2)) == [1, 1]
+        assert not together.can_try()
+    with nn.modules.module.register_module_forward_hook(lambda *_: None):
+        assert not together.can_try()
+    runner = Runner(Model())
     runner.model.norm.register_forward_hook(lambda *_: None)
     assert runner.sizes(batch(2)) == [1, 1]
+
+
+def test_a_trial_leaves_the_calls_of_other_threads_alone():
+    def call_beside(x):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(runner.model.swayed, batch(1, 5)).result()
+        return x
+
+    runner = Runner(Model(call_beside))
+    runner.sizes(batch(2))
+    assert runner.sizes(batch(2)) == [2]
+
+
+def test_a_batch_that_runs_out_of_memory_goes_apart_from_then_on():
+    def too_large(x):
+        if len(x) > 1:
+            raise torch.OutOfMemoryError
+        return x
+
+    runner = Runner(Model())
+    runner.sizes(batch(2))
+    runner.model.last = too_large
+    assert runner.sizes(batch(2)) == [2, 1, 1]
+    assert runner.sizes(batch(2)) == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["flux", "flux2"])
+def test_samples_with_position_ids_of_their_own_stay_apart(tiny_of, monkeypatch, name):
+    monkeypatch.setattr(together, "_trial", lambda *_: {})
+    family = tiny_of(name)
+    inputs, model = family.fixed | family.values, invariant(family)
+    ids = inputs["img_ids"].reshape(-1, *inputs["img_ids"].shape[-2:])[0]
+    two = chosen(inputs, [0, 1]) | {"img_ids": torch.stack([ids, 2 * ids])}
+    alone = chosen(inputs, [1]) | {"img_ids": 2 * ids}
+    assert same(sample(model, two, 1), sample(family.model(), alone, 0))
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+def test_a_batch_of_real_size_has_the_bytes_of_each_sample(registry, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(registry.root / "examples")
+    monkeypatch.setattr(sys, "argv", ["batches.py", "minimax-h3"])
+    importlib.import_module("batches").main()
+    rows = [line.split()[-3:-1] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert [(int(stock) > 0, int(ours)) for stock, ours in rows] == [(True, 0)] * 2
 
 
 @pytest.mark.parametrize("name", ["wan", "flux", "flux2", "qwen-image"])
@@ -107,7 +158,7 @@ def test_no_trial_runs_under_grad_or_hooks():
 def test_a_family_runs_a_batch_at_once_unless_it_is_too_small_to_try(
     tiny_of, monkeypatch, name, is_large_enough
 ):
-    """At this size a trial may miss a difference, so only examples/batches.py compares bytes."""
+    """At this size a trial may miss a difference, so only the test above compares bytes."""
     monkeypatch.setattr(together, "_bytes_of", lambda output: [torch.ones(1)])
     if is_large_enough:
         monkeypatch.setattr(together, "_ENOUGH_RESULTS", 1)

@@ -26,6 +26,14 @@ def fed_forward(a: Tensor, b: Tensor) -> Tensor:
     return ((a * b + a) / b - b * 0.3).half().float().bfloat16() * a
 
 
+def convolved(a: Tensor, b: Tensor) -> Tensor:
+    """With a bias, in both layouts. The sines keep its sums finite."""
+    x, values = a.nan_to_num().sin()[:256].view(1, 16, 16, -1), b.nan_to_num().sin()
+    weight, bias = values[:8, :144].reshape(8, 16, 3, 3), values[8, :8]
+    layouts = x, x.contiguous(memory_format=torch.channels_last)
+    return torch.cat([functional.conv2d(each, weight, bias).flatten() for each in layouts])
+
+
 FORMS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "sum": lambda a, b: a + b,
     "difference": lambda a, b: a - b,
@@ -43,6 +51,7 @@ FORMS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "broadcast": lambda a, b: a * (1 + b[:1]) + b[:, :1],
     "chain": fed_forward,
     "assigned": assigned,
+    "convolved": convolved,
     "moved": lambda a, b: functional.pad(torch.stack([a.t(), b], -1), (1, 2)),
 }
 

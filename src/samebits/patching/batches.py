@@ -15,7 +15,8 @@ from torch import Tensor
 from ..formats.model import Batch
 from ..support.nested import leaves
 from .diffusers_hooks import stateful
-from .together import Arguments, Together
+from .surroundings import counts_steps
+from .together import Arguments, Together, can_try
 
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -64,12 +65,19 @@ class SampleBySample:
             samples = [{name: each[i] for name, each in parts.items()} for i in range(size)]
             return self._join([whole(sample) for sample in samples])
 
-        if is_eager and self.batch.together:
+        if is_eager and self._may_run_together(given):
             return self.together.run([*modules.values()], given, size, whole, apart)
         return apart(given)
 
     def refusal(self, reason: str) -> str:
         return f"{self.name or 'the model'} cannot be batch-invariant: {reason}"
+
+    def _may_run_together(self, given: Arguments) -> bool:
+        """A trial sees one kind of attention. Of a stack, some models read only the first."""
+        if not self.batch.together or counts_steps(self.model) or not can_try():
+            return False
+        stacks = (given.get(name) for name in self.batch.matrices)
+        return all((x == x[0]).all() for x in stacks if isinstance(x, Tensor) and x.dim() == 3)
 
     def _split(self, name: str, value: Any, size: int) -> Sequence[Any]:
         if name in self.batch.lists and isinstance(value, list | tuple) and len(value) == size:

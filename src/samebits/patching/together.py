@@ -7,7 +7,7 @@ trial finds them, once for each kind of call, and from then on they alone run sa
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from ..support import intercept
 from ..support.diffusers_private import attention_backend, is_context_parallel
 from ..support.nested import leaves
-from ..support.torch_private import SHARDING_WRAPPER, has_hooks, tree_map_only
+from ..support.torch_private import SHARDING_WRAPPER, global_module_hooks, has_hooks, tree_map_only
 
 Arguments = Mapping[str, Any]
 Modules = Sequence[nn.Module]  # All of a model's, beginning with itself.
@@ -32,6 +32,12 @@ _ROWS_OF_A_STEADY_MEAN = 16  # With fewer, torch's mean sums a row in another or
 _ADAPTERS = ("_active_adapter", "_disable_adapters", "merged_adapters")
 
 
+def can_try() -> bool:
+    """Not where gradients, a CUDA graph or hooks on every module would take in a trial's calls."""
+    is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    return not (torch.is_grad_enabled() or is_capturing or any(global_module_hooks()))
+
+
 class Together:
     """What the trials of one model have found."""
 
@@ -44,16 +50,18 @@ class Together:
 
     def run(self, modules: Modules, given: Arguments, size: int, whole: Run, apart: Run) -> Any:
         """`whole` is the model's forward, and `apart` is that forward once for each sample."""
-        if torch.is_grad_enabled() or not self._busy.acquire(blocking=False):
+        if not self._busy.acquire(blocking=False):
             return apart(given)
         try:
             kind = _kind_of(modules, given)
             if kind is not None and kind not in self._found:
                 self._found[kind] = _trial(modules, given, size, whole, apart)
-            if (splits := self._found.get(kind)) is None:
-                return apart(given)
-            with _around({m: partial(_in_parts, size, shapes) for m, shapes in splits.items()}):
-                return whole(given)
+            if (splits := self._found.get(kind)) is not None:
+                arounds = {m: partial(_in_parts, size, shapes) for m, shapes in splits.items()}
+                with suppress(torch.OutOfMemoryError), _around(arounds):
+                    return whole(given)
+                self._found[kind] = None
+            return apart(given)
         finally:
             self._busy.release()
 
@@ -63,8 +71,6 @@ def _kind_of(modules: Modules, given: Arguments) -> Hashable | None:
     values = dict(leaves(given))
     device = next((x.device for x in values.values() if isinstance(x, Tensor)), None)
     if device is None or device.type not in DEVICES or is_context_parallel(modules[0]):
-        return None
-    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         return None
     parts: list[object] = [*map(id, modules)]
     for module in modules[1:]:
@@ -207,9 +213,16 @@ def _in_parts(
 
 @contextmanager
 def _around(arounds: Mapping[nn.Module, intercept.Around]) -> Iterator[None]:
+    """For this thread's calls alone."""
+    owner = threading.get_ident()
+
+    def if_own(around: intercept.Around, call: Any, args: Any, kwargs: Any) -> Any:
+        is_own = threading.get_ident() == owner
+        return around(call, args, kwargs) if is_own else call(*args, **kwargs)
+
     with ExitStack() as stack:
         for module, around in arounds.items():
-            stack.enter_context(intercept.intercepted(module, around))
+            stack.enter_context(intercept.intercepted(module, partial(if_own, around)))
         yield
 
 

@@ -21,6 +21,7 @@ from torch._inductor.utils import convert_shape_to_inductor
 from torch._inductor.virtualized import V, ops
 from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils._pytree import tree_any
 
 from . import refusals
@@ -117,12 +118,14 @@ def _convert_then_copy(target: Tensor, source: Any, non_blocking: bool = False) 
 
 def _convolve_then_add(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
     """After cuDNN, torch adds the bias in a pass of its own, which Inductor can fuse instead."""
-    if bias is None or not x.is_cuda or bias.dtype != x.dtype:
+    if bias is None or not x.is_cuda or bias.dtype != x.dtype or has_free_unbacked_symbols(x):
         return NotImplemented
     backend = torch._C._select_conv_backend(x, weight, bias, *options)
     if backend != torch._C._ConvBackend.Cudnn:  # type: ignore[attr-defined]
         return NotImplemented
-    return aten.convolution(x, weight, None, *options) + bias.view(-1, *[1] * (x.dim() - 2))
+    out = aten.convolution(x, weight, None, *options)
+    summed = out + bias.view(-1, *[1] * (x.dim() - 2))
+    return summed if summed.stride() == out.stride() else NotImplemented
 
 
 def _operations(graph: Graph) -> list[Node]:
