@@ -27,7 +27,7 @@ def test_the_record_covers_the_whole_list(compiler, registry):
     def functional_form(a, b):
         return torch.func.functionalize(spec.eager)(a, b)
 
-    nodes = operations(functional_form, *torch.ones(2, 8, 8).bfloat16())
+    nodes = operations(functional_form, *torch.ones(2, *spec.SHAPE).bfloat16())
     assert {node.target for node in nodes if not compiler.against(node)} >= {*compiler.OPERATIONS}
 
 
