@@ -279,6 +279,20 @@ def test_every_kind_of_call_passes_its_trial(op, dtype, size):
 
 @pytest.mark.gpu
 @pytest.mark.heavy
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.usefixtures("on_hopper")
+def test_the_next_queries_never_overtake_the_reading_of_these(op, size):
+    """With one tile of keys the producer is a whole task ahead. A race shows in few tasks."""
+    generator = torch.Generator("cuda").manual_seed(0)
+    shape = 3, 100, 1000, 77, size
+    q, k, v = torch.randn(shape, generator=generator, device="cuda", dtype=torch.bfloat16)
+    expected = sdpa(q, k, v)
+    for _ in range(20):
+        assert same_bytes(op.attention(q, k, v, even_if_slower=True), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
 @pytest.mark.parametrize("needs_grad", [False, True])
 @pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION", "MATH"])
 def test_a_backend_that_is_chosen_inside_a_compiled_function_is_honoured(op, backend, needs_grad):
