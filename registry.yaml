@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: 9f8f3539bd68d75bd0b1d8db46ea5f1f9bc3307324e3f28d7354b4661de7b1d1
+        source_hash: a05b8f636c78a0c822e4a788a425290ba3d3688b63898aea859a96fb235a3ddd
         backends: [cpu, cuda]
         functions:
           attention:
@@ -164,13 +164,14 @@ ops:
               tensors: [sum, difference, product, quotient, with numbers, plus zero, square, negation,
                 silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, convolved, moved]
               devices: [cpu, cuda]
-        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
+          kernels/exact-inductor/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   flux:
     path: kernels/flux
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 12d717c7607e4bb891aba5ca0f2931f143bc8860fd195e00f01ce8fbda2cc91a
+        source_hash: c7524d59a5199401862f1a1f0280ad2adcfae71c2103254941d15d4f0f5e73c7
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -200,7 +201,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: af4f183e84038b62c0b75c34fce06b9a3199647cf21d55607eaccde2d3b5a660
+        source_hash: 2c6e59c90ee564319d3ed1bb69063871cc95634d3d556ec35dd8f58c9654bb49
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -328,7 +329,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: cf6108a1d2ddc7c6694a2ab52dfd2dd30d67d7ee4ccbdc53d2fc18863316d8a1
+        source_hash: b0ad6bff6a04b0587e94862f57e75ff028ac62b93d3a46cbd4b87b6e7f751c0e
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -357,7 +358,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 8d76c46ff9b62aba7a3fd67d9983cb013ad7793bbb98e06c662cab30cecc9711
+        source_hash: b074224a3bb67ded6a8b7a08a8f935811e91907ad58528464f404fa463cdc57a
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -604,7 +605,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 5e7eec9071f6ff6b8dfd4aa5005ff4dbfb817ea81d2d888b606826204fa1a2c9
+        source_hash: b49a934df4bc9f92df8f57d5678b933c0341442249aa7376c4ac448f96083f76
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -801,7 +802,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 70f5a84f1afb0dbb8cd6be745fba1027b863589dccffa78cf551ae5fdae19924
+        source_hash: 993b00cfee266a32c7338ce2f92588b51793e3f9ef180011ab0f4fc84325105c
         backends: [cpu, cuda]
         functions:
           attention:
@@ -953,7 +954,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 1cdb985c3b4c84b5aed1f1986c746e54f2c916f6b657b691cdf082ad7e9d4f1c
+        source_hash: 420e08b8a2cf17b2be71b7090733b58a7ffd5e838af6404b6c34b62de7e6df95
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -981,7 +982,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 69e6af486a28c8b290fde94a5588a59896dd0ab55c1dbd1f24aa852b9ab6c512
+        source_hash: 87ce10bba609b47ab1a668b989008b9c1f9ff10b0f3c0fe01324420496153a3f
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1056,7 +1057,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: c6a1a874cc5c4048a171b27d6be6adacba457c01fb88cae38aaceb1fab7dc784
+        source_hash: 6414524f6e59ad0c9dd6bb7de24d5dcb81e06a1b63a0738564b49c06e68b9bdb
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

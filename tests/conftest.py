@@ -134,19 +134,31 @@ def layer_repo(registry):
     return make
 
 
-@pytest.fixture(scope="session")
-def smollm():
+def downloaded(model):
     """The folder of a real model. Its download alone uses the hub that the user has set."""
     script = (
         "from huggingface_hub import snapshot_download as get;"
-        f"print(get({MODEL!r}, allow_patterns=['*.json', '*.txt', 'model.safetensors'],"
+        f"print(get({model!r}, allow_patterns=['*.json', '*.txt', 'model.safetensors'],"
         " ignore_patterns=['*/*']))"
     )
     command = [sys.executable, "-c", script]
     done = subprocess.run(command, env=USERS_ENVIRONMENT, capture_output=True, text=True)
     if done.returncode:
-        pytest.skip(f"could not download {MODEL}: {done.stderr.strip().splitlines()[-1]}")
+        pytest.skip(f"could not download {model}: {done.stderr.strip().splitlines()[-1]}")
     return done.stdout.splitlines()[-1]
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    return downloaded(MODEL)
+
+
+@pytest.fixture(scope="session")
+def resnet():
+    """timm needs a torchvision that fits torch, so the tests do not install it."""
+    timm = pytest.importorskip("timm")
+    weights = f"{downloaded('timm/resnet18.a1_in1k')}/model.safetensors"
+    return timm.create_model("resnet18", checkpoint_path=weights).eval()
 
 
 @pytest.fixture

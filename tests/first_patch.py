@@ -16,3 +16,12 @@ assert report.unfused == {}
 assert list(report.left) == ["token_refiner.refiner_blocks.0.attn"]
 for ours, stock in zip(function.reference(**arguments), expected, strict=True):
     assert torch.equal(ours.view(torch.uint8), stock.view(torch.uint8))
+
+# What torch.compile can trace differs between releases.
+arguments = function.case("real heads").make(Draw("bias", torch.device("cpu"), portable=True))
+model = arguments["setting"].model
+samebits.patch(model, temporal_bias=True, verify=False)
+with torch.no_grad():
+    expected = function.reference(**arguments)
+    model.compile(backend="eager", fullgraph=True)
+    assert all(map(torch.equal, function.reference(**arguments), expected))

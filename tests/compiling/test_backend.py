@@ -68,7 +68,8 @@ def test_the_first_call_writes_and_draws_once(device):
     for run in (step, compiled(step, fullgraph=True)):
         own, cache = copy.deepcopy(model), torch.zeros(2, 2, device=device)
         torch.manual_seed(0)
-        with torch.no_grad():
+        # cuDNN's batch norm would run as eager.
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=False):
             out = run(own, drawn(2, 3, 4, 6, device=device), cache)
         results.append([out, cache, own.average, own[0].running_mean, torch.rand(2, device=device)])
     assert all(map(same, *results))

@@ -34,3 +34,12 @@ def test_the_repeated_blocks_of_a_patched_model(registry, kernel, device):
     model.compile_repeated_blocks(fullgraph=True, **OPTIONS)
     assert same(function.reference(**arguments), expected)
     assert samebits.compile_report().graphs[0].registry["norm-rotary"] == 2
+
+
+def test_a_pretrained_convolutional_network(resnet, device):
+    model = resnet.to(device)
+    images = Draw("images", torch.device(device), portable=True).normal(
+        2, 3, 64, 64, dtype=torch.float32
+    )
+    assert same(torch.compile(model, **OPTIONS)(images), model(images))
+    assert samebits.compile_report().graphs[0].fused["add"] >= 8

@@ -47,7 +47,7 @@ class Director:
         return Director(self._op, self._request.afresh(), self._policy)
 
     def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_exporting():  # A ticket would mean nothing in another process.
+        if _is_exporting():  # A ticket would mean nothing in another process.
             return forward(*args, **kwargs)
         inputs, compiling = _inputs(args, kwargs), torch.compiler.is_compiling()
         if inputs is None:
@@ -109,6 +109,12 @@ class Director:
         defaults = {"exact_rows": _before(layout.others, policy)} if kind == "sol" else {}
         function = getattr(self._op, FUNCTIONS[kind])
         return self._op.ticket_for(function, policy, **defaults | dict(request.options))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    """Traced by torch 2.11, torch's own function says yes under torch.compile too."""
+    return torch.compiler.is_exporting()
 
 
 def _before(spans: Any, policy: Any) -> list[range]:

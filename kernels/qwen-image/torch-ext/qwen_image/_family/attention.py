@@ -169,7 +169,8 @@ def attend(
         mask = mask[:, None, None]  # As diffusers reads it.
     if is_asked:
         plan.keep_promise(asked.against_call(v, mask))
-    here = partial(_heads_first, (instead or asked) if is_asked else _attention, seen)
+    asked = asked if instead is None else instead
+    here = partial(_heads_first, asked if is_asked else _attention, seen)
     return here(q, k, v, mask) if config is None else across_ranks(here, config, q, k, v, mask)
 
 
