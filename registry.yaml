@@ -164,8 +164,7 @@ ops:
               tensors: [sum, difference, product, quotient, with numbers, plus zero, square, negation,
                 silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, convolved, moved]
               devices: [cpu, cuda]
-        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
-          kernels/exact-inductor/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   flux:
     path: kernels/flux
     repo_id: samebits/flux
