@@ -119,10 +119,21 @@ def multiplied(x):
     return x.clone().addcmul_(x, x.cos(), value=0.3)
 
 
-@pytest.mark.parametrize("function", [divided, multiplied])
-def test_a_sum_that_the_capture_splits_is_refused(function):
+def added(x):
+    return x.clone().add_(x.cos(), alpha=0.3)
+
+
+def test_a_sum_that_the_capture_always_splits_is_refused():
     with pytest.raises(samebits.VerificationError, match="split a scaled sum"):
-        compiled(function, fullgraph=True)(drawn(16))
+        compiled(divided, fullgraph=True)(drawn(16))
+
+
+@pytest.mark.parametrize("function", [added, multiplied])
+def test_a_sum_that_the_capture_may_split_keeps_its_bytes(function):
+    x = drawn(1000)
+    assert same(compiled(function, fullgraph=True)(x), function(x))
+    assert len(samebits.compile_report().graphs) == 1
+    assert torch._dynamo.config.enable_dynamo_decompositions
 
 
 def scaled(a, b):

@@ -9,14 +9,15 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from ..errors import SamebitsError, VerificationError
 from ..loading import get_kernel
-from ..support.torch_private import as_compiling, dynamo_signals
+from ..support.torch_private import as_compiling, capture_as_written, dynamo_signals
 from ..verify.outcome import summary
 from .culprit import culprit
 from .matching import unchecked, use_ops
+from .patterns import name_of
 from .report import GRAPHS, GraphReport
 from .trial import first_unlike, overlap, trial
 
@@ -37,6 +38,7 @@ def samebits(
     if mode or options or not isinstance(strict, bool):
         given = f"mode={mode!r}" if mode else f"options={options or {'strict': strict}}"
         raise SamebitsError(f"samebits takes no {given}; it takes options={{'strict': True}}")
+    capture_as_written(any(map(_may_be_of_a_split_sum, graph.graph.nodes)))
     return _Graph(graph, inputs, strict).__call__
 
 
@@ -116,6 +118,11 @@ class _Graph:
                 return f"{difference}. The first operation that differs is {found}"
         suspects = "".join(f" It calls the op {name}." for name in self._matched)
         return f"{difference}. No one operation differs alone.{suspects}"
+
+
+def _may_be_of_a_split_sum(node: Node) -> bool:
+    name = name_of(node) if node.op.startswith("call_") else ""
+    return name.partition(".")[0] in ("add_", "div", "fma") or name.startswith("_foreach")
 
 
 @cache

@@ -1,5 +1,6 @@
 """All that the tool takes from torch's private names."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -119,6 +120,26 @@ def dynamo_signals() -> tuple[type[Exception], ...]:
     from torch._dynamo import exc
 
     return exc.RestartAnalysis, exc.SkipFrame, *exc.exceptions_allowed_to_be_fallback
+
+
+_capture = threading.local()
+
+
+def capture_as_written(may_be_rewritten: bool) -> None:
+    """For a backend. Dynamo splits sums such as `add_(x, alpha=a)` into steps that round otherwise.
+
+    This raises to have the frame captured once more without that, and restores the setting when
+    that graph arrives.
+    """
+    from torch._dynamo import config, exc
+
+    if vars(_capture).pop("is_again", False):
+        config.enable_dynamo_decompositions = True
+    elif may_be_rewritten and getattr(config, "enable_dynamo_decompositions", False):
+        config.enable_dynamo_decompositions, _capture.is_again = False, True
+        # The first may leave a backend, and the second lets the capture take another course.
+        bases = exc.TensorifyScalarRestartAnalysis, exc.UnspecializeRestartAnalysis
+        raise type("CaptureAsWritten", bases, {})()
 
 
 def has_saved_tensor_hooks() -> bool:
