@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: a05b8f636c78a0c822e4a788a425290ba3d3688b63898aea859a96fb235a3ddd
+        source_hash: f19c21de2eb32f81e1e1b7d560020e7677b8ead371b5917a16f8acfc80df5ca5
         backends: [cpu, cuda]
         functions:
           attention:
@@ -170,7 +170,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: c7524d59a5199401862f1a1f0280ad2adcfae71c2103254941d15d4f0f5e73c7
+        source_hash: 6fb7804316ed0060515879760c8e6836f9a9298903c7e7783c4a8869777d82a8
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -200,7 +200,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 2c6e59c90ee564319d3ed1bb69063871cc95634d3d556ec35dd8f58c9654bb49
+        source_hash: 4f6ff3bcbebb418f66c31e60b85a8ea145136d9c2533f82c144df6b8b992532a
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -328,7 +328,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: b0ad6bff6a04b0587e94862f57e75ff028ac62b93d3a46cbd4b87b6e7f751c0e
+        source_hash: be4d473b00ddf0adbf5c90c9001b9bce68ff75d76d9cf444c4cde1f9d570dbae
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -357,7 +357,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: b074224a3bb67ded6a8b7a08a8f935811e91907ad58528464f404fa463cdc57a
+        source_hash: b024e6bcf04449699a36ef0f27e1fca09757286471c34bcad72a793e7ec40206
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -604,7 +604,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: b49a934df4bc9f92df8f57d5678b933c0341442249aa7376c4ac448f96083f76
+        source_hash: 5b1f096503b88b6af2509a52a3c97835133859fddacddeb13c074d5a449167e1
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -801,7 +801,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 993b00cfee266a32c7338ce2f92588b51793e3f9ef180011ab0f4fc84325105c
+        source_hash: 1ffa7fc0013bb433cb3d1618b0c3fc26c1f25eff8390d6ffd94b23f1b44ca474
         backends: [cpu, cuda]
         functions:
           attention:
@@ -953,7 +953,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 420e08b8a2cf17b2be71b7090733b58a7ffd5e838af6404b6c34b62de7e6df95
+        source_hash: f839ac3eee90872c2aefbef6b0a4a108951eb3f4a99ddccb8b146ec2c847e912
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -981,7 +981,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 87ce10bba609b47ab1a668b989008b9c1f9ff10b0f3c0fe01324420496153a3f
+        source_hash: 1667571541f214b02bf5bf997a683d586b53c11adf63ac3b2a49e3b999b49733
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1056,7 +1056,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 6414524f6e59ad0c9dd6bb7de24d5dcb81e06a1b63a0738564b49c06e68b9bdb
+        source_hash: becad222c1333b9bf23456c125860fd0d1853efe7358e99ed8d4a30f0e39c72c
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -288,7 +288,8 @@ def test_the_next_queries_never_overtake_the_reading_of_these(op, size):
     q, k, v = torch.randn(shape, generator=generator, device="cuda", dtype=torch.bfloat16)
     expected = sdpa(q, k, v)
     for _ in range(20):
-        assert same_bytes(op.attention(q, k, v, even_if_slower=True), expected)
+        found, launches = ours_ran(partial(op.attention, q, k, v, even_if_slower=True))
+        assert (same_bytes(found, expected), launches) == (True, 1)
 
 
 @pytest.mark.gpu

@@ -176,6 +176,7 @@ class ForwardConsumer {
     await<0>(scores);
     release(shared_.k_ring, slot_);
     // Only now are the queries sure to be in registers: an arrival does not wait for ldmatrix.
+    // With lists there is no next task.
     if constexpr (!Op::kHasLists) shared_.q_ring.release({});
     const auto first_map = logits(visit)(scores);
     softmax.update_max(scores, first_map);
