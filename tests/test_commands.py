@@ -90,8 +90,9 @@ def test_bench_records_the_op_and_its_peers_and_draws_them(small_bench, cli, tmp
 
 
 def test_the_chart_has_yardsticks_where_nothing_is_compiled(registry, tmp_path):
-    folder = registry.op("temporal-attention").package.benchmarks_dir
-    ours, eager, near, _, far = read_results(next(folder.glob("*h100*")))[:5]
+    ours, eager, near, _, far = newest_run(registry.op("temporal-attention"), even_if_stale=True)[
+        :5
+    ]
     near, far = (
         result.model_copy(update={"device_ms": Times.of([factor * ours.ms] * 3, 0)})
         for result, factor in ((near, 3), (far, 5))
