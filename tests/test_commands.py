@@ -90,9 +90,8 @@ def test_bench_records_the_op_and_its_peers_and_draws_them(small_bench, cli, tmp
 
 
 def test_the_chart_has_yardsticks_where_nothing_is_compiled(registry, tmp_path):
-    ours, eager, near, _, far = newest_run(registry.op("temporal-attention"), even_if_stale=True)[
-        :5
-    ]
+    results = newest_run(registry.op("temporal-attention"), even_if_stale=True)
+    ours, eager, near, _, far = results[:5]
     near, far = (
         result.model_copy(update={"device_ms": Times.of([factor * ours.ms] * 3, 0)})
         for result, factor in ((near, 3), (far, 5))

@@ -20,6 +20,8 @@ from samebits.support.torch_private import lift_recompile_limit
 
 from .spec import FUNCTION, eager
 
+SHIPPED = open_registry(None)
+
 # What is compiled in the models that name no repeated blocks.
 BLOCKS = ["WanDecoder3d", "JointTransformerBlock", "CogVideoXBlock"]
 BLOCKS += ["T5Block", "Qwen3DecoderLayer", "Block"]
@@ -46,7 +48,7 @@ def compile_blocks(model: Any, **options: Any) -> None:
 
 
 def unpatched(package: str, name: str) -> Case:
-    op = open_registry(None).op(package)
+    op = SHIPPED.op(package)
     assert op.entry.model
     return replace(op.spec.function("layers").case(name), name=f"{op.entry.model.title}: {name}")
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from ..loading import get_kernel
+from ..tracing.run import digest_function
 from .patterns import name_of, tensor_of
 from .trial import trial
 
@@ -19,7 +19,7 @@ def culprit(
     eager: GraphModule, inputs: Sequence[Any], mutated: list[int], compile_graph: Compile
 ) -> str | None:
     """It compiles the graph once more, with a digest of each result in place of its outputs."""
-    digest = get_kernel("tensor-digest", version=1).digest
+    digest = digest_function()
 
     def digest_of(tensor: Tensor) -> Any:
         return digest(tensor[None])

@@ -17,7 +17,14 @@ from torch import Tensor, nn
 from ..support import intercept
 from ..support.diffusers_private import attention_backend, is_context_parallel
 from ..support.nested import leaves
-from ..support.torch_private import SHARDING_WRAPPER, global_module_hooks, has_hooks, tree_map_only
+from ..support.peft_private import adapter_state
+from ..support.torch_private import (
+    SDPA_BACKENDS,
+    SHARDING_WRAPPER,
+    global_module_hooks,
+    has_hooks,
+    tree_map_only,
+)
 
 Arguments = Mapping[str, Any]
 Modules = Sequence[nn.Module]  # All of a model's, beginning with itself.
@@ -29,7 +36,6 @@ DEVICES = ("cuda",)
 # Another order of a sum changes about one 16-bit result in a thousand.
 _ENOUGH_RESULTS, _MOST_PROBES = 2**17, 32
 _ROWS_OF_A_STEADY_MEAN = 16  # With fewer, torch's mean sums a row in another order.
-_ADAPTERS = ("_active_adapter", "_disable_adapters", "merged_adapters")
 
 
 def can_try() -> bool:
@@ -82,7 +88,7 @@ def _kind_of(modules: Modules, given: Arguments) -> Hashable | None:
         elif "processor" in own:
             parts += type(own["processor"]), attention_backend(module)
         elif "merged_adapters" in own:
-            parts += [str(own.get(name)) for name in _ADAPTERS]
+            parts.append(adapter_state(module))
     layouts = [
         (path, x.shape, x.stride(), x.dtype, x.device) if isinstance(x, Tensor) else (path, repr(x))
         for path, x in values.items()
@@ -95,7 +101,7 @@ def _settings(device: str) -> Iterator[object]:
     yield torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
     yield torch.are_deterministic_algorithms_enabled()
     yield torch.nn.functional.scaled_dot_product_attention
-    for name in ("cudnn", "flash", "mem_efficient", "math"):
+    for name in SDPA_BACKENDS:
         yield getattr(backends.cuda, f"{name}_sdp_enabled")()
     if device == "cuda":
         products = backends.cuda.matmul

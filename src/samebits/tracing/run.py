@@ -15,7 +15,7 @@ from ..support.forks import LOADING
 
 
 @cache
-def _digest_function() -> Callable[..., Any]:
+def digest_function() -> Callable[..., Any]:
     """Looking an op up takes longer than tracing a few blocks."""
     digest: Callable[..., Any] = get_kernel("tensor-digest", version=1).digest
     return digest
@@ -32,7 +32,7 @@ class Run:
     def __enter__(self) -> Self:
         if self._target is None:
             raise SamebitsError("a run records once; call samebits.trace again")
-        digest = _digest_function()
+        digest = digest_function()
         with LOADING:
             from .recorder import recording  # It imports torch.
         log = self._recording.enter_context(recording(self._target, digest))

@@ -11,12 +11,11 @@ import torch
 from ..patching.attention import describe
 from ..patching.forwards import plan_on
 from ..support.diffusers_private import attention_backend
-from ..support.torch_private import STOCK_ATTENTION, overridden_kernels
+from ..support.torch_private import SDPA_BACKENDS, STOCK_ATTENTION, overridden_kernels
 from ..support.transformers_private import attention_implementation
 from .tree import Node
 
 _INHERITED = ("LoRA", "samebits patch", "attention backend")
-_SDPA_BACKENDS = ("cudnn", "flash", "mem_efficient", "math")
 
 
 def environment(nodes: Iterable[Node]) -> dict[str, str]:
@@ -54,9 +53,7 @@ def _of_torch(device: str | None) -> dict[str, str]:
     backends: Any = torch.backends
     devices = (kind for kind in ("cuda", "cpu") if device in (kind, None))
     casts = (torch.get_autocast_dtype(kind) for kind in devices if torch.is_autocast_enabled(kind))
-    attentions = (
-        name for name in _SDPA_BACKENDS if getattr(backends.cuda, f"{name}_sdp_enabled")()
-    )
+    attentions = (name for name in SDPA_BACKENDS if getattr(backends.cuda, f"{name}_sdp_enabled")())
     is_stock = torch.nn.functional.scaled_dot_product_attention is STOCK_ATTENTION
     return {
         "autocast": str(next(casts, "off")).removeprefix("torch."),

@@ -13,7 +13,7 @@ import torch
 
 from ..support import threads
 from ..support.forks import LOADING
-from ..support.torch_private import STOCK_ATTENTION, global_module_hooks
+from ..support.torch_private import SDPA_BACKENDS, STOCK_ATTENTION, global_module_hooks
 
 T = TypeVar("T")
 Setting = tuple[Callable[[], Any], Callable[[Any], object], object]  # Read, write, the default.
@@ -86,7 +86,7 @@ def _settings(device: str) -> Iterator[Setting]:
     yield attribute(torch.backends.mkldnn, "enabled", True)
     yield attribute(torch.backends.cudnn, "enabled", True)
     yield attribute(torch.backends.cudnn, "deterministic", False)
-    for backend in ("flash", "mem_efficient", "math", "cudnn"):
+    for backend in SDPA_BACKENDS:
         yield getattr(cuda, f"{backend}_sdp_enabled"), getattr(cuda, f"enable_{backend}_sdp"), True
     yield cuda.fp16_bf16_reduction_math_sdp_allowed, cuda.allow_fp16_bf16_reduction_math_sdp, False
     if device == "cuda":
