@@ -35,6 +35,9 @@ struct Merge {
     lower_share = lower * reciprocal, upper_share = upper * reciprocal;
   }
 
+  // The merge of two results of this one, whose halves are alike. Doubling rounds nothing.
+  __device__ __forceinline__ void double_counts() { count *= 2, upper_count *= 2; }
+
   __device__ __forceinline__ Moments operator()(Moments lower, Moments upper) const {
     const float delta = lower.mean - upper.mean;
     const float weighted = fmaf(upper.mean, upper_share, lower.mean * lower_share);
@@ -53,35 +56,49 @@ __device__ __forceinline__ Moments moments_of(const Tile& x, int width, bool by_
   __shared__ float counts[kParts];
 
   Moments own[Tile::kRows] = {};
-  float count = 0;
+  const int groups = Tile::groups_in(width);
 #pragma unroll
   for (int i = 0; i < kGroups; ++i) {
-    if (Tile::column(i) >= width) break;
-    count += kGroup;
+    if (i >= groups) break;
 #pragma unroll
     for (int r = 0; r < Tile::kRows; ++r) {
-      const auto values = convert<float>(x.at[r][i]);
+      const auto values = row_block::widened<float>(x.at[r][i]);
 #pragma unroll
       for (int j = 0; j < kGroup; ++j) own[r].add(values.at[j], i * kGroup + j + 1);
     }
   }
+
+  // At the usual widths all lanes have one count, and all merges the shares of the first.
+  const bool alike = width % Tile::kStep == 0;
+  Merge merge(groups * kGroup, __shfl_down_sync(kAllLanes, groups, kWarp / 2) * kGroup, by_step);
 #pragma unroll
   for (int distance = kWarp / 2; distance > 0; distance /= 2) {
     const auto upper = [=](float value) { return __shfl_down_sync(kAllLanes, value, distance); };
-    const Merge merge(count, upper(count), by_step);
-    count = merge.count;
+    if (distance < kWarp / 2) {
+      if (alike) {
+        merge.double_counts();
+      } else {
+        merge = Merge(merge.count, upper(merge.count), by_step);
+      }
+    }
 #pragma unroll
     for (Moments& row : own) row = merge(row, {upper(row.mean), upper(row.m2)});
   }
   if (lane_id() == 0) {
-    counts[threadIdx.x / kWarp] = count;
+    counts[threadIdx.x / kWarp] = merge.count;
 #pragma unroll
     for (int r = 0; r < Tile::kRows; ++r) parts[r][threadIdx.x / kWarp] = own[r];
   }
   __syncthreads();
+  merge.double_counts();
+  Merge even = merge, odd = merge;
+  merge.double_counts();
+  if (!alike) {
+    even = Merge(counts[0], counts[2], by_step), odd = Merge(counts[1], counts[3], by_step);
+    merge = Merge(even.count, odd.count, by_step);
+  }
   const Moments* part = parts[lane_id() % Tile::kRows];
-  const Merge even(counts[0], counts[2], by_step), odd(counts[1], counts[3], by_step);
-  return Merge(even.count, odd.count, by_step)(even(part[0], part[2]), odd(part[1], part[3]));
+  return merge(even(part[0], part[2]), odd(part[1], part[3]));
 }
 
 }  // namespace samebits::layer_norm

@@ -5,13 +5,25 @@
 //
 // G and N are the sums of g and of g * n over a window's rows. Two sums serve four gradients,
 // because f is the same in those rows wherever there is a weight. All of it is Wide, and each
-// result is rounded once. The statistics are computed again, which costs no memory traffic.
+// result is rounded once. The statistics are computed again, which costs no memory traffic, and in
+// one pass unless a row's mean is so large that its square would cancel most of the variance.
 #pragma once
 
 #include "norm.h"
 #include "vendor/row_block.cuh"
 
 namespace samebits::norm {
+
+using row_block::fused;
+using row_block::widened;
+
+template <typename W, int N>
+__device__ __forceinline__ W total(const Pack<W, N>& values) {
+  W sum = values.at[0];
+#pragma unroll
+  for (int i = 1; i < N; ++i) sum += values.at[i];
+  return sum;
+}
 
 // By window. Those that have no data are not wanted.
 struct Slots {
@@ -27,7 +39,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const auto all = [](W value) { return filled<kColumns>(value); };
   const Window window = windows.at(job.rows, blockIdx.x);
   // Threads past the row's end stay for the barriers. They add zeros, and write nothing.
-  const bool in_row = threadIdx.x * kColumns < job.x.width;
+  const bool in_row = threadIdx.x * kColumns < static_cast<int>(job.x.width);
   const int column = in_row ? threadIdx.x * kColumns : 0;
   const W per_column = W{1} / static_cast<int>(job.x.width);
   const bool centred = job.norm == Norm::kLayer;
@@ -42,34 +54,41 @@ __global__ void __launch_bounds__(kThreads, 1)
   const Place first{window.batch, window.begin};
   Floats factor = f_at(first) * parameter(job.weight, 1), g_sum{}, gn_sum{};
 
-  const auto row = [&](Place at, const auto& packed_g, const auto& packed_x, int turn) {
-    if (job.scale.per_row) factor = f_at(at);
-    Floats d = convert<W>(packed_x);
-    if (centred) {
-      W sum[1] = {};
-      for (W value : d.at) sum[0] += value;
-      row_block::sum_over_block(sum, turn);
-      if (in_row) d = d - all(sum[0] * per_column);
-    }
-    const Floats h = convert<W>(packed_g) * factor;
-    W sums[4] = {rms_norm::add_products(W{0}, d, d), rms_norm::add_products(W{0}, h, d)};
-    for (W value : h.at) sums[2] += value;
-    row_block::sum_over_block(sums, turn);
+  row_block::BlockSums<W, 4> sum_over_block;
+  const Cursor<T> x_grad(grads.x, {window.batch, 0}, column);
+  const bool writes_x = in_row && grads.x.data;
 
-    const rms_norm::Row<W> statistics(sums[0], sums[1], per_column, job.eps);
-    const Floats g = convert<W>(rms_norm::again(packed_g));
-    if (in_row && grads.x.data) {
-      const Floats centred_h = g * factor - all(centred ? sums[2] * per_column : 0);
-      Cursor<T>(grads.x, at, column).write(convert<T>(statistics.x_grad(centred_h, d)));
+  const auto row = [&](Place at, const auto& packed_g, const auto& packed_x) {
+    if (job.scale.per_row) factor = f_at(at);
+    const Floats g = widened<W>(packed_g), h = g * factor;
+    Floats x = widened<W>(packed_x);
+    W mean, mean_h, variance, covariance;
+    const auto measure = [&] {
+      W sums[] = {rms_norm::add_products(W{0}, x, x), rms_norm::add_products(W{0}, h, x), total(x),
+                  total(h)};
+      sum_over_block(sums);
+      mean = centred ? sums[2] * per_column : 0, mean_h = centred ? sums[3] * per_column : 0;
+      variance = fma(-mean, mean, sums[0] * per_column);
+      covariance = fma(-mean, mean_h, sums[1] * per_column);
+    };
+    measure();
+    if (centred && !(mean * mean <= variance)) {
+      if (in_row) x = x - all(mean);
+      measure();
     }
-    if (in_row && job.scale.per_row && grads.scale.data) {
-      Cursor<T>(grads.scale, at, column).write(convert<T>(g * all(statistics.rstd) * d));
+
+    const W rstd = rsqrt(variance + job.eps);
+    const Floats n = fused(x, all(rstd), all(-mean * rstd));
+    if (writes_x) {
+      const Floats along_n = fused(n, all(-covariance * rstd * rstd), all(-mean_h * rstd));
+      x_grad.write(convert<T>(fused(h, all(rstd), along_n)), at.position * grads.x.row_stride);
     }
-    statistics.add_terms(gn_sum, g, d);
-    g_sum = g_sum + g;
+    if (job.scale.per_row && in_row && grads.scale.data) {
+      Cursor<T>(grads.scale, at, column).write(convert<T>(g * n));
+    }
+    gn_sum = fused(g, n, gn_sum), g_sum = g_sum + g;
   };
-  const bool prefetches = blockDim.x <= 512;  // In a wider row the arithmetic sets the pace.
-  row_block::for_each_row<T>(job.rows, window, grads.out, job.x, prefetches, row);
+  row_block::for_each_row<T>(job.rows, window, grads.out, job.x, row);
 
   const auto leave = [&](const Batch& to, auto sums) {
     if (in_row && to.data) write<true>(to, 0, blockIdx.x, column, sums());

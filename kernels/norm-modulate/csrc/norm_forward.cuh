@@ -16,6 +16,7 @@
 namespace samebits::norm {
 
 using rms_norm::kGroup;
+using row_block::widened;
 
 // What follows the norm's statistics.
 struct Steps {
@@ -41,7 +42,10 @@ __device__ __forceinline__ void write_rows(const ModulatedNorm& job, const Steps
   using Tile = row_block::Tile<T, kGroups>;
   // x + -0 is x, for either zero.
   const auto one = convert<A>(filled<kGroup>(job.add_one ? 1.0f : -0.0f));
-  const int first = Tile::column(0), width = job.x.width;
+  const int first = Tile::column(0), left = static_cast<int>(job.x.width) - first;
+  const auto sum = [](const auto& terms) {
+    return terms.has_table ? terms.table + widened<A>(terms.value) : widened<A>(terms.value);
+  };
   const Cursor<A> weights(job.weight, {}, first), biases(job.bias, {}, first);
 #pragma unroll
   for (int r = 0; r < Tile::kRows; ++r) {
@@ -57,22 +61,21 @@ __device__ __forceinline__ void write_rows(const ModulatedNorm& job, const Steps
     const Cursor<T> to(out, at, first);
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) {
-      if (Tile::column(i) >= width) break;
       const int offset = i * Tile::kStep;
+      if (offset + kGroup > left) break;
       const auto scales = scale.template load<kGroup>(offset, steps.has(Steps::kScale));
       const auto shifts = shift.template load<kGroup>(offset, steps.has(Steps::kShift));
-      auto n = rstd * (convert<float>(rms_norm::again(x.at[r][i])) - mean);
+      auto n = rstd * (widened<float>(rms_norm::again(x.at[r][i])) - mean);
       if (steps.has(Steps::kWeight)) {
-        if (steps.has(Steps::kRoundFirst)) n = convert<float>(convert<A>(n));
-        const auto weight = convert<float>(weights.template read<kGroup>(offset));
+        if (steps.has(Steps::kRoundFirst)) n = widened<float>(convert<A>(n));
+        const auto weight = widened<float>(weights.template read<kGroup>(offset));
         auto bias = filled<kGroup>(-0.0f);
-        if (steps.has(Steps::kBias)) bias = convert<float>(biases.template read<kGroup>(offset));
-#pragma unroll
-        for (int j = 0; j < kGroup; ++j) n.at[j] = fmaf(weight.at[j], n.at[j], bias.at[j]);
+        if (steps.has(Steps::kBias)) bias = widened<float>(biases.template read<kGroup>(offset));
+        n = row_block::fused(weight, n, bias);
       }
       auto result = convert<A>(n);
-      if (steps.has(Steps::kScale)) result = result * (one + scales.sum());
-      if (steps.has(Steps::kShift)) result = result + shifts.sum();
+      if (steps.has(Steps::kScale)) result = result * (one + sum(scales));
+      if (steps.has(Steps::kShift)) result = result + sum(shifts);
       to.write(convert<T>(result), offset);
     }
   }

@@ -97,6 +97,7 @@ def case(
     *,
     by_row: Sequence[str] = (),
     chosen: bool = False,
+    mean: float = 1,
     options: Arguments | None = None,
     **marks: Any,
 ) -> Case:
@@ -104,7 +105,7 @@ def case(
     (batch, positions, width), given = shape, options or {}
 
     def make(draw: Draw) -> Arguments:
-        found: Arguments = {"x": draw.normal(*shape, dtype=dtype, scale=3) + 1}
+        found: Arguments = {"x": draw.normal(*shape, dtype=dtype, scale=3) + mean}
         for part in parts:
             if part in ("shift", "scale"):
                 vectors = positions if part in by_row else 1 + chosen
@@ -167,6 +168,8 @@ NORM_MODULATE = function(
         plain("tall", (1, 70001, 8), edges=["past 65,535 rows"]),
         plain("no positions", (2, 0, 8), edges=["empty"]),
         plain("no batch", (0, 5, 8), edges=["empty"]),
+        plain("a large mean", (2, 19, 1160), FP16, mean=300),
+        plain("a large mean, fp32", (2, 17, 2560), FP32, mean=1e4),
         plain("Flux.1", (2, 4608, 3072), full=True),
         plain("Qwen-Image-Edit", (1, 8192, 3072), chosen=True, full=True),
         plain(

@@ -29,8 +29,6 @@ class Angles {
  public:
   Pack<float, N> cos, sin;  // The sine has the sign with which it multiplies the partner.
 
-  Angles() = default;
-
   __device__ __forceinline__ Angles(const Rotated& job, const Stream& stream, Place at,
                                     int column) {
     const int channel = column & ((1 << job.head_bits) - 1);
@@ -84,14 +82,15 @@ struct StagedAngles {
 
   float4 quads[kRows][kQuads][kPlaces];
 
-  // The whole block calls it for each position of a window, in order.
+  // The whole block calls it for each position of a window, in order. Thread t gets those of the
+  // N columns from t * N on.
   __device__ __forceinline__ Both at(const Rotated& job, const Stream& stream, const Window& window,
-                                     int position, int column) {
-    const int row = (position - window.begin) % kRows;
+                                     int position) {
+    const int row = (position - window.begin) % unsigned{kRows};
     if (row == 0) stage(job, stream, {window.batch, position}, min(kRows, window.end - position));
     float4 own[kQuads];
 #pragma unroll
-    for (int i = 0; i < kQuads; ++i) own[i] = quads[row][i][column / N % kPlaces];
+    for (int i = 0; i < kQuads; ++i) own[i] = quads[row][i][threadIdx.x % kPlaces];
     return same_bits<Both>(own);
   }
 
@@ -111,17 +110,21 @@ struct StagedAngles {
   }
 };
 
-// The whole warp calls it.
 template <typename W, int N>
-__device__ __forceinline__ Pack<W, N> partners(const Rotated& job, const Pack<W, N>& own) {
+__device__ __forceinline__ Pack<W, N> neighbours(const Pack<W, N>& own) {
   Pack<W, N> theirs;
 #pragma unroll
   for (int j = 0; j < N; ++j) theirs.at[j] = own.at[j ^ 1];
-  if (job.rotation == Rotation::kHalves) {
-    const int lanes = (1 << job.head_bits) / (2 * N);
+  return theirs;
+}
+
+// The whole warp calls it.
+template <typename W, int N>
+__device__ __forceinline__ Pack<W, N> other_half(const Rotated& job, const Pack<W, N>& own) {
+  const int lanes = (1 << job.head_bits) / (2 * N);
+  Pack<W, N> theirs;
 #pragma unroll
-    for (int j = 0; j < N; ++j) theirs.at[j] = __shfl_xor_sync(kAllLanes, own.at[j], lanes);
-  }
+  for (int j = 0; j < N; ++j) theirs.at[j] = __shfl_xor_sync(kAllLanes, own.at[j], lanes);
   return theirs;
 }
 

@@ -11,6 +11,9 @@
 
 namespace samebits::rotary {
 
+using row_block::fused;
+using row_block::widened;
+
 template <typename T, int kThreads>
 __global__ void __launch_bounds__(kThreads, 1)
     backward(const Rotated job, const __grid_constant__ Stream stream,
@@ -19,7 +22,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   using W = Wide<T>;
   using Floats = Pack<W, kColumns>;
   // Threads past the row's end stay for the sums. They add zeros, and write nothing.
-  const bool in_row = threadIdx.x * kColumns < stream.x.width;
+  const bool in_row = threadIdx.x * kColumns < static_cast<int>(stream.x.width);
   const int column = in_row ? threadIdx.x * kColumns : 0, normed = stream.weight.width;
   const bool by_head = stream.by_head;
   const W per_column = W{1} / normed;
@@ -27,22 +30,29 @@ __global__ void __launch_bounds__(kThreads, 1)
       read<T, kColumns, true>(stream.weight, 0, 0, by_head ? column % kWarpHead : column);
   const Window window = windows.at(stream.rows, blockIdx.x);
   __shared__ StagedAngles<kColumns> staged;
+  row_block::BlockSums<W, 2> sum_over_block;
+  const Cursor<T> x_grad(grads.x, {window.batch, 0}, column);
+  const bool writes_x = in_row && grads.x.data;
   Floats weight_sum{};
 
-  const auto row = [&](Place at, const auto& packed_g, const auto& packed_x, int turn) {
-    Floats t = convert<W>(packed_g);
+  const auto row = [&](Place at, const auto& packed_g, const auto& packed_x) {
+    Floats t = widened<W>(packed_g);
     const auto rotate_back = [&](const auto& cos, const auto& sin) {
-      t = t * convert<W>(cos) + partners(job, t * convert<W>(sin));
+      if (job.rotation == Rotation::kHalves) {
+        t = fused(t, convert<W>(cos), other_half(job, t * convert<W>(sin)));
+      } else {
+        t = fused(t, convert<W>(cos), neighbours(t * convert<W>(sin)));
+      }
     };
     if (stream.cos.head_stride || stream.sin.head_stride) {
       prefetch_angles(job, stream, {at.batch, min(at.position + 2, window.end - 1)}, column);
       const Angles<kColumns> angles(job, stream, at, column);
       rotate_back(angles.cos, angles.sin);
     } else if (stream.cos.data) {
-      const auto angles = staged.at(job, stream, window, at.position, column);
+      const auto angles = staged.at(job, stream, window, at.position);
       rotate_back(angles.at[0], angles.at[1]);
     }
-    const Floats x = convert<W>(packed_x), h = t * convert<W>(rms_norm::again(weight));
+    const Floats x = widened<W>(packed_x), h = t * widened<W>(rms_norm::again(weight));
     W sums[2] = {rms_norm::add_products(W{0}, x, x), rms_norm::add_products(W{0}, h, x)};
     if (by_head) {
 #pragma unroll
@@ -50,15 +60,15 @@ __global__ void __launch_bounds__(kThreads, 1)
         for (W& sum : sums) sum += __shfl_xor_sync(kAllLanes, sum, distance);
       }
     } else {
-      row_block::sum_over_block(sums, turn);
+      sum_over_block(sums);
     }
     const rms_norm::Row<W> statistics(sums[0], sums[1], per_column, stream.eps);
-    if (in_row && grads.x.data) {
-      Cursor<T>(grads.x, at, column).write(convert<T>(statistics.x_grad(h, x)));
+    if (writes_x) {
+      x_grad.write(convert<T>(statistics.x_grad(h, x)), at.position * grads.x.row_stride);
     }
     statistics.add_terms(weight_sum, t, x);
   };
-  row_block::for_each_row<T>(stream.rows, window, grads.out, stream.x, true, row);
+  row_block::for_each_row<T>(stream.rows, window, grads.out, stream.x, row);
   if (in_row && slots.data) write<true>(slots, 0, blockIdx.x, column, weight_sum);
 }
 

@@ -15,6 +15,7 @@
 namespace samebits::rotary {
 
 using rms_norm::kGroup;
+using row_block::widened;
 
 static_assert(kWarpHead == kWarp * kGroup && kWidest == row_block::kMaxWidth);
 
@@ -26,17 +27,58 @@ __device__ __forceinline__ float rstd_by_head(const row_block::Tile<T, kGroups>&
   float squares[row_block::kMaxGroups];
 #pragma unroll
   for (int k = 0; k < row_block::kMaxGroups; ++k) {
-    const auto v = convert<float>(x.at[k / kGroups][k % kGroups]), square = v * v;
+    const auto v = widened<float>(x.at[k / kGroups][k % kGroups]), square = v * v;
     squares[k] = norm == Norm::kRms ? rms_norm::add_products(0.0f, v, v)
                                     : square.at[0] + square.at[1] + square.at[2] + square.at[3];
   }
   return rms_norm::reciprocal_rms(rms_norm::warp_sums(squares), kWarpHead, eps);
 }
 
+// The groups that a warp takes, since lanes past the row's end stay for the shuffles.
+template <typename Tile>
+__device__ __forceinline__ int groups_of_warp(int width) {
+  return __shfl_sync(kAllLanes, Tile::groups_in(width), 0);
+}
+
+// In place.
+template <bool kByHead, typename T, int kGroups>
+__device__ __forceinline__ void normalise(row_block::Tile<T, kGroups>& x, Norm norm,
+                                          const Stream& stream) {
+  using Tile = row_block::Tile<T, kGroups>;
+  const int width = stream.x.width;
+  const float rstds =
+      kByHead ? rstd_by_head(x, norm, stream.eps) : x.reciprocal_rms(width, stream.eps);
+  float of_row[Tile::kRows];
+#pragma unroll
+  for (int r = 0; r < Tile::kRows; ++r) of_row[r] = __shfl_sync(kAllLanes, rstds, r);
+
+  const int groups = kByHead ? groups_of_warp<Tile>(width) : Tile::groups_in(width);
+  const Cursor<T> weights(stream.weight, {}, kByHead ? lane_id() * kGroup : Tile::column(0));
+  const auto scale_all = [&](auto weighted) {
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      if (i >= groups) break;
+      const auto weight = weights.template read<kGroup>(kByHead ? 0 : i * Tile::kStep);
+#pragma unroll
+      for (int r = 0; r < Tile::kRows; ++r) {
+        const float rstd =
+            kByHead ? __shfl_sync(kAllLanes, rstds, 2 * (r * kGroups + i)) : of_row[r];
+        x.at[r][i] =
+            weighted(filled<kGroup>(rstd) * widened<float>(rms_norm::again(x.at[r][i])), weight);
+      }
+    }
+  };
+  if (norm == Norm::kRms) {
+    scale_all([](auto scaled, auto weight) { return convert<T>(widened<float>(weight) * scaled); });
+  } else {
+    scale_all([](auto scaled, auto weight) { return convert<T>(scaled) * weight; });
+  }
+}
+
 template <int N>
 __device__ __forceinline__ Pack<float, N> rotate(const Rotated& job, const Angles<N>& angles,
                                                  const Pack<float, N>& n) {
-  const Pack<float, N> p = partners(job, n);
+  const Pack<float, N> p = job.rotation == Rotation::kHalves ? other_half(job, n) : neighbours(n);
   if (job.rotation == Rotation::kPairs) return n * angles.cos + p * angles.sin;
   Pack<float, N> out;
 #pragma unroll
@@ -49,49 +91,66 @@ __device__ __forceinline__ Pack<float, N> rotate(const Rotated& job, const Angle
   return out;
 }
 
+// A thread has the same channels of every head that it meets.
+template <bool kAnglesByHead, typename T, int kGroups>
+__device__ __forceinline__ void write_rotated(const Rotated& job, const Stream& stream,
+                                              const Pack<T, kGroup> (&row)[kGroups],
+                                              Angles<kGroup> angles, const Cursor<T>& to) {
+  using Tile = row_block::Tile<T, kGroups>;
+  const int own = Tile::groups_in(stream.x.width);
+  const int groups = job.rotation == Rotation::kHalves ? groups_of_warp<Tile>(stream.x.width) : own;
+#pragma unroll
+  for (int i = 0; i < kGroups; ++i) {
+    if (i >= groups) break;
+    if (kAnglesByHead && i > 0 && i < own) angles.advance(stream, Tile::kStep >> job.head_bits);
+    const auto rotated = rotate(job, angles, widened<float>(row[i]));
+    if (i < own) to.write(convert<T>(rotated), i * Tile::kStep);
+  }
+}
+
+// Each choice is made once, outside the loops over groups, where it would double the instructions.
 template <typename T, int kGroups>
 __global__ void __launch_bounds__(rms_norm::kLanes, sizeof(T) == 2 ? 6 : 4)
     forward(const Rotated job, const __grid_constant__ Streams streams) {
   using Tile = row_block::Tile<T, kGroups>;
   const Stream& stream = streams.of[blockIdx.y];
   if (!Tile::has(stream.rows, 0)) return;
-  const Tile x(stream.x, stream.rows);
-  Tile::prefetch_later(stream.x, stream.rows);
-  const int width = stream.x.width, warp = warp_id();
-  const bool by_head = stream.by_head;
-  const bool angles_by_head = stream.cos.head_stride || stream.sin.head_stride;
+  Tile x(stream.x, stream.rows);
 
-  // Lanes past the row's end stay for the shuffles, on the first column's weights and angles.
-  const int first = Tile::column(0), own = first < width ? first : 0;
+  // Lanes past the row's end stay for the shuffles, on the first column's angles.
+  const int width = stream.x.width, first = Tile::column(0), own = first < width ? first : 0;
 #pragma unroll
   for (int r = 0; r < Tile::kRows; ++r) {
     prefetch_angles(job, stream, Tile::place(stream.rows, r), own);
   }
-  const float rstds =
-      by_head ? rstd_by_head(x, job.norm, stream.eps) : x.reciprocal_rms(width, stream.eps);
+  stream.by_head ? normalise<true>(x, job.norm, stream) : normalise<false>(x, job.norm, stream);
 
-  const Cursor<T> weights(stream.weight, {}, by_head ? lane_id() * kGroup : own);
-  auto weight = weights.template read<kGroup>();
 #pragma unroll
   for (int r = 0; r < Tile::kRows; ++r) {
     if (!Tile::has(stream.rows, r)) break;
     const Place at = Tile::place(stream.rows, r);
     const Cursor<T> to(streams.out[blockIdx.y], at, first);
-    const float row_rstd = __shfl_sync(kAllLanes, rstds, r);
-    Angles<kGroup> angles;  // A thread has the same channels of every head that it meets.
-    if (stream.cos.data) angles = {job, stream, at, own};
+    if (!stream.cos.data) {
 #pragma unroll
-    for (int i = 0; i < kGroups; ++i) {
-      if (i * Tile::kStep + warp * kWarpHead >= width) break;
-      const bool in_row = Tile::column(i) < width;
-      if (in_row && !by_head) weight = weights.template read<kGroup>(i * Tile::kStep);
-      if (in_row && angles_by_head && i > 0) angles.advance(stream, Tile::kStep >> job.head_bits);
-      const float rstd = by_head ? __shfl_sync(kAllLanes, rstds, 2 * (r * kGroups + i)) : row_rstd;
-      const auto scaled = filled<kGroup>(rstd) * convert<float>(rms_norm::again(x.at[r][i]));
-      auto result = job.norm == Norm::kRms ? convert<T>(convert<float>(weight) * scaled)
-                                           : convert<T>(scaled) * weight;
-      if (stream.cos.data) result = convert<T>(rotate(job, angles, convert<float>(result)));
-      if (in_row) to.write(result, i * Tile::kStep);
+      for (int i = 0; i < kGroups; ++i) {
+        if (Tile::column(i) < width) to.write(x.at[r][i], i * Tile::kStep);
+      }
+      continue;
+    }
+    const Angles<kGroup> angles(job, stream, at, own);
+    const auto write_as = [&](Rotation rotation) {
+      Rotated known = job;
+      known.rotation = rotation;
+      write_rotated<false>(known, stream, x.at[r], angles, to);
+    };
+    if (stream.cos.head_stride || stream.sin.head_stride) {
+      write_rotated<true>(job, stream, x.at[r], angles, to);
+    } else if (job.rotation == Rotation::kPairs) {
+      write_as(Rotation::kPairs);
+    } else if (job.rotation == Rotation::kComplex) {
+      write_as(Rotation::kComplex);
+    } else {
+      write_as(Rotation::kHalves);
     }
   }
 }
