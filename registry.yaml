@@ -170,7 +170,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 6fb7804316ed0060515879760c8e6836f9a9298903c7e7783c4a8869777d82a8
+        source_hash: a69aeeed7badcd54b28af2659be23370ccaa1af3ee744acd8449d8bd53f7dd66
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -200,7 +200,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 4f6ff3bcbebb418f66c31e60b85a8ea145136d9c2533f82c144df6b8b992532a
+        source_hash: 35870ced2e0f4f645cd53228c7216d021d3ebaae279a88059d540688d3490125
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -328,7 +328,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: be4d473b00ddf0adbf5c90c9001b9bce68ff75d76d9cf444c4cde1f9d570dbae
+        source_hash: cb4c69e1f3e41a49b1685bfe54d9dcc5f0125b0ab500586ac5626cb7eb96c137
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -357,7 +357,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: b024e6bcf04449699a36ef0f27e1fca09757286471c34bcad72a793e7ec40206
+        source_hash: 1048e2037c76d5f3e3af802e66c0cf2ca32ebfaae28cb94f8fd2e07eaa4c6afb
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -387,7 +387,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: 545c220741f3993bec9b89d7fc87915913ad14182b038ebc605ec7b30505f1b4
+        source_hash: df96e6b43af3a6a8060e7bd9855a7a9f6fb7dbbf710eb75106243885fe8610f4
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -494,7 +494,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: 9b31733a8e01ebeedfd97e661fe0feea3a7fad3f8c507b664d1cf0451cc66e7e
+        source_hash: 46a3e8076850a9e9139dd71b0d716345d1a40c0fa616e5ef213e75ae2b5f7194
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -604,7 +604,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 5b1f096503b88b6af2509a52a3c97835133859fddacddeb13c074d5a449167e1
+        source_hash: fa679d995c1da49c0f3a1a1815a7a882c4eef0607272818c7608a4524a808b6f
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -953,7 +953,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: f839ac3eee90872c2aefbef6b0a4a108951eb3f4a99ddccb8b146ec2c847e912
+        source_hash: 0fc07e54f236c408d944c3a4af648d534c691b100ecb5362c6c7a9cbbfb88130
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -981,7 +981,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 1667571541f214b02bf5bf997a683d586b53c11adf63ac3b2a49e3b999b49733
+        source_hash: 52c4f22ab7c5c7e5e481effc6a80d1c81355b650fa483146916e62a8d8013ab9
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1056,7 +1056,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: becad222c1333b9bf23456c125860fd0d1853efe7358e99ed8d4a30f0e39c72c
+        source_hash: 1e5a608c76fca512a79426697e08acc16912684a515c39c4060c5dc5820d5262
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -8,6 +8,7 @@ import pytest
 import torch
 from patched import same
 from tiny_families import FAMILIES, IN_FULL, fusions
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from user_features import lora
@@ -44,6 +45,51 @@ def test_checkpointing_changes_no_gradient(tiny_of, name):
     expected = gradients(tiny, model)
     model.enable_gradient_checkpointing()
     torch.testing.assert_close(gradients(tiny, model), expected, rtol=1e-4, atol=1e-6)
+
+
+def watched_step(tiny, model):
+    """The gradients, and whether the result of each image stream's GELU outlived the forward."""
+    results = []
+    for block in model.transformer_blocks:
+        block.ff.net[0].register_forward_hook(
+            lambda _, __, out: results.append(weakref.ref(out.untyped_storage()))
+        )
+    loss = tiny.run(model.requires_grad_()).square().mean()
+    kept = {each() is not None for each in results}
+    weights = list(model.parameters())
+    first = torch.autograd.grad(loss, weights, retain_graph=True, materialize_grads=True)
+    assert all(map(same, first, torch.autograd.grad(loss, weights, materialize_grads=True)))
+    return first, kept
+
+
+@pytest.mark.parametrize("name", ["flux", "hunyuan-video15"])
+def test_a_gelu_that_is_made_again_is_freed_and_changes_no_gradient(tiny_of, name):
+    tiny = tiny_of(name)
+
+    def repeatable():
+        model = tiny.model()
+        samebits.patch(model, family=tiny.layers, repeatable=True)
+        return model
+
+    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
+        expected, kept = watched_step(tiny, repeatable())
+    assert kept == {True}
+    ours, kept = watched_step(tiny, repeatable())
+    assert kept == {False}
+    assert all(map(same, ours, expected))
+
+
+def test_a_gelu_whose_result_was_edited_is_kept(tiny_of):
+    def silence(module, inputs, out):
+        out.detach()[..., 0] = 0
+
+    tiny = tiny_of("flux")
+    model = tiny.patched()
+    activation, _, linear = model.transformer_blocks[0].ff.net
+    activation.register_forward_hook(silence)
+    tiny.run(model.requires_grad_()).square().mean().backward()
+    assert linear.weight.grad[:, 0].eq(0).all()
+    assert linear.weight.grad[:, 1].ne(0).any()
 
 
 def bfloat16_errors(tiny, **numbers):

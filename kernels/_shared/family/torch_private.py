@@ -1,9 +1,10 @@
 """All that the layers take from torch's private names."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules import module as every_module
 
 # From torch 2.12 on.
@@ -15,6 +16,7 @@ NORM_AUTOCASTS: bool = torch._C._dispatch_has_kernel_for_dispatch_key(
 PYTHON_KERNELS: set[str] = torch.library._impls
 
 function_modes = torch.overrides._get_current_function_mode_stack
+in_functorch_transform = torch._C._are_functorch_transforms_active
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -38,3 +40,20 @@ def parameter(module: nn.Module, name: str) -> Any:
     """Or None. A module's own lookup is ten times slower, and that of a missing name far more."""
     found = module._parameters.get(name)
     return module.__dict__.get(name, module._buffers.get(name)) if found is None else found
+
+
+def saved(node: Any, name: str) -> Tensor | None:
+    """What a node of autograd's keeps of an argument, if that is a plain tensor as it was made."""
+    kept = getattr(node, f"_raw_saved_{name}")
+    tensor = kept.data if kept.unpack_hook is None else None
+    return tensor if type(tensor) is Tensor and tensor._version == 0 else None
+
+
+def replace_saved(node: Any, name: str, again: Callable[[], Tensor]) -> None:
+    """Frees it. The backward calls `again` for it instead."""
+    getattr(node, f"_raw_saved_{name}").register_hooks(lambda _: None, lambda _: again())
+
+
+def gelu_again(node: Any) -> Any:
+    """The result of the GELU that this node differentiates."""
+    return torch.ops.aten.gelu(node._saved_self.detach(), approximate=node._saved_approximate)

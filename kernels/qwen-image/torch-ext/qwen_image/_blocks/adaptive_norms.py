@@ -8,6 +8,7 @@ from .._family import Plan, plan_of
 from .describe import block_layer
 from .modulation import Vectors, gate_residual, norm_modulate
 from .norms import LAYER
+from .recompute import recomputing_gelu
 
 _HOME = "diffusers.models.normalization"
 
@@ -27,7 +28,7 @@ def after_attention(
     """The rest of one stream of a block, from the vectors that its AdaLayerNormZero returned."""
     gate, shift, scale, last_gate = vectors
     x = gate_residual(plan, x, attended, per_sample(gate))
-    branch = feed_forward(modulate(plan, norm, x, shift, scale))
+    branch = recomputing_gelu(feed_forward(modulate(plan, norm, x, shift, scale)))
     return gate_residual(plan, x, branch, per_sample(last_gate))
 
 

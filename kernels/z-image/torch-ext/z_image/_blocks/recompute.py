@@ -1,0 +1,33 @@
+"""Saves the memory of a feed-forward's activation in training, for the time of one more GELU.
+
+A Linear keeps its input for its weight's gradient. Where that is a GELU's result, the GELU has kept
+what it was made from. So the Linear's copy is freed, and made again in the backward, with the same
+bytes. This reads autograd's graph and replaces no module, so any other feed-forward is left alone.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._family.torch_private import gelu_again, in_functorch_transform, replace_saved, saved
+
+
+def recomputing_gelu(out: Tensor) -> Tensor:
+    """`out` is what a feed-forward has returned."""
+    if torch.compiler.is_compiling() or out.grad_fn is None or in_functorch_transform():
+        return out
+    product = _behind(out.grad_fn, "ViewBackward0", 0)
+    gelu = _behind(_behind(product, "AddmmBackward0", 1), "ViewBackward0", 0)
+    if gelu is None or gelu.name() != "GeluBackward0" or saved(gelu, "self") is None:
+        return out
+    if (activated := saved(product, "mat1")) is None:  # The weight is frozen, or checkpointed.
+        return out
+    shape = activated.shape
+    replace_saved(product, "mat1", lambda: gelu_again(gelu).view(shape))
+    return out
+
+
+def _behind(node: Any, name: str, argument: int) -> Any:
+    """The node that made one of its arguments, if it has that name."""
+    return node.next_functions[argument][0] if node is not None and node.name() == name else None
