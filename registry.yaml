@@ -170,7 +170,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: a69aeeed7badcd54b28af2659be23370ccaa1af3ee744acd8449d8bd53f7dd66
+        source_hash: d391b2737c9c571acfe78bb2c147210dfdb1b54373e839310fc5fc4b10622b5e
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -200,7 +200,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 35870ced2e0f4f645cd53228c7216d021d3ebaae279a88059d540688d3490125
+        source_hash: 666dce7b3ebc298866876bbce88e8485ee54defef8293661f6a267e40834c67d
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -328,7 +328,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: cb4c69e1f3e41a49b1685bfe54d9dcc5f0125b0ab500586ac5626cb7eb96c137
+        source_hash: 5db8d349602e537fffc57ace8e9a3c1fc99afbed77880a540fff0ab9993d22b3
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -357,7 +357,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 1048e2037c76d5f3e3af802e66c0cf2ca32ebfaae28cb94f8fd2e07eaa4c6afb
+        source_hash: 8a8e33ff0616daaacfa315a79708d6c1b8f3dbccacd91765c0a78aff350c857c
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -387,7 +387,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: df96e6b43af3a6a8060e7bd9855a7a9f6fb7dbbf710eb75106243885fe8610f4
+        source_hash: 1df372d47eca99d229d0a8e06439436792a9e7b0b7984af55a409311da3cd500
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -494,7 +494,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: 46a3e8076850a9e9139dd71b0d716345d1a40c0fa616e5ef213e75ae2b5f7194
+        source_hash: 48d39665a606f71fc98d746b48b31fadc017919e42c7795505d38862db7b6394
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -604,7 +604,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: fa679d995c1da49c0f3a1a1815a7a882c4eef0607272818c7608a4524a808b6f
+        source_hash: 5a2c40a0006af04bf74c370428bc80b61f5ef71914528ff542f1a78f1f5e86a2
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -953,7 +953,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 0fc07e54f236c408d944c3a4af648d534c691b100ecb5362c6c7a9cbbfb88130
+        source_hash: 469cad9694b89313f394632242d2f0dbdbf239924d555aa273d974d55bbc221a
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -981,7 +981,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 52c4f22ab7c5c7e5e481effc6a80d1c81355b650fa483146916e62a8d8013ab9
+        source_hash: bbeaf0911a500ba0f3dbd47c5aad9a45c6a32d79bfe6012bd9adabfee6e11591
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1056,7 +1056,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 1e5a608c76fca512a79426697e08acc16912684a515c39c4060c5dc5820d5262
+        source_hash: 15863cb9b7d1ffdc209059eb52912160dd88d3592ec5e291dda583c259462ea3
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -79,6 +79,20 @@ def test_a_gelu_that_is_made_again_is_freed_and_changes_no_gradient(tiny_of, nam
     assert all(map(same, ours, expected))
 
 
+def test_a_gelu_is_made_again_after_its_own_backward_has_run(tiny_of):
+    def last_weights_gradient(model):
+        activation, _, linear = model.requires_grad_().transformer_blocks[0].ff.net
+        results = []
+        activation.register_forward_hook(lambda _, __, out: results.append(out))
+        loss = tiny.run(model).square().mean()
+        results[0].sum().backward(inputs=[activation.proj.weight])
+        return torch.autograd.grad(loss, linear.weight)
+
+    tiny = tiny_of("flux", "fp32")
+    ours, stock = map(last_weights_gradient, (tiny.patched(), tiny.model()))
+    torch.testing.assert_close(ours, stock, rtol=1e-3, atol=1e-6)
+
+
 def test_a_gelu_whose_result_was_edited_is_kept(tiny_of):
     def silence(module, inputs, out):
         out.detach()[..., 0] = 0

@@ -54,6 +54,18 @@ def test_any_norm_takes_any_vectors(subject, data, dtype, rows, width):
     holds(tested, spec_of(tested).case(parts, "", (*rows, width), dtype, options=options, **form))
 
 
+@pytest.mark.parametrize("mean", [0.0, 1e3, 1e18])
+def test_a_layer_norms_gradient_is_as_good_at_any_mean(kernel, device, mean):
+    """At the last, the sum of a row's squares is past float32, and its variance is not."""
+    noise, grad = torch.randn(2, 1, 5, 3072, generator=torch.Generator().manual_seed(0))
+    x, grad = (each.to(device, torch.bfloat16) for each in (mean + (1 + mean / 100) * noise, grad))
+    wide = x.double().requires_grad_()
+    exact = torch.nn.functional.layer_norm(wide, [3072], eps=1e-6)
+    out = kernel("norm-modulate").norm_modulate(x.requires_grad_(), eps=1e-6)
+    (ours,), (true,) = torch.autograd.grad(out, x, grad), torch.autograd.grad(exact, wide, grad)
+    assert (ours - true).norm() < 2**-8 * true.norm()
+
+
 @given(
     DTYPES, ROWS, WIDTHS, st.sampled_from([{}, {"chosen": True}, {"by_row": True}]), st.booleans()
 )

@@ -90,9 +90,9 @@ __device__ __forceinline__ Moments moments_of(const Tile& x, int width, bool by_
     for (int r = 0; r < Tile::kRows; ++r) parts[r][threadIdx.x / kWarp] = own[r];
   }
   __syncthreads();
-  merge.double_counts();
+  merge.double_counts();  // To that of two warps,
   Merge even = merge, odd = merge;
-  merge.double_counts();
+  merge.double_counts();  // and to that of all four.
   if (!alike) {
     even = Merge(counts[0], counts[2], by_step), odd = Merge(counts[1], counts[3], by_step);
     merge = Merge(even.count, odd.count, by_step);

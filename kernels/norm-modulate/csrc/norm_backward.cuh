@@ -72,9 +72,10 @@ __global__ void __launch_bounds__(kThreads, 1)
       covariance = fma(-mean, mean_h, sums[1] * per_column);
     };
     measure();
-    if (centred && !(mean * mean <= variance)) {
+    if (centred && !(mean * mean <= variance && isfinite(variance))) {
       if (in_row) x = x - all(mean);
       measure();
+      if (variance < 0) variance = 0;  // In a constant row, only rounding errors are left.
     }
 
     const W rstd = rsqrt(variance + job.eps);

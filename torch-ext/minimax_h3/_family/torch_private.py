@@ -1,6 +1,7 @@
 """All that the layers take from torch's private names."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -49,11 +50,11 @@ def saved(node: Any, name: str) -> Tensor | None:
     return tensor if type(tensor) is Tensor and tensor._version == 0 else None
 
 
-def replace_saved(node: Any, name: str, again: Callable[[], Tensor]) -> None:
-    """Frees it. The backward calls `again` for it instead."""
-    getattr(node, f"_raw_saved_{name}").register_hooks(lambda _: None, lambda _: again())
+def replace_saved(node: Any, name: str, source: Tensor, make: Callable[[Tensor], Any]) -> None:
+    """The node keeps `source` instead, and its backward calls `make` with that."""
+    getattr(node, f"_raw_saved_{name}").register_hooks(lambda _: source, make)
 
 
-def gelu_again(node: Any) -> Any:
-    """The result of the GELU that this node differentiates."""
-    return torch.ops.aten.gelu(node._saved_self.detach(), approximate=node._saved_approximate)
+def gelu_of(node: Any) -> Callable[[Tensor], Any]:
+    """The kind of GELU that this node differentiates."""
+    return partial(torch.ops.aten.gelu, approximate=node._saved_approximate)

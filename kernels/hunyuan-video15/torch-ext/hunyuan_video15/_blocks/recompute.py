@@ -10,21 +10,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._family.torch_private import gelu_again, in_functorch_transform, replace_saved, saved
+from .._family.torch_private import gelu_of, in_functorch_transform, replace_saved, saved
 
 
 def recomputing_gelu(out: Tensor) -> Tensor:
     """`out` is what a feed-forward has returned."""
-    if torch.compiler.is_compiling() or out.grad_fn is None or in_functorch_transform():
+    if torch.compiler.is_compiling() or out.grad_fn is None:
         return out
     product = _behind(out.grad_fn, "ViewBackward0", 0)
-    gelu = _behind(_behind(product, "AddmmBackward0", 1), "ViewBackward0", 0)
-    if gelu is None or gelu.name() != "GeluBackward0" or saved(gelu, "self") is None:
+    node = _behind(_behind(product, "AddmmBackward0", 1), "ViewBackward0", 0)
+    if node is None or node.name() != "GeluBackward0":
         return out
-    if (activated := saved(product, "mat1")) is None:  # The weight is frozen, or checkpointed.
+    if torch.jit.is_tracing() or in_functorch_transform():
         return out
-    shape = activated.shape
-    replace_saved(product, "mat1", lambda: gelu_again(gelu).view(shape))
+    # A frozen weight needs nothing kept, and a checkpoint keeps nothing.
+    source, activated = saved(node, "self"), saved(product, "mat1")
+    if source is not None and activated is not None:
+        gelu, shape = gelu_of(node), activated.shape
+        replace_saved(product, "mat1", source.detach(), lambda x: gelu(x).view(shape))
     return out
 
 
