@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from samebits.spec import Draw
 from samebits.verify import compare as module
 from samebits.verify.compare import compare, fingerprint, round_once
 
@@ -50,3 +51,14 @@ def test_a_fingerprint_sees_bytes_and_shape_but_not_layout_or_nan_payload():
     assert fingerprint({"x": NANS}) == fingerprint({"x": NANS.flip(0)})
     others = [x, x.view(3, 2), x.view(torch.int32), x.masked_fill(x == 0, -0.0)]
     assert len({fingerprint({"x": other}) for other in others}) == 4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_a_portable_draw_has_one_fingerprint_on_every_device(dtype):
+    def drawn(device, scale):
+        draw = Draw("s", torch.device(device), portable=True)
+        return fingerprint({"x": draw.normal(999, 2001, dtype=dtype, scale=scale)})
+
+    for scale in (1, 3, 0.0137, 1e-6, 1e-37):
+        assert drawn("cuda", scale) == drawn("cpu", scale)

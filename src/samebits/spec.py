@@ -39,8 +39,8 @@ FAULT_CHECKS = {
 class Draw:
     """Seeded inputs that leave torch's global generator alone.
 
-    A portable draw is made on the CPU from integers, so every machine gets the same bytes: torch's
-    own normals vary with the instruction set. The others are made on the device, for speed.
+    A portable draw is made from the CPU's random integers, so every machine gets the same bytes:
+    torch's own normals vary with the instruction set. The others use the device's generator.
     """
 
     def __init__(self, seed: str, device: torch.device, *, portable: bool) -> None:
@@ -62,11 +62,11 @@ class Draw:
         if not self._portable:
             values = torch.empty(shape, dtype=dtype, device=self.device)
             return values.normal_(std=scale, generator=self._generator)
-        bits = self._integers(2**60, shape)
+        bits = self._integers(2**60, shape).to(self.device)
         total = sum((bits >> shift) & 0x7FFF for shift in (0, 15, 30, 45))
-        centred = torch.as_tensor(total - 2 * 0x7FFF, device="cpu").float()
+        centred = torch.as_tensor(total - 2 * 0x7FFF, device=self.device).float()
         # The factor is sqrt(3) / 2^15. It fills the mantissa, so that sums of these round.
-        return (centred * (scale * 5.28579e-5)).to(dtype).to(self.device)
+        return (centred * (scale * 5.28579e-5)).to(dtype)
 
     def _integers(self, high: int, shape: tuple[int, ...]) -> Tensor:
         return torch.randint(high, shape, generator=self._generator, device=self._generator.device)

@@ -15,7 +15,8 @@ from ..support.console import progress, warn
 from ..support.files import content_hash, files_in, sha256_hex, write_atomic
 from ..verify.ambient import in_fresh_thread
 from ..verify.environment import describe_environment
-from ..verify.run import rehearse, verify
+from ..verify.rehearsal import rehearse
+from ..verify.run import verify
 
 
 def confirm(

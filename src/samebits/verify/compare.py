@@ -101,8 +101,8 @@ def fingerprint(values: Mapping[str, object]) -> str:
     for name, value in sorted(values.items()):
         if isinstance(value, Tensor):
             digest.update(f"{name}:{value.dtype}:{list(value.shape)}:".encode())
-            tensor = value.detach().cpu().contiguous()
-            digest.update(_bits(tensor).masked_fill(tensor.isnan(), -1).numpy().tobytes())
+            tensor = value.detach().contiguous()
+            digest.update(_bits(tensor).masked_fill(tensor.isnan(), -1).cpu().numpy().tobytes())
         else:
             digest.update(f"{name}:{value!r}:".encode())
     return digest.hexdigest()

@@ -2,8 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
-from concurrent.futures import wait
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,8 +15,7 @@ from ..errors import SamebitsError
 from ..formats.manifest import Backend
 from ..formats.record import CaseResult, Environment, Record, Reference, Verdict
 from ..packages.registry import Op
-from ..spec import Case, Function, Implementation, Rebuild, Spec
-from ..support import threads
+from ..spec import Function, Implementation, Rebuild
 from . import faults
 from .ambient import plain_modes
 from .calls import dispatched_to
@@ -75,33 +73,6 @@ def verify(op: Op, variant: Variant, module: object, device: Backend, *, quick: 
         dispatched_to=ours,
         **vars(found),
     )
-
-
-def rehearse(specs: Sequence[Spec], device: Backend) -> None:
-    """Runs the references once, so that a later check finds torch's libraries loaded.
-
-    cuDNN compiles for seconds at each new kind of attention, so on a GPU the cases run at once.
-    Those of specs that import other libraries share one thread.
-    """
-    where = torch_device(device)
-    gpu = torch.cuda.current_device() if device == "cuda" else -1
-
-    def run(cases: Sequence[tuple[Subject, Case]]) -> None:
-        with torch.cuda.device(gpu), torch.autograd.set_multithreading_enabled(False):
-            for subject, case in cases:
-                with suppress(Exception):  # The check will meet any error, and report it.
-                    subject.run(subject.inputs(case))
-
-    groups: list[list[tuple[Subject, Case]]] = [[]]
-    for spec in specs:
-        for function in (function for function in spec.functions if not function.needs):
-            subject = Subject(function, function.reference, where, quick=True)
-            if device == "cuda" and not spec.libraries:
-                groups += [[(subject, case)] for case in subject.cases]
-            else:
-                groups[0] += [(subject, case) for case in subject.probes]
-    with plain_modes(device):
-        wait([threads.start(partial(run, group)) for group in groups])
 
 
 def examine(
