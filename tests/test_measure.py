@@ -257,5 +257,6 @@ def test_what_cannot_be_compared_is_refused(scripted, output, inputs, message):
 def test_a_pipeline_or_a_model_with_no_package_is_refused(h3):
     with pytest.raises(SamebitsError, match="is a pipeline; pass one of its models"):
         measure(SimpleNamespace(components={"transformer": h3.model()}), prompt="a cat")
-    with pytest.raises(SamebitsError, match="no model package for Linear"):
-        samebits.measure(nn.Linear(1, 1), torch.ones(1))
+    for model in (nn.Linear(1, 1), torch.compile(nn.Linear(1, 1), backend="eager")):
+        with pytest.raises(SamebitsError, match="no model package for Linear"):
+            samebits.measure(model, torch.ones(1))

@@ -198,3 +198,16 @@ def test_the_models_own_error_is_raised_as_it_is():
 def test_inductors_options_are_refused(options):
     with pytest.raises(Exception, match="samebits takes no"):
         torch.compile(scaled, backend="samebits", **options)(*drawn(2, 8, 16))
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_of_later_calls_replays_eagers_bytes():
+    block = Block().to("cuda", torch.bfloat16).requires_grad_(False)
+    x, vectors = drawn(2, 23, 16, device="cuda"), drawn(2, 2, 1, 16, device="cuda")
+    fast, graph = compiled(block), torch.cuda.CUDAGraph()
+    fast(x, *vectors)
+    with torch.cuda.graph(graph):
+        out = fast(x, *vectors)
+    x.mul_(3).add_(vectors[0])
+    graph.replay()
+    assert same(out, block(x, *vectors))

@@ -76,3 +76,8 @@ def test_what_needs_a_layout_or_the_model_is_refused(tiny_of):
         patch(model, attention="sol")
     with pytest.raises(SamebitsError, match="exact_steps reads the model's timestep"):
         patch(model.transformer_blocks, attention="int8", exact_steps=1)
+
+
+def test_an_option_of_another_family_is_refused_with_that_familys_name(tiny_of):
+    with pytest.raises(SamebitsError, match="temporal_bias=; it is for MiniMax-H3"):
+        patch(tiny_of("flux").model(), temporal_bias=True)

@@ -9,6 +9,7 @@ import torch
 from patched import same
 from tiny_families import FAMILIES, IN_FULL, fusions
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from user_features import lora
@@ -21,6 +22,18 @@ from samebits.spec_parts.models import stock as run
 RICHEST = {"wan": "a timestep per row", "qwen-image": "editing", "ltx2": "2.3"}
 
 
+@pytest.fixture
+def without_cudnn():
+    """For a stock and a patched backward in one process, or for a true float32.
+
+    Under torch 2.11, cuDNN's attention faults if it gets gradients of one shape and other strides.
+    Its convolutions use TF32.
+    """
+    others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    with sdpa_kernel(others), torch.backends.cudnn.flags(enabled=False):
+        yield
+
+
 def gradients(tiny, model, **inputs):
     weights = list(model.requires_grad_().parameters())
     loss = tiny.run(model, **inputs).square().mean()
@@ -28,6 +41,7 @@ def gradients(tiny, model, **inputs):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.usefixtures("without_cudnn")
 def test_float32_gradients_are_close_to_stock(tiny_of, name):
     tiny = tiny_of(name, RICHEST.get(name, "fp32"))
     inputs, model = tiny.inputs_in(torch.float32), tiny.model().float()
@@ -130,11 +144,13 @@ def bfloat16_errors(tiny, **numbers):
 
 
 @pytest.mark.parametrize(("name", "more"), [("flux", {"guidance": [4.0, 4.0]}), ("qwen-image", {})])
+@pytest.mark.usefixtures("without_cudnn")
 def test_bfloat16_gradients_are_no_further_from_float64_than_stock(tiny_of, name, more):
     ours, stock = bfloat16_errors(tiny_of(name), timestep=[0.5, 0.25], **more)
     assert ours <= stock
 
 
+@pytest.mark.usefixtures("without_cudnn")
 def test_wans_bfloat16_gradients_are_as_far_from_float64_as_stock(tiny_of):
     """Stock Wan computes these steps in float32 too. The ratio scatters by 0.4% around 1."""
     ours, stock = bfloat16_errors(tiny_of("wan"))

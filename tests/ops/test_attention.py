@@ -286,10 +286,10 @@ def test_the_next_queries_never_overtake_the_reading_of_these(op, size):
     generator = torch.Generator("cuda").manual_seed(0)
     shape = 3, 100, 1000, 77, size
     q, k, v = torch.randn(shape, generator=generator, device="cuda", dtype=torch.bfloat16)
-    expected = sdpa(q, k, v)
+    expected = sdpa(q, k, v).view(torch.int16)
     for _ in range(20):
         found, launches = ours_ran(partial(op.attention, q, k, v, even_if_slower=True))
-        assert (same_bytes(found, expected), launches) == (True, 1)
+        assert (torch.equal(found.view(torch.int16), expected), launches) == (True, 1)
 
 
 @pytest.mark.gpu

@@ -115,7 +115,10 @@ def _serving(target: Target, registry: Registry, options: Sequence[Option]) -> d
         for op in ops:
             if lacking := [option for option in options if option not in stated[op].options]:
                 where = f"{name}: " if name else ""
-                raise SamebitsError(f"{where}{op.name} does not offer {_ASKED_BY[lacking[0]]}")
+                offering = {each.title for each in stated.values() if lacking[0] in each.options}
+                others = f"; it is for {', '.join(sorted(offering))}" if offering else ""
+                asked = _ASKED_BY[lacking[0]]
+                raise SamebitsError(f"{where}{op.name} does not offer {asked}{others}")
     return serving
 
 

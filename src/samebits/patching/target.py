@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import SamebitsError
+from ..support.forks import LOADING
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Target:
     def of(cls, given: Any) -> "Target":
         title = type(given).__name__
         if _is_module(given):
-            return cls(title, {"": given})
+            return cls(type(_unwrapped(given)).__name__, {"": given})
         try:
             components = getattr(given, "components", None)
         except ValueError as error:  # diffusers', for a pipeline that registers them wrongly.
@@ -49,6 +50,15 @@ class Target:
     def module(self, name: str) -> Any:
         component, _, rest = name.partition(".") if self.is_pipeline else ("", "", name)
         return self.components[component].get_submodule(rest)
+
+
+def _unwrapped(model: Any) -> Any:
+    """The user's own class, inside torch's wrappers for compiling or sharding."""
+    with LOADING:
+        from ..support.torch_private import WRAPPERS  # It imports torch.
+    while inner := WRAPPERS.get(type(model).__name__):
+        model = getattr(model, inner)
+    return model
 
 
 def _is_module(value: Any) -> bool:
