@@ -144,7 +144,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/attention/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   exact-inductor:
     path: kernels/exact-inductor
     repo_id: samebits/exact-inductor
@@ -164,13 +164,14 @@ ops:
               tensors: [sum, difference, product, quotient, with numbers, plus zero, square, negation,
                 silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, convolved, moved]
               devices: [cpu, cuda]
-        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
+          kernels/exact-inductor/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   flux:
     path: kernels/flux
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: d391b2737c9c571acfe78bb2c147210dfdb1b54373e839310fc5fc4b10622b5e
+        source_hash: a45929893c65ca6ca68f98c114ee42f85c0db636eab877e1036edea1f4f2f9fb
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -194,13 +195,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux2:
     path: kernels/flux2
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 666dce7b3ebc298866876bbce88e8485ee54defef8293661f6a267e40834c67d
+        source_hash: 39acef9574f9251fb490b24b5e5ddeb3e7872cc3917d0629600cb0920ec25f5b
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -223,7 +224,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux2/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   gate-residual:
     path: kernels/gate-residual
     repo_id: samebits/gate-residual
@@ -328,7 +329,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 5db8d349602e537fffc57ace8e9a3c1fc99afbed77880a540fff0ab9993d22b3
+        source_hash: 344721c98e5a4ff96ea29efbf00e1b587bc575ca778d93b1915b72774a836761
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -351,13 +352,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/hunyuan-video15/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   ltx2:
     path: kernels/ltx2
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 8a8e33ff0616daaacfa315a79708d6c1b8f3dbccacd91765c0a78aff350c857c
+        source_hash: 6b9741909cca7ca79fe7675ee6d286f75cd3f57ffe511db0bd0d83b9e5ceb677
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -381,7 +382,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/ltx2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/ltx2/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/ltx2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/ltx2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   norm-modulate:
     path: kernels/norm-modulate
     repo_id: samebits/norm-modulate
@@ -488,7 +489,7 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
-        records: [kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-modulate/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   norm-rotary:
     path: kernels/norm-rotary
     repo_id: samebits/norm-rotary
@@ -563,7 +564,7 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
-        records: [kernels/norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-rotary/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   qk-norm-rotary:
     path: kernels/qk-norm-rotary
     repo_id: samebits/qk-norm-rotary
@@ -604,7 +605,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 5a2c40a0006af04bf74c370428bc80b61f5ef71914528ff542f1a78f1f5e86a2
+        source_hash: 52abe23d045268930b3851d692637770e9c8527f75953178b6d315f8a6e09f61
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -627,7 +628,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qwen-image/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   rotary:
     path: kernels/rotary
     repo_id: samebits/rotary
@@ -897,7 +898,7 @@ ops:
               tensors: [out, mask]
               devices: [cpu, cuda]
               unless: [exact rows]
-        records: [kernels/temporal-attention/evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v2-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/temporal-attention/evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   tensor-digest:
     path: kernels/tensor-digest
     repo_id: samebits/tensor-digest
@@ -953,7 +954,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 469cad9694b89313f394632242d2f0dbdbf239924d555aa273d974d55bbc221a
+        source_hash: 0dc15b7bde7273f7988daf71ac814551d5fca42c37e7e032d26a303e67da8c6c
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -975,13 +976,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/wan/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   z-image:
     path: kernels/z-image
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: bbeaf0911a500ba0f3dbd47c5aad9a45c6a32d79bfe6012bd9adabfee6e11591
+        source_hash: 56e4ea5600dc0cc9239901bfbbf2e80711de9b0c5857dab57988ec7edefaf38e
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1003,7 +1004,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/z-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/z-image/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/z-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/z-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   minimax-h3:
     path: .
     repo_id: samebits/minimax-h3
@@ -1090,4 +1091,4 @@ ops:
             - kind: repeatable
               tensors: [gradients, weights]
               devices: [cpu, cuda]
-        records: [evidence/records/v3-cpu-x86_64-avx2-torch2.13.json, evidence/records/v3-nvidia-h200-torch2.11-cu13.json]
+        records: [evidence/records/v3-cpu-x86_64-avx2-torch2.13.json, evidence/records/v3-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]

@@ -21,7 +21,7 @@ def recomputing_gelu(out: Tensor) -> Tensor:
     node = _behind(_behind(product, "AddmmBackward0", 1), "ViewBackward0", 0)
     if node is None or node.name() != "GeluBackward0":
         return out
-    if torch.jit.is_tracing() or in_functorch_transform():
+    if torch.jit.is_tracing() or in_functorch_transform():  # type: ignore[attr-defined]
         return out
     # A frozen weight needs nothing kept, and a checkpoint keeps nothing.
     source, activated = saved(node, "self"), saved(product, "mat1")
