@@ -15,6 +15,7 @@ from diffusers import TaylorSeerCacheConfig
 from diffusers.models.modeling_outputs import Transformer2DModelOutput
 from test_patch import EVERY_FUSION, FEATURES, fusions, patch, same, tiny  # noqa: F401
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 import samebits
 from samebits import SamebitsError, measure
@@ -257,6 +258,7 @@ def test_what_cannot_be_compared_is_refused(scripted, output, inputs, message):
 def test_a_pipeline_or_a_model_with_no_package_is_refused(h3):
     with pytest.raises(SamebitsError, match="is a pipeline; pass one of its models"):
         measure(SimpleNamespace(components={"transformer": h3.model()}), prompt="a cat")
-    for model in (nn.Linear(1, 1), torch.compile(nn.Linear(1, 1), backend="eager")):
+    linear = nn.Linear(1, 1)
+    for model in (linear, torch.compile(checkpoint_wrapper(linear), backend="eager")):
         with pytest.raises(SamebitsError, match="no model package for Linear"):
             samebits.measure(model, torch.ones(1))

@@ -53,12 +53,11 @@ class Target:
 
 
 def _unwrapped(model: Any) -> Any:
-    """The user's own class, inside torch's wrappers for compiling or sharding."""
+    """The user's own class, inside any of torch's wrappers."""
     with LOADING:
-        from ..support.torch_private import WRAPPERS  # It imports torch.
-    while inner := WRAPPERS.get(type(model).__name__):
-        model = getattr(model, inner)
-    return model
+        from ..support.torch_private import wrapped_by  # It imports torch.
+    inner = wrapped_by(model)
+    return _unwrapped(getattr(model, inner)) if inner else model
 
 
 def _is_module(value: Any) -> bool:

@@ -1,7 +1,7 @@
 """All that the tool takes from torch's private names."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from unittest import mock
@@ -30,6 +30,12 @@ WRAPPERS = {
 
 # Dispatch keys whose kernels never compute on a CPU's or a CUDA GPU's plain tensors.
 _IDLE_KEYS = ("Meta", "MPS", "XPU", "FuncTorch", "PythonTLS", "Nested", "Sparse", "Quantized")
+
+
+def wrapped_by(module: object, wrappers: Mapping[str, str] = WRAPPERS) -> str | None:
+    """If it is one of the wrappers, its attribute that holds the wrapped module."""
+    kinds = (kind.__name__ for kind in type(module).__mro__)
+    return next((wrappers[kind] for kind in kinds if kind in wrappers), None)
 
 
 def stall_gpu(cycles: int) -> None:

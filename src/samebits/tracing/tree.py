@@ -9,7 +9,13 @@ from torch import jit, nn
 
 from ..errors import SamebitsError
 from ..patching.target import Target
-from ..support.torch_private import COMPILED_CALL, COMPILED_WRAPPER, SHARDING_WRAPPER, WRAPPERS
+from ..support.torch_private import (
+    COMPILED_CALL,
+    COMPILED_WRAPPER,
+    SHARDING_WRAPPER,
+    WRAPPERS,
+    wrapped_by,
+)
 
 _WRAPPERS = WRAPPERS | {"PeftModel": "base_model", "BaseTuner": "model"}
 
@@ -67,7 +73,7 @@ def _nodes(modules: list[tuple[str, nn.Module]], seen: set[int]) -> Iterator[Nod
         if isinstance(module, nn.DataParallel):
             raise SamebitsError("DataParallel cannot be traced; trace its .module on one device")
         kinds = [kind.__name__ for kind in type(module).__mro__]
-        wrapped = next((_WRAPPERS[kind] for kind in kinds if kind in _WRAPPERS), None)
+        wrapped = wrapped_by(module, _WRAPPERS)
         named = [
             (name if key == wrapped else f"{name}.{key}".removeprefix("."), child)
             for key, child in module.named_children()
