@@ -76,6 +76,9 @@ def watched_step(tiny, model):
     return first, kept
 
 
+@pytest.mark.xfail(
+    torch.__version__ >= (2, 15), reason="a Linear ends in UnsafeViewBackward0", strict=True
+)
 @pytest.mark.parametrize("name", ["flux", "hunyuan-video15"])
 def test_a_gelu_that_is_made_again_is_freed_and_changes_no_gradient(tiny_of, name):
     tiny = tiny_of(name)
