@@ -171,7 +171,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: a45929893c65ca6ca68f98c114ee42f85c0db636eab877e1036edea1f4f2f9fb
+        source_hash: 73bd7325099cb31b0c84db1322374522f90279f6c46c6f5a1d3807147d020245
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -201,7 +201,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 39acef9574f9251fb490b24b5e5ddeb3e7872cc3917d0629600cb0920ec25f5b
+        source_hash: 9a437b4164415825527e6a21e612508aec3aa5770c95fe7e033bf40367d00438
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -329,7 +329,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 344721c98e5a4ff96ea29efbf00e1b587bc575ca778d93b1915b72774a836761
+        source_hash: 2d5eade5f7d4b20082dccd11f702978d62fe0fd94bf2fc48cdc175b30613d469
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -358,7 +358,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 6b9741909cca7ca79fe7675ee6d286f75cd3f57ffe511db0bd0d83b9e5ceb677
+        source_hash: e6dcd7e1a092dc7fe77aa0fd81a529056ed5d7e11318b9c5ed1f4491c2465164
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -605,7 +605,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 52abe23d045268930b3851d692637770e9c8527f75953178b6d315f8a6e09f61
+        source_hash: de809ca217ec64c5b00a562230daae4a9403f3f612385cb0a717f12d0eaec4cb
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -954,7 +954,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 0dc15b7bde7273f7988daf71ac814551d5fca42c37e7e032d26a303e67da8c6c
+        source_hash: b039f98af60fe47527b8810ff6cf95d483afbd0279908b8941d918e8aab7b5bd
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -982,7 +982,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 56e4ea5600dc0cc9239901bfbbf2e80711de9b0c5857dab57988ec7edefaf38e
+        source_hash: 0bba8e9f8cfade51318f6bedec2d9bd9f728166ac91f7842b31773b933a76a69
         backends: [cpu, cuda]
         model:
           title: Z-Image

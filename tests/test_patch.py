@@ -271,7 +271,14 @@ def test_it_compiles_whole(tiny):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", ["two_ranks.py", "families/two_family_ranks.py"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "two_ranks.py",
+        "families/two_family_ranks.py",
+        pytest.param("families/two_gpu_ranks.py", marks=pytest.mark.gpu),
+    ],
+)
 def test_two_ranks_train_under_fsdp2_and_run_under_ulysses(script):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

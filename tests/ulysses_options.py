@@ -1,4 +1,4 @@
-"""Run by two_ranks.py: the options of `patch` while each rank has half of H3's rows."""
+"""Run on two ranks: the options of `patch` while each rank has half of H3's rows."""
 
 from functools import partial
 from unittest import mock
@@ -18,7 +18,7 @@ BIAS = {"temporal_bias": True}
 
 
 def run(model, packed=EVEN, sample=slice(None), **options):
-    inputs = packed.inputs("cpu", **options)
+    inputs = packed.inputs(model.device, **options)
     inputs |= {name: x[sample] for name, x in inputs.items() if name.endswith("hidden_states")}
     return torch.cat([out.flatten(1) for out in model(**inputs, return_dict=False)], dim=1)
 
@@ -74,7 +74,7 @@ def masks(new):
 
     def masked(_, given):
         x, rotary, _ = given
-        keys = torch.arange(x.shape[1])
+        keys = torch.arange(x.shape[1], device=x.device)
         return x, rotary, torch.stack([keys % (2 + dist.get_rank()) > 0, keys > 9])
 
     stock, model = divided(new()), divided(patched(new(), repeatable=True))

@@ -7,36 +7,21 @@ from collections import defaultdict
 import pytest
 import torch
 from patched import same
-from tiny_families import FAMILIES, IN_FULL, fusions
+from tiny_families import FAMILIES, IN_FULL, Real, fusions
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from user_features import lora
 
 import samebits
-from samebits.spec import Draw
-from samebits.spec_parts.models import stock as run
 
 # Where a family has one, the case with the most forms of modulation.
 RICHEST = {"wan": "a timestep per row", "qwen-image": "editing", "ltx2": "2.3"}
 
 
-@pytest.fixture
-def without_cudnn():
-    """For a stock and a patched backward in one process, or for a true float32.
-
-    Under torch 2.11, cuDNN's attention faults if it gets gradients of one shape and other strides.
-    Its convolutions use TF32.
-    """
-    others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    with sdpa_kernel(others), torch.backends.cudnn.flags(enabled=False):
-        yield
-
-
 def gradients(tiny, model, **inputs):
     weights = list(model.requires_grad_().parameters())
-    loss = tiny.run(model, **inputs).square().mean()
+    loss = tiny.run(model, **inputs).float().square().mean()
     return torch.autograd.grad(loss, weights, materialize_grads=True)
 
 
@@ -76,9 +61,6 @@ def watched_step(tiny, model):
     return first, kept
 
 
-@pytest.mark.xfail(
-    torch.__version__ >= (2, 15), reason="a Linear ends in UnsafeViewBackward0", strict=True
-)
 @pytest.mark.parametrize("name", ["flux", "hunyuan-video15"])
 def test_a_gelu_that_is_made_again_is_freed_and_changes_no_gradient(tiny_of, name):
     tiny = tiny_of(name)
@@ -121,43 +103,6 @@ def test_a_gelu_whose_result_was_edited_is_kept(tiny_of):
     tiny.run(model.requires_grad_()).square().mean().backward()
     assert linear.weight.grad[:, 0].eq(0).all()
     assert linear.weight.grad[:, 1].ne(0).any()
-
-
-def bfloat16_errors(tiny, **numbers):
-    """How far the patched and the stock model's gradients are from float64, over four draws.
-
-    A model rounds its timestep, which would drown every other error. `numbers` lose nothing then.
-    """
-    given = {key: torch.tensor(each, device=tiny.device) for key, each in numbers.items()}
-
-    def drawn(model, inputs):
-        out, weights = tiny.run(model.requires_grad_(), **inputs | given), list(model.parameters())
-        generator = torch.Generator().manual_seed(0)
-        for _ in range(4):
-            incoming = torch.randn(out.shape, generator=generator).bfloat16().to(out)
-            found = torch.autograd.grad(out, weights, incoming, True, materialize_grads=True)
-            yield torch.cat([each.flatten() for each in found])
-
-    exact = drawn(tiny.model().double(), tiny.inputs_in(torch.float64))
-    each_draw = zip(exact, drawn(tiny.patched(), {}), drawn(tiny.model(), {}), strict=True)
-    norms = [[(a - true).norm(), (b - true).norm(), true.norm()] for true, a, b in each_draw]
-    ours, stock, size = torch.tensor(norms).norm(dim=0).tolist()
-    assert stock < 0.02 * size
-    return ours, stock
-
-
-@pytest.mark.parametrize(("name", "more"), [("flux", {"guidance": [4.0, 4.0]}), ("qwen-image", {})])
-@pytest.mark.usefixtures("without_cudnn")
-def test_bfloat16_gradients_are_no_further_from_float64_than_stock(tiny_of, name, more):
-    ours, stock = bfloat16_errors(tiny_of(name), timestep=[0.5, 0.25], **more)
-    assert ours <= stock
-
-
-@pytest.mark.usefixtures("without_cudnn")
-def test_wans_bfloat16_gradients_are_as_far_from_float64_as_stock(tiny_of):
-    """Stock Wan computes these steps in float32 too. The ratio scatters by 0.4% around 1."""
-    ours, stock = bfloat16_errors(tiny_of("wan"))
-    assert ours == pytest.approx(stock, rel=0.02)
 
 
 class Calls(TorchDispatchMode):
@@ -243,18 +188,11 @@ def count_attentions(call):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", FAMILIES)
-def test_at_a_real_size_repeatable_gradients_repeat(kernel, registry, name):
-    real = {case.name: case for case in registry.op(name).spec.function("layers").cases}
-    case = real.get("1.3B") or next(case for case in real.values() if case.full)
-    values = case.make(Draw("real", torch.device("cuda"), portable=False))
-    setting = values.pop("setting")
-    samebits.patch(setting.model, family=kernel(name).FAMILY, repeatable=True)
-    weights = dict(setting.model.requires_grad_().named_parameters())
-
-    def step():
-        loss = run(setting, **values).float().square().mean()
-        return torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
-
-    first = step()
+def test_at_a_real_size_repeatable_gradients_repeat(kernel, name):
+    real = Real(name)
+    model = real.model()
+    samebits.patch(model, family=kernel(name).FAMILY, repeatable=True)
+    names, first = [name for name, _ in model.named_parameters()], gradients(real, model)
     for _ in range(2):
-        assert [n for n, a, b in zip(weights, first, step(), strict=True) if not same(a, b)] == []
+        again = zip(names, first, gradients(real, model), strict=True)
+        assert [name for name, a, b in again if not same(a, b)] == []

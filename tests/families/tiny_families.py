@@ -79,9 +79,11 @@ def _arguments(name, case, device):
 class Tiny:
     """One case of a family. `layers` is its package's FAMILY."""
 
+    arguments = staticmethod(_arguments)
+
     def __init__(self, name, case, device, layers):
         self.family, self.device, self.layers = FAMILIES[name], torch.device(device), layers
-        self.values = dict(_arguments(name, case, self.device))
+        self.values = dict(self.arguments(name, case, self.device))
         setting = self.values.pop("setting")
         self._model, self.fixed = setting.model, setting.fixed
         self.every_fusion = counted(*self.family.cases.get(case, self.family.counts))
@@ -117,3 +119,16 @@ class Tiny:
             return given.to(dtype) if getattr(given, "dtype", None) == own else given
 
         return {name: cast(given) for name, given in (self.fixed | self.values).items()}
+
+
+class Real(Tiny):
+    """A family's first case of real size, on the GPU. For Wan it is the smallest."""
+
+    def __init__(self, name, layers=None):
+        super().__init__(name, "1.3B" if name == "wan" else None, "cuda", layers)
+
+    @staticmethod
+    def arguments(name, case, device):
+        cases = REGISTRY.op(name).spec.function("layers").cases
+        found = next(each for each in cases if each.full and case in (None, each.name))
+        return found.make(Draw("real", device, portable=False))

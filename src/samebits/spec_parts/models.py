@@ -67,7 +67,7 @@ def model_case(
 def stock(setting: Setting, **values: Tensor) -> Tensor:
     """All that the model returns, as one vector."""
     with (
-        _contiguous_gradients(setting.model if setting.trains and not setting.is_twin else None),
+        contiguous_gradients(setting.model if setting.trains and not setting.is_twin else None),
         _autocast(setting.model.device) if setting.autocasts else nullcontext(),
     ):
         returned = setting.model(**values, **setting.fixed, return_dict=False)
@@ -167,7 +167,7 @@ def _autocast(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def _contiguous_gradients(model: Any) -> Iterator[None]:
+def contiguous_gradients(model: Any) -> Iterator[None]:
     """For the outputs of a stock model's attention modules, if there is a model.
 
     Under torch 2.11, a stock backward can fault without this, if two kinds of block give cuDNN's

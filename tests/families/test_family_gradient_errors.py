@@ -1,0 +1,83 @@
+"""How far the bfloat16 gradients of patched and of stock models are from float64."""
+
+from unittest import mock
+
+import pytest
+import torch
+from tiny_families import Real
+from torch.nn import functional
+from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
+
+from samebits.spec_parts.models import contiguous_gradients
+
+# A model rounds these, which would drown every other error. These values lose nothing then.
+NUMBERS = {
+    "wan": {},
+    "flux": {"timestep": [0.5, 0.25], "guidance": [4.0, 4.0]},
+    "qwen-image": {"timestep": [0.5, 0.25]},
+}
+
+
+def head_by_head(query, key, value, attn_mask=None, **options):
+    """At a real size, float64 scores fit in memory only for some queries of one head."""
+    assert attn_mask is None
+    heads = [
+        [
+            checkpoint(scaled_dot_product_attention, rows, k, v, use_reentrant=False, **options)
+            for rows in q.split(4096, 2)
+        ]
+        for q, k, v in zip(*(x.split(1, 1) for x in (query, key, value)), strict=True)
+    ]
+    return torch.cat([torch.cat(parts, 2) for parts in heads], 1)
+
+
+def errors(family, name):
+    """The patched and the stock model's, of all the weights' gradients over four draws."""
+    batch = len(family.values["hidden_states"])
+    given = {key: torch.tensor(x[:batch], device=family.device) for key, x in NUMBERS[name].items()}
+
+    def drawn(model, **inputs):
+        out = family.run(model.requires_grad_(), **inputs | given)
+        generator, weights = torch.Generator().manual_seed(0), list(model.parameters())
+        for _ in range(4):
+            incoming = torch.randn(out.shape, generator=generator).bfloat16().to(out)
+            found = torch.autograd.grad(out, weights, incoming, True, materialize_grads=True)
+            yield torch.cat([each.flatten().float() for each in found])
+
+    def error(model):
+        pairs = zip(drawn(model), exact, strict=True)
+        return torch.tensor([found.sub_(true).norm() for found, true in pairs]).norm().item()
+
+    wide, stock_model = family.model().double(), family.model()
+    wide.enable_gradient_checkpointing()
+    with mock.patch.object(functional, "scaled_dot_product_attention", head_by_head):
+        exact = list(drawn(wide, **family.inputs_in(torch.float64)))
+    del wide
+    with contiguous_gradients(stock_model):
+        stock = error(stock_model)
+    ours, size = error(family.patched()), torch.tensor([x.norm() for x in exact]).norm().item()
+    print(f"{name}: stock's error is {stock / size:.5f}, and ours {ours / stock:.4f} of that")
+    assert stock < 0.02 * size
+    return ours, stock
+
+
+@pytest.mark.parametrize("name", ["flux", "qwen-image"])
+@pytest.mark.usefixtures("without_cudnn")
+def test_a_tiny_model_is_no_further_than_stock(tiny_of, name):
+    ours, stock = errors(tiny_of(name), name)
+    assert ours <= stock
+
+
+@pytest.mark.usefixtures("without_cudnn")
+def test_a_tiny_wan_is_as_far_as_stock(tiny_of):
+    """Stock Wan computes these steps in float32 too. The ratio scatters by 0.4% around 1."""
+    ours, stock = errors(tiny_of("wan"), "wan")
+    assert ours == pytest.approx(stock, rel=0.02)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", NUMBERS)
+def test_at_a_real_size_a_model_is_no_further_than_stock(kernel, name):
+    ours, stock = errors(Real(name, kernel(name).FAMILY), name)
+    assert ours <= stock
