@@ -16,7 +16,7 @@ _ABSENT = object()
 
 def refuse_caches(modules: Mapping[str, Any]) -> None:
     for name, module in modules.items():
-        for hook in stateful(module):
+        for hook in stateful([module]):
             raise SamebitsError(
                 f"{name or 'the model'} has the hook {hook}, which keeps state between calls; "
                 "turn it off while you measure, as with model.disable_cache()"

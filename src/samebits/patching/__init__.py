@@ -106,7 +106,7 @@ def _splits(
     splits: dict[str, Step] = {}
     for name, batch in batches_of(target, components, registry).items():
         split = splits[name] = SampleBySample.of(name, target.module(name), batch)
-        modules = dict(split.model.named_modules())
+        modules = list(split.model.modules())
         if reason := against_modules(modules) if innermost(split.model) else WRAPPED:
             raise SamebitsError(split.refusal(reason))
     return splits

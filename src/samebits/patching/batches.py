@@ -14,19 +14,21 @@ from torch import Tensor
 
 from ..formats.model import Batch
 from ..support.nested import leaves
+from ..support.torch_private import modules_of
 from .diffusers_hooks import stateful
 from .surroundings import counts_steps
-from .together import Arguments, Together, can_try
+from .together import Arguments, Modules, Together, can_try
 
 _PLAIN = (bool, int, float, str, type(None))
 
 
-def against_modules(modules: Mapping[str, Any]) -> str | None:
+def against_modules(modules: Modules) -> str | None:
     """What would make one sample's bytes depend on those before it."""
-    for name, module in modules.items():
-        for hook in stateful(module):
-            return f"the hook {hook} keeps state between calls; call disable_cache()"
+    for hook in stateful(modules):
+        return f"the hook {hook} keeps state between calls; call disable_cache()"
+    for module in modules:
         if isinstance(module, torch.nn.Dropout) and module.training and module.p:
+            name = next(name for name, each in modules[0].named_modules() if each is module)
             return f"{name} drops values at random; call eval(), or set its p to 0"
     return None
 
@@ -52,7 +54,7 @@ class SampleBySample:
         if first is None or len(first) <= 1 or len(args) > len(self.parameters):
             return forward(*args, **kwargs)
         size, is_eager = len(first), not torch.compiler.is_compiling()
-        modules = dict(self.model.named_modules()) if is_eager else {}
+        modules = modules_of(self.model) if is_eager else []
         if reason := against_modules(modules):
             raise RuntimeError(self.refusal(reason))
 
@@ -66,7 +68,7 @@ class SampleBySample:
             return self._join([whole(sample) for sample in samples])
 
         if is_eager and self._may_run_together(given):
-            return self.together.run([*modules.values()], given, size, whole, apart)
+            return self.together.run(modules, given, size, whole, apart)
         return apart(given)
 
     def refusal(self, reason: str) -> str:

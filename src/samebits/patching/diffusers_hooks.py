@@ -1,6 +1,7 @@
 """What diffusers' hooks keep in private places: the forward that they wrap, and their state."""
 
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -13,7 +14,7 @@ def beneath(wrapper: Any, module: Any, name: str) -> tuple[Any, str] | None:
     return holder, "original_forward" if replaced else "forward"
 
 
-def stateful(module: Any) -> list[str]:
-    """The names of its hooks that carry something from one call to the next, as caches do."""
-    hooks = getattr(vars(module).get("_diffusers_hook"), "hooks", {})
-    return [name for name, hook in hooks.items() if hook._is_stateful]
+def stateful(modules: Iterable[Any]) -> list[str]:
+    """The names of their hooks that carry something from one call to the next, as caches do."""
+    registries = [m._diffusers_hook for m in modules if "_diffusers_hook" in m.__dict__]
+    return [name for each in registries for name, hook in each.hooks.items() if hook._is_stateful]

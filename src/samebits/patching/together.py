@@ -21,9 +21,10 @@ from ..support.peft_private import adapter_state
 from ..support.torch_private import (
     SDPA_BACKENDS,
     SHARDING_WRAPPER,
+    any_has_hooks,
     global_module_hooks,
-    has_hooks,
     tree_map_only,
+    weight_of,
 )
 
 Arguments = Mapping[str, Any]
@@ -78,13 +79,15 @@ def _kind_of(modules: Modules, given: Arguments) -> Hashable | None:
     device = next((x.device for x in values.values() if isinstance(x, Tensor)), None)
     if device is None or device.type not in DEVICES or is_context_parallel(modules[0]):
         return None
+    inner = modules[1:]
+    is_sharded = SHARDING_WRAPPER in {kind.__name__ for kind in set(map(type, inner))}
+    if is_sharded or any_has_hooks(inner) or intercept.any_is_taken(inner):
+        return None
     parts: list[object] = [*map(id, modules)]
-    for module in modules[1:]:
-        own, kind = vars(module), type(module)
-        if has_hooks(module) or intercept.is_taken(module) or kind.__name__ == SHARDING_WRAPPER:
-            return None
-        if kind is nn.Linear:
-            parts += type(weight := module.weight), weight.dtype
+    for module in inner:
+        own = module.__dict__
+        if type(module) is nn.Linear:
+            parts += type(weight := weight_of(module)), weight.dtype
         elif "processor" in own:
             parts += type(own["processor"]), attention_backend(module)
         elif "merged_adapters" in own:

@@ -4,9 +4,10 @@ Fused layers, and torch's own fast paths, step aside where they find a hook or a
 This is neither: it stands in for the method that runs those, on the one instance.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from types import MethodType
 from typing import Any
 
@@ -46,9 +47,10 @@ def intercepted(module: nn.Module, around: Around) -> Iterator[None]:
             vars(module)[COMPILED_CALL] = compiled
 
 
-def is_taken(module: nn.Module) -> bool:
-    """Whether it is intercepted already, or is compiled and so hides the calls inside it."""
-    return id(module) in _surrounded or bool(vars(module).get(COMPILED_CALL))
+def any_is_taken(modules: Collection[nn.Module]) -> bool:
+    """Whether one is intercepted already, or is compiled and so hides the calls inside it."""
+    is_intercepted = not _surrounded.keys().isdisjoint(map(id, modules))
+    return is_intercepted or any(map(attrgetter(COMPILED_CALL), modules))
 
 
 def _call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ def leaves(value: Any, path: str = "", around: tuple[int, ...] = ()) -> Iterator
     if id(value) in around:
         return
     around = *around, id(value)
-    if isinstance(value, Mapping | tuple | list):
+    if isinstance(value, (tuple, list, Mapping)):
         for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from leaves(each, f"{path}[{key!r}]", around)
     elif dataclasses.is_dataclass(value):

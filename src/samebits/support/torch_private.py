@@ -1,7 +1,8 @@
 """All that the tool takes from torch's private names."""
 
+import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from unittest import mock
@@ -30,6 +31,7 @@ WRAPPERS = {
 
 # Dispatch keys whose kernels never compute on a CPU's or a CUDA GPU's plain tensors.
 _IDLE_KEYS = ("Meta", "MPS", "XPU", "FuncTorch", "PythonTLS", "Nested", "Sparse", "Quantized")
+_GLOBAL_HOOKS = [name for name in vars(_every_module) if re.match("_global_.*hooks", name)]
 
 
 def wrapped_by(module: object, wrappers: Mapping[str, str] = WRAPPERS) -> str | None:
@@ -83,15 +85,32 @@ def overridden_kernels() -> list[str]:
     return sorted(name for name in ours if not name.rpartition("/")[2].startswith(_IDLE_KEYS))
 
 
-def has_hooks(module: torch.nn.Module) -> bool:
+def modules_of(model: torch.nn.Module) -> list[Any]:
+    """Those of `model.modules()`, level by level, in a fraction of its time."""
+    found: list[Any] = [model]
+    seen = {None, model}
+    for module in found:
+        for child in module._modules.values():
+            if child not in seen:
+                seen.add(child)
+                found.append(child)
+    return found
+
+
+def weight_of(module: torch.nn.Module) -> Any:
+    """A module's own lookup is ten times slower."""
+    weight = module._parameters.get("weight")
+    return module.weight if weight is None else weight
+
+
+def any_has_hooks(modules: Iterable[torch.nn.Module]) -> bool:
     """For its forward."""
-    return bool(module._forward_hooks or module._forward_pre_hooks)
+    return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
 
 
 def global_module_hooks() -> list[dict[Any, Any]]:
     """The tables of the hooks that torch runs for every module."""
-    tables = vars(_every_module).items()
-    return [table for name, table in tables if name.startswith("_global_") and "hooks" in name]
+    return [getattr(_every_module, name) for name in _GLOBAL_HOOKS]
 
 
 def inductor_compiling_with(compiler: str) -> AbstractContextManager[object]:

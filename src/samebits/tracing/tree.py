@@ -1,8 +1,8 @@
 """A model's modules, under names that do not depend on what it is wrapped in."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import lru_cache, partial
 from inspect import Parameter, signature
 
 from torch import jit, nn
@@ -35,12 +35,11 @@ class Node:
     is_compiled: bool
     children: list["Node"]
 
-    @cached_property
-    def positional(self) -> list[str]:
+    @property
+    def positional(self) -> tuple[str, ...]:
         """The names of the forward's arguments that may come by position."""
         forward = getattr(type(self.inner), "forward", None) if not self._is_scripted else None
-        parameters = list(signature(forward).parameters.values())[1:] if forward else []
-        return [each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+        return _positional_of(forward) if forward else ()
 
     @property
     def brings_weights(self) -> bool:
@@ -57,6 +56,12 @@ class Node:
     @property
     def _is_scripted(self) -> bool:
         return isinstance(self.inner, jit.ScriptModule)
+
+
+@lru_cache
+def _positional_of(forward: Callable[..., object]) -> tuple[str, ...]:
+    parameters = list(signature(forward).parameters.values())[1:]
+    return tuple(each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def nodes_of(target: Target) -> list[Node]:
