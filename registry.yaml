@@ -171,7 +171,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 73bd7325099cb31b0c84db1322374522f90279f6c46c6f5a1d3807147d020245
+        source_hash: 11cc0cf2b1e529e5efa5f62d9084e7596691cd91dbed0942de6212210b6eadac
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -201,7 +201,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 9a437b4164415825527e6a21e612508aec3aa5770c95fe7e033bf40367d00438
+        source_hash: 068ca953f3bd53f100d58d029c95fc318caf54ab855e8275897f869f3d3d4258
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -329,7 +329,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 2d5eade5f7d4b20082dccd11f702978d62fe0fd94bf2fc48cdc175b30613d469
+        source_hash: 34a1760003f91f8e558decbb7c99c1451423ce4c7cc49df8b5fd7193e9d4feec
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -358,7 +358,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: e6dcd7e1a092dc7fe77aa0fd81a529056ed5d7e11318b9c5ed1f4491c2465164
+        source_hash: 927e283ea871c476d7269f0841707304a8ace59a184d45d7e486bc1e0224e367
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -388,7 +388,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: 1df372d47eca99d229d0a8e06439436792a9e7b0b7984af55a409311da3cd500
+        source_hash: 5a329e33cc8078d365d26788862e3f363a7b2160fb74b1b7bda467c0e86bbd92
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -495,7 +495,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: 48d39665a606f71fc98d746b48b31fadc017919e42c7795505d38862db7b6394
+        source_hash: 6258c2b22e378cb76c062ab5948650604afa675aaf1d24cb0bb7d0072c1dd7be
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -605,7 +605,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: de809ca217ec64c5b00a562230daae4a9403f3f612385cb0a717f12d0eaec4cb
+        source_hash: 8e51ba12b5215ac514ad59d263f14aae26ebe4cf60f50d7bbf9b05a91a5b7f71
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -954,7 +954,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: b039f98af60fe47527b8810ff6cf95d483afbd0279908b8941d918e8aab7b5bd
+        source_hash: 92ae3d6a3a0e2a00134cc82e22ebebcf2fbf1b7e5879a806d17ed91a7477a854
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -982,7 +982,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 0bba8e9f8cfade51318f6bedec2d9bd9f728166ac91f7842b31773b933a76a69
+        source_hash: 023ff890c5bca77ed5c6782ce3f709dd721e81add9e68e9d875332c787ade369
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1057,7 +1057,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 15863cb9b7d1ffdc209059eb52912160dd88d3592ec5e291dda583c259462ea3
+        source_hash: d350e074c4d59fb6f7558fd4b317e07a121edfdf7caddfe7506c1481a6f23e89
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

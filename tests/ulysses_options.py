@@ -28,6 +28,11 @@ def divided(model, **config):
     return model
 
 
+def unrefined(model):
+    model.token_refiner = torch.nn.Identity()
+    return model
+
+
 def patched(model, **options):
     patch(model, **options)
     return model
@@ -53,9 +58,7 @@ def outputs(new):
     assert same(run(divided(patched(new(), repeatable=True))), run(divided(new())))
 
     def whole():
-        model = new()
-        model.token_refiner = torch.nn.Identity()
-        return model
+        return unrefined(new())
 
     seen = [run(whole())]
     for options in (BIAS, BIAS | {"attention": "int8"}, {"attention": "sol"}):

@@ -39,6 +39,14 @@ __device__ __forceinline__ Pack<W, N> fused(const Pack<W, N>& a, const Pack<W, N
   return c;
 }
 
+template <typename W, int N>
+__device__ __forceinline__ W total(const Pack<W, N>& values) {
+  W sum = values.at[0];
+#pragma unroll
+  for (int i = 1; i < N; ++i) sum += values.at[i];
+  return sum;
+}
+
 // A forward must add in torch's order, so its threads are the 128 lanes of torch's norms: lane t
 // holds the groups t, t + 128, ... of four columns. The narrower the rows, the more of them a block
 // takes, which keeps as many bytes in flight.
@@ -150,9 +158,7 @@ class BlockSums {
     __syncthreads();
     const Pack<W, K> parts = read_[turn_];
     turn_ ^= kWarp;
-    W sum = parts.at[0];
-#pragma unroll
-    for (int i = 1; i < K; ++i) sum += parts.at[i];
+    W sum = total(parts);
 #pragma unroll
     for (int step = kSpread / 2; step > 0; step /= 2) sum += __shfl_xor_sync(kAllLanes, sum, step);
     rms_norm::broadcast(values, sum);

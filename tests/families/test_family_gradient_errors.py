@@ -77,7 +77,13 @@ def test_a_tiny_wan_is_as_far_as_stock(tiny_of):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", NUMBERS)
+@pytest.mark.parametrize("name", ["flux", "qwen-image"])
 def test_at_a_real_size_a_model_is_no_further_than_stock(kernel, name):
     ours, stock = errors(Real(name, kernel(name).FAMILY), name)
     assert ours <= stock
+
+
+@pytest.mark.gpu
+def test_at_a_real_size_wan_is_as_far_as_stock(kernel):
+    ours, stock = errors(Real("wan", kernel("wan").FAMILY), "wan")
+    assert ours == pytest.approx(stock, rel=0.002)

@@ -1,12 +1,12 @@
 """Run by test_patch.py under torchrun: `patch` under Ulysses on a GPU, with NCCL.
 
-For each model of real size it prints the share of outputs in which two ranks differ from one.
+For each model of real size it prints the number of outputs in which two ranks differ from one.
 """
 
 import copy
+import gc
 import os
 import sys
-from functools import partial
 from pathlib import Path
 
 # NCCL lets two ranks share a GPU only if they seem to be on two hosts.
@@ -19,7 +19,7 @@ import torch.distributed as dist
 import ulysses_options
 from patched import patch, same
 from tiny_families import REGISTRY, Real
-from ulysses_options import divided
+from ulysses_options import divided, unrefined
 
 from samebits.spec import Draw
 
@@ -42,6 +42,8 @@ def gradients(model, run):
 
 
 def check(name, stock, run):
+    gc.collect()
+    torch.cuda.empty_cache()  # The other rank may need that memory.
     one_rank, model = run(stock), copy.deepcopy(stock)
     expected = run(divided(stock))
     patch(divided(model), repeatable=True)
@@ -50,7 +52,7 @@ def check(name, stock, run):
     assert any(each.any() for each in first), name
     for _ in range(2):
         assert all(map(same, gradients(model, run), first)), name
-    print(f"{name}: {(expected != one_rank).float().mean():.2%} differ from one rank's")
+    print(f"{name}: {int((expected != one_rank).sum())} of {len(expected)} differ from one rank's")
 
 
 torch.cuda.set_device(GPU)
@@ -58,11 +60,8 @@ dist.init_process_group("nccl", device_id=GPU)
 for family in ("wan", "flux", "qwen-image"):
     real = Real(family)
     check(family, real.model(), real.run)
-full = partial(make_h3, torch.bfloat16, {})
-check("minimax-h3", full(), run_h3)
-unrefined = full()
-unrefined.token_refiner = torch.nn.Identity()
-check("minimax-h3 without its token refiner", unrefined, run_h3)
+check("minimax-h3", make_h3(torch.bfloat16, {}), run_h3)
+check("minimax-h3 without its token refiner", unrefined(make_h3(torch.bfloat16, {})), run_h3)
 ulysses_options.check(make_h3, h3.TINY_WITH_REAL_HEADS)
 print("both hold")
 dist.destroy_process_group()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .torch_private import PYTHON_KERNELS, function_modes
+from .torch_private import PYTHON_KERNELS, count_function_modes, function_modes
 
 
 class Fusion:
@@ -23,16 +23,16 @@ class Fusion:
 
     def overridden(self, on_gpu: bool) -> str | None:
         """torch itself swaps in other kernels where it finds packages like nvidia-cutlass-dsl."""
-        found = PYTHON_KERNELS & self._entries[on_gpu]
-        if not found:
+        if PYTHON_KERNELS.isdisjoint(self._entries[on_gpu]):
             return None
-        return f"torch's {min(found).split('/')[1]} kernel has been replaced by another library's"
+        name = min(PYTHON_KERNELS & self._entries[on_gpu]).split("/")[1]
+        return f"torch's {name} kernel has been replaced by another library's"
 
     def against(self, x: Tensor) -> str | None:
         """For one call. torch's own function modes, such as a default device, change no result."""
         if torch.compiler.is_compiling():
             return None
-        for mode in function_modes():
+        for mode in function_modes() if count_function_modes() else ():
             if not type(mode).__module__.startswith("torch."):
                 return f"the function mode {type(mode).__name__} may replace torch's functions"
         return self.overridden(x.is_cuda)

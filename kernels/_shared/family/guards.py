@@ -10,23 +10,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.normalization import RMSNorm
 
-from .torch_private import NORM_AUTOCASTS, has_hooks, is_compiled
+from .torch_private import COMPILED_CALL, NORM_AUTOCASTS, has_hooks, parameter
 
+PLAIN = (Tensor, nn.Parameter)
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+_SUBCLASS = "a tensor is of a subclass"
 _UNLIKE = "the dtypes are not all bfloat16, all float16 or all float32"
 
 
-def against_tensors(*tensors: Tensor) -> str | None:
-    first = tensors[0]
-    dtype = first.dtype
-    alike = dtype in _DTYPES
-    for tensor in tensors:
-        if type(tensor) is not Tensor and type(tensor) is not nn.Parameter:
-            return "a tensor is of a subclass"
-        alike = alike and tensor.dtype == dtype
+def against_tensors(first: Tensor, *others: Tensor) -> str | None:
+    if type(first) not in PLAIN:
+        return _SUBCLASS
     if not (first.is_cuda or first.is_cpu):
         return "a tensor is on neither the CPU nor a CUDA GPU"
-    return None if alike else _UNLIKE
+    dtype = first.dtype
+    for tensor in others:
+        if type(tensor) not in PLAIN:
+            return _SUBCLASS
+        if tensor.dtype != dtype:
+            return _UNLIKE
+    return None if dtype in _DTYPES else _UNLIKE
 
 
 def against_skipping(module: nn.Module, kind: type[nn.Module]) -> str | None:
@@ -35,20 +38,21 @@ def against_skipping(module: nn.Module, kind: type[nn.Module]) -> str | None:
         return f"it is not a plain {kind.__name__}"
     if has_hooks(module):
         return "it has hooks"
-    if "forward" in module.__dict__:
+    own = module.__dict__
+    if "forward" in own:
         # A wrapper that is removed leaves the class's own method behind.
-        forward = module.__dict__["forward"]
-        own = isinstance(forward, MethodType) and forward.__func__ is kind.forward
-        if not (own and forward.__self__ is module):
+        forward = own["forward"]
+        is_method = isinstance(forward, MethodType) and forward.__func__ is kind.forward
+        if not (is_method and forward.__self__ is module):
             return "it has hooks"
-    return "it is compiled" if is_compiled(module) else None
+    return "it is compiled" if own.get(COMPILED_CALL) else None
 
 
 def against_rms_norm(norm: Any, max_width: int, x: Tensor, *others: Tensor) -> str | None:
     """`others` go into the same op."""
     if reason := against_skipping(norm, RMSNorm):
         return reason
-    weight = norm.weight
+    weight = parameter(norm, "weight")
     if weight is None or norm.eps is None or weight.dim() != 1:
         return "it has no weight of one axis, or no eps"
     dtype = _dtype_for_norms(x)
@@ -59,14 +63,15 @@ def against_rms_norm(norm: Any, max_width: int, x: Tensor, *others: Tensor) -> s
     for each in (x, weight, *others):
         if reason := against_tensors(each):
             return reason
-        if _dtype_for_norms(each) != dtype:
+        if each.dtype != dtype and _dtype_for_norms(each) != dtype:
             return _UNLIKE
     if not x.is_cuda or torch.compiler.is_compiling():
         return None
     # torch's CUDA norm then sums in another order. A widened copy is aligned.
-    kept = (t for t in (x, weight) if t.dtype == dtype)
-    unaligned = (t.is_contiguous() and t.storage_offset() % 4 for t in kept)
-    return "a tensor is not aligned" if any(unaligned) else None
+    for each in (x, weight):
+        if each.storage_offset() % 4 and each.dtype == dtype and each.is_contiguous():
+            return "a tensor is not aligned"
+    return None
 
 
 def _dtype_for_norms(x: Tensor) -> torch.dtype:
@@ -75,7 +80,7 @@ def _dtype_for_norms(x: Tensor) -> torch.dtype:
 
 def norms_widen(x: Tensor) -> bool:
     """From torch 2.12 on, under CUDA autocast. The residual stream is then float32 too."""
-    return x.is_cuda and NORM_AUTOCASTS and x.element_size() < 4 and torch.is_autocast_enabled()
+    return NORM_AUTOCASTS and torch.is_autocast_enabled() and x.is_cuda and x.element_size() < 4
 
 
 def as_norms_take(x: Tensor) -> Tensor:

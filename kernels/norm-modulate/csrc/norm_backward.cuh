@@ -15,15 +15,8 @@
 namespace samebits::norm {
 
 using row_block::fused;
+using row_block::total;
 using row_block::widened;
-
-template <typename W, int N>
-__device__ __forceinline__ W total(const Pack<W, N>& values) {
-  W sum = values.at[0];
-#pragma unroll
-  for (int i = 1; i < N; ++i) sum += values.at[i];
-  return sum;
-}
 
 // By window. Those that have no data are not wanted.
 struct Slots {

@@ -13,8 +13,8 @@ from ._blocks import (
     clipped,
     gate_residual,
     norm_modulate,
-    norm_rotate,
     project_out,
+    queries_and_keys,
     run_stock,
     runs_stock,
 )
@@ -156,8 +156,7 @@ class Flux2ParallelSelfAttention(nn.Module):
         width = projected.shape[-1] * self.inner_dim // whole
         half = (projected.shape[-1] - 3 * width) // 2
         q, k, v, gate, value = projected.split([width] * 3 + [half] * 2, dim=-1)
-        q = norm_rotate(plan, HEADS, self.head_dim, (self.norm_q, q, rotary))
-        k = norm_rotate(plan, HEADS, self.head_dim, (self.norm_k, k, rotary))
+        q, k = queries_and_keys(plan, HEADS, self, self.head_dim, q, k, rotary)
         attended = attend(self, q, k, v, attention_mask)
         return self.to_out(SILU(plan, self.mlp_act_fn.gate_fn, gate, value, prefix=attended))
 

@@ -248,11 +248,12 @@ class LTX2Attention(nn.Module):
             v, q, k = self.to_v(context), self.to_q(x), self.to_k(context)
         else:
             q, k, v = self.to_q(x), self.to_k(context), self.to_v(context)
-        if query_rotary_emb is None or key_rotary_emb is None:
-            key_rotary_emb = query_rotary_emb
         heads, size = HEADS[self.rope_type], q.shape[2] // self.heads
-        q = norm_rotate(plan, heads, size, (self.norm_q, q, query_rotary_emb))
-        k = norm_rotate(plan, heads, size, (self.norm_k, k, key_rotary_emb))
+        of_queries = of_keys = heads.angles(query_rotary_emb, size)
+        if query_rotary_emb is not None and key_rotary_emb is not None:
+            of_keys = heads.angles(key_rotary_emb, size)
+        q = norm_rotate(plan, heads, size, (self.norm_q, q, of_queries))
+        k = norm_rotate(plan, heads, size, (self.norm_k, k, of_keys))
         attended = attend(self, q, k, v, mask)
         if logits is not None:
             gates = (2.0 * torch.sigmoid(logits)).unsqueeze(-1)

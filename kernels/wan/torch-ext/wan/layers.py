@@ -15,9 +15,11 @@ from ._blocks import (
     norm_modulate,
     norm_rotate,
     project_out,
+    queries_and_keys,
     run_stock,
     runs_stock,
 )
+from ._blocks.rotary import NO_ANGLES
 from ._family import plan_of
 
 HOME = "diffusers.models.transformers.transformer_wan"
@@ -102,11 +104,10 @@ class WanAttention(nn.Module):
             image, context = context[:, :rows], context[:, rows:]
         q, k, v = _projected(self, x, x if context is None else context)
         size = q.shape[2] // self.heads
-        q = norm_rotate(plan, HEADS, size, (self.norm_q, q, rotary_emb))
-        k = norm_rotate(plan, HEADS, size, (self.norm_k, k, rotary_emb))
+        q, k = queries_and_keys(plan, HEADS, self, size, q, k, rotary_emb)
         if image is not None:
             image_k, image_v = _projected_image(self, image)
-            image_k = norm_rotate(plan, HEADS, size, (self.norm_added_k, image_k, None))
+            image_k = norm_rotate(plan, HEADS, size, (self.norm_added_k, image_k, NO_ANGLES))
             image = attend(self, q, image_k, image_v, None, parallel_config=None)
         alone = {} if context is None else {"parallel_config": None}
         attended = attend(self, q, k, v, attention_mask, **alone)

@@ -13,11 +13,12 @@ from ._blocks import (
     Vectors,
     attend,
     norm_modulate,
-    norm_rotate,
     project_out,
+    queries_and_keys,
     run_stock,
     runs_stock,
 )
+from ._blocks.ops import as_dtype
 from ._blocks.rotary import complex_tables
 from ._family import Plan, plan_of
 
@@ -89,11 +90,9 @@ class Attention(nn.Module):
         if runs_stock(plan, self, PROCESSOR, others):
             return run_stock(self, x, encoder_hidden_states, mask, **keywords)
         q, k, v = self.to_q(x), self.to_k(x), self.to_v(x)
-        size = q.shape[2] // self.heads
-        q = norm_rotate(plan, HEADS, size, (self.norm_q, q, freqs))
-        k = norm_rotate(plan, HEADS, size, (self.norm_k, k, freqs))
+        q, k = queries_and_keys(plan, HEADS, self, q.shape[2] // self.heads, q, k, freqs)
         mask = mask[:, None, None] if mask is not None and mask.dim() == 2 else mask
-        return project_out(self, attend(self, q, k.to(q.dtype), v, mask))
+        return project_out(self, attend(self, q, as_dtype(k, q.dtype), v, mask))
 
 
 class FeedForward(nn.Module):

@@ -6,13 +6,15 @@ import torch
 from torch import Tensor
 
 from .._family import Fusion, Plan
-from .._family.guards import against_tensors
+from .._family.guards import PLAIN, against_tensors
+from .._family.torch_private import parameter
 from .norms import Norm
 from .offloading import parameters_of
 from .ops import ARITHMETIC, COLUMNS, function_of
 
 GATE_RESIDUAL = Fusion("gate-residual", *ARITHMETIC)
 
+_BROADCAST = "its vectors broadcast in another way than the ops take"
 _norm_modulate, _gate_residual = function_of("norm-modulate"), function_of("gate-residual")
 
 
@@ -34,44 +36,55 @@ class Vectors(NamedTuple):
         return torch.where(self.choice[..., None], summed[:, 1:], summed[:, :1])
 
     def against(self, x: Tensor, in_float: bool) -> str | None:
+        """There must be no reason against x itself, which has three axes."""
         values, table, choice = self
-        if reason := against_tensors(x, values):
-            return reason
-        if table is not None and (reason := against_tensors(table if in_float else x, table)):
-            return reason
-        if x.dim() != 3 or values.dim() != 3 or values.device != x.device:
-            return "its vectors are not beside (batch, positions, width)"
-        (batch, positions, width), shape = x.shape, values.shape
+        (batch, positions, width), device, dtype = x.shape, x.device, x.dtype
+        if type(values) not in PLAIN or values.dtype != dtype or values.device != device:
+            return "its vectors are of another class, dtype or device"
+        shape = values.shape
+        if len(shape) != 3 or shape[0] not in (1, batch) or shape[2] != width:
+            return _BROADCAST
         if choice is None:
-            fits = shape[1] in (1, positions)
-        else:
-            fits = shape[1] == 2 and choice.shape in ((1, positions), (batch, positions))
-        fits = fits and (table is None or (table.shape == (width,) and table.device == x.device))
-        return None if fits and shape[0] in (1, batch) and shape[2] == width else "they broadcast"
+            if shape[1] != 1 and shape[1] != positions:
+                return _BROADCAST
+        elif shape[1] != 2 or choice.shape not in ((1, positions), (batch, positions)):
+            return _BROADCAST
+        if table is None:
+            return None
+        if table.shape != (width,) or table.device != device:
+            return _BROADCAST
+        is_alike = type(table) in PLAIN and table.dtype == dtype
+        return None if is_alike else against_tensors(table if in_float else x, table)
 
-    def fused(self, x: Tensor, in_float: bool) -> tuple[Tensor, Tensor | None]:
+    def fused(self, batch: int, in_float: bool) -> tuple[Tensor, Tensor | None]:
         values, table, _ = self
-        values = values if values.shape[0] == x.shape[0] else values.expand(x.shape[0], -1, -1)
+        if batch != 1 and values.shape[0] != batch:
+            values = values.expand(batch, -1, -1)
         return values, table.float() if in_float and table is not None else table
 
 
 def against_norm_modulate(
-    plan: Plan, kind: Norm, norm: Any, x: Tensor, *vectors: Vectors | None
+    plan: Plan,
+    kind: Norm,
+    norm: Any,
+    x: Tensor,
+    shift: Vectors | None = None,
+    scale: Vectors | None = None,
 ) -> str | None:
-    """`vectors` are the shift and the scale. The report gives none, and an x of one axis."""
-    width = x.shape[2] if vectors and x.dim() == 3 else None
+    """The report gives an empty x of one axis."""
+    shape = x.shape
+    width = shape[2] if len(shape) == 3 else None
     if reason := plan.against(kind.modulation, x) or kind.against(norm, x, width):
         return reason
-    if vectors and x.dim() != 3:
-        return "its input is not (batch, positions, width)"
-    for each in vectors:
-        if each is not None and (reason := each.against(x, kind.in_float)):
-            return reason
-    scale = vectors[-1] if vectors else None
-    per_row = scale is not None and scale.choice is None and scale.values.shape[1] != 1
-    return (
-        "it has a weight, beside a scale per row" if per_row and norm.weight is not None else None
-    )
+    if width is None:
+        return None if shape == (0,) else "its input is not (batch, positions, width)"
+    if shift is not None and (reason := shift.against(x, kind.in_float)):
+        return reason
+    if scale is None or (reason := scale.against(x, kind.in_float)):
+        return reason
+    per_row = scale.choice is None and scale.values.shape[1] != 1
+    has_both = per_row and parameter(norm, "weight") is not None
+    return "it has a weight, beside a scale per row" if has_both else None
 
 
 def norm_modulate(
@@ -94,12 +107,13 @@ def norm_modulate(
         out = modulated(norm(x.float() if in_float else x), shift, scale, add_one, in_float)
         return out.type_as(x) if in_float else out
     weight, bias = parameters_of(norm, x)
-    if kind.kind_for(weight, x) != kind.kind:
+    if weight is not None and kind.is_mixed(weight, x):
         return modulated(mixed_norm(norm, weight, x), shift, scale, add_one)
     if weight is not None and (in_float or x.dtype == torch.float32):
         weight, bias = weight.float(), None if bias is None else bias.float()
-    shifts, shift_table = (None, None) if shift is None else shift.fused(x, in_float)
-    scales, scale_table = (None, None) if scale is None else scale.fused(x, in_float)
+    batch = x.shape[0]
+    shifts, shift_table = (None, None) if shift is None else shift.fused(batch, in_float)
+    scales, scale_table = (None, None) if scale is None else scale.fused(batch, in_float)
     return _norm_modulate(
         x,
         shifts,
@@ -146,7 +160,8 @@ def modulated(
 
 
 def against_gate_residual(plan: Plan, residual: Tensor, y: Tensor) -> str | None:
-    if residual.shape != y.shape or residual.device != y.device or y.shape[-1] % COLUMNS:
+    shape = y.shape
+    if residual.shape != shape or residual.device != y.device or shape[-1] % COLUMNS:
         return f"the two are not of one shape, with a multiple of {COLUMNS} columns"
     return plan.against(GATE_RESIDUAL, y) or against_tensors(residual, y)
 
@@ -155,11 +170,11 @@ def gate_residual(
     plan: Plan, residual: Tensor, y: Tensor, gate: Vectors, *, in_float: bool = False
 ) -> Any:
     """`residual + gate * y`, or that in float32 and rounded once."""
-    if against_gate_residual(plan, residual, y) or gate.against(y, in_float):
+    if y.dim() != 3 or against_gate_residual(plan, residual, y) or gate.against(y, in_float):
         if in_float:
             return (residual.float() + gate.stock(in_float) * y).type_as(residual)
         return residual + gate.stock() * y
-    values, table = gate.fused(y, in_float)
+    values, table = gate.fused(y.shape[0], in_float)
     return _gate_residual(residual, y, values, table=table, choice=gate.choice, round_once=in_float)
 
 

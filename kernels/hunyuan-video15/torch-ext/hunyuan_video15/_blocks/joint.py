@@ -9,7 +9,7 @@ from torch import Tensor
 from .._family import Plan
 from .attention import projected
 from .norms import RMS, Norm
-from .rotary import Heads, norm_rotate
+from .rotary import Heads, norm_rotate, queries_and_keys
 
 NORMS = ("norm_q", "norm_k", "norm_added_q", "norm_added_k")
 TEXT_PROJECTIONS = ("add_q_proj", "add_k_proj", "add_v_proj", "to_add_out")
@@ -59,15 +59,14 @@ def joined(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The q, k and v of both streams. Each stream is its own q, k, v and rotary embedding."""
     order = -1 if text_first else 1
-    q, k = (
-        norm_rotate(
-            plan, heads, size, *[(own, image[i], image[3]), (added, text[i], text[3])][::order]
-        )
-        for i, (own, added) in enumerate(
-            [(module.norm_q, module.norm_added_q), (module.norm_k, module.norm_added_k)]
-        )
+    of_image, of_text = heads.angles(image[3], size), heads.angles(text[3], size)
+    queries = (module.norm_q, image[0], of_image), (module.norm_added_q, text[0], of_text)
+    keys = (module.norm_k, image[1], of_image), (module.norm_added_k, text[1], of_text)
+    return (
+        norm_rotate(plan, heads, size, *queries[::order]),
+        norm_rotate(plan, heads, size, *keys[::order]),
+        torch.cat([image[2], text[2]][::order], dim=1),
     )
-    return q, k, torch.cat([image[2], text[2]][::order], dim=1)
 
 
 def flux_heads(
@@ -76,8 +75,7 @@ def flux_heads(
     """The q, k and v of a Flux model's attention, whose embedding is of the text and the image."""
     q, k, v = projected(module, image)
     if text is None:
-        q = norm_rotate(plan, heads, module.head_dim, (module.norm_q, q, embedding))
-        return q, norm_rotate(plan, heads, module.head_dim, (module.norm_k, k, embedding)), v
+        return *queries_and_keys(plan, heads, module, module.head_dim, q, k, embedding), v
     if module.fused_projections:
         added = module.to_added_qkv(text).chunk(3, dim=-1)
     else:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._family import Fusion
-from .._family.guards import against_tensors
+from .._family.guards import PLAIN, against_tensors
 from .._family.stock_code import RMS_NORM
 from .._family.torch_private import NORM_AUTOCASTS, parameter
 from .offloading import against_bypassing
@@ -45,60 +45,56 @@ class Norm:
         if reason := against_bypassing(norm) or against_tensors(x):
             return reason
         shape = norm.dim if self.kind == "diffusers_rms" else norm.normalized_shape
-        if len(shape) != 1 or (width is not None and width != shape[0]) or norm.eps is None:
+        if len(shape) != 1 or width not in (None, shape[0]) or norm.eps is None:
             return "it is not of the last axis alone, or has no eps"
-        if shape[0] % COLUMNS or shape[0] > MAX_WIDTH:
+        width = shape[0]
+        if width % COLUMNS or width > MAX_WIDTH:
             return f"its width is not a multiple of {COLUMNS} up to {MAX_WIDTH}"
         weight, bias = parameter(norm, "weight"), parameter(norm, "bias")
-        return self._against_parameters(weight, bias, x) or self._against_order(
-            (x, weight, bias), shape[0], self.kind_for(weight, x)
-        )
+        if bias is not None and (self.kind != "layer" or weight is None):
+            return "it has a bias"
+        present = () if weight is None else (weight,) if bias is None else (weight, bias)
+        for each in present:
+            if type(each) not in PLAIN:
+                return "its weight is of a subclass"
+            if each.dtype != x.dtype and not self._takes_in_another_dtype(each, x):
+                return f"its weight is {each.dtype}, beside activations in {x.dtype}"
+        return self._against_order(x, present, width)
 
     def widens(self, norm: Any, x: Tensor) -> bool:
         """Whether stock takes a half x as float32, and returns that."""
-        if x.element_size() != 2 or self.in_float:
-            return False
-        if self.kind == "diffusers_rms":
-            return (
-                norm is not None
-                and getattr(parameter(norm, "weight"), "dtype", None) == torch.float32
-            )
-        return self._autocasts(x)
+        if self.kind != "diffusers_rms":
+            return not self.in_float and self._autocasts(x) and x.element_size() == 2
+        weight = None if norm is None else parameter(norm, "weight")
+        return weight is not None and weight.dtype == torch.float32 and x.element_size() == 2
 
-    def kind_for(self, weight: Tensor | None, x: Tensor) -> str:
+    def is_mixed(self, weight: Tensor | None, x: Tensor) -> bool:
         """With a weight wider than x, torch's RMSNorm computes as diffusers' does on floats."""
-        is_mixed = self.kind == "rms" and weight is not None and weight.dtype != x.dtype
-        return "diffusers_rms" if is_mixed and not self._autocasts(x) else self.kind
+        is_unlike = self.kind == "rms" and weight is not None and weight.dtype != x.dtype
+        return is_unlike and not self._autocasts(x)
 
     def _autocasts(self, x: Tensor) -> bool:
-        listed = self.kind == "layer" or (self.kind == "rms" and NORM_AUTOCASTS)
-        return listed and x.is_cuda and torch.is_autocast_enabled()
+        if not (torch.is_autocast_enabled() and x.is_cuda):
+            return False
+        return self.kind == "layer" or (self.kind == "rms" and NORM_AUTOCASTS)
 
-    def _against_parameters(self, weight: Any, bias: Any, x: Tensor) -> str | None:
-        if bias is not None and (self.kind != "layer" or weight is None):
-            return "it has a bias"
-        for each in (weight, bias):
-            if each is not None and type(each) not in (Tensor, torch.nn.Parameter):
-                return "its weight is of a subclass"
-            if each is None or each.dtype == x.dtype or self.in_float:
-                continue
-            is_cast = each.element_size() in (2, 4) and self._autocasts(x)
-            is_master = each.dtype == torch.float32 and torch.is_autocast_enabled(x.device.type)
-            if not is_cast and not (is_master and self.kind != "layer"):
-                return f"its weight is {each.dtype}, beside activations in {x.dtype}"
-        return None
+    def _takes_in_another_dtype(self, weight: Tensor, x: Tensor) -> bool:
+        if self.in_float or (weight.element_size() in (2, 4) and self._autocasts(x)):
+            return True
+        is_master = weight.dtype == torch.float32 and torch.is_autocast_enabled(x.device.type)
+        return is_master and self.kind != "layer"
 
-    def _against_order(self, tensors: tuple[Any, ...], width: int, kind: str) -> str | None:
-        """Where torch's kernel sums in another order than the ops. The first tensor is x."""
-        x = tensors[0]
-        if kind == "diffusers_rms" and x.is_cuda and not _mean_is_in_order(x, width):
-            return "torch's mean has another order at this size"
+    def _against_order(self, x: Tensor, parameters: tuple[Tensor, ...], width: int) -> str | None:
+        """Where torch's kernel sums in another order than the ops."""
         if self.kind != "layer" and x.stride(-1) != 1:
             return "its input is transposed"
-        if not x.is_cuda or torch.compiler.is_compiling():
+        if not x.is_cuda:
             return None
-        for each in tensors:
-            if each is not None and each.storage_offset() % 4 and each.is_contiguous():
+        has_mean = self.kind == "diffusers_rms" or (parameters and self.is_mixed(parameters[0], x))
+        if has_mean and not _mean_is_in_order(x, width):
+            return "torch's mean has another order at this size"
+        for each in () if torch.compiler.is_compiling() else (x, *parameters):
+            if each.storage_offset() % 4 and each.is_contiguous():
                 return "a tensor is not aligned"
         return None
 

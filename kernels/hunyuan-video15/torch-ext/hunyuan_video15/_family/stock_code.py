@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 from types import BuiltinFunctionType
+from typing import Any
 
 import torch
 
@@ -39,10 +40,10 @@ def hold(names: Iterable[str]) -> tuple[Held, ...]:
 def replaced(functions: tuple[Held, ...]) -> str | None:
     sees_code = not torch.compiler.is_compiling()
     for held in functions:
-        function = getattr(held.owner, held.attribute, None)
+        function: Any = getattr(held.owner, held.attribute, None)
         if function is not held.function:
             return held.reason
-        if sees_code and _code_of(function) is not held.code:
+        if sees_code and held.code and function.__code__ is not held.code:
             return held.reason
     return None
 
@@ -60,11 +61,7 @@ def _hold(name: str) -> Held:
     else:
         reason = f"{module}.{path} has been replaced"
     own = function if _is_own(function, name) else object()
-    return Held(owner, attribute, own, _code_of(function), reason)
-
-
-def _code_of(function: object) -> object:
-    return getattr(function, "__code__", None)
+    return Held(owner, attribute, own, getattr(function, "__code__", None), reason)
 
 
 def _is_own(function: object, name: str) -> bool:

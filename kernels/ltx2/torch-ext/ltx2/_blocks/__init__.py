@@ -9,7 +9,7 @@ from .describe import activation_layer, attention_layer, block_layer
 from .methods import Method
 from .modulation import Vectors, clipped, gate_residual, norm_modulate
 from .norms import DIFFUSERS_RMS, FLOAT_LAYER, LAYER, RMS
-from .rotary import Heads, norm_rotate
+from .rotary import Heads, norm_rotate, queries_and_keys
 
 __all__ = [
     "DIFFUSERS_RMS",
@@ -31,6 +31,7 @@ __all__ = [
     "norm_rotate",
     "project_out",
     "projected",
+    "queries_and_keys",
     "run_stock",
     "runs_stock",
 ]

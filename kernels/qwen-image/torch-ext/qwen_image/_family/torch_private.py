@@ -16,6 +16,9 @@ NORM_AUTOCASTS: bool = torch._C._dispatch_has_kernel_for_dispatch_key(
 # The kernels that Python has registered, as "NAMESPACE/OP.OVERLOAD/DISPATCH_KEY".
 PYTHON_KERNELS: set[str] = torch.library._impls
 
+COMPILED_CALL = "_compiled_call_impl"  # The attribute that `module.compile()` sets.
+
+count_function_modes = torch._C._len_torch_function_stack
 function_modes = torch.overrides._get_current_function_mode_stack
 in_functorch_transform = torch._C._are_functorch_transforms_active
 
@@ -31,10 +34,6 @@ def has_hooks(module: nn.Module) -> bool:
         or every_module._global_backward_pre_hooks
         or every_module._global_backward_hooks
     )
-
-
-def is_compiled(module: nn.Module) -> bool:
-    return module._compiled_call_impl is not None
 
 
 def parameter(module: nn.Module, name: str) -> Any:

@@ -8,6 +8,7 @@ from torch import Tensor
 from .._family import Plan, attention, plan_of
 from .._family.diffusers_private import dispatch_options
 from .._family.guards import against_processor
+from .ops import as_dtype
 
 
 def runs_stock(plan: Plan, module: Any, processor: str, others: dict[str, Any]) -> bool:
@@ -64,11 +65,12 @@ def attend(
     module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any
 ) -> Any:
     """q and k have heads; v and the result are (B, S, width)."""
-    v = v.unflatten(2, (-1, q.shape[3]))
+    v = torch.unflatten(v, 2, (-1, q.shape[3]))
     attended = attention.attend(plan_of(module), module, q, k, v, mask, **options)
-    return attended.flatten(2, 3).to(q.dtype)
+    return as_dtype(attended.flatten(2, 3), q.dtype)
 
 
 def project_out(module: Any, attended: Tensor) -> Any:
-    out = module.to_out[0](attended)
-    return module.to_out[1](out) if len(module.to_out) > 1 else out
+    projection, *others = module.to_out
+    out = projection(attended)
+    return others[0](out) if others else out

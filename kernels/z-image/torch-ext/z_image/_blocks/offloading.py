@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from .._family.guards import against_skipping
-from .._family.torch_private import has_hooks, is_compiled, parameter
+from .._family.torch_private import COMPILED_CALL, has_hooks, parameter
 
 _ONLY_MOVE = ("GroupOffloadingHook", "LayerExecutionTrackerHook", "AlignDevicesHook")
 _HOMES = ("diffusers.hooks.group_offloading", "accelerate.hooks")
@@ -17,7 +17,7 @@ _HOMES = ("diffusers.hooks.group_offloading", "accelerate.hooks")
 
 def against_bypassing(norm: Any) -> str | None:
     reason = against_skipping(norm, type(norm))
-    if reason and _hooks_of(norm) and not has_hooks(norm) and not is_compiled(norm):
+    if reason and _hooks_of(norm) and not has_hooks(norm) and not getattr(norm, COMPILED_CALL):
         return None
     return reason
 
