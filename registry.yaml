@@ -171,7 +171,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 11cc0cf2b1e529e5efa5f62d9084e7596691cd91dbed0942de6212210b6eadac
+        source_hash: 7aab8a39b9456be870256046fe70d91f68eb93784958013a5a67231bc76064b3
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -201,7 +201,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 068ca953f3bd53f100d58d029c95fc318caf54ab855e8275897f869f3d3d4258
+        source_hash: 416d04132bf8b8042233e520a6689874f1d85e3b835477159e8a9d1fa1f960b1
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -329,7 +329,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 34a1760003f91f8e558decbb7c99c1451423ce4c7cc49df8b5fd7193e9d4feec
+        source_hash: a3109a78a712b93e91b962976b2e3e9504b26e3c3de1f1261e3a9594f354e0b1
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -358,7 +358,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 927e283ea871c476d7269f0841707304a8ace59a184d45d7e486bc1e0224e367
+        source_hash: 94bc25bda19a71730ff035062122a4cc091d52d44ae7b1f4c89f2c5a421b0357
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -605,7 +605,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 8e51ba12b5215ac514ad59d263f14aae26ebe4cf60f50d7bbf9b05a91a5b7f71
+        source_hash: cc1d29a229b6e9793347ad050c3d4bc5ee7dd94dd0e53cc978abb53f7575d9ad
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -954,7 +954,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 92ae3d6a3a0e2a00134cc82e22ebebcf2fbf1b7e5879a806d17ed91a7477a854
+        source_hash: 1a5b985aba866e0026aa4d3a358974b15299cf098287f5f5f8c1a02feb10f43e
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -982,7 +982,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 023ff890c5bca77ed5c6782ce3f709dd721e81add9e68e9d875332c787ade369
+        source_hash: 685c1003d082cdc8f5e9ab68d8557182ea1f4d67c09ebe8823438a39f9a8048e
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1057,7 +1057,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: d350e074c4d59fb6f7558fd4b317e07a121edfdf7caddfe7506c1481a6f23e89
+        source_hash: ed00560890d043f5fc6f247ed893090812bb78dc0fcd24906590f8b7ed9aaf37
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

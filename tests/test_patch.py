@@ -151,8 +151,8 @@ FEATURES = {
     "fused QKV": (lambda m, **_: m.fuse_qkv_projections(), EVERY_FUSION, None),
     "backend": (lambda m, **_: m.set_attention_backend("_native_math"), EVERY_FUSION, None),
     "block offloading": (offloading("block_level"), EVERY_FUSION, None),
-    "leaf offloading": (offloading("leaf_level"), NO_NORMS, "norm_out.norm"),
-    "accelerate": (accelerate_offloading, NO_NORMS, "transformer_blocks.1.attn.norm_k"),
+    "leaf offloading": (offloading("leaf_level"), EVERY_FUSION, None),
+    "accelerate": (accelerate_offloading, EVERY_FUSION, None),
     "hooks": (hooks, EVERY_FUSION | {"norm_modulate": 4}, "transformer_blocks.0.norm1"),
     "processor": (
         lambda m, **_: m.transformer_blocks[1].attn.set_processor(Doubling()),
@@ -279,11 +279,12 @@ def test_it_compiles_whole(tiny):
         pytest.param("families/two_gpu_ranks.py", marks=pytest.mark.gpu),
     ],
 )
-def test_two_ranks_train_under_fsdp2_and_run_under_ulysses(script):
+def test_the_checks_of_a_script_hold_on_two_ranks(script):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--master-addr=127.0.0.1", f"--master-port={port}", ROOT / "tests" / script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    print(done.stdout)
     assert done.returncode == 0, done.stderr[-3000:]
     assert done.stdout.count("both hold") == 2

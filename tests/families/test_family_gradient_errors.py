@@ -11,7 +11,8 @@ from torch.utils.checkpoint import checkpoint
 
 from samebits.spec_parts.models import contiguous_gradients
 
-# A model rounds these, which would drown every other error. These values lose nothing then.
+# A model rounds these inputs to bfloat16, which would drown every other error. So they get values
+# that this rounding does not change.
 NUMBERS = {
     "wan": {},
     "flux": {"timestep": [0.5, 0.25], "guidance": [4.0, 4.0]},
@@ -32,6 +33,10 @@ def head_by_head(query, key, value, attn_mask=None, **options):
     return torch.cat([torch.cat(parts, 2) for parts in heads], 1)
 
 
+def flat(tensors):
+    return torch.cat([each.flatten().float() for each in tensors])
+
+
 def errors(family, name):
     """The patched and the stock model's, of all the weights' gradients over four draws."""
     batch = len(family.values["hidden_states"])
@@ -42,8 +47,7 @@ def errors(family, name):
         generator, weights = torch.Generator().manual_seed(0), list(model.parameters())
         for _ in range(4):
             incoming = torch.randn(out.shape, generator=generator).bfloat16().to(out)
-            found = torch.autograd.grad(out, weights, incoming, True, materialize_grads=True)
-            yield torch.cat([each.flatten().float() for each in found])
+            yield flat(torch.autograd.grad(out, weights, incoming, True, materialize_grads=True))
 
     def error(model):
         pairs = zip(drawn(model), exact, strict=True)
@@ -56,7 +60,9 @@ def errors(family, name):
     del wide
     with contiguous_gradients(stock_model):
         stock = error(stock_model)
-    ours, size = error(family.patched()), torch.tensor([x.norm() for x in exact]).norm().item()
+    patched = family.patched()
+    assert family.fusions(patched)[1] == family.every_fusion
+    ours, size = error(patched), torch.tensor([x.norm() for x in exact]).norm().item()
     print(f"{name}: stock's error is {stock / size:.5f}, and ours {ours / stock:.4f} of that")
     assert stock < 0.02 * size
     return ours, stock

@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 import torch
 import torch.distributed as dist
 import ulysses_options
-from patched import patch, same
+from patched import count_ops, patch, same
 from tiny_families import REGISTRY, Real
 from ulysses_options import divided, unrefined
 
@@ -47,12 +47,14 @@ def check(name, stock, run):
     one_rank, model = run(stock), copy.deepcopy(stock)
     expected = run(divided(stock))
     patch(divided(model), repeatable=True)
-    assert same(run(model), expected), name
+    output, ran = count_ops(lambda: run(model), ["norm_modulate", "attention_forward"])
+    assert (same(output, expected), len(ran)) == (True, 2), name
     first = gradients(model, run)
     assert any(each.any() for each in first), name
     for _ in range(2):
         assert all(map(same, gradients(model, run), first)), name
     print(f"{name}: {int((expected != one_rank).sum())} of {len(expected)} differ from one rank's")
+    assert name != "wan" or same(expected, one_rank)
 
 
 torch.cuda.set_device(GPU)

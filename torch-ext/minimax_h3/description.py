@@ -8,9 +8,10 @@ from . import fusions, layers
 from ._family import Layer, Plan
 from ._family.attention import SDPA
 from ._family.diffusers_private import PROCESSOR_ATTRIBUTES
-from ._family.guards import against_processor, norms_widen
+from ._family.guards import against_processor
 from ._family.stock_code import RMS_NORM, SILU
 from .layers import H3, PROCESSOR
+from .norms import norms_widen
 from .temporal import TemporalFamily
 
 _EMBEDDINGS = "diffusers.models.embeddings"

@@ -6,7 +6,8 @@ from torch import Tensor
 from torch.nn.modules.activation import SiLU
 
 from ._family import Fusion, Plan
-from ._family.guards import against_rms_norm, against_skipping, against_tensors, norms_widen
+from ._family.guards import against_skipping, against_tensors
+from .norms import against_rms_norm, norms_widen
 
 _NORM, _ARITHMETIC = ("rms_norm", "_fused_rms_norm"), ("add.Tensor", "mul.Tensor")
 

@@ -10,7 +10,8 @@ from . import fusions
 from ._family import Plan, plan_of
 from ._family.attention import attend
 from ._family.dependencies import OPS
-from ._family.guards import against_processor, as_norms_take
+from ._family.guards import against_processor
+from .norms import as_norms_take, weight_of
 from .orders import Tables, directed
 
 H3 = "diffusers.models.transformers.transformer_minimax_h3"
@@ -31,7 +32,7 @@ def _norm_modulate(
         tables = shift.float(), (1.0 + scale).float() - 1.0  # Stock rounds that sum to a half type.
     if fusions.against_norm_modulate(plan, norm, taken, *tables):
         return norm(x) * (1.0 + plan.rows(scale, indices)) + plan.rows(shift, indices)
-    return norm_modulate(taken, as_norms_take(norm.weight), *tables, indices, norm.eps)
+    return norm_modulate(taken, weight_of(norm, x), *tables, indices, norm.eps)
 
 
 def _gate_residual(plan: Plan, residual: Tensor, y: Tensor, gate: Tensor, indices: Tensor) -> Any:
@@ -49,7 +50,7 @@ def _norm_rotate(plan: Plan, module: Any, q: Tensor, k: Tensor, rotary: Tables |
         rotate = sys.modules[H3]._apply_rotary_emb
         q, k = norm_q(q), norm_k(k)
         return rotate(q, cos, sin), rotate(k, cos, sin)
-    weights = as_norms_take(norm_q.weight), as_norms_take(norm_k.weight)
+    weights = weight_of(norm_q, q), weight_of(norm_k, k)
     return qk_norm_rotary(*taken, *weights, cos, sin, norm_q.eps)
 
 

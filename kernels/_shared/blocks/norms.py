@@ -8,9 +8,9 @@ from torch import Tensor
 
 from .._family import Fusion
 from .._family.guards import PLAIN, against_tensors
+from .._family.offloading import against_bypassing
 from .._family.stock_code import RMS_NORM
 from .._family.torch_private import NORM_AUTOCASTS, parameter
-from .offloading import against_bypassing
 from .ops import ARITHMETIC, COLUMNS, MAX_WIDTH
 
 _TORCH, _DIFFUSERS = "torch.nn.modules.normalization", "diffusers.models.normalization"
@@ -53,7 +53,9 @@ class Norm:
         weight, bias = parameter(norm, "weight"), parameter(norm, "bias")
         if bias is not None and (self.kind != "layer" or weight is None):
             return "it has a bias"
-        present = () if weight is None else (weight,) if bias is None else (weight, bias)
+        if weight is None:
+            return self._against_order(x, (), width)
+        present = (weight,) if bias is None else (weight, bias)
         for each in present:
             if type(each) not in PLAIN:
                 return "its weight is of a subclass"
@@ -65,8 +67,9 @@ class Norm:
         """Whether stock takes a half x as float32, and returns that."""
         if self.kind != "diffusers_rms":
             return not self.in_float and self._autocasts(x) and x.element_size() == 2
-        weight = None if norm is None else parameter(norm, "weight")
-        return weight is not None and weight.dtype == torch.float32 and x.element_size() == 2
+        if x.element_size() != 2 or norm is None:
+            return False
+        return getattr(parameter(norm, "weight"), "dtype", None) == torch.float32
 
     def is_mixed(self, weight: Tensor | None, x: Tensor) -> bool:
         """With a weight wider than x, torch's RMSNorm computes as diffusers' does on floats."""
@@ -90,10 +93,13 @@ class Norm:
             return "its input is transposed"
         if not x.is_cuda:
             return None
-        has_mean = self.kind == "diffusers_rms" or (parameters and self.is_mixed(parameters[0], x))
+        weight = parameters[0] if parameters else None
+        has_mean = self.kind == "diffusers_rms" or self.is_mixed(weight, x)
         if has_mean and not _mean_is_in_order(x, width):
             return "torch's mean has another order at this size"
-        for each in () if torch.compiler.is_compiling() else (x, *parameters):
+        if torch.compiler.is_compiling():
+            return None
+        for each in (x, *parameters):
             if each.storage_offset() % 4 and each.is_contiguous():
                 return "a tensor is not aligned"
         return None

@@ -12,15 +12,15 @@ from torch import Tensor
 
 from .._family.torch_private import gelu_of, in_functorch_transform, replace_saved, saved
 
-_VIEWS = ("ViewBackward0", "UnsafeViewBackward0")  # A Linear ends in the second from torch 2.15 on.
+_ENDS_OF_A_LINEAR = ("ViewBackward0", "UnsafeViewBackward0")  # The second is from torch 2.15 on.
 
 
 def recomputing_gelu(out: Tensor) -> Tensor:
     """`out` is what a feed-forward has returned."""
     if torch.compiler.is_compiling() or out.grad_fn is None:
         return out
-    product = _behind(out.grad_fn, _VIEWS, 0)
-    node = _behind(_behind(product, ("AddmmBackward0",), 1), _VIEWS, 0)
+    product = _behind(out.grad_fn, _ENDS_OF_A_LINEAR, 0)
+    node = _behind(_behind(product, ("AddmmBackward0",), 1), ("ViewBackward0",), 0)
     if node is None or node.name() != "GeluBackward0":
         return out
     if torch.jit.is_tracing() or in_functorch_transform():  # type: ignore[attr-defined]

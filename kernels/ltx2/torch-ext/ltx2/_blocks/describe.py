@@ -10,7 +10,7 @@ from .._family.attention import SDPA
 from .._family.diffusers_private import PROCESSOR_ATTRIBUTES
 from .._family.guards import against_processor
 from .activation import Activation
-from .modulation import GATE_RESIDUAL, against_gate_residual, against_norm_modulate
+from .modulation import GATE_RESIDUAL, against_gate_residual, against_norm
 from .norms import Norm
 from .rotary import Heads
 
@@ -43,7 +43,7 @@ def block_layer(
     def parts(module: Any, plan: Plan, x: Tensor) -> Reasons:
         if reason := against(module):
             return {"": reason}
-        found = {n: against_norm_modulate(plan, kind, getattr(module, n), x) for n in norms}
+        found = {n: against_norm(plan, kind, getattr(module, n), x, None) for n in norms}
         found |= {"gates": against_gate_residual(plan, x, x)} if gates else {}
         return found | _activation_part(activated, module, plan, x)
 

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from .._family import Plan
 from .._family.guards import against_tensors
+from .._family.offloading import parameters_of
 from .._family.torch_private import parameter
 from .modulation import mixed_norm
 from .norms import Norm
-from .offloading import parameters_of
 from .ops import MAX_WIDTH, as_dtype, function_of
 
 _HEAD_SIZES = (16, 32, 64, 128)
@@ -31,7 +31,7 @@ class Angles(NamedTuple):
     sin: Any = None
     extent: tuple[int, int, int] | None = None
 
-    def fit(self, x: Tensor, size: int) -> bool:
+    def fits(self, x: Tensor, size: int) -> bool:
         if self.extent is None:
             return self.embedding is None
         (batch, positions, heads), shape = self.extent, x.shape
@@ -90,7 +90,7 @@ class Heads:
         if len(shape) != 3 or size not in _HEAD_SIZES or shape[2] > MAX_WIDTH:
             return "its heads are of another size, or too many"
         reason = self.against_norm(plan, norm, x, shape[2] if self.across else size)
-        return reason or (None if angles.fit(x, size) else "the rotary tables do not fit")
+        return reason or (None if angles.fits(x, size) else "the rotary tables do not fit")
 
     def stock(self, size: int, norm: Any, x: Tensor, angles: Angles) -> Any:
         x = norm(x).unflatten(-1, (-1, size)) if self.across else x.unflatten(-1, (-1, size))

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from .._family import Fusion, Plan
 from .._family.guards import PLAIN, against_tensors
+from .._family.offloading import parameters_of
 from .._family.torch_private import parameter
 from .norms import Norm
-from .offloading import parameters_of
 from .ops import ARITHMETIC, COLUMNS, function_of
 
 GATE_RESIDUAL = Fusion("gate-residual", *ARITHMETIC)
 
-_BROADCAST = "its vectors broadcast in another way than the ops take"
+_UNFIT = "its vectors have a shape or a device that the ops do not take"
 _norm_modulate, _gate_residual = function_of("norm-modulate"), function_of("gate-residual")
 
 
@@ -36,23 +36,23 @@ class Vectors(NamedTuple):
         return torch.where(self.choice[..., None], summed[:, 1:], summed[:, :1])
 
     def against(self, x: Tensor, in_float: bool) -> str | None:
-        """There must be no reason against x itself, which has three axes."""
+        """The caller has checked x, and that it has three axes."""
         values, table, choice = self
         (batch, positions, width), device, dtype = x.shape, x.device, x.dtype
         if type(values) not in PLAIN or values.dtype != dtype or values.device != device:
             return "its vectors are of another class, dtype or device"
         shape = values.shape
         if len(shape) != 3 or shape[0] not in (1, batch) or shape[2] != width:
-            return _BROADCAST
+            return _UNFIT
         if choice is None:
             if shape[1] != 1 and shape[1] != positions:
-                return _BROADCAST
+                return _UNFIT
         elif shape[1] != 2 or choice.shape not in ((1, positions), (batch, positions)):
-            return _BROADCAST
+            return _UNFIT
         if table is None:
             return None
         if table.shape != (width,) or table.device != device:
-            return _BROADCAST
+            return _UNFIT
         is_alike = type(table) in PLAIN and table.dtype == dtype
         return None if is_alike else against_tensors(table if in_float else x, table)
 
@@ -63,21 +63,19 @@ class Vectors(NamedTuple):
         return values, table.float() if in_float and table is not None else table
 
 
+def against_norm(plan: Plan, kind: Norm, norm: Any, x: Tensor, width: int | None) -> str | None:
+    """The part of `against_norm_modulate` that the report can ask, which knows no width."""
+    return plan.against(kind.modulation, x) or kind.against(norm, x, width)
+
+
 def against_norm_modulate(
-    plan: Plan,
-    kind: Norm,
-    norm: Any,
-    x: Tensor,
-    shift: Vectors | None = None,
-    scale: Vectors | None = None,
+    plan: Plan, kind: Norm, norm: Any, x: Tensor, shift: Vectors | None, scale: Vectors | None
 ) -> str | None:
-    """The report gives an empty x of one axis."""
     shape = x.shape
-    width = shape[2] if len(shape) == 3 else None
-    if reason := plan.against(kind.modulation, x) or kind.against(norm, x, width):
+    if len(shape) != 3:
+        return "its input is not (batch, positions, width)"
+    if reason := against_norm(plan, kind, norm, x, shape[2]):
         return reason
-    if width is None:
-        return None if shape == (0,) else "its input is not (batch, positions, width)"
     if shift is not None and (reason := shift.against(x, kind.in_float)):
         return reason
     if scale is None or (reason := scale.against(x, kind.in_float)):

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from .._family.guards import against_skipping
-from .._family.torch_private import COMPILED_CALL, has_hooks, parameter
+from .guards import against_skipping
+from .torch_private import COMPILED_CALL, has_hooks, parameter
 
 _ONLY_MOVE = ("GroupOffloadingHook", "LayerExecutionTrackerHook", "AlignDevicesHook")
 _HOMES = ("diffusers.hooks.group_offloading", "accelerate.hooks")
