@@ -186,6 +186,23 @@ def test_what_ties_samples_together_raises(tiny_of):
         invariant(family, model.transformer_blocks)
 
 
+@pytest.mark.parametrize("cause", ["drops values at random", "keeps state between calls"])
+def test_it_raises_too_if_the_cause_comes_after_a_compiled_call(tiny_of, cause):
+    family = tiny_of("wan")
+    inputs, model = chosen(family.fixed | family.values, [0, 1]), invariant(family)
+    dropout = model.blocks[0].ffn.net[1]
+    dropout.p = 0.1
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="eager")
+    assert same(sample(compiled, inputs, 1), sample(model, inputs, 1))
+    if "random" in cause:
+        dropout.train()
+    else:
+        model.enable_cache(FirstBlockCacheConfig())
+    with pytest.raises(RuntimeError, match=cause):
+        compiled(**inputs)
+
+
 def test_it_is_never_dropped_without_a_word(tiny_of, capsys):
     family = tiny_of("wan")
     model, before = invariant(family), vars(family.model()).keys()

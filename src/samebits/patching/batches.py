@@ -54,7 +54,7 @@ class SampleBySample:
         if first is None or len(first) <= 1 or len(args) > len(self.parameters):
             return forward(*args, **kwargs)
         size, is_eager = len(first), not torch.compiler.is_compiling()
-        modules = modules_of(self.model) if is_eager else []
+        modules = modules_of(self.model) if is_eager else list(self.model.modules())
         if reason := against_modules(modules):
             raise RuntimeError(self.refusal(reason))
 

@@ -7,14 +7,15 @@ from typing import Any
 
 def leaves(value: Any, path: str = "", around: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """`around` has the ids of the containers on the way, since one may hold itself."""
-    if id(value) in around:
-        return
-    around = *around, id(value)
     if isinstance(value, (tuple, list, Mapping)):
-        for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from leaves(each, f"{path}[{key!r}]", around)
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        parts = [(f"{path}[{key!r}]", each) for key, each in items]
     elif dataclasses.is_dataclass(value):
-        for field in dataclasses.fields(value):
-            yield from leaves(getattr(value, field.name, None), f"{path}.{field.name}", around)
+        names = [field.name for field in dataclasses.fields(value)]
+        parts = [(f"{path}.{name}", getattr(value, name, None)) for name in names]
     else:
         yield path, value
+        return
+    if id(value) not in around:
+        for inner, each in parts:
+            yield from leaves(each, inner, (*around, id(value)))
