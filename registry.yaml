@@ -171,7 +171,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 7aab8a39b9456be870256046fe70d91f68eb93784958013a5a67231bc76064b3
+        source_hash: d3199d43e9c638e3c6dbc8622374a092cdce50669399aeecc37c0d738dd64072
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -201,7 +201,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 416d04132bf8b8042233e520a6689874f1d85e3b835477159e8a9d1fa1f960b1
+        source_hash: 897f836e1de140c9a3d0dcd9aa18f96a8e42ac9a838e16e397fcc9a33337dba6
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -329,7 +329,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: a3109a78a712b93e91b962976b2e3e9504b26e3c3de1f1261e3a9594f354e0b1
+        source_hash: 0193f543c10f650393880d75c67133638684c08130d5a8bdc81920e588d1f2f0
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -358,7 +358,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 94bc25bda19a71730ff035062122a4cc091d52d44ae7b1f4c89f2c5a421b0357
+        source_hash: 50e0626f44dd201c66bbba7be1c5777eeca016f57086427b3ba310a71a70d119
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -605,7 +605,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: cc1d29a229b6e9793347ad050c3d4bc5ee7dd94dd0e53cc978abb53f7575d9ad
+        source_hash: 4d5a63fbe844f541788b8b7f33d739933b4af52ea70e5e4500288fcd406b57ae
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -954,7 +954,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 1a5b985aba866e0026aa4d3a358974b15299cf098287f5f5f8c1a02feb10f43e
+        source_hash: c3c9d3ac07d33c53eff3f159d6f586753d09286c8acf6b03d1d838403bd4a85c
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -982,7 +982,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 685c1003d082cdc8f5e9ab68d8557182ea1f4d67c09ebe8823438a39f9a8048e
+        source_hash: dd125a3456c56dc6151ea51108bb87af20adc9a15b9fbd7388b15938e41592ec
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1057,7 +1057,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: ed00560890d043f5fc6f247ed893090812bb78dc0fcd24906590f8b7ed9aaf37
+        source_hash: b8c81ad54e7c42b0a18df2f7be6205a9e7427919de6caeef4ffee7eb558db0bf
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

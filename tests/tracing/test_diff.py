@@ -204,6 +204,11 @@ def test_other_settings_are_listed():
     }
 
 
+def test_a_dropout_that_is_on_in_one_run_is_the_likely_cause():
+    runs = [forward(nn.Sequential(nn.Dropout()).train(is_on)) for is_on in (False, True)]
+    assert "Likely cause: training mode in one run" in str(samebits.diff(*runs))
+
+
 def checkpointed(reentrant):
     made = model()
     made.run_block = partial(checkpoint, use_reentrant=reentrant)

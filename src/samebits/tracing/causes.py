@@ -69,10 +69,15 @@ def _at(place: Place) -> Iterator[str]:
     # An input that comes from inside the model, as a mask does, may follow from a setting.
     if giver.lone_inputs and not (giver.parent and names):
         yield f"only one run passes {listed(giver.lone_inputs)} to {giver.title}."
-    if names:
+    if names == ["mode"]:
+        yield "training mode in one run, which turns on dropout. Call eval() in both."
+    elif names:
         yield f"{'this setting' if len(names) == 1 else 'one of these'}: {', '.join(names)}."
     if "batch" in settings:
-        yield "the batch size, by which libraries choose their kernels. Give both runs one size."
+        yield (
+            "the batch size, by which libraries choose their kernels. Give both runs one size, or "
+            "patch the model with batch_invariant=True."
+        )
     if place.options:
         yield f"{place.title} was called with other options: {listed(place.options)}."
     if unread := having(None, place.own_weights):

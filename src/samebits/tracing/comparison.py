@@ -40,8 +40,8 @@ def compare(first: Source, second: Source, samples: Pair | None, calls: Pair | N
     pairing = Pairing(*map(_side, (first, second), ("the first run", "the second run"), chosen))
     if not pairing.twins:
         raise SamebitsError(
-            "the runs have no module in common. Trace the same model in both, and call it the same "
-            "way: model.forward(x) is not seen, where model(x) is"
+            "the runs have no module in common. Trace the same model in both, and not a pipeline "
+            "in one. Call it the same way: model.forward(x) is not seen, where model(x) is"
         )
     judge = Samples(pairing, samples) if samples else Whole()
     backward, gaps = search.Backward(pairing, judge), list(_unpaired_modules(pairing))

@@ -27,7 +27,7 @@ class Held:
 
     owner: object
     attribute: str
-    function: object
+    function: Any
     code: object  # A reloader may put new code into the same function.
     reason: str
 
@@ -40,7 +40,7 @@ def hold(names: Iterable[str]) -> tuple[Held, ...]:
 def replaced(functions: tuple[Held, ...]) -> str | None:
     sees_code = not torch.compiler.is_compiling()
     for held in functions:
-        function: Any = getattr(held.owner, held.attribute, None)
+        function = getattr(held.owner, held.attribute, None)
         if function is not held.function:
             return held.reason
         if sees_code and held.code and function.__code__ is not held.code:
