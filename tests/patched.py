@@ -31,6 +31,12 @@ def same(a, b):
     return a.dtype == b.dtype and bool(a.isfinite().all()) and torch.equal(*raw)
 
 
+def weight_gradients(model, run):
+    """Of the mean square of what `run` returns for the model."""
+    loss = run(model.requires_grad_()).float().square().mean()
+    return torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+
+
 @contextmanager
 def fresh_memory_poisoned():
     """Deterministic mode fills it with NaN, so an offloaded weight cannot look loaded."""

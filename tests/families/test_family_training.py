@@ -3,10 +3,11 @@
 import sys
 import weakref
 from collections import defaultdict
+from functools import partial
 
 import pytest
 import torch
-from patched import same
+from patched import same, weight_gradients
 from tiny_families import FAMILIES, IN_FULL, Real, fusions
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -20,9 +21,7 @@ RICHEST = {"wan": "a timestep per row", "qwen-image": "editing", "ltx2": "2.3"}
 
 
 def gradients(tiny, model, **inputs):
-    weights = list(model.requires_grad_().parameters())
-    loss = tiny.run(model, **inputs).float().square().mean()
-    return torch.autograd.grad(loss, weights, materialize_grads=True)
+    return weight_gradients(model, partial(tiny.run, **inputs))
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 import torch
 import torch.distributed as dist
 import ulysses_options
-from patched import count_ops, patch, same
+from patched import count_ops, patch, same, weight_gradients
 from tiny_families import REGISTRY, Real
 from ulysses_options import divided, unrefined
 
@@ -36,11 +36,6 @@ def run_h3(model):
     return torch.cat([out.flatten() for out in h3.stock(h3.Setting(model, layout), **values)])
 
 
-def gradients(model, run):
-    loss = run(model.requires_grad_()).float().square().mean()
-    return torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
-
-
 def check(name, stock, run):
     gc.collect()
     torch.cuda.empty_cache()  # The other rank may need that memory.
@@ -49,10 +44,10 @@ def check(name, stock, run):
     patch(divided(model), repeatable=True)
     output, ran = count_ops(lambda: run(model), ["norm_modulate", "attention_forward"])
     assert (same(output, expected), len(ran)) == (True, 2), name
-    first = gradients(model, run)
+    first = weight_gradients(model, run)
     assert any(each.any() for each in first), name
     for _ in range(2):
-        assert all(map(same, gradients(model, run), first)), name
+        assert all(map(same, weight_gradients(model, run), first)), name
     print(f"{name}: {int((expected != one_rank).sum())} of {len(expected)} differ from one rank's")
     assert name != "wan" or same(expected, one_rank)
 
