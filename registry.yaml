@@ -171,7 +171,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: d3199d43e9c638e3c6dbc8622374a092cdce50669399aeecc37c0d738dd64072
+        source_hash: 1091c520ed2c5463cfa9f420f70be3c63aa93314bccee81df4718bc2e1f686df
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -201,7 +201,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 897f836e1de140c9a3d0dcd9aa18f96a8e42ac9a838e16e397fcc9a33337dba6
+        source_hash: fe8bf6931a3c2a8268dcc5fb06f4ef900942edb62004122dcf0e856169811574
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -230,7 +230,7 @@ ops:
     repo_id: samebits/gate-residual
     versions:
       1:
-        source_hash: 381fab2aa300167a4016d71f3ab74f1235d0b89cd1074dc662d36b5625bf5f5e
+        source_hash: f592bffdb93729addc16d7a109e0ffe9f6aec939651be85a4ae332cf2ace5641
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -286,7 +286,7 @@ ops:
     repo_id: samebits/gated-activation
     versions:
       1:
-        source_hash: 7f5276955dd2868c866a825ff82cda9dc47bbea447d078a981646d0d851785a2
+        source_hash: 2f9bf31ecf89189bbcfb4e6676b2fb02790f6597d14d4839a3e68e64a6613a0f
         backends: [cpu, cuda]
         functions:
           gated_activation:
@@ -329,7 +329,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 0193f543c10f650393880d75c67133638684c08130d5a8bdc81920e588d1f2f0
+        source_hash: 66b4e228fa288d4d0f09c211f43f17da441ccb4e13c1626fe804c473b8126d39
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -358,7 +358,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 50e0626f44dd201c66bbba7be1c5777eeca016f57086427b3ba310a71a70d119
+        source_hash: ada637ce20972dc94e8d57176015adbb38eede32c2f4e7ba3871afecfb9d9f74
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -388,7 +388,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: 5a329e33cc8078d365d26788862e3f363a7b2160fb74b1b7bda467c0e86bbd92
+        source_hash: 6f54eeda3b133f60142028d1aedb2fd7baad335fee3c6d840eca531a60e57117
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -489,13 +489,44 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+          with_residual:
+            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and eager's * and +
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu]
+            - kind: bitwise
+              tensors: [out]
+              devices: [cuda]
+              unless: ['diffusers'' RMSNorm of fewer than 16 rows, or outside 128 to 8160 columns']
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
+            - kind: bitwise
+              tensors: [residual]
+              devices: [cpu, cuda]
+            - kind: bounded
+              tensors: [x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+              unless: [a half type with round_once]
+            - kind: bounded
+              tensors: [x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows'
+              unless: [a rounding to the dtype at each step]
         records: [kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-modulate/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   norm-rotary:
     path: kernels/norm-rotary
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: 6258c2b22e378cb76c062ab5948650604afa675aaf1d24cb0bb7d0072c1dd7be
+        source_hash: 42e547895901847a0e39955155ede422f2b074999af58ffcd67805046a1b8585
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -605,7 +636,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 4d5a63fbe844f541788b8b7f33d739933b4af52ea70e5e4500288fcd406b57ae
+        source_hash: f745e16a920282554bd9c914517f7eb6184f3cd9ac434faebb537ce8fdeab8c0
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -954,7 +985,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: c3c9d3ac07d33c53eff3f159d6f586753d09286c8acf6b03d1d838403bd4a85c
+        source_hash: 67df9d0024830546aabf2c9611e9dd8be8467afda68f5a51cac8764d5eb549e0
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -982,7 +1013,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: dd125a3456c56dc6151ea51108bb87af20adc9a15b9fbd7388b15938e41592ec
+        source_hash: 6be7f4651c7e0c74721e703c1bff66119f5ce547e22359f4c3583ad06cbf1dd0
         backends: [cpu, cuda]
         model:
           title: Z-Image

@@ -64,6 +64,22 @@ def test_a_comment_in_a_shared_header_makes_no_record_stale(whole, edit):
     assert (stale(whole), upkeep.check(Registry(whole))) == (set(), [])
 
 
+@pytest.mark.parametrize(
+    "stray",
+    [
+        "wan/torch-ext/wan/_blocks/old.py",
+        "wan/torch-ext/wan/_family/old.py",
+        "swiglu/csrc/vendor/old.h",
+    ],
+)
+def test_a_copy_that_is_left_over_is_named_and_kept(whole, stray):
+    path = whole / "kernels" / stray
+    path.touch()
+    upkeep.sync(Registry(whole))
+    (problem,) = upkeep.check(Registry(whole))
+    assert problem.startswith(f"{path} is in a folder of copies") and path.exists()
+
+
 def test_an_ops_change_reaches_the_models_that_run_it_and_no_other_op(whole, edit):
     edit(whole / "kernels/swiglu/build.toml", "-fmad=false", "-fmad=true")
     assert stale(whole) == {"swiglu", "minimax-h3"}

@@ -37,15 +37,15 @@ def flat(tensors):
     return torch.cat([each.flatten().float() for each in tensors])
 
 
-def errors(family, name):
-    """The patched and the stock model's, of all the weights' gradients over four draws."""
+def errors(family, name, draws):
+    """The patched and the stock model's, of all the weights' gradients."""
     batch = len(family.values["hidden_states"])
     given = {key: torch.tensor(x[:batch], device=family.device) for key, x in NUMBERS[name].items()}
 
     def drawn(model, **inputs):
         out = family.run(model.requires_grad_(), **inputs | given)
         generator, weights = torch.Generator().manual_seed(0), list(model.parameters())
-        for _ in range(4):
+        for _ in range(draws):
             incoming = torch.randn(out.shape, generator=generator).bfloat16().to(out)
             yield flat(torch.autograd.grad(out, weights, incoming, True, materialize_grads=True))
 
@@ -68,28 +68,17 @@ def errors(family, name):
     return ours, stock
 
 
-@pytest.mark.parametrize("name", ["flux", "qwen-image"])
+# Stock Wan computes its modulations in float32 too. So our gain is small, and it takes many draws
+# to stand out from the rounding's noise.
+@pytest.mark.parametrize(("name", "draws"), [("wan", 512), ("flux", 4), ("qwen-image", 4)])
 @pytest.mark.usefixtures("without_cudnn")
-def test_a_tiny_model_is_no_further_than_stock(tiny_of, name):
-    ours, stock = errors(tiny_of(name), name)
-    assert ours <= stock
-
-
-@pytest.mark.usefixtures("without_cudnn")
-def test_a_tiny_wan_is_as_far_as_stock(tiny_of):
-    """Stock Wan computes these steps in float32 too. The ratio scatters by 0.4% around 1."""
-    ours, stock = errors(tiny_of("wan"), "wan")
-    assert ours == pytest.approx(stock, rel=0.02)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("name", ["flux", "qwen-image"])
-def test_at_a_real_size_a_model_is_no_further_than_stock(kernel, name):
-    ours, stock = errors(Real(name, kernel(name).FAMILY), name)
+def test_a_tiny_model_is_no_further_than_stock(tiny_of, name, draws):
+    ours, stock = errors(tiny_of(name), name, draws)
     assert ours <= stock
 
 
 @pytest.mark.gpu
-def test_at_a_real_size_wan_is_as_far_as_stock(kernel):
-    ours, stock = errors(Real("wan", kernel("wan").FAMILY), "wan")
-    assert ours == pytest.approx(stock, rel=0.002)
+@pytest.mark.parametrize(("name", "draws"), [("wan", 16), ("flux", 4), ("qwen-image", 4)])
+def test_at_a_real_size_a_model_is_no_further_than_stock(kernel, name, draws):
+    ours, stock = errors(Real(name, kernel(name).FAMILY), name, draws)
+    assert ours <= stock

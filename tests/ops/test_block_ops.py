@@ -54,6 +54,19 @@ def test_any_norm_takes_any_vectors(subject, data, dtype, rows, width):
     holds(tested, spec_of(tested).case(parts, "", (*rows, width), dtype, options=options, **form))
 
 
+@given(DTYPES, ROWS, WIDTHS, st.sampled_from([{}, {"chosen": True}, {"by_row": ["scale"]}]))
+def test_a_norm_adds_the_residuals_gradient_at_any_width(subject, dtype, rows, width, form):
+    tested = subject("norm-modulate", "with_residual")
+    holds(tested, spec_of(tested).tabled("", (*rows, width), dtype, **form))
+
+
+def test_a_traced_norm_keeps_the_residuals_gradient(subject):
+    tested = subject("norm-modulate", "with_residual")
+    inputs = tested.inputs(tested.function.case("fp32"))
+    traced = torch.compile(tested.implementation, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(tested.run(inputs, traced), tested.run(inputs))
+
+
 @pytest.mark.parametrize("mean", [0.0, 1e3, 1e18])
 def test_a_layer_norms_gradient_is_as_good_at_any_mean(kernel, device, mean):
     """At the last, the sum of a row's squares is past float32, and its variance is not."""
@@ -93,6 +106,8 @@ def test_the_backward_gives_only_the_gradients_that_are_wanted(registry, subject
         every = tested.run(inputs)
         for count in (1, 2):
             for names in itertools.combinations(function.differentiable, count):
+                if "residual" in function.outputs and "x" not in names:
+                    continue  # That output would have no gradient to take.
                 with Calls() as calls:
                     some = inputs.gradients(tested.implementation, names)
                 require_same(some, every, list(some))

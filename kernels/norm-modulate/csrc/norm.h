@@ -21,9 +21,10 @@ struct ModulatedNorm {
   bool merges_by_step;  // As layer_norm.cuh says, the running torch decides that.
 };
 
-// The first is read. The others are written, if they have data.
+// The first two are read, and the others written, if they have data. `residual` is what x gets from
+// its other uses, and is added to its gradient.
 struct NormGradients {
-  Batch out, x, weight, bias, shift, scale, shift_table, scale_table;
+  Batch out, residual, x, weight, bias, shift, scale, shift_table, scale_table;
 };
 
 // `stream` is a cudaStream_t.

@@ -1,12 +1,13 @@
 // With g the output's gradient, f = 1 + scale, h = g * f * weight and n = rstd * (x - mean):
 //
-//   x.grad = rstd * (h - mean(h) - n * mean(h * n)),  an RMSNorm having neither mean(h) nor mean
+//   x.grad = rstd * (h - mean(h) - n * mean(h * n)) + the residual's gradient, if there is one
 //   shift.grad = G,  scale.grad = weight * N + bias * G,  weight.grad = f * N,  bias.grad = f * G
 //
-// G and N are the sums of g and of g * n over a window's rows. Two sums serve four gradients,
-// because f is the same in those rows wherever there is a weight. All of it is Wide, and each
-// result is rounded once. The statistics are computed again, which costs no memory traffic, and in
-// one pass unless a row's mean is so large that its square would cancel most of the variance.
+// An RMSNorm has neither mean(h) nor mean. G and N are the sums of g and of g * n over a window's
+// rows. Two sums serve four gradients, because f is the same in those rows wherever there is a
+// weight. All of it is Wide, and each result is rounded once. The statistics are computed again,
+// which costs no memory traffic, and in one pass unless a row's mean is so large that its square
+// would cancel most of the variance.
 #pragma once
 
 #include "norm.h"
@@ -75,7 +76,14 @@ __global__ void __launch_bounds__(kThreads, 1)
     const Floats n = fused(x, all(rstd), all(-mean * rstd));
     if (writes_x) {
       const Floats along_n = fused(n, all(-covariance * rstd * rstd), all(-mean_h * rstd));
-      x_grad.write(convert<T>(fused(h, all(rstd), along_n)), at.position * grads.x.row_stride);
+      Floats of_x = fused(h, all(rstd), along_n);
+      if (grads.residual.data) {
+        // No registers are left to hold it across the sums, so it waits in L2.
+        const Cursor<T> from(grads.residual, at, column);
+        of_x = of_x + widened<W>(from.template stream<kColumns>());
+        if (at.position + 1 < window.end) row_block::prefetch(from.at + grads.residual.row_stride);
+      }
+      x_grad.write(convert<T>(of_x), at.position * grads.x.row_stride);
     }
     if (job.scale.per_row && in_row && grads.scale.data) {
       Cursor<T>(grads.scale, at, column).write(convert<T>(g * n));

@@ -1,13 +1,14 @@
 """What norm-modulate is equal to, and the cases that show it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from torch import Tensor
 from torch.nn.functional import layer_norm, rms_norm
 
-from samebits.spec import Arguments, Case, Claim, Control, Draw, Function, Spec
+from samebits.spec import Arguments, Case, Claim, Control, Draw, Function, Implementation, Spec
 from samebits.spec_parts.fused import (
     BF16,
     FP16,
@@ -87,6 +88,15 @@ def rounded_once(x: Tensor, **arguments: Any) -> Tensor:
 
 def by_two_passes(x: Tensor, **arguments: Any) -> Tensor:
     return formula(x.float(), **arguments).to(x.dtype)
+
+
+def and_x(implementation: Implementation) -> Implementation:
+    return lambda x, **arguments: (implementation(x, **arguments), x)
+
+
+def sizes_with_residual(grad: Tensor, of_residual: Tensor, **arguments: Any) -> dict[str, Tensor]:
+    found = sizes(grad, **arguments)
+    return found | {"x": found["x"] + of_residual}
 
 
 def case(
@@ -235,8 +245,34 @@ WITH_WEIGHT = function(
     ],
 )
 
+WITH_RESIDUAL = replace(
+    WITH_TABLES,
+    name="with_residual",
+    through=lambda op: partial(op, return_residual=True),
+    reference=and_x(eager),
+    outputs=["out", "residual"],
+    batch_axes={**WITH_TABLES.batch_axes, "residual": 0},
+    cases=[
+        tabled("once", (3, 11, 72), options=ONCE, probe=True),
+        tabled("per row, mean", (2, 17, 264), by_row=VECTORS, options=MEAN),
+        tabled("fp16, chosen", (2, 37, 6272), FP16, chosen=True),
+        tabled("fp32", (2, 19, 1544), FP32),
+        tabled("Wan 14B, with the residual", (1, 32760, 5120), options=ONCE, full=True),
+    ],
+    claims=[
+        *(claim for claim in WITH_TABLES.claims if claim.kind != "bounded"),
+        Claim("bitwise", ["residual"]),
+        *bounded_gradients(["x", *TABLES], and_x(formula), sizes_with_residual, round_once=True),
+    ],
+    controls=[Control("an addition by autograd", and_x(eager), "once", "bounded", "x.grad")],
+    exempt=dict.fromkeys(
+        ["modes: torch.compile", "modes: torch.export"],
+        "in a traced graph autograd adds the two gradients of x, with one more rounding",
+    ),
+)
+
 SPEC = Spec(
-    [NORM_MODULATE, WITH_TABLES, WITH_WEIGHT_AND_BIAS, WITH_WEIGHT],
+    [NORM_MODULATE, WITH_TABLES, WITH_WEIGHT_AND_BIAS, WITH_WEIGHT, WITH_RESIDUAL],
     libraries=["diffusers"],
     modules=["diffusers.models.normalization"],
 )

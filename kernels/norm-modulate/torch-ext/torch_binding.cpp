@@ -61,12 +61,13 @@ Tensor forward(Tensor x, Optional weight, Optional bias, Optional shift, Optiona
 #ifdef CUDA_KERNEL
 std::vector<Tensor> backward(Tensor grad, Tensor x, Optional weight, Optional bias, Optional shift,
                              Optional scale, Optional shift_table, Optional scale_table,
-                             Optional choice, int64_t norm, double eps, bool add_one,
-                             bool round_once, int64_t wanted) {
+                             Optional choice, Optional residual_grad, int64_t norm, double eps,
+                             bool add_one, bool round_once, int64_t wanted) {
   Gradients of(kOp, "x", x, wanted);
   const ModulatedNorm job = describe(of, {weight, bias, shift, scale, shift_table, scale_table,
                                           choice, norm, eps, add_one, round_once});
   const NormGradients grads{of.read("the gradient", grad),
+                            of.read("the residual's gradient", residual_grad),
                             of.next(x),
                             of.next(weight),
                             of.next(bias),
@@ -83,14 +84,16 @@ std::vector<Tensor> backward(Tensor grad, Tensor x, Optional weight, Optional bi
 }  // namespace
 }  // namespace samebits
 
-#define ARGUMENTS                                                                              \
+#define TENSORS                                                                                \
   "Tensor x, Tensor? weight, Tensor? bias, Tensor? shift, Tensor? scale, Tensor? shift_table," \
-  " Tensor? scale_table, Tensor? choice, int norm, float eps, bool add_one, bool round_once"
+  " Tensor? scale_table, Tensor? choice, "
+#define OPTIONS "int norm, float eps, bool add_one, bool round_once"
 
 STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def("norm_modulate(" ARGUMENTS ") -> Tensor");
-  m.def("norm_modulate_empty(" ARGUMENTS ") -> Tensor");
-  m.def("norm_modulate_backward(Tensor grad, " ARGUMENTS ", int wanted) -> Tensor[]");
+  m.def("norm_modulate(" TENSORS OPTIONS ") -> Tensor");
+  m.def("norm_modulate_empty(" TENSORS OPTIONS ") -> Tensor");
+  m.def("norm_modulate_backward(Tensor grad, " TENSORS "Tensor? residual_grad, " OPTIONS
+        ", int wanted) -> Tensor[]");
 }
 
 STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) {

@@ -18,6 +18,10 @@ def check(registry: Registry) -> list[str]:
         "run `samebits sync`"
         for original, copy in vendoring.outdated_copies(registry)
     ]
+    copies += [
+        f"{path} is in a folder of copies, but is not a copy that its package uses; delete or move it"
+        for path in vendoring.stray_files(registry)
+    ]
     if copies:
         return copies
     actual, expected = registry.contents.ops, expected_contents(registry).ops

@@ -27,6 +27,17 @@ def outdated_copies(registry: Registry) -> Iterator[tuple[Path, Path]]:
                 yield original, copy
 
 
+def stray_files(registry: Registry) -> Iterator[Path]:
+    """Those in a folder of copies that stand for no original. One may be its author's only copy."""
+    for package in packages_of(registry):
+        copies = {package.root / relative for relative in _copies(registry, package)}
+        folders = [f"{package.python_dir}/_{name}" for name in (FAMILY, BLOCKS) if package.model]
+        for folder in (VENDOR, *folders):
+            yield from (
+                path for path in files_in(package.root / folder, "**/*") if path not in copies
+            )
+
+
 def refresh(registry: Registry) -> list[Path]:
     outdated = list(outdated_copies(registry))
     for original, copy in outdated:

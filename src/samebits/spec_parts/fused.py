@@ -43,14 +43,14 @@ def bounded_gradients(
 ) -> list[Claim]:
     """`formula` is the op with no rounding. With `round_once`, cases have the trait `rounding`.
 
-    `sizes` gets the output's absolute gradient and then the arguments, all in float64. It returns
+    `sizes` gets each output's absolute gradient and then the arguments, all in float64. It returns
     for each argument the sum of the sizes of its gradient's terms.
     """
 
     def exact(inputs: Inputs) -> dict[str, Exact]:
         wide = inputs.in_float64()
-        grad = wide.grads["out"].abs()
-        values, terms = wide.gradients(formula, names), sizes(grad, **wide.arguments)
+        grad, *others = (each.abs() for each in wide.grads.values())
+        values, terms = wide.gradients(formula, names), sizes(grad, *others, **wide.arguments)
         steps = 64 + grad.shape[0] * grad.shape[1] / 4
         return {
             f"{name}.grad": Exact.of_float32_work(

@@ -10,9 +10,9 @@ from ._blocks import (
     SILU,
     Vectors,
     attend,
+    branch_off,
     clipped,
     gate_residual,
-    norm_modulate,
     project_out,
     queries_and_keys,
     run_stock,
@@ -40,8 +40,8 @@ def _after_attention(
 ) -> Any:
     gate, shift, scale, last_gate = vectors[2:]
     x = gate_residual(plan, x, attended, gate)
-    branch = feed_forward(norm_modulate(plan, LAYER, norm, x, shift, scale))
-    return gate_residual(plan, x, branch, last_gate)
+    branch, x = branch_off(plan, LAYER, norm, x, shift, scale)
+    return gate_residual(plan, x, feed_forward(branch), last_gate)
 
 
 class Flux2TransformerBlock(nn.Module):
@@ -62,17 +62,17 @@ class Flux2TransformerBlock(nn.Module):
             others = temb_mod_img, temb_mod_txt, image_rotary_emb, joint_attention_kwargs
             return type(self).forward(self, x, text, *others)
         vectors, text_vectors = _vectors(temb_mod_img, 6), _vectors(temb_mod_txt, 6)
-        attended, attended_text = self.attn(
-            hidden_states=norm_modulate(plan, LAYER, self.norm1, x, *vectors[:2]),
-            encoder_hidden_states=norm_modulate(
-                plan, LAYER, self.norm1_context, text, *text_vectors[:2]
-            ),
+        branch, x = branch_off(plan, LAYER, self.norm1, x, *vectors[:2])
+        text_branch, text = branch_off(plan, LAYER, self.norm1_context, text, *text_vectors[:2])
+        branch, text_branch = self.attn(
+            hidden_states=branch,
+            encoder_hidden_states=text_branch,
             image_rotary_emb=image_rotary_emb,
             **(joint_attention_kwargs or {}),
         )
-        x = _after_attention(plan, self.norm2, self.ff, x, attended, vectors)
+        x = _after_attention(plan, self.norm2, self.ff, x, branch, vectors)
         text = _after_attention(
-            plan, self.norm2_context, self.ff_context, text, attended_text, text_vectors
+            plan, self.norm2_context, self.ff_context, text, text_branch, text_vectors
         )
         return clipped(text), x
 
@@ -98,8 +98,9 @@ class Flux2SingleTransformerBlock(nn.Module):
         if text is not None:
             x, text_seq_len = rejoined(text, x), text.shape[1]
         shift, scale, gate = _vectors(temb_mod, 3)
+        branch, x = branch_off(plan, LAYER, self.norm, x, shift, scale)
         branch = self.attn(
-            hidden_states=norm_modulate(plan, LAYER, self.norm, x, shift, scale),
+            hidden_states=branch,
             image_rotary_emb=image_rotary_emb,
             **(joint_attention_kwargs or {}),
         )

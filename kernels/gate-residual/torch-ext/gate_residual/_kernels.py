@@ -65,14 +65,16 @@ def register_gradients(op: Any, save: Callable[..., None], formula: Callable[...
     )
 
 
+def trains_eagerly(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether plain autograd records a call, with no compiler or transform around it."""
+    if not torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return False
+    return any_requires_grad(*tensors) and not (in_functorch_transform() or in_forward_mode())
+
+
 def run(op: Any, tensors: Sequence[Tensor | None], *options: object) -> Any:
     """In eager training it skips the op's autograd kernel, which takes as long as many launches."""
-    may_train = torch.is_grad_enabled() and not torch.compiler.is_compiling()
-    if (
-        may_train
-        and any_requires_grad(*tensors)
-        and not (in_functorch_transform() or in_forward_mode())
-    ):
+    if trains_eagerly(tensors):
         return _recorders[op].apply(*tensors, *options)
     return call(op, tensors, *options)
 

@@ -13,6 +13,7 @@ from ._blocks import (
     Method,
     Vectors,
     attend,
+    branch_off,
     gate_residual,
     norm_modulate,
     norm_rotate,
@@ -59,8 +60,8 @@ def _vectors(table: Tensor, embedding: Tensor, batch: int) -> list[Vectors]:
     ]
 
 
-def _modulate(plan: Plan, norm: Any, x: Tensor, *vectors: Vectors) -> Any:
-    return norm_modulate(plan, DIFFUSERS_RMS, norm, x, *vectors)
+def _branch_off(plan: Plan, norm: Any, x: Tensor, *vectors: Vectors) -> tuple[Tensor, Tensor]:
+    return branch_off(plan, DIFFUSERS_RMS, norm, x, *vectors)
 
 
 def _modulate_twice(plan: Plan, norm: Any, x: Tensor, vectors: list[Vectors], used: Any) -> Any:
@@ -72,7 +73,7 @@ def _modulate_twice(plan: Plan, norm: Any, x: Tensor, vectors: list[Vectors], us
             modulated(normed, *pair) if on else None for pair, on in zip(pairs, used, strict=True)
         ]
     return [
-        _modulate(plan, norm, x, *pair) if on else None
+        norm_modulate(plan, DIFFUSERS_RMS, norm, x, *pair) if on else None
         for pair, on in zip(pairs, used, strict=True)
     ]
 
@@ -95,11 +96,9 @@ def _attend_to_text(
     vectors: list[Vectors],
 ) -> Any:
     """Before 2.3 it has no vectors."""
+    branch, x = _branch_off(plan, norm, x, *vectors[:2])
     branch = attention(
-        _modulate(plan, norm, x, *vectors[:2]),
-        encoder_hidden_states=text,
-        query_rotary_emb=None,
-        attention_mask=mask,
+        branch, encoder_hidden_states=text, query_rotary_emb=None, attention_mask=mask
     )
     return gate_residual(plan, x, branch, vectors[2]) if vectors else x + branch
 
@@ -156,15 +155,17 @@ class LTX2VideoTransformerBlock(nn.Module):
         of_video = _vectors(self.scale_shift_table, temb, batch)
         of_audio = _vectors(self.audio_scale_shift_table, temb_audio, batch)
 
+        branch, video = _branch_off(plan, self.norm1, video, *of_video[:2])
         branch = self.attn1(
-            hidden_states=_modulate(plan, self.norm1, video, *of_video[:2]),
+            hidden_states=branch,
             query_rotary_emb=video_rotary_emb,
             attention_mask=self_attention_mask,
             **options,
         )
         video = gate_residual(plan, video, branch, of_video[2])
+        branch, audio = _branch_off(plan, self.audio_norm1, audio, *of_audio[:2])
         branch = self.audio_attn1(
-            hidden_states=_modulate(plan, self.audio_norm1, audio, *of_audio[:2]),
+            hidden_states=branch,
             query_rotary_emb=audio_rotary_emb,
             attention_mask=audio_self_attention_mask,
             **options,
@@ -211,10 +212,10 @@ class LTX2VideoTransformerBlock(nn.Module):
             gate = _vectors(audio_table[4:], temb_ca_audio_gate, batch)[0]
             audio = gate_residual(plan, audio, branch, gate)
 
-        branch = self.ff(_modulate(plan, self.norm3, video, *of_video[3:5]))
-        video = gate_residual(plan, video, branch, of_video[5])
-        branch = self.audio_ff(_modulate(plan, self.audio_norm3, audio, *of_audio[3:5]))
-        return video, gate_residual(plan, audio, branch, of_audio[5])
+        branch, video = _branch_off(plan, self.norm3, video, *of_video[3:5])
+        video = gate_residual(plan, video, self.ff(branch), of_video[5])
+        branch, audio = _branch_off(plan, self.audio_norm3, audio, *of_audio[3:5])
+        return video, gate_residual(plan, audio, self.audio_ff(branch), of_audio[5])
 
 
 class LTX2Attention(nn.Module):

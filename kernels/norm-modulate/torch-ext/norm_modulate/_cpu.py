@@ -28,7 +28,8 @@ def _forward(out: Tensor, x: Tensor, *arguments: Any) -> None:
 
 
 def _backward(grad: Tensor, x: Tensor, *arguments: Any) -> Gradients:
-    weight, bias, shift, scale, _, scale_table, choice, norm, eps, add_one, _ = arguments
+    weight, bias, shift, scale, _, scale_table, choice, residual_grad = arguments[:8]
+    norm, eps, add_one, _ = arguments[8:]
 
     def centred(rows: Tensor) -> Tensor:
         return rows - rows.mean(-1, keepdim=True) if NORMS[norm] == "layer" else rows
@@ -38,8 +39,9 @@ def _backward(grad: Tensor, x: Tensor, *arguments: Any) -> Gradients:
     of_norm = grad if scale is None else grad * (add_one + vectors(scale, scale_table, choice))
     h = of_norm * weight
     of_scale = grad * (normed * weight + (0 if bias is None else bias))
+    of_x = rstd * (centred(h) - normed * (h * normed).mean(-1, keepdim=True))
     return (
-        rstd * (centred(h) - normed * (h * normed).mean(-1, keepdim=True)),
+        of_x if residual_grad is None else of_x + residual_grad,
         (of_norm * normed).sum((0, 1)),
         of_norm.sum((0, 1)),
         None if shift is None else gradient_of_values(grad, shift, choice),

@@ -3,7 +3,9 @@
 from typing import Any
 
 from torch import Tensor
+from torch.autograd import Function
 
+from ._call import call
 from ._kernels import gradients, register_gradients
 from ._ops import ops
 
@@ -20,14 +22,30 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*tensors)
 
 
-def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _gradients(
+    ctx: Any, grad: Tensor, residual_grad: Tensor | None = None
+) -> tuple[Tensor | None, ...]:
     tensors, needs = list(ctx.saved_tensors), list(ctx.needs_input_grad)
     if ctx.shift_per_row:
         tensors[_SHIFT], needs[_SHIFT] = grad, False
-    found = gradients("norm_modulate", needs, (grad, *tensors), *ctx.options)
+    found = gradients("norm_modulate", needs, (grad, *tensors, residual_grad), *ctx.options)
     if ctx.shift_per_row and ctx.needs_input_grad[_SHIFT]:
         found[_SHIFT] = grad
     return tuple(found)
+
+
+class NormModulateBesideResidual(Function):
+    """Returns x too, and so gets both of its gradients. An op may not return its own argument."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        out = call(ops.norm_modulate.default, (), *arguments)
+        _save(ctx, arguments, out)
+        return out, arguments[0]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return _gradients(ctx, *grads)
 
 
 def register() -> None:

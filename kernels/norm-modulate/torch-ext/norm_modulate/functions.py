@@ -1,10 +1,13 @@
 """The public function. Its tensors are checked in the binding."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ._checks import refuse_autocast_norm
-from ._kernels import code_of, run
+from ._gradients import NormModulateBesideResidual
+from ._kernels import code_of, run, trains_eagerly
 from ._ops import ops
 
 NORMS = ("layer", "rms", "diffusers_rms")
@@ -24,7 +27,8 @@ def norm_modulate(
     choice: Tensor | None = None,
     add_one: bool = True,
     round_once: bool = False,
-) -> Tensor:
+    return_residual: bool = False,
+) -> Any:
     """Returns `norm(x) * (1 + scale) + shift`, without the parts that are None.
 
     Args:
@@ -42,13 +46,17 @@ def norm_modulate(
         add_one: With False, multiply by `scale` in place of `1 + scale`.
         round_once: Compute as on `x.float()`, and round only the result to the dtype of x. The
             weight, the bias and the tables are then float32; otherwise they are like x.
+        return_residual: Return the result and x. Use that x for the residual connection, and the
+            backward adds its two gradients with no further launch or rounding.
     """
     if not round_once and torch.is_autocast_enabled():
         _refuse_autocast(norm, x)
     tensors = x, weight, bias, shift, scale, shift_table, scale_table, choice
     options = code_of("norm_modulate", "norm", norm, NORMS), eps, add_one, round_once
-    out: Tensor = run(ops.norm_modulate.default, tensors, *options)
-    return out
+    if return_residual and trains_eagerly((x,)):
+        return NormModulateBesideResidual.apply(*tensors, *options)
+    out = run(ops.norm_modulate.default, tensors, *options)
+    return (out, x) if return_residual else out
 
 
 def _refuse_autocast(norm: str, x: Tensor) -> None:

@@ -13,9 +13,9 @@ from ._blocks import (
     Method,
     Vectors,
     attend,
+    branch_off,
     clipped,
     gate_residual,
-    norm_modulate,
     project_out,
     run_stock,
     runs_stock,
@@ -66,19 +66,21 @@ class QwenImageTransformerBlock(nn.Module):
             return type(self).forward(self, x, text, encoder_hidden_states_mask, *others)
         of_image = _vectors(self.img_mod(temb), modulate_index)
         of_text = _vectors(self.txt_mod(temb.chunk(2)[0] if self.zero_cond_t else temb))
-        attended, attended_text = self.attn(
-            hidden_states=norm_modulate(plan, LAYER, self.img_norm1, x, *of_image[:2]),
-            encoder_hidden_states=norm_modulate(plan, LAYER, self.txt_norm1, text, *of_text[:2]),
+        branch, x = branch_off(plan, LAYER, self.img_norm1, x, *of_image[:2])
+        text_branch, text = branch_off(plan, LAYER, self.txt_norm1, text, *of_text[:2])
+        branch, text_branch = self.attn(
+            hidden_states=branch,
+            encoder_hidden_states=text_branch,
             encoder_hidden_states_mask=encoder_hidden_states_mask,
             image_rotary_emb=image_rotary_emb,
             **(joint_attention_kwargs or {}),
         )
-        x = gate_residual(plan, x, attended, of_image[2])
-        text = gate_residual(plan, text, attended_text, of_text[2])
-        branch = self.img_mlp(norm_modulate(plan, LAYER, self.img_norm2, x, *of_image[3:5]))
-        x = gate_residual(plan, x, branch, of_image[5])
-        branch = self.txt_mlp(norm_modulate(plan, LAYER, self.txt_norm2, text, *of_text[3:5]))
-        return clipped(gate_residual(plan, text, branch, of_text[5])), clipped(x)
+        x = gate_residual(plan, x, branch, of_image[2])
+        text = gate_residual(plan, text, text_branch, of_text[2])
+        branch, x = branch_off(plan, LAYER, self.img_norm2, x, *of_image[3:5])
+        x = gate_residual(plan, x, self.img_mlp(branch), of_image[5])
+        branch, text = branch_off(plan, LAYER, self.txt_norm2, text, *of_text[3:5])
+        return clipped(gate_residual(plan, text, self.txt_mlp(branch), of_text[5])), clipped(x)
 
 
 class Attention(nn.Module):

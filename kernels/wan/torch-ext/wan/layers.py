@@ -11,8 +11,8 @@ from ._blocks import (
     Heads,
     Vectors,
     attend,
+    branch_off,
     gate_residual,
-    norm_modulate,
     norm_rotate,
     project_out,
     queries_and_keys,
@@ -62,11 +62,11 @@ class WanTransformerBlock(nn.Module):
             Vectors(*pair)
             for pair in zip(embeddings, self.scale_shift_table[0].unbind(), strict=True)
         ]
-        branch = norm_modulate(plan, FLOAT_LAYER, self.norm1, x, shift, scale)
+        branch, x = branch_off(plan, FLOAT_LAYER, self.norm1, x, shift, scale)
         x = gate_residual(plan, x, self.attn1(branch, None, None, rotary_emb), gate, in_float=True)
-        branch = norm_modulate(plan, FLOAT_LAYER, self.norm2, x)
+        branch, x = branch_off(plan, FLOAT_LAYER, self.norm2, x)
         x = x + self.attn2(branch, encoder_hidden_states, None, None)
-        branch = norm_modulate(plan, FLOAT_LAYER, self.norm3, x, ff_shift, ff_scale)
+        branch, x = branch_off(plan, FLOAT_LAYER, self.norm3, x, ff_shift, ff_scale)
         return gate_residual(plan, x, self.ffn(branch), ff_gate, in_float=True)
 
 

@@ -12,6 +12,7 @@ from ._blocks import (
     Method,
     Vectors,
     attend,
+    branch_off,
     norm_modulate,
     project_out,
     queries_and_keys,
@@ -65,13 +66,11 @@ class ZImageTransformerBlock(nn.Module):
             parts = self.adaLN_modulation(adaln_input).unsqueeze(1).chunk(4, dim=2)
             scale, ff_scale = Vectors(parts[0]), Vectors(parts[2])
             gate, ff_gate = Vectors(parts[1].tanh()), Vectors(parts[3].tanh())
-        branch = norm_modulate(plan, DIFFUSERS_RMS, self.attention_norm1, x, None, scale)
+        branch, x = branch_off(plan, DIFFUSERS_RMS, self.attention_norm1, x, None, scale)
         branch = self.attention(branch, attention_mask=attn_mask, freqs_cis=freqs_cis)
         x = _branch_added(plan, self.attention_norm2, x, branch, gate)
-        branch = self.feed_forward(
-            norm_modulate(plan, DIFFUSERS_RMS, self.ffn_norm1, x, None, ff_scale)
-        )
-        return _branch_added(plan, self.ffn_norm2, x, branch, ff_gate)
+        branch, x = branch_off(plan, DIFFUSERS_RMS, self.ffn_norm1, x, None, ff_scale)
+        return _branch_added(plan, self.ffn_norm2, x, self.feed_forward(branch), ff_gate)
 
 
 class Attention(nn.Module):

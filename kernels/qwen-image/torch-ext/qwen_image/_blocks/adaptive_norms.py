@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from .._family import Plan, plan_of
 from .describe import block_layer
-from .modulation import Vectors, gate_residual, norm_modulate
+from .modulation import Vectors, branch_off, gate_residual, norm_modulate
 from .norms import LAYER
 from .recompute import recomputing_gelu
 
@@ -28,7 +28,8 @@ def after_attention(
     """The rest of one stream of a block, from the vectors that its AdaLayerNormZero returned."""
     gate, shift, scale, last_gate = vectors
     x = gate_residual(plan, x, attended, per_sample(gate))
-    branch = recomputing_gelu(feed_forward(modulate(plan, norm, x, shift, scale)))
+    branch, x = branch_off(plan, LAYER, norm, x, per_sample(shift), per_sample(scale))
+    branch = recomputing_gelu(feed_forward(branch))
     return gate_residual(plan, x, branch, per_sample(last_gate))
 
 

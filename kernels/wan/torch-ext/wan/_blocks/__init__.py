@@ -7,7 +7,7 @@ from .activation import GELU, SILU
 from .attention import attend, project_out, projected, run_stock, runs_stock
 from .describe import activation_layer, attention_layer, block_layer
 from .methods import Method
-from .modulation import Vectors, clipped, gate_residual, norm_modulate
+from .modulation import Vectors, branch_off, clipped, gate_residual, norm_modulate
 from .norms import DIFFUSERS_RMS, FLOAT_LAYER, LAYER, RMS
 from .rotary import Heads, norm_rotate, queries_and_keys
 
@@ -25,6 +25,7 @@ __all__ = [
     "attend",
     "attention_layer",
     "block_layer",
+    "branch_off",
     "clipped",
     "gate_residual",
     "norm_modulate",

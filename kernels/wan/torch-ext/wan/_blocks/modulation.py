@@ -94,8 +94,9 @@ def norm_modulate(
     scale: Vectors | None = None,
     *,
     add_one: bool = True,
+    forks: bool = False,
 ) -> Any:
-    """`norm(x) * (1 + scale) + shift`. The two have one choice."""
+    """`norm(x) * (1 + scale) + shift`. The two have one choice. `forks` is for `branch_off`."""
     in_float, given = kind.in_float, (x, shift, scale, add_one)
     x = x.float() if kind.widens(norm, x) else x
     if x.dtype == torch.float32 and not in_float:
@@ -125,7 +126,21 @@ def norm_modulate(
         choice=None if scale is None else scale.choice,
         add_one=add_one,
         round_once=in_float,
+        return_residual=forks and x is given[0],
     )
+
+
+def branch_off(
+    plan: Plan,
+    kind: Norm,
+    norm: Any,
+    x: Tensor,
+    shift: Vectors | None = None,
+    scale: Vectors | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`norm_modulate`, and the x for the residual, whose gradient the norm's backward then adds."""
+    found = norm_modulate(plan, kind, norm, x, shift, scale, forks=x.requires_grad)
+    return found if isinstance(found, tuple) else (found, x)
 
 
 def mixed_norm(norm: Any, weight: Tensor | None, x: Tensor) -> Any:
