@@ -1,5 +1,6 @@
 """Norms that go to norm-rotary and norm-modulate, and chains that only look like them."""
 
+import itertools
 from functools import partial
 
 import pytest
@@ -65,24 +66,31 @@ def test_a_norm_with_its_rotation_and_concatenation_is_one_call(
     assert left == ({"view_as_real"} if stays else set())
 
 
+def by_hand(x, angles, negated=1, casts=(True, True), tables=torch.float32, **layout):
+    """`casts` says whether x and its turned copy are widened before their products."""
+    both = x.reshape(*x.shape[:-1], -1, 2).unbind(-1)
+    turned = torch.stack([-both[negated], both[1 - negated]], dim=-1).flatten(3)
+    own, other = (t.float() if cast else t for t, cast in zip((x, turned), casts, strict=True))
+    cos, sin = angles.cos()[:, None].to(tables), angles.sin()[:, None].to(tables)
+    return (own * cos + other * sin).to(x.dtype, **layout)
+
+
+def rotated_with_ops(rotate, device):
+    return run(arrangements(rotate)["one stream"], [norm_of(nn.RMSNorm, device)], device).used
+
+
+@pytest.mark.parametrize("casts", list(itertools.product([True, False], repeat=2)))
+def test_a_rotation_is_one_call_however_it_widens_but_not_with_half_tables(device, casts):
+    assert rotated_with_ops(partial(by_hand, casts=casts), device) == {"norm-rotary": 1}
+    assert rotated_with_ops(partial(by_hand, casts=casts, tables=torch.bfloat16), device) == {}
+
+
 def test_a_rotation_of_another_kind_is_left(device):
-    def by_hand(x, angles, negated=1, **layout):
-        both = x.reshape(*x.shape[:-1], -1, 2).unbind(-1)
-        turned = torch.stack([-both[negated], both[1 - negated]], dim=-1).flatten(3)
-        cos, sin = angles.cos()[:, None], angles.sin()[:, None]
-        return (x.float() * cos + turned.float() * sin).to(x.dtype, **layout)
-
-    def in_bfloat16(x, angles):
-        return pairs(x, angles.bfloat16())
-
     the_other_way = partial(by_hand, negated=0)
     laid_out_anew = partial(by_hand, memory_format=torch.channels_last)
     in_halves = partial(pairs, use_real_unbind_dim=-2)
-    for rotate in (the_other_way, in_bfloat16, laid_out_anew, in_halves):
-        chain = arrangements(rotate)["one stream"]
-        assert run(chain, [norm_of(nn.RMSNorm, device)], device).used == {}
-    control = arrangements(by_hand)["one stream"]
-    assert run(control, [norm_of(nn.RMSNorm, device)], device).used == {"norm-rotary": 1}
+    for rotate in (the_other_way, laid_out_anew, in_halves):
+        assert rotated_with_ops(rotate, device) == {}
 
 
 def test_streams_with_unlike_norms_are_calls_of_their_own(device):

@@ -54,17 +54,21 @@ def _complex(chain: Chain, node: Node) -> Rotation:
 
 
 def _stacked(chain: Chain, straight: Node, crossed: Node) -> Rotation:
-    """`x * cos + stack([-second, first]) * sin`."""
+    """`x * cos + stack([-second, first]) * sin`. A cast widens each, or else its table does."""
 
-    def turned(wide: Node, sin: Node) -> tuple[Node, Node]:
-        stacked = chain.reshape(chain.cast(wide, torch.float32), tensor(straight).shape)
+    def uncast(factor: Node) -> Any:
+        is_wide = tensor(factor).dtype == torch.float32
+        return chain.cast(factor, torch.float32) if is_wide else factor
+
+    def turned(factor: Node, sin: Node) -> tuple[Node, Node]:
+        stacked = chain.reshape(uncast(factor), tensor(straight).shape)
         parts, axis = chain.call(stacked, "stack", tensors=(), dim=0)
         require(isinstance(parts, tuple | list) and len(parts) == 2 and axis == -1)
         (second,) = chain.call(parts[0], "neg", input=None)
         return _unbound(chain, parts[1], second), sin
 
-    def plain(wide: Node, cos: Node) -> Node:
-        require(wide is x or chain.cast(wide, torch.float32) is x)
+    def plain(factor: Node, cos: Node) -> Node:
+        require(factor is x or uncast(factor) is x)
         return cos
 
     x, sin = chain.commuting(crossed, "mul", turned)
