@@ -171,7 +171,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 1091c520ed2c5463cfa9f420f70be3c63aa93314bccee81df4718bc2e1f686df
+        source_hash: 8d959ea8994f9fb962ef73982a6edbe29ff56e3c42fc5265c120a0a1365d9106
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -201,7 +201,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: fe8bf6931a3c2a8268dcc5fb06f4ef900942edb62004122dcf0e856169811574
+        source_hash: c78e0b5127da35acaab74e3728f2c1d81d994d4e0e6297c17f5a658f48ccbb3c
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -329,7 +329,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 66b4e228fa288d4d0f09c211f43f17da441ccb4e13c1626fe804c473b8126d39
+        source_hash: 10b6ff6e0b718834db0279b62dfa89ca94fb2a3c5dac1a67be31959422f14912
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -358,7 +358,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: ada637ce20972dc94e8d57176015adbb38eede32c2f4e7ba3871afecfb9d9f74
+        source_hash: 8e0a7c35062e3fda10472cf479d11ad24e51dd32aa6f62e44008a4b07f63c463
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -388,7 +388,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: 6f54eeda3b133f60142028d1aedb2fd7baad335fee3c6d840eca531a60e57117
+        source_hash: 91d2210c7dfb4dcea87df48d58b82c058791b29f1ee708c47be74996605fdf75
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -636,7 +636,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: f745e16a920282554bd9c914517f7eb6184f3cd9ac434faebb537ce8fdeab8c0
+        source_hash: b540318184a2351a0ee4980aff73f9c4bd3f997e8409ef9b923b5f87acb22ab9
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -985,7 +985,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 67df9d0024830546aabf2c9611e9dd8be8467afda68f5a51cac8764d5eb549e0
+        source_hash: 93e37d897597c96ff2b4aed16df71dfef00850dd084eca787e742da4fe310367
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1013,7 +1013,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 6be7f4651c7e0c74721e703c1bff66119f5ce547e22359f4c3583ad06cbf1dd0
+        source_hash: 9c1d8192dbf321c4df6d73708d6f7aeb2f69fc5d968a62857627f8607d8b6310
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1088,7 +1088,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: b8c81ad54e7c42b0a18df2f7be6205a9e7427919de6caeef4ffee7eb558db0bf
+        source_hash: 79da44d20f44f5e6cecd5b568a7cb7fb1b7aa0c698eb93cd52995b9af649f11c
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -77,7 +77,8 @@ def test_a_copy_that_is_left_over_is_named_and_kept(whole, stray):
     path.touch()
     upkeep.sync(Registry(whole))
     (problem,) = upkeep.check(Registry(whole))
-    assert problem.startswith(f"{path} is in a folder of copies") and path.exists()
+    assert problem.startswith(f"{path} is in a folder of copies")
+    assert path.exists()
 
 
 def test_an_ops_change_reaches_the_models_that_run_it_and_no_other_op(whole, edit):

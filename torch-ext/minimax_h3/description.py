@@ -10,11 +10,10 @@ from ._family.attention import SDPA
 from ._family.diffusers_private import PROCESSOR_ATTRIBUTES
 from ._family.guards import against_processor
 from ._family.stock_code import RMS_NORM, SILU
+from ._family.timesteps import TIMESTEPS
 from .layers import H3, PROCESSOR
 from .norms import norms_widen
 from .temporal import TemporalFamily
-
-_EMBEDDINGS = "diffusers.models.embeddings"
 
 Reasons = dict[str, str | None]
 
@@ -83,16 +82,6 @@ FAMILY = TemporalFamily(
                 "activation": fusions.against_swiglu(plan, ff.activation, x)
             },
         ),
-        Layer(
-            f"{_EMBEDDINGS}:Timesteps",
-            layers.Timesteps.forward,
-            skips=(f"{_EMBEDDINGS}:get_timestep_embedding", "torch:exp", "torch:sin", "torch:cos"),
-            follows=(
-                *("num_channels", "flip_sin_to_cos", "downscale_freq_shift", "scale"),
-                "embedding_dim % 2 == 1",
-            ),
-            fusions=(fusions.SINUSOID,),
-            parts=lambda _, plan, x: {"": fusions.against_sinusoid(plan, x)},
-        ),
+        TIMESTEPS,
     )
 )

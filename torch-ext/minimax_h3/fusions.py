@@ -15,7 +15,6 @@ NORM_MODULATE = Fusion("adaln-norm-modulate", *_NORM, *_ARITHMETIC)
 GATE_RESIDUAL = Fusion("adaln-gate-residual", *_ARITHMETIC)
 NORM_ROTATE = Fusion("qk-norm-rotary", *_NORM, *_ARITHMETIC)
 SWIGLU = Fusion("swiglu", "silu", "mul.Tensor")
-SINUSOID = Fusion("timestep-sinusoid", "exp", "sin", "cos", "mul.Tensor", "div.Tensor")
 
 _MAX_WIDTH, _MAX_HEAD_SIZE = 8192, 512
 
@@ -50,9 +49,3 @@ def against_norm_rotate(
 
 def against_swiglu(plan: Plan, activation: Any, x: Tensor) -> str | None:
     return plan.against(SWIGLU, x) or against_skipping(activation, SiLU) or against_tensors(x)
-
-
-def against_sinusoid(plan: Plan, timesteps: Tensor) -> str | None:
-    if not (timesteps.is_cuda or timesteps.is_cpu):
-        return "the timesteps are on neither the CPU nor a CUDA GPU"
-    return plan.against(SINUSOID, timesteps)

@@ -11,6 +11,7 @@ from ._family import Plan, plan_of
 from ._family.attention import attend
 from ._family.dependencies import OPS
 from ._family.guards import against_processor
+from ._family.timesteps import Timesteps as Timesteps
 from .norms import as_norms_take, weight_of
 from .orders import Tables, directed
 
@@ -21,7 +22,6 @@ gate_residual = OPS[fusions.GATE_RESIDUAL.op].gate_residual
 norm_modulate = OPS[fusions.NORM_MODULATE.op].norm_modulate
 qk_norm_rotary = OPS[fusions.NORM_ROTATE.op].qk_norm_rotary
 swiglu = OPS[fusions.SWIGLU.op].swiglu
-timestep_sinusoid = OPS[fusions.SINUSOID.op].timestep_sinusoid
 
 
 def _norm_modulate(
@@ -129,15 +129,3 @@ class SwiGLU(nn.Module):
             value, gate = projected.chunk(2, dim=-1)
             return value * self.activation(gate)
         return swiglu(projected)
-
-
-class Timesteps(nn.Module):
-    has_backward = True
-    can_torch_compile = True
-
-    def forward(self: Any, timesteps: Tensor) -> Any:
-        plan = plan_of(self)
-        if plan.must_run_stock(self) or fusions.against_sinusoid(plan, timesteps):
-            return type(self).forward(self, timesteps)
-        options = self.flip_sin_to_cos, self.downscale_freq_shift, self.scale
-        return timestep_sinusoid(timesteps, self.num_channels, *options)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.modules.normalization import RMSNorm
 
-from ._family.guards import DTYPES, PLAIN, UNLIKE, against_tensors
+from ._family.guards import DTYPES, PLAIN, UNLIKE, against_alignment, against_tensors
 from ._family.offloading import against_bypassing, parameters_of
 from ._family.torch_private import NORM_AUTOCASTS, parameter
 
@@ -32,13 +32,8 @@ def against_rms_norm(norm: Any, max_width: int, x: Tensor, *others: Tensor) -> s
             return reason
         if each.dtype != dtype and _dtype_beside(x, each) != dtype:
             return UNLIKE
-    if not x.is_cuda or torch.compiler.is_compiling():
-        return None
-    # torch's CUDA norm then sums in another order. A widened copy is aligned.
-    for each in (x, weight):
-        if each.storage_offset() % 4 and each.dtype == dtype and each.is_contiguous():
-            return "a tensor is not aligned"
-    return None
+    # A widened copy is aligned.
+    return against_alignment([t for t in (x, weight) if t.dtype == dtype]) if x.is_cuda else None
 
 
 def norms_widen(x: Tensor) -> bool:

@@ -1,6 +1,6 @@
 """What norm-modulate is equal to, and the cases that show it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -90,7 +90,7 @@ def by_two_passes(x: Tensor, **arguments: Any) -> Tensor:
     return formula(x.float(), **arguments).to(x.dtype)
 
 
-def and_x(implementation: Implementation) -> Implementation:
+def and_x(implementation: Callable[..., Tensor]) -> Implementation:
     return lambda x, **arguments: (implementation(x, **arguments), x)
 
 

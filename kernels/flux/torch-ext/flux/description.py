@@ -3,6 +3,7 @@
 from . import layers
 from ._blocks import GELU, LAYER, adaptive_norms, attention_layer, block_layer, joint
 from ._family import Family
+from ._family.timesteps import TIMESTEPS
 from .layers import HEADS, HOME, PROCESSOR
 
 FAMILY = Family(
@@ -44,5 +45,6 @@ FAMILY = Family(
         adaptive_norms.ZERO,
         adaptive_norms.ZERO_SINGLE,
         adaptive_norms.CONTINUOUS,
+        TIMESTEPS,
     )
 )

@@ -11,6 +11,7 @@ from ._blocks import (
     joint,
 )
 from ._family import Family
+from ._family.timesteps import TIMESTEPS
 from .layers import HEADS, HOME, PARALLEL_PROCESSOR, PROCESSOR
 
 _SPLIT, _SWIGLU = f"{HOME}:Flux2Modulation.split", f"{HOME}:Flux2SwiGLU.forward"
@@ -73,5 +74,6 @@ FAMILY = Family(
             against=lambda feed_forward: layers.against_swiglu(feed_forward.act_fn),
         ),
         adaptive_norms.CONTINUOUS,
+        TIMESTEPS,
     )
 )

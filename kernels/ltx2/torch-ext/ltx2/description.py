@@ -3,6 +3,7 @@
 from . import layers
 from ._blocks import DIFFUSERS_RMS, attention_layer, block_layer
 from ._family import Family
+from ._family.timesteps import TIMESTEPS
 from .layers import HEADS, HOME, MOD_PARAMS, PERTURBED, PROCESSOR
 
 _NORMS = (
@@ -50,5 +51,6 @@ FAMILY = Family(
             ),
             skips=(f"{HOME}:apply_interleaved_rotary_emb", f"{HOME}:apply_split_rotary_emb"),
         ),
+        TIMESTEPS,
     )
 )

@@ -4,6 +4,7 @@ from . import layers
 from ._blocks import LAYER, adaptive_norms, attention_layer, block_layer, joint
 from ._blocks.describe import GENERIC
 from ._family import Family
+from ._family.timesteps import TIMESTEPS
 from .layers import HEADS, HOME, MODULATE, PROCESSOR
 
 FAMILY = Family(
@@ -41,5 +42,6 @@ FAMILY = Family(
             skips=(f"{HOME}:apply_rotary_emb_qwen",),
         ),
         adaptive_norms.CONTINUOUS,
+        TIMESTEPS,
     )
 )

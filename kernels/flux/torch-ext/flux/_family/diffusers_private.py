@@ -4,9 +4,15 @@ import sys
 from typing import Any
 
 _DISPATCH = "diffusers.models.attention_dispatch"
-NATIVE_BACKEND = f"{_DISPATCH}:_native_attention"
+_HELPERS = ("_maybe_pack_kv_for_rocm_sdpa",)  # From diffusers 0.44 on.
 NATIVE_ON_A_SHARE = f"{_DISPATCH}:_native_attention_forward_op"  # Of the heads, under Ulysses.
 PROCESSOR_ATTRIBUTES = ("processor", "_attention_backend", "_parallel_config")
+
+
+def native_backend() -> list[str]:
+    """Its function, and those that this calls on its way to torch's SDPA."""
+    helpers = [name for name in _HELPERS if hasattr(sys.modules.get(_DISPATCH), name)]
+    return [f"{_DISPATCH}:{name}" for name in ("_native_attention", *helpers)]
 
 
 def dispatch_options(processor: Any) -> dict[str, Any]:

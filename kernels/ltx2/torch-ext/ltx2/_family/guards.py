@@ -3,6 +3,7 @@
 They are asked on every call, because hooks, adapters and autocast come and go.
 """
 
+from collections.abc import Iterable
 from types import MethodType
 from typing import Any
 
@@ -29,6 +30,15 @@ def against_tensors(first: Tensor, *others: Tensor) -> str | None:
         if tensor.dtype != dtype:
             return UNLIKE
     return None if dtype in DTYPES else UNLIKE
+
+
+def against_alignment(tensors: Iterable[Tensor]) -> str | None:
+    """Of a norm's input and parameters on CUDA, where torch then sums in another order."""
+    if not torch.compiler.is_compiling():
+        for each in tensors:
+            if each.storage_offset() % 4 and each.is_contiguous():
+                return "a tensor is not aligned"
+    return None
 
 
 def against_skipping(module: nn.Module, kind: type[nn.Module]) -> str | None:

@@ -30,7 +30,7 @@ def native_code(processor: str) -> tuple[str, ...]:
     """The functions between a stock processor, which is "MODULE:CLASS", and torch's kernel."""
     return (
         f"{processor.partition(':')[0]}:dispatch_attention_fn",
-        diffusers_private.NATIVE_BACKEND,
+        *diffusers_private.native_backend(),
         "torch.nn.functional:scaled_dot_product_attention",
     )
 

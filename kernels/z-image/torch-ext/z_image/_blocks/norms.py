@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._family import Fusion
-from .._family.guards import PLAIN, against_tensors
+from .._family.guards import PLAIN, against_alignment, against_tensors
 from .._family.offloading import against_bypassing
 from .._family.stock_code import RMS_NORM
 from .._family.torch_private import NORM_AUTOCASTS, parameter
@@ -97,12 +97,7 @@ class Norm:
         has_mean = self.kind == "diffusers_rms" or self.is_mixed(weight, x)
         if has_mean and not _mean_is_in_order(x, width):
             return "torch's mean has another order at this size"
-        if torch.compiler.is_compiling():
-            return None
-        for each in (x, *parameters):
-            if each.storage_offset() % 4 and each.is_contiguous():
-                return "a tensor is not aligned"
-        return None
+        return against_alignment((x, *parameters))
 
 
 def _mean_is_in_order(x: Tensor, width: int) -> bool:
