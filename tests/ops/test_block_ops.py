@@ -60,6 +60,20 @@ def test_a_norm_adds_the_residuals_gradient_at_any_width(subject, dtype, rows, w
     holds(tested, spec_of(tested).tabled("", (*rows, width), dtype, **form))
 
 
+def test_a_norm_and_its_residual_each_take_a_gradient_alone(kernel, device):
+    def gradients(both):
+        x = torch.arange(32.0, device=device).view(1, 2, 16).requires_grad_()
+        shift = torch.ones(1, 1, 16, device=device, requires_grad=True)
+        grad = x.detach().cos()
+        return [
+            torch.autograd.grad(out, (x, shift), grad, allow_unused=True) for out in both(x, shift)
+        ]
+
+    op = kernel("norm-modulate").norm_modulate
+    ours = gradients(lambda *given: op(*given, eps=1e-6, return_residual=True))
+    torch.testing.assert_close(ours, gradients(lambda x, shift: (op(x, shift, eps=1e-6), x)))
+
+
 def test_a_traced_norm_keeps_the_residuals_gradient(subject):
     tested = subject("norm-modulate", "with_residual")
     inputs = tested.inputs(tested.function.case("fp32"))

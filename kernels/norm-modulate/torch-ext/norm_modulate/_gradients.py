@@ -41,11 +41,15 @@ class NormModulateBesideResidual(Function):
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
         out = call(ops.norm_modulate.default, (), *arguments)
         _save(ctx, arguments, out)
+        ctx.set_materialize_grads(False)
         return out, arguments[0]
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return _gradients(ctx, *grads)
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        grad, residual_grad = grads
+        if grad is None:  # The branch was dropped.
+            return residual_grad, *[None] * (len(ctx.needs_input_grad) - 1)
+        return _gradients(ctx, grad, residual_grad)
 
 
 def register() -> None:
