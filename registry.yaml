@@ -171,7 +171,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 8d959ea8994f9fb962ef73982a6edbe29ff56e3c42fc5265c120a0a1365d9106
+        source_hash: a9251239516baa035ec266432e2086565f15ece0f339b080c9e5831096e6cdc3
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -201,7 +201,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: c78e0b5127da35acaab74e3728f2c1d81d994d4e0e6297c17f5a658f48ccbb3c
+        source_hash: e7ecd3f68fbe9eaf50c33d29f40413c8fd733f72bbab9a9c1da3504de665d6af
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -329,7 +329,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 10b6ff6e0b718834db0279b62dfa89ca94fb2a3c5dac1a67be31959422f14912
+        source_hash: c51bb6ea47feea62feb17b1138aebe4ec767737a8fee46e81e84c2f53231e8d1
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -358,11 +358,11 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 8e0a7c35062e3fda10472cf479d11ad24e51dd32aa6f62e44008a4b07f63c463
+        source_hash: a2bb583bbbb5d5e4a0c613d49cc1f94a2c9d721c295167e0778e4c7fa71c3a62
         backends: [cpu, cuda]
         model:
           title: LTX-2
-          classes: ['diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformerBlock', 'diffusers.models.transformers.transformer_ltx2:LTX2Attention']
+          classes: ['diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformerBlock']
           options:
             attention: {temporal-attention: 2}
             repeatable: {}
@@ -388,7 +388,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: 91d2210c7dfb4dcea87df48d58b82c058791b29f1ee708c47be74996605fdf75
+        source_hash: 9f6af6d5406bad28287e2d381f1970615d3a15b035e9ab6da12b39b166cdb29e
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -636,7 +636,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: b540318184a2351a0ee4980aff73f9c4bd3f997e8409ef9b923b5f87acb22ab9
+        source_hash: 56a287b82d9e31554cac46af9cb51b6bad46fb7167d5333bfe126ba2f95e90d3
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -985,7 +985,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 93e37d897597c96ff2b4aed16df71dfef00850dd084eca787e742da4fe310367
+        source_hash: cd888d8caf39675b17961b5f3e9bf614f9d80eddd3be418686cff07e4fc40f80
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1013,7 +1013,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 9c1d8192dbf321c4df6d73708d6f7aeb2f69fc5d968a62857627f8607d8b6310
+        source_hash: 3b76d36ad7a06bd83277bf6af10a53670533ca19d29565efb956a934cf62b6fb
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1088,7 +1088,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 79da44d20f44f5e6cecd5b568a7cb7fb1b7aa0c698eb93cd52995b9af649f11c
+        source_hash: 306773315911d4dd42434ef461772d299c4b4af53822cb0e09a48552ffb3f845
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from patched import patch, same
+from patched import count_ops, patch, same
 from tiny_families import FAMILIES, IN_FULL, REGISTRY, cases_of
 
 import samebits
@@ -30,6 +30,22 @@ def test_a_case_runs_every_fusion_and_keeps_its_bytes(tiny_of, name, case):
     samebits.unpatch(model)
     assert [set(vars(module)) for module in model.modules()] == before
     assert same(tiny.run(model), expected)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_timestep_is_embedded_in_one_launch(tiny_of, name):
+    tiny = tiny_of(name)
+    model = tiny.patched()
+    _, ran = count_ops(lambda: tiny.run(model), ["timestep_sinusoid"])
+    assert sum(ran.values()) == tiny.family.sinusoids
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.int8, torch.int32, torch.float64])
+def test_a_timestep_of_any_dtype_keeps_its_bytes(tiny_of, dtype):
+    tiny = tiny_of("ltx2")
+    timesteps = torch.tensor([3, 100], device=tiny.device).to(dtype)
+    ours, stock = (m.time_embed.emb.time_proj(timesteps) for m in (tiny.patched(), tiny.model()))
+    assert same(ours, stock)
 
 
 def test_the_checks_of_a_first_patch_leave_nothing_out(tiny_of):

@@ -57,18 +57,6 @@ def qwen_controlnet():
     return model, image() | inputs, (4, 4, 2)
 
 
-def ltx2_connectors():
-    sizes = {"num_attention_heads": 1, "num_layers": 1, "num_learnable_registers": 4}
-    config = {f"{s}_connector_{k}": v for s in ("video", "audio") for k, v in sizes.items()}
-    model = LTX2TextConnectors(caption_channels=128, text_proj_in_factor=2, **config)
-    mask = (torch.arange(8) >= torch.tensor([[0], [3]])).long()
-    return (
-        model,
-        {"text_encoder_hidden_states": normal(2, 8, 256), "attention_mask": mask},
-        (0, 0, 4),
-    )
-
-
 @pytest.mark.filterwarnings("ignore:`FluxPosEmbed` is deprecated")
 @pytest.mark.parametrize(
     "make",
@@ -78,7 +66,6 @@ def ltx2_connectors():
         flux_controlnet,
         chroma,
         qwen_controlnet,
-        ltx2_connectors,
     ],
 )
 def test_it_keeps_its_bytes(make):
@@ -96,3 +83,21 @@ def test_it_keeps_its_bytes(make):
     patch(model)
     output, ran = fusions(run)
     assert (same(output, expected), ran) == (True, counted(*counts))
+
+
+class WithConnectors(diffusers.DiffusionPipeline):
+    def __init__(self, connectors, transformer):
+        self.register_modules(connectors=connectors, transformer=transformer)
+
+
+def test_the_text_connectors_of_ltx2_get_none_of_the_denoisers_options(tiny_of):
+    sizes = {"num_attention_heads": 1, "num_layers": 1}
+    config = {f"{s}_connector_{k}": v for s in ("video", "audio") for k, v in sizes.items()}
+    connectors = LTX2TextConnectors(caption_channels=128, text_proj_in_factor=2, **config)
+    report = patch(WithConnectors(connectors, tiny_of("ltx2").model()), batch_invariant=True)
+    assert {name.partition(".")[0] for name in report.swapped} == {"transformer"}
+
+
+def test_the_report_names_a_head_size_that_the_op_does_not_take():
+    report = patch(diffusers.WanTransformer3DModel(**WAN, attention_head_dim=24))
+    assert report.unfused["blocks.0.attn1.norm_q"] == "its head size is 24"

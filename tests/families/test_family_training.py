@@ -109,15 +109,26 @@ class Calls(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.last, self.branches = defaultdict(set), []
+        self.last, self.branches, self.residuals = defaultdict(set), [], 0
 
     def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
         name = op.overloadpacket.__name__
         if op.namespace.startswith("_") and name.endswith("_backward"):
             self.last[name.removesuffix("_backward")].add(arguments[-1])
+        if name == "norm_modulate_backward":
+            self.residuals += arguments[9] is not None
         if name == "gate_residual":
             self.branches.append(weakref.ref(arguments[1].untyped_storage()))
         return op(*arguments, **(keywords or {}))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_norms_add_the_gradients_of_the_residuals(tiny_of, name):
+    tiny = tiny_of(name)
+    model = tiny.patched()
+    with Calls() as calls:
+        gradients(tiny, model)
+    assert calls.residuals == tiny.family.residuals
 
 
 @pytest.mark.parametrize("name", [*IN_FULL, "flux2"])

@@ -24,12 +24,16 @@ class Expected:
     Attributes:
         norm: One that a single call of norm_modulate stands in for.
         attention: One that calls norm_rotary twice.
+        residuals: The norms whose backward adds a residual's gradient.
+        sinusoids: The calls of timestep_sinusoid.
         cases: The counts of the cases that have others.
     """
 
     counts: tuple[int, ...]
     norm: str
     attention: str
+    residuals: int
+    sinusoids: int
     cases: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
@@ -39,20 +43,24 @@ FAMILIES = {
         (6, 4, 8),
         "blocks.0.norm2",
         "blocks.0.attn1",
+        6,
+        0,
         # Cast as a whole, it has rotary tables in bfloat16, and rotates as stock.
         {"an image": (6, 4, 10), "fused qkv": (6, 4, 10), "cast as a whole": (6, 4, 4)},
     ),
-    "flux": Expected((11, 10, 8, 2), f"{FIRST}.norm1.norm", f"{FIRST}.attn"),
-    "flux2": Expected((11, 10, 8, 6), f"{FIRST}.norm2_context", f"{FIRST}.attn"),
-    "qwen-image": Expected((9, 8, 4), f"{FIRST}.img_norm1", f"{FIRST}.attn"),
-    "z-image": Expected((12, 0, 6, 3), "layers.0.ffn_norm2", "layers.0.attention"),
+    "flux": Expected((11, 10, 8, 2), f"{FIRST}.norm1.norm", f"{FIRST}.attn", 4, 2),
+    "flux2": Expected((11, 10, 8, 6), f"{FIRST}.norm2_context", f"{FIRST}.attn", 10, 2),
+    "qwen-image": Expected((9, 8, 4), f"{FIRST}.img_norm1", f"{FIRST}.attn", 6, 1),
+    "z-image": Expected((12, 0, 6, 3), "layers.0.ffn_norm2", "layers.0.attention", 6, 0),
     "ltx2": Expected(
         (10, 6, 12),
         f"{FIRST}.norm3",
         f"{FIRST}.attn1",
+        6,
+        6,
         {"2.3": (10, 8, 12), "isolated modalities": (6, 4, 8), "perturbed": (10, 8, 8)},
     ),
-    "hunyuan-video15": Expected((9, 8, 4), f"{FIRST}.norm2", f"{FIRST}.attn"),
+    "hunyuan-video15": Expected((9, 8, 4), f"{FIRST}.norm2", f"{FIRST}.attn", 3, 0),
 }
 # Between them they take every shared step. The others meet only what touches their own code.
 IN_FULL = ("wan", "flux")

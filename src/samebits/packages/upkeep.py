@@ -19,7 +19,7 @@ def check(registry: Registry) -> list[str]:
         for original, copy in vendoring.outdated_copies(registry)
     ]
     copies += [
-        f"{path} is in a folder of copies, but is none that its package uses; delete or move it"
+        f"{path} is in a folder of copies, but sync does not write it; delete or move it"
         for path in vendoring.stray_files(registry)
     ]
     if copies:

@@ -28,7 +28,7 @@ def outdated_copies(registry: Registry) -> Iterator[tuple[Path, Path]]:
 
 
 def stray_files(registry: Registry) -> Iterator[Path]:
-    """Those in a folder of copies that stand for no original. One may be its author's only copy."""
+    """Those in a folder of copies that `refresh` does not write. One may be a user's own."""
     for package in packages_of(registry):
         copies = {package.root / relative for relative in _copies(registry, package)}
         folders = [f"{package.python_dir}/_{name}" for name in (FAMILY, BLOCKS) if package.model]

@@ -5,22 +5,26 @@ Stock takes a dozen launches for it, before the first block, while the GPU has n
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from .dependencies import OPS
 from .family import Layer
 from .fusion import Fusion
-from .guards import PLAIN
+from .guards import DTYPES, PLAIN
 from .plan import Plan, plan_of
 
 _HOME = "diffusers.models.embeddings"
 _SINUSOID = Fusion("timestep-sinusoid", "exp", "sin", "cos", "mul.Tensor", "div.Tensor")
+_DTYPES = (*DTYPES, torch.float64, torch.int64, torch.int32)
 _sinusoid = OPS[_SINUSOID.op].timestep_sinusoid
 
 
 def _against(plan: Plan, timesteps: Tensor) -> str | None:
     if type(timesteps) not in PLAIN or not (timesteps.is_cuda or timesteps.is_cpu):
         return "the timesteps are not a plain tensor on the CPU or a CUDA GPU"
+    if timesteps.dim() != 1 or timesteps.dtype not in _DTYPES:
+        return "the timesteps are not a vector of a usual dtype"
     return plan.against(_SINUSOID, timesteps)
 
 

@@ -15,7 +15,7 @@ from .modulation import mixed_norm
 from .norms import Norm
 from .ops import MAX_WIDTH, as_dtype, function_of
 
-_HEAD_SIZES = (16, 32, 64, 128)
+HEAD_SIZES = (16, 32, 64, 128)
 _norm_rotary = function_of("norm-rotary")
 
 
@@ -87,7 +87,7 @@ class Heads:
 
     def against(self, plan: Plan, size: int, norm: Any, x: Tensor, angles: Angles) -> str | None:
         shape = x.shape
-        if len(shape) != 3 or size not in _HEAD_SIZES or shape[2] > MAX_WIDTH:
+        if len(shape) != 3 or size not in HEAD_SIZES or shape[2] > MAX_WIDTH:
             return "its heads are of another size, or too many"
         reason = self.against_norm(plan, norm, x, shape[2] if self.across else size)
         return reason or (None if angles.fits(x, size) else "the rotary tables do not fit")

@@ -6,13 +6,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from .._family import Layer, Plan
-from .._family.attention import SDPA
+from .._family.attention import SDPA, head_size
 from .._family.diffusers_private import PROCESSOR_ATTRIBUTES
 from .._family.guards import against_processor
 from .activation import Activation
 from .modulation import GATE_RESIDUAL, against_gate_residual, against_norm
 from .norms import Norm
-from .rotary import Heads
+from .rotary import HEAD_SIZES, Heads
 
 Names = tuple[str, ...]
 Reasons = dict[str, str | None]
@@ -88,6 +88,8 @@ def attention_layer(
             return {"": reason}
         present = {name: norm for name in norms if (norm := getattr(module, name, None))}
         found = {name: heads.against_norm(plan, norm, x, None) for name, norm in present.items()}
+        if (size := head_size(module)) not in HEAD_SIZES:
+            found = dict.fromkeys(present, f"its head size is {size}")
         return found | _activation_part(activated, module, plan, x)
 
     activations = activated[:1] if activated else ()
