@@ -195,7 +195,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux2:
     path: kernels/flux2
     repo_id: samebits/flux2
@@ -224,7 +224,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux2/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   gate-residual:
     path: kernels/gate-residual
     repo_id: samebits/gate-residual
@@ -280,7 +280,7 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows'
               unless: [a rounding to the dtype at each step]
-        records: [kernels/gate-residual/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/gate-residual/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/gate-residual/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   gated-activation:
     path: kernels/gated-activation
     repo_id: samebits/gated-activation
@@ -323,7 +323,7 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
-        records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/gated-activation/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/gated-activation/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   hunyuan-video15:
     path: kernels/hunyuan-video15
     repo_id: samebits/hunyuan-video15
@@ -352,7 +352,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/hunyuan-video15/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   ltx2:
     path: kernels/ltx2
     repo_id: samebits/ltx2
@@ -382,7 +382,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/ltx2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/ltx2/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/ltx2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/ltx2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   norm-modulate:
     path: kernels/norm-modulate
     repo_id: samebits/norm-modulate
@@ -520,7 +520,7 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows'
               unless: [a rounding to the dtype at each step]
-        records: [kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-modulate/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   norm-rotary:
     path: kernels/norm-rotary
     repo_id: samebits/norm-rotary
@@ -595,7 +595,7 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
-        records: [kernels/norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-rotary/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   qk-norm-rotary:
     path: kernels/qk-norm-rotary
     repo_id: samebits/qk-norm-rotary
@@ -659,7 +659,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qwen-image/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   rotary:
     path: kernels/rotary
     repo_id: samebits/rotary
@@ -1007,7 +1007,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/wan/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   z-image:
     path: kernels/z-image
     repo_id: samebits/z-image
@@ -1035,7 +1035,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/z-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/z-image/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/z-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/z-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   minimax-h3:
     path: .
     repo_id: samebits/minimax-h3
@@ -1122,4 +1122,4 @@ ops:
             - kind: repeatable
               tensors: [gradients, weights]
               devices: [cpu, cuda]
-        records: [evidence/records/v3-cpu-x86_64-avx2-torch2.13.json, evidence/records/v3-nvidia-h200-torch2.11-cu13.json]
+        records: [evidence/records/v3-cpu-x86_64-avx2-torch2.13.json, evidence/records/v3-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
