@@ -7,7 +7,7 @@ WORKERS ?= $(if $(shell command -v nvidia-smi),0,2)
 BIN := .venv/bin
 PYTEST = OMP_WAIT_POLICY=passive PYTHONPATH=$(CURDIR)/.ci/python $(BIN)/pytest --numprocesses $(WORKERS)
 READY := .venv/.ready
-CXX_SOURCES = $(shell find kernels src -name '*.h' -o -name '*.cuh' -o -name '*.cu' -o -name '*.cpp')
+CXX_SOURCES = $(shell find kernels src -type f -regex '.*\.\(h\|cuh\|cu\|cpp\)')
 
 .PHONY: demo test test-slow test-claims test-wheel test-versions lint format sanitize setup nvcc
 

@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: b2925dd0de3b75ae8b6ccbe34360e87a5c7ca03a836c1b956448dfc10b1ddc3a
+        source_hash: f0309458da9f5c3afd160ee9c3d101ce87e4d9ac7db1568c570a82b026210e24
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: 16573dff07af118734c4c3dde9fde71370fd2d349a669e12974122f404404466
+        source_hash: 5b0993dc22b29ec17d563d8f12e203ec3e7dcce1f58459041c94259398a6f689
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -70,7 +70,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: 4b8a12f37c911974481d72ffeac2ea708bf903fc13fb48db025430f4f566923b
+        source_hash: e9f51a94d68c2d609d7c37251752a8b85249b8206fee194eba8079546c7b547f
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -121,7 +121,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: f19c21de2eb32f81e1e1b7d560020e7677b8ead371b5917a16f8acfc80df5ca5
+        source_hash: 5568fb710c917b166744a2ab516412bdf07d9efcc73904c0f42f48efdfc9f3e1
         backends: [cpu, cuda]
         functions:
           attention:
@@ -166,71 +166,12 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
           kernels/exact-inductor/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
-  flux:
-    path: kernels/flux
-    repo_id: samebits/flux
-    versions:
-      1:
-        source_hash: a9251239516baa035ec266432e2086565f15ece0f339b080c9e5831096e6cdc3
-        backends: [cpu, cuda]
-        model:
-          title: Flux.1
-          classes: ['diffusers.models.transformers.transformer_flux:FluxTransformerBlock', 'diffusers.models.transformers.transformer_flux:FluxSingleTransformerBlock',
-            'diffusers.models.transformers.transformer_flux:FluxAttention']
-          options:
-            attention: {temporal-attention: 2}
-            repeatable: {}
-          batches:
-            diffusers.models.transformers.transformer_flux:FluxTransformer2DModel:
-              tensors: [hidden_states, encoder_hidden_states, pooled_projections, timestep, guidance,
-                joint_attention_kwargs, controlnet_block_samples, controlnet_single_block_samples]
-              lists: []
-              matrices: [img_ids, txt_ids]
-              shared: []
-              together: true
-        functions:
-          layers:
-            reference: diffusers' FluxTransformer2DModel
-            claims:
-            - kind: bitwise
-              tensors: [out]
-              devices: [cpu, cuda]
-        records: [kernels/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
-  flux2:
-    path: kernels/flux2
-    repo_id: samebits/flux2
-    versions:
-      1:
-        source_hash: e7ecd3f68fbe9eaf50c33d29f40413c8fd733f72bbab9a9c1da3504de665d6af
-        backends: [cpu, cuda]
-        model:
-          title: Flux.2
-          classes: ['diffusers.models.transformers.transformer_flux2:Flux2TransformerBlock', 'diffusers.models.transformers.transformer_flux2:Flux2SingleTransformerBlock',
-            'diffusers.models.transformers.transformer_flux2:Flux2Attention', 'diffusers.models.transformers.transformer_flux2:Flux2ParallelSelfAttention']
-          options:
-            attention: {temporal-attention: 2}
-            repeatable: {}
-          batches:
-            diffusers.models.transformers.transformer_flux2:Flux2Transformer2DModel:
-              tensors: [hidden_states, encoder_hidden_states, timestep, guidance, joint_attention_kwargs]
-              lists: []
-              matrices: [img_ids, txt_ids]
-              shared: []
-              together: true
-        functions:
-          layers:
-            reference: diffusers' Flux2Transformer2DModel
-            claims:
-            - kind: bitwise
-              tensors: [out]
-              devices: [cpu, cuda]
-        records: [kernels/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   gate-residual:
     path: kernels/gate-residual
     repo_id: samebits/gate-residual
     versions:
       1:
-        source_hash: f592bffdb93729addc16d7a109e0ffe9f6aec939651be85a4ae332cf2ace5641
+        source_hash: 8b38eb1d8b921f535b55d9fff6c17a741ba09192bf21e1ad437a5a2bd4da016e
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -286,7 +227,7 @@ ops:
     repo_id: samebits/gated-activation
     versions:
       1:
-        source_hash: 2f9bf31ecf89189bbcfb4e6676b2fb02790f6597d14d4839a3e68e64a6613a0f
+        source_hash: 537b5efbd8ad9e7972939ca22784f74317cfb2e1dde4a77824fa770b0b9c48bc
         backends: [cpu, cuda]
         functions:
           gated_activation:
@@ -324,71 +265,12 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
         records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/gated-activation/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
-  hunyuan-video15:
-    path: kernels/hunyuan-video15
-    repo_id: samebits/hunyuan-video15
-    versions:
-      1:
-        source_hash: c51bb6ea47feea62feb17b1138aebe4ec767737a8fee46e81e84c2f53231e8d1
-        backends: [cpu, cuda]
-        model:
-          title: HunyuanVideo 1.5
-          classes: ['diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15TransformerBlock']
-          options:
-            attention: {temporal-attention: 2}
-            repeatable: {}
-          batches:
-            diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15Transformer3DModel:
-              tensors: [hidden_states, encoder_hidden_states, encoder_attention_mask, encoder_hidden_states_2,
-                encoder_attention_mask_2, image_embeds, timestep, timestep_r]
-              lists: []
-              matrices: []
-              shared: []
-              together: false
-        functions:
-          layers:
-            reference: diffusers' HunyuanVideo15Transformer3DModel
-            claims:
-            - kind: bitwise
-              tensors: [out]
-              devices: [cpu, cuda]
-        records: [kernels/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
-  ltx2:
-    path: kernels/ltx2
-    repo_id: samebits/ltx2
-    versions:
-      1:
-        source_hash: a2bb583bbbb5d5e4a0c613d49cc1f94a2c9d721c295167e0778e4c7fa71c3a62
-        backends: [cpu, cuda]
-        model:
-          title: LTX-2
-          classes: ['diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformerBlock']
-          options:
-            attention: {temporal-attention: 2}
-            repeatable: {}
-          batches:
-            diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformer3DModel:
-              tensors: [hidden_states, encoder_hidden_states, audio_hidden_states, audio_encoder_hidden_states,
-                timestep, audio_timestep, sigma, audio_sigma, encoder_attention_mask, audio_encoder_attention_mask,
-                video_coords, audio_coords, perturbation_mask, video_self_attention_mask, video_keyframes_mask]
-              lists: []
-              matrices: []
-              shared: []
-              together: false
-        functions:
-          layers:
-            reference: diffusers' LTX2VideoTransformer3DModel
-            claims:
-            - kind: bitwise
-              tensors: [out]
-              devices: [cpu, cuda]
-        records: [kernels/ltx2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/ltx2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   norm-modulate:
     path: kernels/norm-modulate
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: 9f6af6d5406bad28287e2d381f1970615d3a15b035e9ab6da12b39b166cdb29e
+        source_hash: eaf15cb24eaedf965985963f24da1a9805469e831d386016ebbd082cc3440d35
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -526,7 +408,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: 42e547895901847a0e39955155ede422f2b074999af58ffcd67805046a1b8585
+        source_hash: e81f9785153c02c7932de15e64a07a1fc45620598fe46a5c50e36cb630fbfbb3
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -601,7 +483,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: 4ae1f1de3fdef093d7cabc714ee2fca1d879eab51b9c80941449840c03d383b1
+        source_hash: b4835d95ae49fd1ff1b033a87ed37e4fcb861120402f09c169df47ef5e9da3a7
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -631,41 +513,12 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for q and
                 k and heads + B * S / 128 + 64 for the weights; an RMS error no larger than eager''s'
         records: [kernels/qk-norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qk-norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
-  qwen-image:
-    path: kernels/qwen-image
-    repo_id: samebits/qwen-image
-    versions:
-      1:
-        source_hash: 56a287b82d9e31554cac46af9cb51b6bad46fb7167d5333bfe126ba2f95e90d3
-        backends: [cpu, cuda]
-        model:
-          title: Qwen-Image
-          classes: ['diffusers.models.transformers.transformer_qwenimage:QwenImageTransformerBlock']
-          options:
-            attention: {temporal-attention: 2}
-            repeatable: {}
-          batches:
-            diffusers.models.transformers.transformer_qwenimage:QwenImageTransformer2DModel:
-              tensors: [hidden_states, encoder_hidden_states, encoder_hidden_states_mask, timestep, guidance,
-                attention_kwargs, controlnet_block_samples, additional_t_cond]
-              lists: [img_shapes]
-              matrices: []
-              shared: []
-              together: true
-        functions:
-          layers:
-            reference: diffusers' QwenImageTransformer2DModel
-            claims:
-            - kind: bitwise
-              tensors: [out]
-              devices: [cpu, cuda]
-        records: [kernels/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   rotary:
     path: kernels/rotary
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: 30c5ecb3c869904d68631709fbccf9c3ebf32f7cd38df34ba656cdf5ddcf15f4
+        source_hash: d355747b8263e09ef5453d474b875f6f3e7675c5aa39f571d5f3c03635b7dac0
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -735,7 +588,7 @@ ops:
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: bc21b25f1e495585a37df30bd64e5b72b6ed028727ca1f4b7c0460d971608e70
+        source_hash: b19e6183b0280ea8db2278fb09c1530e2b83d0c126441b6f10538a1828655fba
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -833,7 +686,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 1ffa7fc0013bb433cb3d1618b0c3fc26c1f25eff8390d6ffd94b23f1b44ca474
+        source_hash: cd3c43e64fc79943c0fe37a62b607282dfe5fd261a90819aff350feb0615aec4
         backends: [cpu, cuda]
         functions:
           attention:
@@ -935,7 +788,7 @@ ops:
     repo_id: samebits/tensor-digest
     versions:
       1:
-        source_hash: 14c910dccf4d8f7ef2a01f287a9e5614cacdd1b572225fba49016f2eb6e08d2c
+        source_hash: 4548c84523e0d2a1eed77372f05f012a425151029bd9930070588da6c62768b0
         backends: [cpu, cuda]
         functions:
           digest:
@@ -959,7 +812,7 @@ ops:
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: fda745e34d2b15c024fbb91a4a4613e8ba9e440802d942cd4829fe4df87ebd74
+        source_hash: c67a91c71a0dd7b7d98714203088897e601ec6b33891aadefebd549db59ff135
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -980,12 +833,159 @@ ops:
               bound: 'against fp64 at the forward''s float32 frequencies and angles: (ceil(half / 32)
                 + 13) * 2^-24 * sum(|term|) short of overflow and underflow, then one rounding'
         records: [kernels/timestep-sinusoid/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/timestep-sinusoid/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  flux:
+    path: models/flux
+    repo_id: samebits/flux
+    versions:
+      1:
+        source_hash: 82bcce1bdead3151195a9a6eb5e68b696f92aa42215f0d6309c92aa2fc0b8f49
+        backends: [cpu, cuda]
+        model:
+          title: Flux.1
+          classes: ['diffusers.models.transformers.transformer_flux:FluxTransformerBlock', 'diffusers.models.transformers.transformer_flux:FluxSingleTransformerBlock',
+            'diffusers.models.transformers.transformer_flux:FluxAttention']
+          options:
+            attention: {temporal-attention: 2}
+            repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_flux:FluxTransformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states, pooled_projections, timestep, guidance,
+                joint_attention_kwargs, controlnet_block_samples, controlnet_single_block_samples]
+              lists: []
+              matrices: [img_ids, txt_ids]
+              shared: []
+              together: true
+        functions:
+          layers:
+            reference: diffusers' FluxTransformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/flux/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  flux2:
+    path: models/flux2
+    repo_id: samebits/flux2
+    versions:
+      1:
+        source_hash: e0a307122f9a323340f5f78e4358aabb1ddde6dc5b39998812d3ce8f4462b736
+        backends: [cpu, cuda]
+        model:
+          title: Flux.2
+          classes: ['diffusers.models.transformers.transformer_flux2:Flux2TransformerBlock', 'diffusers.models.transformers.transformer_flux2:Flux2SingleTransformerBlock',
+            'diffusers.models.transformers.transformer_flux2:Flux2Attention', 'diffusers.models.transformers.transformer_flux2:Flux2ParallelSelfAttention']
+          options:
+            attention: {temporal-attention: 2}
+            repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_flux2:Flux2Transformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states, timestep, guidance, joint_attention_kwargs]
+              lists: []
+              matrices: [img_ids, txt_ids]
+              shared: []
+              together: true
+        functions:
+          layers:
+            reference: diffusers' Flux2Transformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  hunyuan-video15:
+    path: models/hunyuan-video15
+    repo_id: samebits/hunyuan-video15
+    versions:
+      1:
+        source_hash: 9275413c3883fb9a61b6403ccecb18f70e75cd53cb86c9cb7ce71f75e38f950f
+        backends: [cpu, cuda]
+        model:
+          title: HunyuanVideo 1.5
+          classes: ['diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15TransformerBlock']
+          options:
+            attention: {temporal-attention: 2}
+            repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15Transformer3DModel:
+              tensors: [hidden_states, encoder_hidden_states, encoder_attention_mask, encoder_hidden_states_2,
+                encoder_attention_mask_2, image_embeds, timestep, timestep_r]
+              lists: []
+              matrices: []
+              shared: []
+              together: false
+        functions:
+          layers:
+            reference: diffusers' HunyuanVideo15Transformer3DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  ltx2:
+    path: models/ltx2
+    repo_id: samebits/ltx2
+    versions:
+      1:
+        source_hash: 6c947d3eae5d552ffec8973d9496f2f9a6c1ff4bda35da344808f018efe51dca
+        backends: [cpu, cuda]
+        model:
+          title: LTX-2
+          classes: ['diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformerBlock']
+          options:
+            attention: {temporal-attention: 2}
+            repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformer3DModel:
+              tensors: [hidden_states, encoder_hidden_states, audio_hidden_states, audio_encoder_hidden_states,
+                timestep, audio_timestep, sigma, audio_sigma, encoder_attention_mask, audio_encoder_attention_mask,
+                video_coords, audio_coords, perturbation_mask, video_self_attention_mask, video_keyframes_mask]
+              lists: []
+              matrices: []
+              shared: []
+              together: false
+        functions:
+          layers:
+            reference: diffusers' LTX2VideoTransformer3DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/ltx2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/ltx2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  qwen-image:
+    path: models/qwen-image
+    repo_id: samebits/qwen-image
+    versions:
+      1:
+        source_hash: 747f0f3797da6f064d2cbecc5bab69ae7a77c15bed026584ace5adde91af4286
+        backends: [cpu, cuda]
+        model:
+          title: Qwen-Image
+          classes: ['diffusers.models.transformers.transformer_qwenimage:QwenImageTransformerBlock']
+          options:
+            attention: {temporal-attention: 2}
+            repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_qwenimage:QwenImageTransformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states, encoder_hidden_states_mask, timestep, guidance,
+                attention_kwargs, controlnet_block_samples, additional_t_cond]
+              lists: [img_shapes]
+              matrices: []
+              shared: []
+              together: true
+        functions:
+          layers:
+            reference: diffusers' QwenImageTransformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   wan:
-    path: kernels/wan
+    path: models/wan
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: cd888d8caf39675b17961b5f3e9bf614f9d80eddd3be418686cff07e4fc40f80
+        source_hash: c83f9fded533a6b6fdaa4eee8acb889507fed8a675c5345fa40646e781f20785
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1007,13 +1007,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [models/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   z-image:
-    path: kernels/z-image
+    path: models/z-image
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 3b76d36ad7a06bd83277bf6af10a53670533ca19d29565efb956a934cf62b6fb
+        source_hash: dcbc8ca17d46143007e6b3e2e43dd40b028d36c5b06b0f36917444e88c156342
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1035,7 +1035,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/z-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/z-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [models/z-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/z-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   minimax-h3:
     path: .
     repo_id: samebits/minimax-h3
@@ -1088,7 +1088,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 306773315911d4dd42434ef461772d299c4b4af53822cb0e09a48552ffb3f845
+        source_hash: 12526b16e03498c1bdff64f1df165eac68b249063dc1146c2c5946e4c79616db
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

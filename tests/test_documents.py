@@ -50,7 +50,7 @@ def test_a_resaved_file_reads_the_same(checkout, cli, name, saved_as):
         ("registry", "path: kernels/", "path: ../kernels/", "is outside"),
         ("registry", "path: kernels/", "path: /kernels/", "is outside"),
         ("registry", "kernels/adaln-row-gather/evidence", "../evidence", "is outside"),
-        ("manifest", '"csrc/gather.h"', '"../_shared/scalar.h"', "is outside"),
+        ("manifest", '"csrc/gather.h"', '"../_shared/core/scalar.h"', "is outside"),
         ("manifest", 'include = ["csrc"]', 'include = ["/usr/include"]', "is outside"),
         ("manifest", "version = 1", "version = true", "expected a whole number"),
         ("manifest", "version = 1", "version = 1\nverison = 1", "general.verison: unknown key"),
@@ -79,10 +79,10 @@ def test_a_broken_file_is_named_with_its_cause(checkout, cli, edit, name, old, n
 
 
 def test_a_link_out_of_the_package_is_refused(checkout, cli):
-    header = checkout.op / "csrc/vendor/scalar.h"
+    header = checkout.op / "csrc/vendor/core/scalar.h"
     header.unlink()
-    header.symlink_to(checkout.root / "kernels/_shared/scalar.h")
-    assert "'csrc/vendor/scalar.h' is outside" in cli("list").err
+    header.symlink_to(checkout.root / "kernels/_shared/core/scalar.h")
+    assert "'csrc/vendor/core/scalar.h' is outside" in cli("list").err
 
 
 @pytest.mark.parametrize(

@@ -100,9 +100,9 @@ def test_records_that_disagree_fail_the_check(checkout, cli):
 
 
 def test_sync_refreshes_vendored_files(checkout, cli, edit):
-    original = checkout.root / "kernels/_shared/scalar.h"
+    original = checkout.root / "kernels/_shared/core/scalar.h"
     edit(original, "#pragma once", "#pragma once  // edited")
-    (checkout.op / "csrc/vendor/warp.cuh").unlink()
+    (checkout.op / "csrc/vendor/core/warp.cuh").unlink()
     (checkout.op / "torch-ext/adaln_row_gather/_call.py").write_text("")
     result = cli("check")
     assert result.code == 1
@@ -111,7 +111,7 @@ def test_sync_refreshes_vendored_files(checkout, cli, edit):
     assert "_call.py differs from" in result.err
 
     assert cli("sync").code == 0
-    assert (checkout.op / "csrc/vendor/scalar.h").read_text() == original.read_text()
+    assert (checkout.op / "csrc/vendor/core/scalar.h").read_text() == original.read_text()
     assert cli("sync").out == "nothing to change\n"
 
 

@@ -46,7 +46,7 @@ def whole(tmp_path):
         ("evidence/bench.py", "BENCHMARK =", "UNUSED = 1\nBENCHMARK =", "verified"),
         ("build.toml", "[torch]", "# A note.\n[torch]", "verified"),
         ("CARD.md", "# ", "# The ", "verified"),
-        ("csrc/vendor/scalar.h", "a + b - 1", "a + b", "stale"),
+        ("csrc/vendor/core/scalar.h", "a + b - 1", "a + b", "stale"),
         (MODULE, "return rows", "return rows + 0", "stale"),
         ("evidence/spec.py", "HIDDEN = 5376", "HIDDEN = 5368", "stale"),
         ("build.toml", "-O3", "-O2", "stale"),
@@ -58,8 +58,8 @@ def test_code_makes_a_record_stale_and_prose_does_not(checkout, edit, file, old,
 
 
 def test_a_comment_in_a_shared_header_makes_no_record_stale(whole, edit):
-    edit(whole / "kernels/_shared/scalar.h", "#pragma once", "#pragma once  // A note.")
-    copies = whole.glob("kernels/*/csrc/vendor/scalar.h")
+    edit(whole / "kernels/_shared/core/scalar.h", "#pragma once", "#pragma once  // A note.")
+    copies = whole.glob("kernels/*/csrc/vendor/core/scalar.h")
     assert set(upkeep.sync(Registry(whole))) == {*copies, whole / "registry.yaml"}
     assert (stale(whole), upkeep.check(Registry(whole))) == (set(), [])
 

@@ -6,7 +6,7 @@
 
 #include <tuple>
 
-#include "../tensor.h"
+#include "../core/tensor.h"
 #include "job.h"
 
 namespace samebits {

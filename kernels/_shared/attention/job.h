@@ -1,7 +1,7 @@
 // An attention call with its arguments checked, as the host hands it to the kernels.
 #pragma once
 
-#include "../scalar.h"
+#include "../core/scalar.h"
 
 namespace samebits {
 

@@ -4,7 +4,7 @@
 // Lane l holds parts of two rows, l / 4 and l / 4 + 8. The four lanes of a quad share those rows.
 #pragma once
 
-#include "../warp.cuh"
+#include "../core/warp.cuh"
 
 #define SAMEBITS_DEVICE __device__ __forceinline__
 

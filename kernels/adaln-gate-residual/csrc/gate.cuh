@@ -6,7 +6,7 @@
 #pragma once
 
 #include "gate.h"
-#include "vendor/windows.cuh"
+#include "vendor/rows/windows.cuh"
 
 namespace samebits::gate {
 

@@ -2,8 +2,8 @@
 #include <torch/csrc/stable/ops.h>
 
 #include "gate.h"
-#include "vendor/cpu.h"
-#include "vendor/cpu_gradients.h"
+#include "vendor/core/cpu.h"
+#include "vendor/rows/cpu_gradients.h"
 
 namespace samebits::cpu {
 

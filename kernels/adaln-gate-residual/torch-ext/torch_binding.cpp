@@ -5,7 +5,7 @@
 
 #include "gate.h"
 #include "registration.h"
-#include "vendor/table_checks.h"
+#include "vendor/rows/table_checks.h"
 
 namespace samebits {
 namespace {

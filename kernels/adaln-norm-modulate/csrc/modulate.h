@@ -1,8 +1,8 @@
 // A modulated norm with its arguments checked, and the functions that run it on each device.
 #pragma once
 
-#include "vendor/batch.h"
-#include "vendor/row_index.h"
+#include "vendor/rows/batch.h"
+#include "vendor/rows/row_index.h"
 
 namespace samebits {
 

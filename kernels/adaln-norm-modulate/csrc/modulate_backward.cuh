@@ -9,8 +9,8 @@
 #pragma once
 
 #include "modulate.h"
-#include "vendor/rms_norm.cuh"
-#include "vendor/windows.cuh"
+#include "vendor/rows/rms_norm.cuh"
+#include "vendor/rows/windows.cuh"
 
 namespace samebits::modulation {
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "modulate.h"
-#include "vendor/rms_norm.cuh"
+#include "vendor/rows/rms_norm.cuh"
 
 namespace samebits::modulation {
 

@@ -5,8 +5,8 @@
 
 #include "modulate.h"
 #include "registration.h"
-#include "vendor/aten.h"
-#include "vendor/table_checks.h"
+#include "vendor/core/aten.h"
+#include "vendor/rows/table_checks.h"
 
 namespace samebits {
 namespace {

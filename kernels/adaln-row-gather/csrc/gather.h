@@ -1,7 +1,7 @@
 // A gather with its arguments checked, and the functions that run it on each device.
 #pragma once
 
-#include "vendor/row_index.h"
+#include "vendor/rows/row_index.h"
 
 namespace samebits {
 

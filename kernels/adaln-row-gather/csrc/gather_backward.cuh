@@ -10,8 +10,8 @@
 #pragma once
 
 #include "gather.h"
-#include "vendor/pairwise_sum.h"
-#include "vendor/row_sort.cuh"
+#include "vendor/rows/pairwise_sum.h"
+#include "vendor/rows/row_sort.cuh"
 
 namespace samebits::backward {
 

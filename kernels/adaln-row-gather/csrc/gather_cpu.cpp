@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "gather.h"
-#include "vendor/cpu.h"
-#include "vendor/pack.h"
-#include "vendor/pairwise_sum.h"
+#include "vendor/core/cpu.h"
+#include "vendor/core/pack.h"
+#include "vendor/rows/pairwise_sum.h"
 
 namespace samebits::cpu {
 namespace {

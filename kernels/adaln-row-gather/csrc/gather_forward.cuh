@@ -6,7 +6,7 @@
 #pragma once
 
 #include "gather.h"
-#include "vendor/warp.cuh"
+#include "vendor/core/warp.cuh"
 
 namespace samebits::forward {
 

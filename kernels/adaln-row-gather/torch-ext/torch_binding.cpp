@@ -8,7 +8,7 @@
 
 #include "gather.h"
 #include "registration.h"
-#include "vendor/row_index_checks.h"
+#include "vendor/rows/row_index_checks.h"
 
 namespace samebits {
 namespace {

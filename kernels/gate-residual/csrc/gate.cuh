@@ -7,7 +7,7 @@
 #pragma once
 
 #include "gate.h"
-#include "vendor/column_sums.cuh"
+#include "vendor/rows/column_sums.cuh"
 
 namespace samebits::gate {
 

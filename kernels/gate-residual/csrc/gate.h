@@ -1,7 +1,7 @@
 // A gated residual with its arguments checked, and the functions that run it on a GPU.
 #pragma once
 
-#include "vendor/modulation.h"
+#include "vendor/rows/modulation.h"
 
 namespace samebits {
 

@@ -3,7 +3,7 @@
 
 #include "gate.h"
 #include "registration.h"
-#include "vendor/operands.h"
+#include "vendor/rows/operands.h"
 
 namespace samebits {
 namespace {

@@ -12,7 +12,7 @@
 #pragma once
 
 #include "activation.h"
-#include "vendor/warp.cuh"
+#include "vendor/core/warp.cuh"
 
 namespace samebits::activation {
 

@@ -8,7 +8,7 @@
 // is a weighted sum up to torch 2.15, and from 2.16 on a step from one mean towards the other.
 #pragma once
 
-#include "vendor/row_block.cuh"
+#include "vendor/rows/row_block.cuh"
 
 namespace samebits::layer_norm {
 

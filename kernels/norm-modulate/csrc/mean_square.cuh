@@ -7,7 +7,7 @@
 // ATen takes this order for 128 to 8160 columns, if there are at least 16 rows.
 #pragma once
 
-#include "vendor/row_block.cuh"
+#include "vendor/rows/row_block.cuh"
 
 namespace samebits::mean_square {
 

@@ -11,7 +11,7 @@
 #pragma once
 
 #include "norm.h"
-#include "vendor/row_block.cuh"
+#include "vendor/rows/row_block.cuh"
 
 namespace samebits::norm {
 

@@ -3,7 +3,7 @@
 
 #include "norm.h"
 #include "registration.h"
-#include "vendor/operands.h"
+#include "vendor/rows/operands.h"
 
 namespace samebits {
 namespace {

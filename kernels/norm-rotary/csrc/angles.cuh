@@ -5,7 +5,7 @@
 #pragma once
 
 #include "rotary.h"
-#include "vendor/row_block.cuh"
+#include "vendor/rows/row_block.cuh"
 
 namespace samebits::rotary {
 

@@ -1,7 +1,7 @@
 // A norm and rotation with its arguments checked, and the functions that run it on a GPU.
 #pragma once
 
-#include "vendor/modulation.h"
+#include "vendor/rows/modulation.h"
 
 namespace samebits {
 

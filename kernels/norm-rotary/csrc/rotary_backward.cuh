@@ -7,7 +7,7 @@
 #pragma once
 
 #include "angles.cuh"
-#include "vendor/row_block.cuh"
+#include "vendor/rows/row_block.cuh"
 
 namespace samebits::rotary {
 

@@ -3,7 +3,7 @@
 
 #include "registration.h"
 #include "rotary.h"
-#include "vendor/operands.h"
+#include "vendor/rows/operands.h"
 
 namespace samebits {
 namespace {

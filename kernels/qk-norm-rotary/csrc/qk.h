@@ -1,7 +1,7 @@
 // q and k with their arguments checked, and the functions that run the op on each device.
 #pragma once
 
-#include "vendor/batch.h"
+#include "vendor/rows/batch.h"
 
 namespace samebits {
 

@@ -1,7 +1,7 @@
 // Picks each kernel's element type and whether the heads are the usual ones, and launches.
 #include "qk_backward.cuh"
 #include "qk_forward.cuh"
-#include "vendor/fold.cuh"
+#include "vendor/rows/fold.cuh"
 
 namespace samebits::cuda {
 namespace {

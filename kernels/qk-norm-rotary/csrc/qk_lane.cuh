@@ -6,7 +6,7 @@
 #pragma once
 
 #include "qk.h"
-#include "vendor/rms_norm.cuh"
+#include "vendor/rows/rms_norm.cuh"
 
 namespace samebits::qk {
 

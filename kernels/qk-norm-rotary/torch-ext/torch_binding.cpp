@@ -5,8 +5,8 @@
 
 #include "qk.h"
 #include "registration.h"
-#include "vendor/aten.h"
-#include "vendor/batch_checks.h"
+#include "vendor/core/aten.h"
+#include "vendor/rows/batch_checks.h"
 
 namespace samebits {
 namespace {

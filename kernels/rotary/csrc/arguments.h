@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "rotary.h"
-#include "vendor/tensor.h"
+#include "vendor/core/tensor.h"
 
 namespace samebits {
 

@@ -3,7 +3,7 @@
 
 #include "rotate.h"
 #include "table_gradient.h"
-#include "vendor/cpu.h"
+#include "vendor/core/cpu.h"
 
 namespace samebits::cpu {
 namespace {

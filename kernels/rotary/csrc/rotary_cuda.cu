@@ -1,7 +1,7 @@
 // Gives each GPU thread a unit of work, and launches.
 #include "rotate.h"
 #include "table_gradient.h"
-#include "vendor/warp.cuh"
+#include "vendor/core/warp.cuh"
 
 namespace samebits::cuda {
 namespace {

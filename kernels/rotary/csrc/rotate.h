@@ -13,7 +13,7 @@
 #include <type_traits>
 
 #include "rotary.h"
-#include "vendor/pack.h"
+#include "vendor/core/pack.h"
 
 namespace samebits::rotate {
 

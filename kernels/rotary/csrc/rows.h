@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <climits>
 
-#include "vendor/scalar.h"
+#include "vendor/core/scalar.h"
 
 namespace samebits {
 

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "rotary.h"
-#include "vendor/pack.h"
+#include "vendor/core/pack.h"
 
 namespace samebits::table_gradient {
 

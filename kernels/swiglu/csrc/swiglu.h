@@ -1,7 +1,7 @@
 // A SwiGLU with its arguments checked, and the functions that run it on each device.
 #pragma once
 
-#include "vendor/batch.h"
+#include "vendor/rows/batch.h"
 
 namespace samebits {
 

@@ -2,7 +2,7 @@
 #include <torch/csrc/stable/ops.h>
 
 #include "swiglu.h"
-#include "vendor/cpu.h"
+#include "vendor/core/cpu.h"
 
 namespace samebits::cpu {
 

@@ -3,8 +3,8 @@
 
 #include "registration.h"
 #include "swiglu.h"
-#include "vendor/aten.h"
-#include "vendor/batch_checks.h"
+#include "vendor/core/aten.h"
+#include "vendor/rows/batch_checks.h"
 
 namespace samebits {
 namespace {

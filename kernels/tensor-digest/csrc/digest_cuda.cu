@@ -1,7 +1,7 @@
 // A block takes one chunk of one sample, and a thread 16 bytes of every 4 KiB of that. Blocks add
 // their sums into the digest with an atomic, which for integers is exact in any order.
 #include "digest.h"
-#include "vendor/warp.cuh"
+#include "vendor/core/warp.cuh"
 
 namespace samebits::cuda {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "vendor/scalar.h"
+#include "vendor/core/scalar.h"
 
 namespace samebits {
 

@@ -3,7 +3,7 @@
 
 #include "digest.h"
 #include "registration.h"
-#include "vendor/tensor.h"
+#include "vendor/core/tensor.h"
 
 namespace samebits {
 namespace {

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "sinusoid.h"
-#include "vendor/warp.cuh"
+#include "vendor/core/warp.cuh"
 
 namespace samebits::sinusoid {
 

@@ -1,7 +1,7 @@
 // An embedding with its arguments checked, and the functions that run it on each device.
 #pragma once
 
-#include "vendor/scalar.h"
+#include "vendor/core/scalar.h"
 
 namespace samebits {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "sinusoid.h"
-#include "vendor/cpu.h"
-#include "vendor/tensor.h"
+#include "vendor/core/cpu.h"
+#include "vendor/core/tensor.h"
 
 namespace samebits::cpu {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "registration.h"
 #include "sinusoid.h"
-#include "vendor/tensor.h"
+#include "vendor/core/tensor.h"
 
 namespace samebits {
 namespace {

@@ -6,14 +6,15 @@ from pathlib import Path
 from ..errors import SamebitsError
 from ..formats.registry import FILE_NAME, Contents
 from ..support.files import files_in
-from .package import MANIFEST, OPS, Package
+from .package import FOLDERS, MANIFEST, Package
 from .registry import Registry
 from .shipped import shipped_path
 
 
 def manifests(root: Path) -> list[Path]:
-    """Those of the ops, and the root's if it is a package too."""
-    return [*files_in(root / OPS, f"*/{MANIFEST}"), *root.glob(MANIFEST)]
+    """Lists those of the ops and the model packages, and the root's if it is a package too."""
+    found = (path for folder in FOLDERS for path in files_in(root / folder, f"*/{MANIFEST}"))
+    return [*found, *root.glob(MANIFEST)]
 
 
 def packages_of(registry: Registry) -> Iterator[Package]:

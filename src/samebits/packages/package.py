@@ -19,7 +19,7 @@ from .shipped import shipped_path
 if TYPE_CHECKING:
     from ..spec import Spec
 
-OPS = "kernels"
+OPS, MODELS = FOLDERS = "kernels", "models"
 MANIFEST = "build.toml"
 SPEC = "evidence/spec.py"
 RECORDS = "evidence/records"
@@ -31,6 +31,7 @@ class Package:
 
     def __init__(self, root: Path, needed_by: tuple[str, ...] = ()) -> None:
         self.root, self._needed_by = root, needed_by
+        self._tree = root.parents[1] if root.parent.name in FOLDERS else root
         self.manifest_path = self._path(MANIFEST)
         self.manifest = read_manifest(self.manifest_path, self._content(MANIFEST))
         general = self.manifest.general
@@ -41,7 +42,7 @@ class Package:
         self.benchmarks_dir = root / "evidence/benchmarks"
         for section in self.manifest.sections:
             for relative in (*section.src, *section.include):
-                inside(root, relative, self.manifest_path)
+                self._resolve(relative)
 
     @property
     def label(self) -> str:
@@ -133,7 +134,7 @@ class Package:
         return evidence.value(namespace, attribute, kind)
 
     def has(self, relative: str) -> bool:
-        return inside(self.root, relative, self.manifest_path).is_file()
+        return self._resolve(relative).is_file()
 
     def read(self, relative: str) -> bytes:
         if not self.has(relative):
@@ -141,6 +142,9 @@ class Package:
             raise SamebitsError(f"{self.manifest_path}: the package lacks {relative}; {cure}")
         content = self._content(relative)
         return read_source(self.root / relative) if content is None else content
+
+    def _resolve(self, relative: str) -> Path:
+        return inside(self.root, relative, self.manifest_path, links_within=self._tree)
 
     def _path(self, relative: str) -> Path:
         return self.root / relative
@@ -167,17 +171,17 @@ class Package:
 
     def _beside(self, wanted: str, version: int, named_in: Path) -> "Package":
         """`wanted` is a name or a repo id."""
-        ops = self.root.parent if self.root.parent.name == OPS else self.root / OPS
         name, chain = wanted.rpartition("/")[2], (*self._needed_by, self.name)
         if name in chain:
             raise SamebitsError(f"{named_in}: {' needs '.join((*chain, name))}")
-        for folder in (ops / name, shipped_path().parent / OPS / name):
+        trees = self._tree, shipped_path().parent
+        for folder in (tree / each / name for tree in trees for each in FOLDERS):
             package = Package(folder, chain).at(version) if (folder / MANIFEST).exists() else None
             if package and wanted in (package.name, package.repo_id):
                 return package
         raise SamebitsError(
-            f"{named_in}: it needs {wanted} version {version}, which is not in {ops} or among the "
-            "ops that samebits ships; name one of those"
+            f"{named_in}: it needs {wanted} version {version}, which is not in {self._tree / OPS} "
+            "or among the ops that samebits ships; name one of those"
         )
 
 

@@ -14,12 +14,12 @@ from .registry import Op, Registry
 def check(registry: Registry) -> list[str]:
     """Everything that is out of date, each with its cure."""
     copies = [
-        f"{copy} {'differs from' if copy.exists() else 'is missing; it is a copy of'} {original}; "
+        f"{copy} {'differs from' if copy.exists() else 'is missing; it stands for'} {original}; "
         "run `samebits sync`"
-        for original, copy in vendoring.outdated_copies(registry)
+        for original, copy in vendoring.outdated_files(registry)
     ]
     copies += [
-        f"{path} is in a folder of copies, but sync does not write it; delete or move it"
+        f"{path} is in a folder of shared files, but sync does not write it; delete or move it"
         for path in vendoring.stray_files(registry)
     ]
     if copies:

@@ -14,7 +14,7 @@ from ..packages.locate import nearest_folder, start_registry
 from ..packages.package import OPS
 from ..packages.registry import Registry
 from ..packages.shipped import shipped_path
-from ..packages.vendoring import SHARED
+from ..packages.vendoring import SHARED, SHARED_BY_MODELS, link
 from ..support.files import files_in, write_atomic
 
 TEMPLATE = Path(__file__).with_name("template")
@@ -29,6 +29,7 @@ _FOLDERS: dict[Language, list[str]] = {
     "triton": ["all", "registered", "noarch", "triton"],
     "python": ["all", "registered", "noarch", "python"],
 }
+_SHARED_MODULES = ("_call.py", "_torch.py")
 # The function has the op's name, and would hide one of these.
 _TAKEN = ("call", "check", "functions", "name", "ops")
 
@@ -50,10 +51,11 @@ def create(name: str, org: str | None, language: Language = "cuda") -> Path:
         raise SamebitsError(f"{root} has {name} already; choose another name")
     org = org or next((entry.repo_id.partition("/")[0] for entry in ops.values()), DEFAULT_ORG)
 
-    shared = shipped_path().parent / SHARED
-    for original in files_in(shared, "**/*"):
-        if not (copy := root / SHARED / original.relative_to(shared)).exists():
-            write_atomic(copy, original.read_bytes())
+    shipped = shipped_path().parent
+    for shared in (SHARED, SHARED_BY_MODELS):
+        for original in files_in(shipped / shared, "**/*"):
+            if not (copy := root / original.relative_to(shipped)).exists():
+                write_atomic(copy, original.read_bytes())
     # Beside the packages rather than among them, so that no half-written one is ever seen.
     with tempfile.TemporaryDirectory(dir=root, prefix=".new-") as staging:
         for part in (TEMPLATE / each for each in _FOLDERS[language]):
@@ -63,6 +65,8 @@ def create(name: str, org: str | None, language: Language = "cuda") -> Path:
                 path = Path(staging, name, relative.replace("PYTHON_NAME", python_name))
                 write_atomic(path, text.replace("@PYTHON_NAME@", python_name))
         Path(staging, name).rename(folder)
+    for module in _SHARED_MODULES:
+        link(folder / "torch-ext" / python_name / module, root / SHARED / "op" / module)
     start_registry(root)
     upkeep.sync(Registry(root))
     return folder

@@ -29,13 +29,17 @@ def files_in(folder: Path, pattern: str) -> list[Path]:
     )
 
 
-def inside(root: Path, relative: str, named_in: Path) -> Path:
-    """Resolves a path that the file `named_in` gives, which must not leave `root`."""
+def inside(root: Path, relative: str, named_in: Path, *, links_within: Path | None = None) -> Path:
+    """Resolves a path that the file `named_in` gives, which must not leave `root`.
+
+    Only a link may lead further, as far as the folder `links_within`.
+    """
     try:
         path = (root / relative).resolve()
     except (OSError, RuntimeError, ValueError) as error:
         raise SamebitsError(f"{named_in}: {relative!r} is not a usable path: {error}") from None
-    if Path(relative).is_absolute() or not path.is_relative_to(root.resolve()):
+    leaves = Path(relative).is_absolute() or Path(os.path.normpath(relative)).parts[:1] == ("..",)
+    if leaves or not path.is_relative_to((links_within or root).resolve()):
         raise SamebitsError(
             f"{named_in}: the path {relative!r} is outside {root}; give a relative path inside it"
         )

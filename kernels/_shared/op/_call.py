@@ -1,0 +1,83 @@
+"""The one way in which a package calls its ops."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from ._torch import (
+    any_requires_grad,
+    below_autograd,
+    in_forward_mode,
+    in_functorch_transform,
+    is_stand_in,
+    run_cpu_kernel,
+)
+
+_BAD_ARGUMENT = "bad argument: "  # How scalar.h's BadArgument begins.
+
+
+def call(op: Any, tensors: Sequence[Tensor | None], *options: object) -> Any:
+    # torch would drop a tangent without a word.
+    if in_forward_mode() and any(map(_has_tangent, tensors)):
+        raise NotImplementedError(f"{_name(op)} has no forward-mode derivative")
+    if torch.compiler.is_compiling():
+        return op(*tensors, *options)
+    try:
+        if _is_recorded(tensors):
+            return op(*tensors, *options)
+        # The op's autograd kernel is Python. With no graph to record, it would only add latency.
+        with below_autograd():
+            return op(*tensors, *options)
+    except (RuntimeError, ValueError) as error:
+        if not str(error).startswith(_BAD_ARGUMENT):
+            raise
+        raise ValueError(str(error).removeprefix(_BAD_ARGUMENT)) from None
+
+
+def is_traced(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether a compiler or autograd may be recording a call with these tensors."""
+    return torch.compiler.is_compiling() or _is_recorded(tensors)
+
+
+def register_fake(op: Any, results: Callable[..., Any]) -> None:
+    """`results` makes empty ones for a compiler, whose graph will check the arguments when it runs.
+
+    Plain meta tensors go to the binding, to be checked as real ones are. So the binding must return
+    before it computes, as `nothing_to_compute` tells it to.
+    """
+
+    def fake(*arguments: object) -> Any:
+        tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+        # One meta argument leads here, and real ones would get unwritten results.
+        if len(devices := sorted({str(tensor.device) for tensor in tensors})) > 1:
+            raise ValueError(f"{_name(op)}: the tensors are on {devices}; expected one device")
+        if not any(map(is_stand_in, tensors)):
+            return run_cpu_kernel(op, *arguments)
+        return results(*arguments)
+
+    torch.library.register_fake(op, fake)
+
+
+def refuse_derivative(op: Any) -> None:
+    """For a backward op. With no formula at all, torch would only warn and go on with zeros."""
+
+    def refuse(ctx: Any, *grads: Tensor) -> None:
+        raise NotImplementedError(f"{_name(op)} has no derivative; second derivatives need eager")
+
+    torch.library.register_autograd(op, refuse)
+
+
+def _is_recorded(tensors: Sequence[Tensor | None]) -> bool:
+    # Under vmap a tensor does not show that it requires a gradient.
+    return torch.is_grad_enabled() and (any_requires_grad(*tensors) or in_functorch_transform())
+
+
+def _has_tangent(argument: object) -> bool:
+    return isinstance(argument, Tensor) and forward_ad.unpack_dual(argument).tangent is not None
+
+
+def _name(op: Any) -> str:
+    return str(op.__name__).removesuffix(".default")

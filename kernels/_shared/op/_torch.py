@@ -1,0 +1,35 @@
+"""All that the ops take from torch's private names."""
+
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+below_autograd = torch._C._AutoDispatchBelowAutograd
+any_requires_grad = torch._C._any_requires_grad
+in_functorch_transform = torch._C._are_functorch_transforms_active
+
+# From torch 2.12 on.
+NORM_AUTOCASTS: bool = torch._C._dispatch_has_kernel_for_dispatch_key(
+    "aten::rms_norm", "AutocastCUDA"
+)
+
+# What scaled_dot_product_attention chooses with, and among.
+attention_choice = torch._fused_sdp_choice
+cudnn_attention = torch.ops.aten._scaled_dot_product_cudnn_attention
+flash_attention = torch.ops.aten._scaled_dot_product_flash_attention
+flash_attention_for_cpu = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def run_cpu_kernel(op: Any, *arguments: object) -> Any:
+    """Whatever the device of the tensors."""
+    return op.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *arguments)
+
+
+def is_stand_in(tensor: torch.Tensor) -> bool:
+    """Whether Python computes its ops, as for a compiler's fake tensors."""
+    return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)

@@ -1,0 +1,1 @@
+../../../../_shared/blocks/__init__.py

@@ -1,0 +1,1 @@
+../../../../_shared/family/diffusers_private.py

@@ -1,0 +1,1 @@
+../../../../_shared/family/attention.py
