@@ -1,8 +1,9 @@
 """Attention with the bytes of torch's scaled_dot_product_attention, and gradients that repeat."""
 
 from . import _op
+from ._choice import HEAD_SIZES
 from .functions import Choice, attention, explain, scaled_dot_product_attention
 
 _op.register()
 
-__all__ = ["Choice", "attention", "explain", "scaled_dot_product_attention"]
+__all__ = ["HEAD_SIZES", "Choice", "attention", "explain", "scaled_dot_product_attention"]

@@ -1,6 +1,7 @@
 """Attention with a temporal bias in one pass: exact, INT8 and sparse."""
 
 from . import _cpu, _fakes, _gradients, _stock, tickets
+from ._layout import HEAD_SIZES
 from .functions import attention, int8_attention, sol_attention
 from .h3 import h3_frame_times, h3_policy
 from .policy import TemporalPolicy
@@ -13,6 +14,7 @@ _gradients.register()
 tickets.register()
 
 __all__ = [
+    "HEAD_SIZES",
     "TemporalPolicy",
     "attention",
     "h3_frame_times",

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 HEAD_SIZE = 128
+HEAD_SIZES = (HEAD_SIZE,)
 BLOCK = 64  # The rows that Sol routes together.
 
 
