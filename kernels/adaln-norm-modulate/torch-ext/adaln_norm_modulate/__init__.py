@@ -6,4 +6,7 @@ from .functions import norm_modulate
 _fakes.register()
 _gradients.register()
 
-__all__ = ["norm_modulate"]
+COLUMNS = 4
+MAX_WIDTH = 8192
+
+__all__ = ["COLUMNS", "MAX_WIDTH", "norm_modulate"]

@@ -6,4 +6,6 @@ from .functions import gate_residual
 _cpu.register()
 _gradients.register()
 
-__all__ = ["gate_residual"]
+COLUMNS = 8
+
+__all__ = ["COLUMNS", "gate_residual"]

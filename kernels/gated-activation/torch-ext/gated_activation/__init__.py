@@ -6,4 +6,6 @@ from .functions import gated_activation
 _cpu.register()
 _gradients.register()
 
-__all__ = ["gated_activation"]
+COLUMNS = 8
+
+__all__ = ["COLUMNS", "gated_activation"]

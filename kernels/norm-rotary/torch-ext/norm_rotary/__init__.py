@@ -6,4 +6,8 @@ from .functions import norm_rotary
 _cpu.register()
 _gradients.register()
 
-__all__ = ["norm_rotary"]
+COLUMNS = 8
+HEAD_SIZES = (16, 32, 64, 128)
+MAX_WIDTH = 8192
+
+__all__ = ["COLUMNS", "HEAD_SIZES", "MAX_WIDTH", "norm_rotary"]

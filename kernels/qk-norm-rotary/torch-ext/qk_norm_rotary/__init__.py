@@ -6,4 +6,7 @@ from .functions import qk_norm_rotary
 _fakes.register()
 _gradients.register()
 
-__all__ = ["qk_norm_rotary"]
+COLUMNS = 4
+MAX_HEAD_SIZE = 512
+
+__all__ = ["COLUMNS", "MAX_HEAD_SIZE", "qk_norm_rotary"]
