@@ -192,13 +192,14 @@ def test_a_language_models_attention_is_traced_to_its_cause(backend, more, cause
     assert cause in str(samebits.diff(first, second))
 
 
-def test_other_settings_are_listed():
+def test_other_settings_of_the_device_are_listed(monkeypatch):
     first = forward(model())
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(True, allow_tf32=False):
         second = forward(model().double().eval(), inputs().double())
     assert samebits.diff(first, second).settings == {
         "SDPA backends": ("cudnn, flash, mem_efficient, math", "math"),
-        "TF32 in convolutions": ("on", "off"),
+        "mkldnn.enabled": ("on", "off"),
         "mode": ("train", "eval"),
         "dtype of the weights": ("float32", "float64"),
     }

@@ -12,6 +12,7 @@ from .pairing import Pairing, Side, lone_names, same_names
 T = TypeVar("T")
 ABSENT = "none"
 _OPTIONS = ("bool", "str")
+_MAY_BE_ABSENT = ("device", "LoRA", "samebits patch", "attention backend")
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,12 @@ class Place:
 
     @cached_property
     def settings(self) -> dict[str, tuple[str, str]]:
-        a, b = self._both(
-            lambda side, call: side.trace.settings[call.settings] | side.trace.environment
-        )
-        both = {name: (a.get(name, ABSENT), b.get(name, ABSENT)) for name in a | b}
+        """Those that differ. One of torch's counts only if both runs recorded it."""
+        a, b = self._both(lambda side, call: side.trace.settings[call.settings])
+        names = [name for name in a | b if name in _MAY_BE_ABSENT or (name in a and name in b)]
+        both = {name: (a.get(name, ABSENT), b.get(name, ABSENT)) for name in names}
+        a, b = (side.trace.environment for side in self.pairing.sides)
+        both |= {name: (a.get(name, ABSENT), b.get(name, ABSENT)) for name in a | b}
         ours, theirs = self._weights
         dtypes = (
             (ours[n].dtype, theirs[n].dtype)

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
+from ..hosts.torch_settings import kernel_settings
 from ..patching.attention import describe
 from ..patching.forwards import plan_on
 from ..support.diffusers_private import attention_backend
-from ..support.torch_private import SDPA_BACKENDS, STOCK_ATTENTION, overridden_kernels
+from ..support.torch_private import STOCK_ATTENTION, overridden_kernels
 from ..support.transformers_private import attention_implementation
 from .tree import Node
 
@@ -40,7 +41,7 @@ def of_call(node: Node, device: str | None, parent: Mapping[str, str]) -> dict[s
         "device": device,
         "class": type(node.inner).__name__.removeprefix("FSDP"),
         "mode": "train" if node.inner.training else "eval",
-        "compiled": _on(node.is_compiled),
+        "compiled": _text(node.is_compiled),
         "LoRA": _adapters(node.inner),
         "samebits patch": _patch(node.inner),
         "attention backend": attention_backend(node.inner) or attention_implementation(node.inner),
@@ -50,21 +51,21 @@ def of_call(node: Node, device: str | None, parent: Mapping[str, str]) -> dict[s
 
 
 def _of_torch(device: str | None) -> dict[str, str]:
-    backends: Any = torch.backends
-    devices = (kind for kind in ("cuda", "cpu") if device in (kind, None))
-    casts = (torch.get_autocast_dtype(kind) for kind in devices if torch.is_autocast_enabled(kind))
-    attentions = (name for name in SDPA_BACKENDS if getattr(backends.cuda, f"{name}_sdp_enabled")())
-    is_stock = torch.nn.functional.scaled_dot_product_attention is STOCK_ATTENTION
-    return {
-        "autocast": str(next(casts, "off")).removeprefix("torch."),
-        "grad": _on(torch.is_grad_enabled()),
-        "SDPA backends": ", ".join(attentions) if is_stock else "a function in place of torch's",
-        "TF32 in products": _on(backends.cuda.matmul.fp32_precision == "tf32"),
-        "TF32 in convolutions": _on(backends.cudnn.conv.fp32_precision == "tf32"),
-        "deterministic algorithms": _on(torch.are_deterministic_algorithms_enabled()),
-        "cudnn.benchmark": _on(backends.cudnn.benchmark),
-        "CPU threads": str(torch.get_num_threads()),
-    }
+    """Puts torch's settings into words. A call with no tensor may compute on any device."""
+    default = "cuda" if torch.cuda.is_initialized() else "cpu"
+    found = kernel_settings(device or default)
+    if found.pop("SDPA function") is not STOCK_ATTENTION:
+        found["SDPA backends"] = "a function in place of torch's"
+    found |= {"grad": torch.is_grad_enabled(), "CPU threads": torch.get_num_threads()}
+    return {name: _text(value) for name, value in found.items()}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, tuple):
+        return ", ".join(map(str, value))
+    return str(value).removeprefix("torch.")
 
 
 def _adapters(module: Any) -> str | None:
@@ -85,7 +86,3 @@ def _patch(module: Any) -> str | None:
     if plan is None:
         return None
     return f"attention is {describe(plan.attention)}" if plan.attention else "on"
-
-
-def _on(flag: bool) -> str:
-    return "on" if flag else "off"
