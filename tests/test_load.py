@@ -15,7 +15,8 @@ import samebits
 from samebits.build import default_backend
 from samebits.errors import VerificationError
 from samebits.formats.record import Verdict, read_record
-from samebits.loading import open_registry, trust
+from samebits.loading import open_registry
+from samebits.loading.child import Child
 from samebits.packages import registry as registry_module
 from samebits.verify import describe_environment
 
@@ -113,17 +114,17 @@ def test_the_check_runs_again_once_torch_has_another_kernel(unchecked, capsys):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a forked process cannot use CUDA")
 def test_a_process_that_is_forked_during_a_load_can_load(unchecked, monkeypatch):
-    checking, forking, verify = threading.Event(), threading.Event(), trust.verify
+    checking, forking, receive = threading.Event(), threading.Event(), Child.receive
 
     def slow(*arguments, **options):
         checking.set()
         forking.wait()
-        return verify(*arguments, **options)
+        return receive(*arguments, **options)
 
     def load():
         return samebits.get_kernel("adaln-row-gather", registry=unchecked.root)
 
-    monkeypatch.setattr(trust, "verify", slow)
+    monkeypatch.setattr(Child, "receive", slow)
     with ThreadPoolExecutor() as pool:
         loading, child = pool.submit(load), get_context("fork").Process(target=load, daemon=True)
         assert checking.wait(60)

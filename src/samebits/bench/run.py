@@ -29,11 +29,11 @@ from ..packages.package import Package
 from ..spec import Function, Implementation, Inputs, Spec, dtype_name
 from ..support.console import progress
 from ..support.torch_private import keeping_saved_buffers
-from ..verify.ambient import plain_modes
 from ..verify.environment import describe_environment, torch_device
 from ..verify.measure import require_claims
 from ..verify.outcome import Failure, Skip, during, needing_memory, summary
 from ..verify.run import implementation_of
+from ..verify.settings import check_settings
 from ..verify.subject import Subject
 from . import timing
 from .agreement import agreement, unlike_bytes
@@ -93,7 +93,7 @@ class Bench:
             try:
                 with (
                     needing_memory(),
-                    plain_modes(self._backend),
+                    check_settings(),
                     keeping_saved_buffers(),
                 ):
                     results += self._time(spec.function(workload.function), workload)

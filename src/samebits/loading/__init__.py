@@ -15,6 +15,7 @@ from ..support.console import one_bar, step_done
 from ..support.forks import LOADING
 from .pickling import make_picklable
 from .resolver import Resolution
+from .trust import Checker
 
 
 def get_kernel(
@@ -45,14 +46,13 @@ def get_kernel(
     op = opened.find(name, version)
     with LOADING:
         backend = default_backend()
-        from .trust import confirm  # It imports torch.
-
     resolution = Resolution([op], backend, pinned)
-    with one_bar(resolution.steps):
-        for found, variant in resolution.variants():
+    with one_bar(resolution.steps), Checker(backend) as checker:
+        meanwhile = (checker.check_early, checker.warm_up) if verify else ()
+        for found, variant in resolution.variants(*meanwhile):
             module = import_variant(variant)
             if verify:
-                confirm(found, variant, module, backend)
+                checker.confirm(found, variant)
             step_done()
     where = None if registry is None else str(opened.path.resolve())
     again = partial(get_kernel, op.name, version=op.version, registry=where, pinned=pinned)

@@ -1,11 +1,14 @@
-"""Whether a loaded kernel may be handed to its user: by a record, or by a cached quick check."""
+"""Decides whether a loaded kernel may go to its user: by a record, or by a cached quick check."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 from ..build import Variant
+from ..build.importer import import_variant
 from ..errors import SamebitsError, VerificationError
 from ..formats.manifest import Backend
 from ..formats.record import Environment, Record, read_record
@@ -13,52 +16,129 @@ from ..packages.registry import Op
 from ..support.cache import cache_dir, lock
 from ..support.console import progress, warn
 from ..support.files import content_hash, files_in, sha256_hex, write_atomic
-from ..verify.ambient import in_fresh_thread
-from ..verify.environment import describe_environment
-from ..verify.rehearsal import rehearse
-from ..verify.run import verify
+from ..support.forks import LOADING
+from .child import Child, Crash, Outcome
 
 
-def confirm(
-    op: Op, variant: Variant, module: object, device: Backend, without: Sequence[str] = ()
-) -> None:
-    """Raises VerificationError unless the claims hold here.
+class Checker:
+    """Runs the checks of one load, in one process that starts when needed and ends with `with`.
 
-    `without` names the parts of a model package that are switched off in `module`.
+    `check_early` and `warm_up` are for `Resolution.variants`, which calls them while it compiles.
     """
-    environment = in_fresh_thread(lambda: describe_environment(op.spec, device, module, variant))
-    if failed := _recorded_failure(op, variant, environment):
-        raise _refusal(op, failed)
 
-    def proves(record: Record) -> bool:
-        same_run = record.build.digest == variant.digest and record.environment == environment
-        return same_run and op.status(record) == "verified"
+    def __init__(self, device: Backend) -> None:
+        self._device = device
+        self._child: Child | None = None
+        self._failures: dict[str, str | None] = {}  # By key, with None for a pass.
 
-    key = _key(op, variant, environment, without)
-    path = cache_dir() / "checks" / f"{key}.json"
-    if any(map(proves, _read_cached(path))) or any(map(proves, op.records)):
-        return
-    with _one_process(key):
-        if any(map(proves, _read_cached(path))):
-            return
-        progress(f"Checking {op.name} on {environment.device}")
-        record = in_fresh_thread(lambda: verify(op, variant, module, device, quick=True))
-        if op.status(record) != "verified":
-            raise _refusal(op, record)
-        try:
-            write_atomic(path, record.to_json())
-        except OSError as error:
-            warn(f"The check of {op.name} passed, but it will run again next time: {error}")
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stop()
+
+    def warm_up(self, ops: Sequence[Op]) -> None:
+        """Begins the part of their checks that needs no build, and does not wait for it."""
+        if ops and not self._child:
+            self._started().send("warm_up", [_portable(op) for op in ops])
+
+    def check_early(self, op: Op, variant: Variant) -> None:
+        """Checks an op, and keeps a failure until `confirm` asks for that op."""
+        with suppress(VerificationError):
+            self.confirm(op, variant)
+
+    def confirm(self, op: Op, variant: Variant, refused: Mapping[str, str] | None = None) -> None:
+        """Raises VerificationError unless the claims hold here.
+
+        `refused` has the layers and ops of a model package that are not to be used, with reasons.
+        """
+        with LOADING:
+            from ..verify.environment import describe_environment  # It imports torch.
+
+            here = describe_environment(op.spec, self._device, import_variant(variant), variant)
+        if failed := _recorded_failure(op, variant, here):
+            raise _refusal(op, here, _cause(failed))
+        key = _key(op, variant, here, list(refused or ()))
+        if key not in self._failures:
+            self._failures[key] = self._why_not(op, variant, refused or {}, here, key)
+        if cause := self._failures[key]:
+            raise _refusal(op, here, cause)
+
+    def _why_not(
+        self, op: Op, variant: Variant, refused: Mapping[str, str], here: Environment, key: str
+    ) -> str | None:
+        def proves(record: Record) -> bool:
+            return record.build.digest == variant.digest and op.status(record) == "verified"
+
+        path = cache_dir() / "checks" / f"{key}.json"
+        recorded = (record for record in op.records if record.environment == here)
+        if any(map(proves, _read_cached(path))) or any(map(proves, recorded)):
+            return None
+        with _one_process(key):
+            if any(map(proves, _read_cached(path))):
+                return None
+            progress(f"Checking {op.name} on {here.device}")
+            child = self._started()
+            child.send("check", _portable(op), variant, dict(refused), here.overrides or [])
+            try:
+                outcome: Outcome = child.receive()
+            except Crash as ending:
+                self._stop()
+                return f"the process that checked it {ending}"
+            if outcome.broke_gpu:
+                self._stop()
+            _require_same_libraries(here, outcome.record.environment)
+            if not proves(outcome.record):
+                return _cause(outcome.record)
+            if outcome.replaced:
+                return (
+                    f"it has the bytes of torch's own {outcome.replaced[0]} kernel, which has "
+                    "been replaced in this process"
+                )
+            try:
+                write_atomic(path, outcome.record.to_json())
+            except OSError as error:
+                warn(f"The check of {op.name} passed, but it will run again next time: {error}")
+        return None
+
+    def _started(self) -> Child:
+        self._child = self._child or Child(self._device)
+        return self._child
+
+    def _stop(self) -> None:
+        if self._child:
+            self._child.stop()
+        self._child = None
 
 
-def prepare(ops: Sequence[Op], device: Backend) -> None:
-    """Does the part of their checks that needs no build."""
-    if ops:
-        in_fresh_thread(lambda: rehearse([op.spec for op in ops], device))
+def _portable(op: Op) -> Op:
+    """Returns a copy without what it has cached, since a spec cannot be pickled."""
+    return replace(op)
+
+
+def _require_same_libraries(here: Environment, there: Environment) -> None:
+    """Raises if a new process gets other libraries than this one has imported.
+
+    A function that was replaced at run time does not count: its layers are refused already.
+    """
+    from ..verify.library_code import is_outdated
+
+    ours, theirs = (each.model_dump(exclude={"overrides", "code"}) for each in (here, there))
+    unlike = [
+        f"{name} is {theirs[name]}, not {ours[name]}" for name in ours if ours[name] != theirs[name]
+    ]
+    for name, digest in (here.code or {}).items():
+        if digest != (there.code or {}).get(name) and (":" not in name or is_outdated(name)):
+            unlike.append(f"{name} has other code")
+    if unlike:
+        raise SamebitsError(
+            f"the kernels cannot be checked for this process, since in a new one {unlike[0]}. "
+            "Restart Python after a library or its path has changed"
+        )
 
 
 def _recorded_failure(op: Op, variant: Variant, environment: Environment) -> Record | None:
-    """A complete run finds faults that the quick check would miss.
+    """Returns a failed complete run, which finds faults that the quick check would miss.
 
     Only a complete run of this very build outweighs the failure of another.
     """
@@ -67,12 +147,15 @@ def _recorded_failure(op: Op, variant: Variant, environment: Environment) -> Rec
     return next((record for record in own or here if op.status(record) == "failed"), None)
 
 
-def _refusal(op: Op, record: Record) -> VerificationError:
-    cause = record.failures[0] if record.failures else "no claim could be checked"
-    theirs = [name for name in record.environment.libraries if name != "kernels"]
+def _cause(record: Record) -> str:
+    return str(record.failures[0]) if record.failures else "no claim could be checked"
+
+
+def _refusal(op: Op, environment: Environment, cause: str) -> VerificationError:
+    theirs = [name for name in environment.libraries if name != "kernels"]
     beside = f", with the installed {' and '.join(theirs)}" if theirs else ""
     return VerificationError(
-        f"{op.name} does not hold on {record.environment.device}{beside}: {cause}\n"
+        f"{op.name} does not hold on {environment.device}{beside}: {cause}\n"
         f"`samebits verify {op.name}` shows every check; verify=False loads it regardless"
     )
 
@@ -80,21 +163,21 @@ def _refusal(op: Op, record: Record) -> VerificationError:
 def _key(op: Op, variant: Variant, environment: Environment, without: Sequence[str]) -> str:
     builds = [each.digest for each in (*variant.tree(), *variant.optional.values())]
     checked = op.code_hash or op.source_hash, builds, sorted(without)
-    return content_hash([*checked, environment.model_dump(), _checker()])
+    return content_hash([*checked, environment.model_dump(), _tool_hashes()])
 
 
 @cache
-def _checker() -> list[str]:
-    """The tool's own code is part of the key, so that a stricter one checks again."""
+def _tool_hashes() -> list[str]:
+    """Hashes the code that checks, so that a stricter tool checks again."""
     tool = Path(__file__).parents[1]
-    folders = ("verify", "patching", "spec_parts")
+    folders = ("verify", "patching", "hosts", "spec_parts")
     paths = (path for name in folders for path in files_in(tool / name, "**/*.py"))
-    return [sha256_hex(path.read_bytes()) for path in paths]
+    return [sha256_hex(path.read_bytes()) for path in (*paths, tool / "loading/child_main.py")]
 
 
 @contextmanager
 def _one_process(key: str) -> Iterator[None]:
-    """The others wait, and then find its result. With a read-only cache each checks for itself."""
+    """Makes other processes wait for the result. With a read-only cache each checks for itself."""
     with ExitStack() as stack:
         with suppress(OSError):
             stack.enter_context(lock(key))

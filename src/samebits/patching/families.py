@@ -2,21 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 from ..build import Variant, default_backend
 from ..build.importer import import_variant
-from ..errors import SamebitsError, VerificationError
+from ..errors import SamebitsError
 from ..formats.manifest import Backend
 from ..formats.model import FAMILY, Batch, Model, Option
 from ..loading import open_registry
+from ..loading.layers import proved
 from ..loading.resolver import Resolution
+from ..loading.trust import Checker
 from ..packages.registry import Op, Registry
-from ..support.console import one_bar, step_done, warn
+from ..support.console import one_bar
 from ..support.forks import LOADING
 from .choosing import classes_of
 from .target import Target
@@ -45,29 +44,19 @@ def load_families(
         device = default_backend()
     resolution = Resolution(packages, device, pinned=True, options=options, ops_from=registry)
 
-    def check_early(op: Op, variant: Variant) -> None:
-        """A pass is cached. A failure is met again, and dealt with, if the op is needed."""
-        if verify:
-            with suppress(VerificationError):
-                _confirm(op, variant, import_variant(variant), device)
-
-    def warm_up(ops: list[Op]) -> None:
-        with LOADING:
-            from ..loading.trust import prepare  # It imports torch.
-        prepare(ops if verify else [], device)
-
     def by_component(families: Mapping[Op, Any]) -> Families:
         return {name: [families[op] for op in ops] for name, ops in serving.items()}
 
     def try_with(op: Op, family: Any) -> None:
         try_out(by_component(families | {op: family}))
 
-    with one_bar(resolution.steps):
-        built = {op.name: (op, each) for op, each in resolution.variants(check_early, warm_up)}
+    with one_bar(resolution.steps), Checker(device) as checker:
+        meanwhile = (checker.check_early, checker.warm_up) if verify else ()
+        built = {op.name: (op, each) for op, each in resolution.variants(*meanwhile)}
         families = {op: _family(built[op.name][1], device) for op in packages}
         try_out(by_component(families))
         for op in packages if verify else ():
-            families[op] = _proved(families[op], op.name, built, device, partial(try_with, op))
+            families[op] = proved(checker, families[op], op.name, built, partial(try_with, op))
     return by_component(families)
 
 
@@ -152,62 +141,3 @@ def _family(variant: Variant, device: Backend) -> Any:
     optional = {name: import_variant(each) for name, each in variant.optional.items()}
     family = getattr(import_variant(variant), FAMILY)
     return family.using(optional).without_replaced(device == "cuda")
-
-
-def _proved(
-    family: Any,
-    name: str,
-    built: dict[str, tuple[Op, Variant]],
-    device: Backend,
-    try_out: Callable[[Any], object],
-) -> Any:
-    """The family without each op and layer that fails its check. An option's op must pass."""
-    for op, variant in (built[each] for each in built if each in family.ops):
-        try:
-            _confirm(op, variant, import_variant(variant), device)
-        except VerificationError as error:
-            if op.name in family.optional:
-                raise
-            family = _without(family, op.name, str(error).splitlines()[0])
-        step_done()
-
-    package, variant = built[name]
-
-    def check(candidate: Any, variant: Variant) -> None:
-        module = SimpleNamespace(**{FAMILY: candidate})
-        _confirm(package, variant, module, device, list(candidate.refused))
-
-    def remaining() -> list[str]:
-        return [layer.name for layer in family.layers if layer.name not in family.refused]
-
-    try:
-        check(family, variant)
-    except VerificationError:
-        names = remaining()
-        for layer in names:
-            alone = family.without({other: "not now" for other in names if other != layer})
-            try:
-                check(alone, replace(variant, optional={}))
-            except VerificationError as error:
-                cause = str(error).splitlines()[0]
-                family = _without(
-                    family, layer, f"it differs from the installed stock code: {cause}"
-                )
-        if remaining() in ([], names):  # No one layer is at fault.
-            raise
-        try_out(family)
-        check(family, variant)
-    return family
-
-
-def _confirm(
-    op: Op, variant: Variant, module: object, device: Backend, without: Sequence[str] = ()
-) -> None:
-    with LOADING:
-        from ..loading.trust import confirm  # It imports torch.
-    confirm(op, variant, module, device, without)
-
-
-def _without(family: Any, name: str, reason: str) -> Any:
-    warn(f"Stock code runs in place of samebits' {name}: {reason}")
-    return family.without({name: reason})

@@ -1,12 +1,14 @@
 """Watches which ops and kernels a piece of code runs, its backward included."""
 
 import re
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from ..spec import Implementation
+from ..spec import Case, Implementation
 from ..support.torch_private import TorchDispatchMode
 from .subject import Subject
 
@@ -48,3 +50,15 @@ def dispatched_to(subject: Subject, implementation: Implementation) -> list[str]
     return sorted(
         n for n in names if re.fullmatch(r"\w+::\w+", n) and not _BOOKKEEPING.fullmatch(n)
     )
+
+
+def aten_ops_of(subject: Subject, case: Case, tensors: Collection[str]) -> set[str]:
+    """Returns the names of the ATen ops that it takes to compute those outputs and gradients."""
+    if not tensors:
+        return set()
+    inputs = subject.inputs(case)
+    if set(tensors) <= set(subject.function.outputs):
+        inputs = replace(inputs, grads={})
+    with profile(activities=[ProfilerActivity.CPU], acc_events=True) as profiler:
+        subject.run(inputs)
+    return {event.name.removeprefix("aten::") for event in profiler.events() or ()}

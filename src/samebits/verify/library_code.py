@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import pkgutil
+import sys
 from pathlib import Path
 from types import CodeType, FunctionType
 
@@ -60,5 +61,22 @@ def of_function(name: str) -> str:
 
 
 def _names(code: CodeType) -> list[str]:
-    inner = (name for value in code.co_consts if inspect.iscode(value) for name in _names(value))
-    return [*code.co_names, *inner]
+    return [name for each in _nested(code) for name in each.co_names]
+
+
+def is_outdated(name: str) -> bool:
+    """Returns whether "MODULE:NAME" was imported from a file that now defines it otherwise."""
+    try:
+        function = inspect.unwrap(pkgutil.resolve_name(name))
+        code, module = function.__code__, sys.modules[name.partition(":")[0]]
+    except (AttributeError, ImportError):
+        return False
+    if code.co_filename != module.__file__:
+        return False
+    source = Path(code.co_filename).read_bytes()
+    return code not in _nested(compile(source, code.co_filename, "exec", dont_inherit=True))
+
+
+def _nested(code: CodeType) -> list[CodeType]:
+    inner = (value for value in code.co_consts if inspect.iscode(value))
+    return [code, *(each for value in inner for each in _nested(value))]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from ..errors import SamebitsError
 from ..formats.record import Verdict
 
 RAISED = "raised "  # In the message of a Failure that stands for an unexpected error.
@@ -54,4 +55,7 @@ def needing_memory() -> Iterator[None]:
 
 
 def summary(error: BaseException) -> str:
-    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+    """Returns the error's type and first line, or all lines of one that is written for users."""
+    lines = str(error).strip().splitlines()
+    shown = lines if isinstance(error, SamebitsError) else lines[:1]
+    return f"{type(error).__name__}: " + "\n".join(shown)

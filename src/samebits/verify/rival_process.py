@@ -15,13 +15,13 @@ from ..spec import Claim, Function, Inputs
 from ..support.files import write_atomic
 from ..support.torch_private import lift_recompile_limit, tree_map_only
 from . import faults
-from .ambient import plain_modes
 from .claims import ClaimCheck
 from .compare import fingerprint
 from .environment import describe_environment, torch_device
 from .outcome import RAISED, Failure, during, judge, summary
 from .rivals import ENDED, Request
 from .run import implementation_of
+from .settings import check_settings
 from .stand_in import import_source, replaced_function, stand_in
 from .subject import Subject
 
@@ -53,7 +53,7 @@ class Trial:
             ours=implementation_of(kernel, function),
         )
         try:
-            with plain_modes(request.device):
+            with check_settings():
                 self._examine(package, subject)
         except Failure as failure:
             return self._save("crashed", str(failure))

@@ -17,12 +17,12 @@ from ..formats.record import CaseResult, Environment, Record, Reference, Verdict
 from ..packages.registry import Op
 from ..spec import Function, Implementation, Rebuild
 from . import faults
-from .ambient import plain_modes
 from .calls import dispatched_to
 from .claims import ClaimCheck
 from .controls import Rebuilder, check_control
 from .environment import describe_environment, torch_device
 from .outcome import Skip, judge
+from .settings import check_settings
 from .subject import Subject
 
 
@@ -54,7 +54,7 @@ def verify(op: Op, variant: Variant, module: object, device: Backend, *, quick: 
     # After a failure the reference or the device may be broken, and the verdicts matter more.
     watch = not quick and not found.any_failed
     references, ours = {}, {}
-    with plain_modes(device) if watch else nullcontext():
+    with check_settings() if watch else nullcontext():
         for subject in subjects:
             function = subject.function
             ran = dispatched_to(subject, function.reference) if watch else []
@@ -82,7 +82,7 @@ def examine(
     rebuild: Rebuilder | None = None,
 ) -> Findings:
     found = Findings([], [], [], [])
-    with _keeping(found), plain_modes(subjects[0].device.type):
+    with _keeping(found), check_settings():
         # Compilation comes first: an eager call could set up something that it silently needs.
         for subject in subjects:
             found.faults.append(faults.before_any_call(subject))
