@@ -16,6 +16,7 @@ def settings(folder):
     """The environment for nix and git."""
     config = ["sandbox = false", "build-users-group =", "substituters ="]
     config += ["flake-registry = /dev/null", "experimental-features = nix-command flakes"]
+    config += ["extra-platforms = aarch64-linux x86_64-linux"]
     folders = {f"NIX_{name.upper()}_DIR": str(folder / name) for name in ("store", "state", "log")}
     people = {
         f"GIT_{role}_{key}": value
@@ -23,6 +24,14 @@ def settings(folder):
         for key, value in (("NAME", "test"), ("EMAIL", "test@localhost"))
     }
     return folders | people | {"XDG_CACHE_HOME": str(folder), "NIX_CONFIG": "\n".join(config)}
+
+
+def stand_in(folder):
+    """Copies the stand-in to a folder, and returns that."""
+    shutil.copytree(STAND_IN, folder)
+    flake = folder / "flake.nix"
+    flake.write_text(flake.read_text().replace("NIXPKGS", str(STAND_IN / "nixpkgs")))
+    return folder
 
 
 def commit_with_builder(root, builder, env):

@@ -1,12 +1,5 @@
 {
   description = "samebits/swiglu: the SwiGLU activation";
-
   inputs.kernel-builder.url = "github:huggingface/kernels/v0.19.3";
-
-  outputs =
-    { self, kernel-builder }:
-    kernel-builder.lib.genKernelFlakeOutputs {
-      inherit self;
-      path = ./.;
-    };
+  outputs = inputs: import ../_shared/outputs.nix inputs ./.;
 }

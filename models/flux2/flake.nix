@@ -1,12 +1,5 @@
 {
   description = "samebits/flux2: layers for diffusers' Flux.2";
-
   inputs.kernel-builder.url = "github:huggingface/kernels/v0.19.3";
-
-  outputs =
-    { self, kernel-builder }:
-    kernel-builder.lib.genKernelFlakeOutputs {
-      inherit self;
-      path = ./.;
-    };
+  outputs = inputs: import ../../kernels/_shared/outputs.nix inputs ./.;
 }

@@ -1,12 +1,5 @@
 {
   description = "samebits/z-image: layers for diffusers' Z-Image";
-
   inputs.kernel-builder.url = "github:huggingface/kernels/v0.19.3";
-
-  outputs =
-    { self, kernel-builder }:
-    kernel-builder.lib.genKernelFlakeOutputs {
-      inherit self;
-      path = ./.;
-    };
+  outputs = inputs: import ../../kernels/_shared/outputs.nix inputs ./.;
 }

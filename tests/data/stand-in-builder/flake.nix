@@ -1,10 +1,12 @@
 {
   description = "Has kernel-builder's interface, and refuses what it refuses, but compiles nothing";
 
+  inputs.nixpkgs.url = "path:NIXPKGS"; # tests/flakes.py fills in the folder beside this file.
+
   outputs =
-    { self }:
+    { self, nixpkgs }:
     let
-      inherit (builtins) all attrValues concatMap isPath listToAttrs pathExists;
+      inherit (builtins) all any attrValues concatMap elem isPath listToAttrs match pathExists;
       forEach = names: f: listToAttrs (map (name: { inherit name; value = f name; }) names);
       require = holds: cause: holds || throw cause;
     in
@@ -16,7 +18,24 @@
           inherit (manifest.general) name backends;
           module = builtins.replaceStrings [ "-" ] [ "_" ] name;
           sections = [ (manifest.torch or { }) ] ++ attrValues (manifest.kernel or { });
+          listed = [ "build.toml" ] ++ concatMap (each: each.src or [ ]) sections;
           has = file: pathExists (path + "/${file}");
+
+          # The listed files and the Python package alone. A link stays a link, and so dangles.
+          source = builtins.path {
+            inherit path;
+            name = "source";
+            filter =
+              file: type:
+              let
+                relative = builtins.substring (builtins.stringLength (toString path) + 1) (-1) file;
+                leadsTo = each: match "${relative}/.*" each != null;
+              in
+              if type == "directory" then
+                match "torch-ext(/.*)?" relative != null || any leadsTo listed
+              else
+                elem relative listed || match "torch-ext/.*\\.pyi?" relative != null;
+          };
 
           variantsOn =
             system:
@@ -29,20 +48,18 @@
             else
               map (backend: "torch-${backend}") backends;
 
-          # A test that builds puts a script `make` beside this file, to write a variant to $out.
+          # The script `make` beside this file writes $out.
           made =
             system: kind:
             assert require (isPath path) "the package must be given as a path, not as a string";
             assert require (self ? shortRev || self ? dirtyShortRev) "the flake is not in git";
-            assert require (all has (concatMap (each: each.src or [ ]) sections)) "a source is gone";
+            assert require (all has listed) "a source is gone";
             assert require (has "torch-ext/${module}/__init__.py") "there is no Python package";
             assert require (!has "torch-ext/${module}/${module}") "that folder's name is reserved";
-            derivation {
-              inherit system;
-              name = "${name}-${kind}";
-              builder = "/bin/sh";
-              args = [ "${./.}/make" name kind ];
-            };
+            nixpkgs.legacyPackages.${system}.runCommand "${name}-${kind}" { } ''
+              find ${source} -xtype l -printf '%P dangles\n' | (! grep . >&2)
+              sh -eu ${./make} ${source} ${kind}
+            '';
           forEachSystem = forEach [ "x86_64-linux" "aarch64-linux" ];
         in
         {
