@@ -98,5 +98,7 @@ def test_the_root_flake_has_every_package_and_a_shell(copy, nix, system):
     [("path", "csrc/vendor/core/scalar.h dangles"), ("copy.outPath", "not as a string")],
 )
 def test_the_stand_in_refuses_links_and_a_string(copy, nix, edit, given, message):
-    edit(copy / "kernels/_shared/outputs.nix", "/. + unsafeDiscardStringContext copy.outPath", given)
+    edit(
+        copy / "kernels/_shared/outputs.nix", "/. + unsafeDiscardStringContext copy.outPath", given
+    )
     assert message in nix(copy, ".", "build", "--no-link", ".#rotary")

@@ -10,7 +10,8 @@
           derivation {
             inherit name system;
             builder = "/bin/sh";
-            args = [ "-euc" script ];
+            # Nix kills a builder that closes its output before it ends, as `cp` would.
+            args = [ "-euc" "${script}\nexit" ];
             PATH = "/usr/bin:/bin";
           };
       };
