@@ -1,7 +1,7 @@
-"""The tool's imports run one way, it knows no model, and the released names still import."""
+"""The tool's imports run one way, and it knows no model."""
 
 import ast
-import importlib
+import importlib.util
 import re
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -13,7 +13,6 @@ FILES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in SOURCE.rglob("*.py")
 }
-RELEASED = (Path(__file__).parent / "data/names-0.1.txt").read_text().splitlines()
 
 
 def imported_by(name):
@@ -44,9 +43,3 @@ def test_the_tool_names_no_model(registry):
     pattern = re.compile(f"(?<![a-z])({'|'.join(names)})(?![a-z])", re.IGNORECASE)
     assert models
     assert [name for name, path in FILES.items() if pattern.search(path.read_text())] == []
-
-
-@pytest.mark.parametrize("line", RELEASED, ids=lambda line: line.split()[0])
-def test_a_name_of_the_first_release_is_where_it_was(line):
-    module, *names = line.split()
-    assert set(names) <= set(dir(importlib.import_module(module)))

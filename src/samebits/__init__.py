@@ -1,6 +1,5 @@
 """Fast GPU kernels that give the same bits as the PyTorch code they replace."""
 
-from . import _moved
 from .compiling import compile_report
 from .errors import SamebitsError, VerificationError
 from .loading import get_kernel
@@ -19,4 +18,3 @@ __all__ = [
     "trace",
     "unpatch",
 ]
-__getattr__ = _moved.attribute

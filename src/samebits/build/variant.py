@@ -16,8 +16,6 @@ from ..formats import documents
 from ..formats.manifest import Backend
 from ..formats.record import Build
 from ..formats.variant import FORMAT, METADATA, PROVENANCE, SIGNATURE, Metadata, Provenance
-from ..formats.variant import Digest as Digest
-from ..formats.variant import Target as Target
 from ..support.files import content_hash
 from .recipe import Recipe
 
