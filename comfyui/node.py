@@ -4,7 +4,7 @@ from typing import Any
 
 import samebits
 
-from .override import OVERRIDE, Override
+from .override import Wrapper
 from .plan import FUNCTIONS, Settings
 
 
@@ -54,9 +54,7 @@ class TemporalBias:
         op = samebits.get_kernel("temporal-attention", version=2)
         op.TemporalPolicy(0, 1, 1, 2, 1, 1, [0], **curve)  # Refuses a bad curve before any step.
 
-        clone = model.clone()
-        options = clone.model_options.setdefault("transformer_options", {})
-        settings = Settings(op, attention, curve, guide, exact_steps, tau)
-        override = options[OVERRIDE] = Override(settings, options.get(OVERRIDE))
-        clone.add_wrapper_with_key("diffusion_model", "samebits", override.around_forward)
+        clone, settings = model.clone(), Settings(op, attention, curve, guide, exact_steps, tau)
+        if not settings.changes_nothing:
+            clone.add_wrapper_with_key("diffusion_model", "samebits", Wrapper(settings))
         return (clone,)

@@ -23,8 +23,16 @@ class Settings:
     exact_steps: int
     tau: float
 
+    @property
+    def changes_nothing(self) -> bool:
+        return self.attention == "exact" and not self._has_curve
+
+    @property
+    def _has_curve(self) -> bool:
+        return 0 not in (self.curve.get("strength"), self.curve.get("cap"))
+
     def call_for(self, layout: Any, options: Mapping[str, Any]) -> Callable[..., Tensor] | None:
-        """None where the user's own attention has all that is wanted. It takes q, k and v."""
+        """Makes the function of q, k and v. None where the user's own attention does the same."""
         policy = self._policy(layout)
         kind = "exact" if self._is_early(options) else self.attention
         if kind == "exact":
@@ -34,6 +42,7 @@ class Settings:
         return partial(call, tau=self.tau, exact_rows=others) if kind == "sol" else call
 
     def _policy(self, layout: Any) -> Any:
+        """Makes the policy, or None if it would penalise no pair of frames."""
         times = layout.position_ids[:, 0]
         *references, (start, stop, _) = layout.segments
         videos = [
@@ -41,7 +50,7 @@ class Settings:
             for first, end, held in references
             if held in _PICTURES and first < end and times[first] != times[end - 1]
         ]
-        if not videos:
+        if not (videos and self._has_curve):
             return None
         if not 0 <= self.guide < len(videos):
             raise ValueError(
@@ -50,9 +59,12 @@ class Settings:
             )
         rows, held = videos[self.guide]
         # A clip that was added as a guide has a place on the target's clock. A reference has none.
-        return self.op.h3_policy(
+        policy = self.op.h3_policy(
             layout.position_ids, rows, range(start, stop), one_clock=held == "cond", **self.curve
         )
+        target, source = policy.frame_times, policy.source_frame_times
+        furthest = max(target[-1] - source[0], source[-1] - target[0])
+        return policy if furthest > policy.window else None
 
     def _is_early(self, options: Mapping[str, Any]) -> bool:
         if not self.exact_steps:

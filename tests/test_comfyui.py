@@ -177,13 +177,39 @@ def test_the_first_steps_stay_exact(node, qkv):
     assert ran == [["attention"]] * 3 + [["int8_attention"]]
 
 
-def test_a_later_node_that_takes_the_slot_is_reported(node, qkv, monkeypatch):
-    model, warned = node(node()), []
+@pytest.mark.parametrize("curve", [{"strength": 0.0}, {"cap": 0.0}, {"window": 5.0}])
+def test_with_no_penalty_the_model_runs_the_users_own_attention(node, qkv, curve):
+    seen, original = [], Patcher(MiniMaxH3Model())
+
+    def users(func, *args, **kwargs):
+        seen.append(kwargs["transformer_options"][OVERRIDE])
+        return func(*args, **kwargs) * 2
+
+    original.model_options["transformer_options"][OVERRIDE] = users
+    outputs = [model.forward(qkv(GUIDED), GUIDED) for model in (original, node(original, **curve))]
+    assert all(map(same, *outputs))
+    assert seen == [users] * 2 * (1 + BLOCKS)
+
+
+def test_with_no_guide_no_override_turns_off_a_checkpoints_own_attention(node, qkv):
+    model, unguided = node(), layout_of(STILL, SOUND)
+    model.network = lambda qkv, timestep, context, options, minimax_payload: OVERRIDE in options
+    assert (model.forward(None, unguided), model.forward(None, GUIDED)) == (False, True)
+
+
+def test_the_bias_outlasts_a_later_node_and_the_later_of_two_counts(node, qkv, monkeypatch):
+    model, warned = node(node(cap=1.0)), []
     monkeypatch.setattr("logging.warning", warned.append)
-    model.forward(qkv(GUIDED), GUIDED)
-    assert warned == []
     model.model_options["transformer_options"][OVERRIDE] = lambda func, *a, **k: func(*a, **k)
-    model.forward(qkv(GUIDED), GUIDED)
+    expected = node().forward(qkv(GUIDED), GUIDED)
+    assert (all(map(same, model.forward(qkv(GUIDED), GUIDED), expected)), warned) == (True, [])
+
+
+def test_a_forward_whose_blocks_were_all_replaced_is_reported(node, monkeypatch):
+    model, warned = node(), []
+    monkeypatch.setattr("logging.warning", warned.append)
+    model.network = lambda *arguments, **more: None
+    model.forward(None, GUIDED)
     assert ["had no effect" in message for message in warned] == [True]
 
 
