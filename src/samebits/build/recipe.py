@@ -2,7 +2,6 @@
 
 import platform
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from ..packages.flags import flags_by_file, templates
 from ..packages.package import Package
 from ..support.files import content_hash
 from ..support.forks import cached_property
+from ..support.platforms import require_linux, require_supported_torch
 from .toolchain import Cxx, Nvcc, Release, find_cxx, find_nvcc, parse_release
 
 
@@ -39,8 +39,8 @@ class Recipe:
     ) -> "Recipe":
         import torch
 
-        if sys.platform != "linux":
-            raise SamebitsError(f"kernels are built on Linux only, and this is {sys.platform}")
+        require_linux()
+        require_supported_torch()
         if backend not in package.manifest.general.backends:
             raise SamebitsError(f"{package.name} has no {backend} backend in its build.toml")
         if archs and backend != "cuda":

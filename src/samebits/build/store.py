@@ -16,6 +16,7 @@ from ..support import threads
 from ..support.cache import cache_dir, cached, exclusive, move_into_place, using_cache
 from ..support.console import progress
 from ..support.files import content_hash
+from ..support.platforms import require_linux, require_no_amd_gpu, require_supported_torch
 from .compile import compile_variant
 from .fit import archs_here, fitting, runs_here
 from .recipe import Recipe
@@ -23,6 +24,10 @@ from .variant import DigestError, Variant
 
 
 def default_backend() -> Backend:
+    """Returns the backend of this machine, or raises if the kernels cannot run on it."""
+    require_linux()
+    require_supported_torch()
+    require_no_amd_gpu()
     import torch
 
     return "cuda" if torch.version.cuda and torch.cuda.is_available() else "cpu"
@@ -64,6 +69,7 @@ def side_by_side(
     `at_first` runs once they have started. `meanwhile` gets each variant that is ready while
     others are still to come.
     """
+    require_linux()
     turn = Semaphore(max(1, len(os.sched_getaffinity(0)) // 2))
     running = [threads.start(each, turn) for each in builds]
     try:
@@ -79,7 +85,7 @@ def side_by_side(
 
 def carry_out(recipe: Recipe) -> Variant:
     package, control = recipe.package, " ".join(recipe.control_flags)
-    entry = (cache_dir() / "controls" if control else _entries(package)[0]) / recipe.id
+    entry = (cache_dir() / "controls" if control else _builds_of(package)) / recipe.id
 
     def make(work: Path, path: Path) -> None:
         targets = f" for {', '.join(recipe.archs)}" if recipe.archs else ""
@@ -124,15 +130,13 @@ def install(variant: Variant, repo: Path) -> Path:
     return path
 
 
-def _entries(package: Package) -> list[Path]:
-    """Where its builds go, and where those of format 1 are."""
-    hashes = package.build_hash, package.source_hash
-    return [cache_dir() / "builds" / package.name / digest[:16] for digest in hashes]
+def _builds_of(package: Package) -> Path:
+    return cache_dir() / "builds" / package.name / package.build_hash[:16]
 
 
 def _candidates(package: Package, backend: Backend) -> list[Path]:
     with using_cache():
-        paths = [path for entry in _entries(package) for path in sorted(entry.glob("*/build/*"))]
+        paths = sorted(_builds_of(package).glob("*/build/*"))
     names = fitting([path.name for path in paths], backend)
     return [path for name in names for path in paths if path.name == name]
 

@@ -61,7 +61,11 @@ def loader_accepts(built_with: Release, torch_cuda: Release) -> bool:
 
 def find_cxx() -> Cxx:
     chosen = os.environ.get("CXX", "").strip()
-    for command in [shlex.split(chosen)] if chosen else [["g++"], ["c++"], ["clang++"]]:
+    try:
+        commands = [shlex.split(chosen)] if chosen else [["g++"], ["c++"], ["clang++"]]
+    except ValueError as error:
+        raise SamebitsError(f"CXX is {chosen!r}, which is not a command: {error}") from None
+    for command in commands:
         if (path := shutil.which(command[0])) and (version := _output([path, "--version"])):
             return Cxx([path, *command[1:]], version.splitlines()[0])
     missing = f"CXX is {chosen!r}, which does not run" if chosen else "found no C++ compiler"
@@ -87,7 +91,12 @@ def _cure(release: Release) -> str:
     toolkit = f"install the CUDA {name} toolkit and set CUDA_HOME to it"
     if release[0] < 13:  # NVIDIA's wheels have the compiler from CUDA 13 on.
         return toolkit
-    return f"run `pip install 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]=={name}.*'`, or {toolkit}"
+    import torch
+
+    # With torch named, pip takes the release of the toolkit that this torch needs.
+    installed = f"torch=={Version(torch.__version__).public}"
+    wheels = f"cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]=={name}.*"
+    return f"run `pip install '{wheels}' '{installed}'`, or {toolkit}"
 
 
 def _nvcc_candidates() -> Iterator[Path]:
@@ -106,7 +115,7 @@ def _nvcc_candidates() -> Iterator[Path]:
 def _output(command: list[str]) -> str:
     """What a program prints, or nothing if it cannot run."""
     try:
-        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
     except (OSError, subprocess.CalledProcessError):
         return ""
     return done.stdout + done.stderr

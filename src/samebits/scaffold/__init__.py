@@ -16,6 +16,7 @@ from ..packages.registry import Registry
 from ..packages.shipped import shipped_path
 from ..packages.vendoring import SHARED, SHARED_BY_MODELS, link
 from ..support.files import files_in, write_atomic
+from ..support.platforms import require_linux
 
 TEMPLATE = Path(__file__).with_name("template")
 DEFAULT_ORG = "my-org"
@@ -36,6 +37,7 @@ _TAKEN = ("call", "check", "functions", "name", "ops")
 
 def create(name: str, org: str | None, language: Language = "cuda") -> Path:
     """Returns the package's folder. It overwrites nothing."""
+    require_linux()
     python_name = name.replace("-", "_")
     if not re.fullmatch(NAME_PATTERN, name) or "--" in name or len(name) > 64:
         raise SamebitsError(f"{name!r} cannot name an op; use lower-case words, as in my-op")

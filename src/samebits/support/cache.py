@@ -20,9 +20,12 @@ FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 def cache_dir() -> Path:
     chosen = os.environ.get("SAMEBITS_CACHE")
-    return (
-        Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("samebits")
-    )
+    if not chosen:
+        return platformdirs.user_cache_path("samebits")
+    try:
+        return Path(chosen).expanduser().resolve()
+    except RuntimeError as error:
+        raise CacheError(f"SAMEBITS_CACHE is {chosen!r}, which names no folder: {error}") from None
 
 
 def default_builds() -> Path:

@@ -1,13 +1,12 @@
 """Results go to standard output; progress and errors go to standard error."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from .forks import PRINTING
+from .forks import PRINTING, on_fork
 
 out = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
 err = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, stderr=True)
@@ -31,7 +30,7 @@ class _Bar:
 
 
 _bars: list[_Bar] = []
-os.register_at_fork(after_in_child=_bars.clear)
+on_fork(after_in_child=_bars.clear)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import SamebitsError
+from .platforms import require_linux
 
 # What editors, file managers, merge tools and sync clients leave beside a file.
 _SIDE_FILE = re.compile(
@@ -87,7 +88,8 @@ def sole_writer(path: Path) -> Iterator[None]:
 
     The lock is on the file itself. `write_atomic` puts in another, so it must be the last step.
     """
-    import fcntl  # Not on Windows, where `import samebits` must get as far as saying so.
+    require_linux()
+    import fcntl  # Windows lacks it.
 
     while True:
         with path.open("r+b") as file:

@@ -9,6 +9,7 @@ import concurrent.futures.thread  # noqa: F401
 import functools
 import os
 import threading
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TypeVar
 
@@ -19,11 +20,16 @@ LOADING = threading.RLock()
 
 PRINTING = threading.RLock()
 
+
+def on_fork(**handlers: Callable[[], object]) -> None:
+    """Calls `os.register_at_fork` on the systems that can fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**handlers)
+
+
 # Handlers run in reverse before a fork, so LOADING is taken first, as everywhere else.
 for _lock in (PRINTING, LOADING):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+    on_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 T = TypeVar("T")
