@@ -48,8 +48,9 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="samebits-test-")
     config.add_cleanup(hub.shutdown)
     config.add_cleanup(cache.cleanup)
-    for name in ("LOCAL_KERNELS", "KERNELS_CACHE", "HF_HUB_OFFLINE", "SAMEBITS_HUB_TOKEN"):
-        os.environ.pop(name, None)
+    for name in list(os.environ):
+        if name.startswith(("LOCAL_KERNELS", "KERNELS_CACHE", "HF_", "SAMEBITS_HUB_")):
+            del os.environ[name]
     os.environ.update(
         HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}",
         HF_HOME=f"{cache.name}/hf",
@@ -166,7 +167,7 @@ def checkout(tmp_path, monkeypatch, registry):
     """A registry of adaln-row-gather alone, to damage, as the working directory."""
     root = tmp_path / "check out"
     for folder in ("kernels/_shared", "kernels/adaln-row-gather"):
-        shutil.copytree(ROOT / folder, root / folder)
+        shutil.copytree(ROOT / folder, root / folder, symlinks=True)
     ops = {"adaln-row-gather": registry.contents.ops["adaln-row-gather"]}
     Contents(ops=ops).write(root / "registry.yaml")
     monkeypatch.chdir(root)

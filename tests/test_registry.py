@@ -8,6 +8,7 @@ import pytest
 
 from samebits import SamebitsError
 from samebits.formats.record import Verdict, read_record
+from samebits.packages.registry import Registry
 from samebits.support.files import write_atomic
 
 
@@ -26,7 +27,7 @@ def test_importing_and_listing_do_not_import_torch(checkout):
     script = """
 import sys, samebits.cli
 try:
-    samebits.cli.main(["list"])
+    samebits.cli.main(["list", "--all"])
 finally:
     assert "torch" not in sys.modules
 """
@@ -35,12 +36,23 @@ finally:
     assert "table.grad: repeatable, portable" in done.stdout
 
 
+def test_the_list_fits_a_screen_and_a_name_shows_the_rest(registry, cli, monkeypatch):
+    monkeypatch.chdir(registry.root)
+    lines = cli("list").out.splitlines()
+    assert (len(lines) <= 40, max(map(len, lines)) <= 100) == (True, True)
+    assert {line.split()[0] for line in lines if line} > registry.contents.ops.keys()
+    one = cli("list", "swiglu").out
+    assert ("out: bitwise" in one, "rotary" in one) == (True, False)
+    (entry,) = json.loads(cli("list", "swiglu", "--json").out)
+    assert list(entry) == ["name", "version", "repo_id", "records", "unproved"]
+
+
 def test_the_nearest_registry_is_used(checkout, cli, edit, monkeypatch):
     edit(checkout.registry, "repo_id: samebits/", "repo_id: nearest/")
     monkeypatch.chdir(checkout.op / "csrc")
-    assert "nearest/adaln-row-gather" in cli("list").out
+    assert "nearest/adaln-row-gather" in cli("list", "--all").out
     monkeypatch.chdir(checkout.root.parent)
-    assert "samebits/adaln-row-gather" in cli("list").out
+    assert "samebits/adaln-row-gather" in cli("list", "--all").out
     assert "run this in a checkout" in cli("sync").err
     assert "run this in a checkout" in cli("verify", "--record").err
 
@@ -57,6 +69,7 @@ def test_a_failed_record_fails_the_check(checkout, cli):
     rewrite(checkout.cpu_record, lambda r: r["faults"][3].update(status="failed", detail="oops"))
     assert statuses(cli)["cpu"] == "failed"
     assert "oops" in cli("check").err
+    assert "failed" in cli("list").out
 
 
 def test_a_failure_is_kept_beside_the_last_pass_until_the_next(checkout):
@@ -99,27 +112,38 @@ def test_records_that_disagree_fail_the_check(checkout, cli):
     assert "table.grad of case bf16 on Odd GPU: the bytes differ" in cli("check").err
 
 
-def test_sync_refreshes_vendored_files(checkout, cli, edit):
+def test_sync_restores_a_missing_link(checkout, cli):
+    link = checkout.op / "csrc/vendor/core/warp.cuh"
+    link.unlink()
+    assert "warp.cuh is missing" in cli("check").err
+    assert cli("sync").code == 0
+    assert link.resolve() == checkout.root / "kernels/_shared/core/warp.cuh"
+    assert cli("sync").out == "nothing to change\n"
+
+
+def test_sync_refreshes_a_package_of_real_copies_with_copies(checkout, cli, edit):
+    for link in [path for path in checkout.op.rglob("*") if path.is_symlink()]:
+        content = link.read_bytes()
+        link.unlink()
+        link.write_bytes(content)
     original = checkout.root / "kernels/_shared/core/scalar.h"
     edit(original, "#pragma once", "#pragma once  // edited")
     (checkout.op / "csrc/vendor/core/warp.cuh").unlink()
-    (checkout.op / "torch-ext/adaln_row_gather/_call.py").write_text("")
     result = cli("check")
     assert result.code == 1
     assert "scalar.h differs from" in result.err
     assert "warp.cuh is missing" in result.err
-    assert "_call.py differs from" in result.err
 
     assert cli("sync").code == 0
     assert (checkout.op / "csrc/vendor/core/scalar.h").read_text() == original.read_text()
-    assert cli("sync").out == "nothing to change\n"
+    assert [path for path in checkout.op.rglob("*") if path.is_symlink()] == []
 
 
 def test_a_new_version_keeps_the_earlier_entry(checkout, cli, edit):
     edit(checkout.manifest, "version = 1", "version = 2")
     assert "run `samebits sync`" in cli("build").err
     cli("sync")
-    assert statuses(cli, version=1)["cpu"] == "verified"
+    assert dict(Registry(checkout.root).op("adaln-row-gather", 1).statuses())["cpu"] == "verified"
     assert statuses(cli, version=2)["cpu"] == "untested"
     assert cli("check").code == 0
 
@@ -166,8 +190,9 @@ def test_a_claim_whose_check_was_skipped_is_not_listed_as_proved(checkout, cli):
     skipped = "(NOT PROVED on cpu)"
     assert (
         f"out: bitwise {skipped}, batch-invariant, repeatable, portable {skipped}"
-        in cli("list").out
+        in cli("list", "adaln-row-gather").out
     )
+    assert "partly verified" in cli("list").out
     unproved = json.loads(cli("list", "--json").out)[0]["unproved"]
     assert {
         "function": "row_gather",

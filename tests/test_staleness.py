@@ -29,8 +29,8 @@ def stale(root):
 @pytest.fixture
 def whole(tmp_path):
     """A copy of every package."""
-    for folder in ("kernels", "torch-ext", "evidence"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
+    for folder in ("kernels", "models", "src", "torch-ext", "evidence"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True)
     for file in ("registry.yaml", "build.toml", "model.toml"):
         shutil.copy(ROOT / file, tmp_path)
     return tmp_path
@@ -59,25 +59,16 @@ def test_code_makes_a_record_stale_and_prose_does_not(checkout, edit, file, old,
 
 def test_a_comment_in_a_shared_header_makes_no_record_stale(whole, edit):
     edit(whole / "kernels/_shared/core/scalar.h", "#pragma once", "#pragma once  // A note.")
-    copies = whole.glob("kernels/*/csrc/vendor/core/scalar.h")
-    assert set(upkeep.sync(Registry(whole))) == {*copies, whole / "registry.yaml"}
+    assert upkeep.sync(Registry(whole)) == [whole / "registry.yaml"]
     assert (stale(whole), upkeep.check(Registry(whole))) == (set(), [])
 
 
-@pytest.mark.parametrize(
-    "stray",
-    [
-        "wan/torch-ext/wan/_blocks/old.py",
-        "wan/torch-ext/wan/_family/old.py",
-        "swiglu/csrc/vendor/old.h",
-    ],
-)
-def test_a_copy_that_is_left_over_is_named_and_kept(whole, stray):
-    path = whole / "kernels" / stray
+def test_a_file_that_is_left_among_the_shared_ones_is_named_and_kept(whole):
+    path = whole / "kernels/swiglu/csrc/vendor/old.h"
     path.touch()
     upkeep.sync(Registry(whole))
     (problem,) = upkeep.check(Registry(whole))
-    assert problem.startswith(f"{path} is in a folder of copies")
+    assert problem.startswith(f"{path} is in a folder of shared files")
     assert path.exists()
 
 
@@ -110,7 +101,10 @@ def test_a_new_module_counts_and_a_side_file_does_not(checkout, cli):
     (folder / ".#functions.py").symlink_to("someone@a-host.1234")
     names = ["._functions.py", "functions copy.py", "functions (1).py", "functions - Copy.py"]
     names += ["flycheck_functions.py", ".ipynb_checkpoints/functions-checkpoint.py"]
-    others = [checkout.cpu_record.with_name("._record.json"), checkout.op / "../_shared/.#_call.py"]
+    others = [
+        checkout.cpu_record.with_name("._record.json"),
+        checkout.op / "../_shared/op/.#_call.py",
+    ]
     for path in (*(folder / name for name in names), *others):
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(b"\0\5\26\7 not a source")
@@ -142,7 +136,7 @@ def test_what_only_looks_like_prose_or_layout_counts(name, one, other):
 
 @given(st.data())
 def test_a_comment_at_the_end_of_any_line_changes_nothing(data):
-    path = data.draw(st.sampled_from(sorted((ROOT / "kernels/_shared").glob("*.*h"))))
+    path = data.draw(st.sampled_from(sorted((ROOT / "kernels/_shared").glob("core/*.*h"))))
     lines = path.read_bytes().split(b"\n")
     free = [number for number, line in enumerate(lines) if not line.endswith(b"\\")]
     words = data.draw(st.text("ab \"'/*#(){};")).encode()

@@ -17,11 +17,18 @@ from . import tables
 from .options import Ops, select
 
 
-def list_ops(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
-    """Show ops, versions, claims, and the status on each device."""
-    ops = nearest_registry().all_versions()
+def list_ops(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[OP]...", help="Show these in full. OP@N is one version."),
+    ] = None,
+    in_full: Annotated[bool, typer.Option("--all", help="Show every package in full.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show the packages and their status on each device. With names, their claims too."""
+    ops = nearest_registry().loadable_versions(names)
     if not as_json:
-        tables.show_ops(ops)
+        (tables.show_ops if names or in_full else tables.show_summary)(ops)
         return
     entries = [
         {
@@ -40,7 +47,7 @@ def list_ops(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")
 
 
 def check() -> None:
-    """Find what is out of date among the registry, packages and vendored files."""
+    """Find what is out of date among the registry, packages and shared files."""
     registry = nearest_registry()
     if problems := upkeep.check(registry):
         err.print("\n".join(problems), style="red")
@@ -53,17 +60,11 @@ def check() -> None:
             out.print(
                 f"note: {op.name} has changed since it was published; get_kernel loads the pin"
             )
-    for op in registry.all_versions():
-        if not op.loadable:
-            out.print(
-                f"note: version {op.version} of {op.name} does not load, since it was neither "
-                "frozen nor published"
-            )
     out.print(f"{registry.path} is up to date")
 
 
 def sync() -> None:
-    """Refresh the vendored files and rewrite the registry from the packages."""
+    """Link the shared files and rewrite the registry from the packages."""
     written = upkeep.sync(nearest_registry(to_write=True, create=True))
     out.print("\n".join(f"wrote {path}" for path in written) or "nothing to change")
 

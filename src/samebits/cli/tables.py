@@ -8,6 +8,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from ..formats.manifest import Backend
 from ..formats.record import Comparison, Record, Rival, Verdict
 from ..packages.registry import Op
 from ..support.console import out
@@ -18,7 +19,33 @@ if TYPE_CHECKING:
 _STYLES = {"verified": "green", "passed": "green", "same": "green", "failed": "red"}
 
 
+def show_summary(ops: Sequence[Op]) -> None:
+    """Prints a line for each package: its versions, and the status of the newest."""
+    by_name: dict[str, list[Op]] = defaultdict(list)
+    for op in ops:
+        by_name[op.name].append(op)
+    table = _table("package")
+    for name in ("kind", "version", "cpu", "gpu"):
+        table.add_column(name)
+    for *earlier, op in sorted(by_name.values(), key=lambda each: bool(each[-1].entry.model)):
+        versions = [f"{v.version}{' pinned' * bool(v.entry.published)}" for v in (op, *earlier)]
+        kind = "model" if op.entry.model else "op"
+        table.add_row(op.name, kind, ", ".join(versions), _status(op, "cpu"), _status(op, "cuda"))
+    out.print(table)
+    out.print("\n`samebits list NAME` shows its claims and devices, and --all every package's.")
+
+
+def _status(op: Op, backend: Backend) -> Text:
+    """Sums up a backend's records. A failure hides a pass, and a pass hides a stale record."""
+    found = {status for device, status in op.statuses() if (device == "cpu") == (backend == "cpu")}
+    status = next((s for s in ("failed", "verified", "stale", "untested") if s in found), "")
+    if status == "verified" and any(backend in devices for devices in op.unproved().values()):
+        status = "partly verified"
+    return _coloured(status, status)
+
+
 def show_ops(ops: Sequence[Op]) -> None:
+    """Prints each version's claims, its pin and its status on each device."""
     for op in ops:
         out.print(f"{op.name}, version {op.version} ({op.repo_id})", style="bold")
         unproved = op.unproved()

@@ -14,7 +14,7 @@ from ..formats.record import Record, Status, read_record
 from ..formats.registry import FILE_NAME, FORMAT, Contents, VersionEntry
 from ..support.files import inside
 from ..support.forks import cached_property
-from .package import Package, frozen_path
+from .package import Package
 from .shipped import shipped_path
 
 if TYPE_CHECKING:
@@ -52,20 +52,29 @@ class Op:
         listed = package.version in self.registry.contents.ops[self.name].versions
         if self._sources and listed:
             return self._sources
-        raise SamebitsError(
-            f"{package.root} holds {package.name} version {package.version}, not {self.name} "
-            f"version {self.version}; "
-            + (
-                f"run `samebits freeze {self.name}` in a checkout that has that version, and "
-                f"copy {frozen_path(package.root, self.version).relative_to(package.root)} here"
-                if listed and package.name == self.name
-                else "run `samebits sync`"
+        if not listed or package.name != self.name:
+            raise SamebitsError(
+                f"{package.root} holds {package.name} version {package.version}, not {self.name} "
+                f"version {self.version}; run `samebits sync`"
             )
+        raise self.why_not_built()
+
+    def why_not_built(self) -> SamebitsError:
+        """Makes the error for an earlier version whose sources are gone."""
+        package = self._in_tree
+        pin = "its pin is not in use or does not fit this machine"
+        return SamebitsError(
+            f"{self.name} version {self.version} cannot be built: {package.root} holds version "
+            f"{package.version}, and {pin if self.entry.published else 'it has no pin'}\n"
+            "An earlier version loads from its pin, or from a checkout that has it, given as "
+            "registry="
         )
 
     @property
     def loadable(self) -> bool:
-        return bool(self._sources or self.entry.published)
+        """Whether it is pinned, or its sources are here. The newest version's always are."""
+        newest = max(self.registry.contents.ops[self.name].versions)
+        return bool(self.version == newest or self.entry.published or self._sources)
 
     @property
     def source_hash(self) -> str:
@@ -172,7 +181,8 @@ class Registry:
             raise SamebitsError(f"{self.path} has no op {name!r}; {cure}")
         versions = sorted(ops[names[name]].versions)
         if version is not None and str(version) not in map(str, versions):
-            raise SamebitsError(f"{names[name]} has no version {version!r}; it has {versions}")
+            offered = [each for each in versions if Op(self, names[name], each).loadable]
+            raise SamebitsError(f"{names[name]} has no version {version!r}; it has {offered}")
         return Op(self, names[name], versions[-1] if version is None else int(version))
 
     def select(self, names: list[str] | None) -> list[Op]:
@@ -181,6 +191,17 @@ class Registry:
         return list(
             dict.fromkeys(self.op(name, version if at else None) for name, at, version in parts)
         )
+
+    def loadable_versions(self, names: list[str] | None) -> list[Op]:
+        """Lists each version that loads, of the named ops or of all. NAME@N must be one."""
+        found: dict[Op, None] = {}
+        for name, at, version in (each.partition("@") for each in names or self.contents.ops):
+            op = self.op(name, version if at else None)
+            if not op.loadable:
+                raise op.why_not_built()
+            versions = [op.version] if at else sorted(self.contents.ops[op.name].versions)
+            found |= dict.fromkeys(Op(self, op.name, each) for each in versions)
+        return [op for op in found if op.loadable]
 
     def all_versions(self) -> list[Op]:
         ops = self.contents.ops
