@@ -87,6 +87,11 @@ jobs:
         with:
           path: builds
           merge-multiple: true
+      # Nix's CUDA 12 does not know Blackwell, so `prove` builds that variant with this toolchain.
+      - if: contains(fromJSON(needs.plan.outputs.plan).torches, 'cu128')
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - name: Prove each variant, under a torch for its CUDA
         env:
           TORCHES: ${{ join(fromJSON(needs.plan.outputs.plan).torches, ' ') }}
@@ -95,14 +100,18 @@ jobs:
             export VIRTUAL_ENV=$RUNNER_TEMP/$torch
             uv venv --python 3.11 "$VIRTUAL_ENV"
             uv pip install --torch-backend "$torch" --editable '.[hub]'
-            "$VIRTUAL_ENV/bin/samebits" release prove "$OP"
+            (
+              if [ "$torch" = cu128 ]; then source .ci/toolchain "$RUNNER_TEMP/tools"; fi
+              "$VIRTUAL_ENV/bin/samebits" release prove "$OP"
+            )
           done
           echo "$VIRTUAL_ENV/bin" >> "$GITHUB_PATH"
       - env:
           ORG: ${{ inputs.org }}
           ENDPOINT: ${{ inputs.endpoint }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
-          SAMEBITS_HUB_TOKEN: ${{ secrets.SAMEBITS_HUB_TOKEN }}
+          # The token of the hub that the environment names, and so for no other endpoint.
+          SAMEBITS_HUB_TOKEN: ${{ inputs.endpoint == vars.SAMEBITS_HUB && secrets.SAMEBITS_HUB_TOKEN || '' }}
         run: samebits publish "$OP" --from builds --org "$ORG" --endpoint "$ENDPOINT"
       - run: samebits release save "$OP"
       - env:

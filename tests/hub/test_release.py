@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from flakes import STAND_IN, commit_with_builder, needs_nix, settings
+from flakes import commit_with_builder, needs_nix, settings, stand_in
 from hubs import STOCK_LOAD, python, reseal
 
+from samebits import SamebitsError
+from samebits.build.toolchain import Nvcc
+from samebits.cli import release_commands
 from samebits.packages.registry import Registry
 
 WORKFLOW = Path(__file__).parents[2] / ".github/workflows/release.yml"
@@ -35,7 +38,7 @@ def repository(project, tmp_path, monkeypatch, cli):
         path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
         path.rename(path.with_name(path.name.replace(old, new)))
     reseal(made)
-    builder = Path(shutil.copytree(STAND_IN, tmp_path / "builder"))
+    builder = stand_in(tmp_path / "builder")
     (builder / "make").write_text(f'/bin/mkdir "$out" && /bin/cp -r "{made}" "$out/$2"')
 
     for path in (project.root / "kernels/on-top").iterdir():
@@ -69,7 +72,7 @@ def test_a_release_ends_in_a_commit_and_a_kernel_that_loads_without_a_warning(
     assert git("log", "--format=%s").splitlines() == [f"Pin {op}", "Lock the flakes", "Start"]
     released = Registry(repository.root).op(op)
     assert (bool(released.entry.published), len(released.verified_records())) == (True, 1)
-    assert cli("check").code == 0
+    assert (cli("check").code, list(repository.root.rglob("*.zip"))) == (0, [])
     script = "import logging, sys; logging.basicConfig(stream=sys.stdout)\n"
     script += STOCK_LOAD.format(f"team/{op}")
     assert python(script, HF_ENDPOINT=hub.url, HF_HOME=tmp_path / "home") == "10.0\n"
@@ -79,7 +82,7 @@ def test_the_plan_has_the_oldest_cuda_of_each_major_and_a_model_gets_both_varian
     cli("release", "lock")
     plan = json.loads(cli("release", "plan", "on-top").out)
     computes = [each["variant"].split("-")[3] for each in plan["builds"]]
-    assert (computes, plan["torches"]) == (["cpu", "cu126", "cu130"], ["cu126", "cu130"])
+    assert (computes, plan["torches"]) == (["cpu", "cu126", "cu130"], ["cu126", "cu128", "cu130"])
 
     cli("release", "build", *plan["builds"][0].values())
     assert "has no cuda variant of my-op" in cli("release", "prove", "on-top").err
@@ -90,6 +93,34 @@ def test_the_plan_has_the_oldest_cuda_of_each_major_and_a_model_gets_both_varian
     printed = cli("release", "prove", "on-top").out
     assert "on-top (torch-cpu) is proved" in printed
     assert "on-top (torch-cuda) needs another torch or machine" in printed
+
+
+def test_cuda_12_gets_a_second_variant_only_if_the_package_lists_blackwell(repository, cli, edit):
+    edit(repository.op / "build.toml", ', "10.0", "12.0+PTX"', "")
+    git("commit", "--all", "--message=Leave out Blackwell")
+    cli("release", "lock")
+    assert json.loads(cli("release", "plan", "my-op").out)["torches"] == ["cu126", "cu130"]
+
+
+@pytest.mark.parametrize(
+    ("torch_cuda", "nvcc", "message"),
+    [("12.6", (12, 6), None), ("12.8", (12, 6), "needs nvcc 12.8"), ("12.8", (12, 8), "building")],
+)
+def test_prove_builds_the_cuda_12_variant_for_blackwell_under_its_torch(
+    repository, cli, monkeypatch, torch_cuda, nvcc, message
+):
+    def build(package, backend, **_):
+        raise SamebitsError(f"building {package.name} for {backend}")
+
+    cli("release", "lock")
+    built = cli("release", "build", "my-op", repository.variant.name.replace("cpu", "cu126"))
+    metadata = Path(built.out.strip(), "metadata.json")
+    metadata.write_text(metadata.read_text().replace('"type": "cpu"', '"type": "cuda"'))
+    monkeypatch.setattr("torch.version.cuda", torch_cuda)
+    monkeypatch.setattr(release_commands, "find_nvcc", lambda _: Nvcc(Path("nvcc"), "", nvcc))
+    monkeypatch.setattr(release_commands.builder, "build", build)
+    result = cli("release", "prove", "my-op", "--backend", "cuda")
+    assert message in result.err if message else result.code == 0
 
 
 def test_nothing_is_built_without_a_committed_lock_or_with_changes(repository, cli, edit):

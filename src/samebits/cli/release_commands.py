@@ -8,10 +8,10 @@ import typer
 
 from .. import build as builder
 from ..build import folder
+from ..build.toolchain import find_nvcc
 from ..errors import SamebitsError
 from ..formats.manifest import Backend
 from ..hub import require_extra
-from ..packages import freezing
 from ..packages.package import FrozenPackage
 from ..packages.registry import Op, Registry, with_dependencies
 from ..support.console import out
@@ -45,14 +45,12 @@ def plan(ops: Ops = None, only: Only = None) -> None:
     from ..publish import nix
 
     own, needed = _needed(ops)
-    builds = [
-        {"package": op.name, "variant": variant}
-        for op in needed
-        if _by_nix(op, own)
-        for variant in nix.variants(op.package, _backends(op, only))
-    ]
-    torches = sorted(filter(None, {nix.cuda_of(each["variant"]) for each in builds}))
-    print(json.dumps({"builds": builds, "torches": torches or ["auto"]}))
+    builds, cudas = [], set()
+    for op in (op for op in needed if _by_nix(op, own)):
+        names = nix.variants(op.package, _backends(op, only))
+        builds += [{"package": op.name, "variant": name} for name in names]
+        cudas |= {*map(nix.cuda_of, names), nix.lacking_cuda(op.package, names)}
+    print(json.dumps({"builds": builds, "torches": sorted(filter(None, cudas)) or ["auto"]}))
 
 
 @app.command()
@@ -79,6 +77,8 @@ def prove(ops: Ops = None, builds: Builds = BUILDS, only: Only = None) -> None:
                 )
             if not (_by_nix(op, own) or any(map(proof.can_run, found))):
                 _build_here(op, backend, builds)
+            elif backend == "cuda":
+                _add_lacking_cuda(op, found, builds)
         for variant in proof.gather(op, builds):
             if runs := proof.can_run(variant):
                 proof.prove(op, variant, builds, save=True, own=op.registry == own)
@@ -88,12 +88,11 @@ def prove(ops: Ops = None, builds: Builds = BUILDS, only: Only = None) -> None:
 
 @app.command()
 def save(ops: Ops = None) -> None:
-    """After `publish`: freeze the versions, and commit the pins and the records."""
+    """After `publish`: commit the pins and the records."""
     from ..publish import nix
 
     own, needed = _needed(ops)
-    ours = [op for op in needed if op.registry == own]
-    paths = [path for op in ours for path in (op.package.records_dir, freezing.freeze(op))]
+    paths = [op.package.records_dir for op in needed if op.registry == own]
     message = f"Pin {', '.join(op.name for op in select(ops))}"
     changed = nix.commit(own.root, [own.path, *paths], message)
     out.print("committed the pins and the records" if changed else "nothing to commit")
@@ -105,7 +104,7 @@ def _needed(names: list[str] | None) -> tuple[Registry, list[Op]]:
 
 
 def _by_nix(op: Op, own: Registry) -> bool:
-    """A pure-Python package needs no compiler, and a frozen or shipped one has no flake in git."""
+    """Tells if Nix builds it: it has code to compile, and a flake in this repository."""
     in_git = op.registry == own and not isinstance(op.package, FrozenPackage)
     return in_git and op.package.manifest.torch is not None
 
@@ -117,6 +116,24 @@ def _backends(op: Op, only: Device | None) -> list[Backend]:
 
 def _variants(builds: Path, op: Op, backend: Backend) -> list[builder.Variant]:
     return [each for each in folder.variants_in(builds, op.package) if each.backend == backend]
+
+
+def _add_lacking_cuda(op: Op, found: list[builder.Variant], builds: Path) -> None:
+    """Builds the variant that the official builder cannot, if this torch is the one to prove it."""
+    import torch
+
+    from ..publish import nix
+
+    lacking = nix.lacking_cuda(op.package, [variant.path.name for variant in found])
+    if lacking != f"cu{torch.version.cuda}".replace(".", ""):
+        return
+    nvcc = find_nvcc(torch.version.cuda)
+    if "{}.{}".format(*nvcc.release) != torch.version.cuda:
+        raise SamebitsError(
+            f"{op.name} needs nvcc {torch.version.cuda} for Blackwell, and {nvcc.path} is "
+            f"{nvcc.version}; set CUDA_HOME to that toolkit (docs/builds.md has one)"
+        )
+    _build_here(op, "cuda", builds)
 
 
 def _build_here(op: Op, backend: Backend, builds: Path) -> None:

@@ -8,10 +8,11 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from ..build import Variant, install
+from ..build.recipe import capability
 from ..errors import SamebitsError
 from ..formats.manifest import Backend
 from ..packages.package import Package
@@ -33,7 +34,7 @@ def lock(root: Path, packages: Sequence[Package]) -> bool:
 
 
 def commit(root: Path, paths: Sequence[Path], message: str) -> bool:
-    """Of these paths alone. False if they are unchanged."""
+    """Commits these paths alone. False if they are unchanged."""
     names = [str(path) for path in paths]
     if not (names and _run(root, "git", "status", "--porcelain", "--", *names)):
         return False
@@ -43,9 +44,9 @@ def commit(root: Path, paths: Sequence[Path], message: str) -> bool:
 
 
 def variants(package: Package, backends: Collection[Backend]) -> list[str]:
-    """Of those that the builder offers: the CPU's, and the oldest of each CUDA major.
+    """Picks from the builder's variants the CPU's, and the oldest of each CUDA major.
 
-    That one serves every later release of its major too.
+    That one loads under every later release of its major, but see `lacking_cuda`.
     """
     offered: list[str] = json.loads(_on_flake(package, "eval", "--json", ".#variants"))
     chosen = [name for name in offered if "-cpu-" in name and "cpu" in backends]
@@ -56,8 +57,19 @@ def variants(package: Package, backends: Collection[Backend]) -> list[str]:
     return sorted([*chosen, *by_major.values()])
 
 
+def lacking_cuda(package: Package, names: Iterable[str]) -> str | None:
+    """Names the CUDA whose variant must be added to these, for all the package's GPUs to be served.
+
+    CUDA 12 knows Blackwell from 12.8 on. The builder has 12.6, and leaves those GPUs out silently.
+    """
+    kernels = package.manifest.kernels("cuda")
+    blackwell = any(capability(a) >= (10, 0) for k in kernels for a in k.cuda_capabilities)
+    minors = [int(found[3]) for found in map(_CUDA.search, names) if found and found[2] == "12"]
+    return "cu128" if blackwell and minors and max(minors) < 8 else None
+
+
 def cuda_of(variant: str) -> str | None:
-    """As torch's builds are named, such as "cu126"."""
+    """Names a variant's CUDA as torch's builds do, such as "cu126"."""
     found = _CUDA.search(variant)
     return found[1] if found else None
 
@@ -94,7 +106,7 @@ def _require_committed(folder: Path) -> None:
 
 
 def _run(folder: Path, *command: str) -> str:
-    """What it says on standard error is shown as it comes."""
+    """Returns a command's output. What it says on standard error is shown as it comes."""
     if not shutil.which(command[0]):
         raise SamebitsError(f"a release needs {command[0]}; install it")
     done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True)
