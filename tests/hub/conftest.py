@@ -70,7 +70,7 @@ def proved_project(tmp_path_factory):
 @pytest.fixture
 def project(proved_project, tmp_path, monkeypatch):
     """A copy of that to change, as the working directory, with nothing downloaded yet."""
-    root = Path(shutil.copytree(proved_project, tmp_path / "project"))
+    root = Path(shutil.copytree(proved_project, tmp_path / "project", symlinks=True))
     monkeypatch.chdir(root)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     downloads = Path(os.environ["SAMEBITS_CACHE"], "published")

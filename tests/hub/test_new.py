@@ -43,8 +43,9 @@ def test_a_new_op_goes_from_an_empty_folder_to_a_stock_loader(own, hub, cli, tmp
     with pytest.raises(ValueError, match=r"b is .*\(1, 2\)"):
         op.fresh_op(*(torch.ones(1, width, device="meta") for width in (1, 2, 1)))
 
+    assert [path for path in Path(op.__file__).parent.rglob("*") if path.is_symlink()] == []
     assert _rust.Build.open("kernels/fresh-op")
-    written = [path for path in own.glob("kernels/fresh-op/**/*") if path.suffix != ".zip"]
+    written = own.glob("kernels/fresh-op/**/*")
     assert [p for p in written if p.is_file() and b"mul_add" in p.read_bytes().lower()] == []
     for check in (["check"], ["format", "--check"]):
         command = [sys.executable, "-m", "ruff", *check, "--config", ROOT / "pyproject.toml"]

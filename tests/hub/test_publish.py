@@ -1,5 +1,6 @@
 """`samebits publish`, to a hub on loopback."""
 
+import importlib.util
 import json
 import shutil
 import subprocess
@@ -45,7 +46,8 @@ def test_one_commit_has_the_variant_and_its_evidence_and_is_pinned(project, hub,
     assert card.startswith((project.op / "CARD.md").read_text())
     assert f"| {project.variant.name} | `{digest}` | cpu |" in card
     assert (cli("sync").out, cli("check").code) == ("nothing to change\n", 0)
-    assert f"pinned to {REPO} at {hub.url}" in cli("list").out
+    assert f"pinned to {REPO} at {hub.url}" in cli("list", "my-op").out
+    assert "1 pinned" in cli("list").out
 
 
 def test_publishing_again_changes_nothing(project, hub, publish, cli):
@@ -114,14 +116,14 @@ def test_variants_of_these_sources_stay_and_others_go(
     assert "Verifying my-op" in result.err
     assert "delete, as not proved of these sources: torch-cpu" in result.out
     assert variants_on(hub) == set(pin_of(project).variants) == {project.variant.name}
-    assert cli("list").out.count("cpu: verified") == 1
+    assert cli("list", "--all").out.count("cpu: verified") == 1
 
 
 def test_a_comment_leaves_the_record_current_but_the_new_digest_is_proved_before_it_is_sent(
     project, hub, publish, cli, edit
 ):
     edit(project.functions, "The public function.", "The function.")
-    assert cli("list").out.count("cpu: verified") == 2
+    assert cli("list", "--all").out.count("cpu: verified") == 2
     cli("build", "my-op", "--backend", "cpu", "--out", "builds")
     assert "Verifying my-op" in publish().err
     record = json.loads(next(project.op.glob("evidence/records/*")).read_text())
@@ -136,6 +138,63 @@ def test_a_variant_that_this_registry_did_not_publish_is_never_pinned(
     project.registry.write_text(unpinned)
     assert "left but not pinned" in publish().out
     assert (len(variants_on(hub)), list(pin_of(project).variants)) == (2, [project.variant.name])
+
+
+@pytest.mark.parametrize("language", ["", "--python"], ids=["overwrites", "deletes"])
+def test_another_registry_replaces_a_published_variant_only_when_told_to(
+    project, hub, publish, cli, edit, tmp_path, monkeypatch, language
+):
+    publish()
+    before = tips(hub, REPO)
+    (other := tmp_path / "other").mkdir()
+    monkeypatch.chdir(other)
+    cli("new", "my-op", "--org", "acme", *language.split())
+    edit(other / "kernels/my-op/torch-ext/my_op/functions.py", "\ndef ", "\nUNUSED = 0\ndef ")
+    cli("build", "--backend", "cpu", "--out", "builds")
+    hub.requests.clear()
+    for result in (publish(), publish("my-op", "--dry-run")):
+        assert result.code == 1
+        assert f"would replace {project.variant.name} of {REPO}" in result.err
+    assert (writes(hub), tips(hub, REPO)) == ([], before)
+
+    assert publish("my-op", "--replace").code == 0
+    assert variants_on(hub) == set(Registry(other).op("my-op").entry.published.variants)
+    monkeypatch.chdir(project.root)
+    assert "give --replace" in publish().err
+
+
+@pytest.mark.parametrize(
+    ("branch", "path", "named"),
+    [
+        ("v1", "build/torch-cuda/__init__.py", "torch-cuda"),
+        ("v1", "evidence/spec.py", "evidence/spec.py"),
+        ("main", "README.md", "README.md"),
+    ],
+)
+def test_whatever_else_is_in_the_repository_stays(hub, publish, branch, path, named):
+    repository = client.Repository(hub.url, REPO)
+    repository.create("v1")
+    repository.commit(branch, None, "Their work", {path: b"theirs"})
+    assert f"would replace {named} of" in publish().err
+    assert repository.read(path, branch) == b"theirs"
+
+
+def test_a_pin_does_not_cover_a_variant_that_was_added_since(project, hub, publish):
+    publish()
+    client.Repository(hub.url, REPO).commit("v1", None, "More", {"build/torch-cuda/a.py": b""})
+    assert "would replace torch-cuda of" in publish().err
+    assert "torch-cuda" in variants_on(hub)
+
+
+def test_a_new_version_may_bring_a_new_card(project, hub, publish, cli, edit):
+    publish()
+    edit(project.op / "build.toml", "version = 1", "version = 2")
+    edit(project.root / "kernels/on-top/build.toml", "version = 1}", "version = 2}")
+    edit(project.op / "CARD.md", "# my-op", "# The second")
+    cli("sync")
+    cli("build", "my-op", "--backend", "cpu", "--out", "builds")
+    assert publish().code == 0
+    assert b"# The second" in client.Repository(hub.url, REPO).read("README.md", "main")
 
 
 def test_a_binary_that_is_not_its_digests_is_refused(project, hub, publish):
@@ -195,6 +254,7 @@ def test_a_checkout_that_is_behind_does_not_undo_a_later_release(project, hub, p
     later = {"evidence/records/later.json": json.dumps(record).encode()}
     client.Repository(hub.url, REPO).commit("v1", None, "A fix", later)
     assert "were published as acme/my-op" in publish().err
+    assert publish("my-op", "--replace").code == 0
 
 
 def test_a_hub_may_move_but_not_lose_the_pinned_commit(
@@ -270,7 +330,8 @@ def test_variants_of_the_official_builder_are_proved_and_published(project, hub,
     assert "Verifying" not in publish(builds="nix").err
     assert "build/torch-cpu/metadata.json.sigstore" in files_on(hub, REPO, "v1")
 
-    shutil.rmtree(variant / "__pycache__", ignore_errors=True)  # It would be refused first.
+    bytecode = Path(importlib.util.cache_from_source(str(variant / "functions.py")))
+    bytecode.unlink(missing_ok=True)  # It would be refused first.
     (variant / "functions.py").write_text("")
     reseal(variant)
     assert "built from other sources" in cli("verify", "my-op", "--from", "nix").err
@@ -335,6 +396,42 @@ def test_the_hugging_face_token_goes_to_no_other_hub(project, hub, publish, monk
     assert {token for _, _, token in hub.requests} == {TOKEN, ""}
 
 
+def test_a_hubs_token_goes_with_writes_to_that_hub_and_with_nothing_else(
+    project, hub, publish, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HF_TOKEN", "hf_mine")
+    publish()
+    assert {(method == "GET" or method == "HEAD", token) for method, _, token in hub.requests} == {
+        (True, ""),
+        (False, TOKEN),
+    }
+    shutil.copytree(hub.folder, tmp_path / "mirror")
+    hub.requests.clear()
+    with running(tmp_path / "mirror") as mirror, running(tmp_path / "next") as following:
+        for source in (mirror.url, ""):
+            monkeypatch.setenv("SAMEBITS_HUB_MIRROR", source)
+            shutil.rmtree(project.downloads, ignore_errors=True)
+            samebits.get_kernel("my-op", registry=project.root, verify=False)
+        assert publish("my-op", "--endpoint", following.url).code == 0  # It reads the former hub.
+        assert [{token for _, _, token in each.requests} for each in (mirror, hub)] == [{""}] * 2
+
+
+def test_one_run_gives_the_token_to_one_hub(project, hub, publish, cli, tmp_path):
+    publish()
+    cli("new", "second", "--python")
+    with running(tmp_path / "another") as other:
+        assert cli("publish", "second", "--endpoint", other.url).code == 0
+        other.requests.clear()
+        assert "is the token of one hub" in cli("publish", "my-op", "second").err
+        assert other.requests == []
+
+
+def test_a_malformed_token_is_not_printed(publish, monkeypatch):
+    monkeypatch.setenv("SAMEBITS_HUB_TOKEN", "top\nsecret")
+    error = publish().err
+    assert ("must be one line" in error, "secret" in error) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("endpoint", "official"),
     [
@@ -345,7 +442,7 @@ def test_the_hugging_face_token_goes_to_no_other_hub(project, hub, publish, monk
     ],
 )
 def test_which_endpoints_get_that_token(endpoint, official):
-    assert (client.token_for(endpoint) is None) == official
+    assert client.is_hugging_face(endpoint) == official
 
 
 @pytest.mark.parametrize(
@@ -375,8 +472,11 @@ def test_the_cards_snippet_loads_from_this_hub_or_not_at_all(hub, publish, tmp_p
     settings = {"HF_HOME": tmp_path / "home", "HF_TOKEN": "hf_mine"}
     assert python(f"{snippet}print(op.__all__)", **settings) == "['my_op']\n"
     assert {token for _, _, token in hub.requests} == {""}
-    with pytest.raises(AssertionError, match=f"set HF_ENDPOINT={hub.url} before"):
-        python(f"import kernels{snippet}", **settings)
+    hub.requests.clear()
+    for more in ({}, {"HF_ENDPOINT": hub.url}):
+        with pytest.raises(AssertionError, match="before huggingface_hub is imported"):
+            python(f"import kernels{snippet}", **settings, **more)
+    assert "hf_mine" not in {token for _, _, token in hub.requests}
     assert not any("my-op" in path for path in hub_requests)
 
 

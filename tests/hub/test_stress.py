@@ -1,4 +1,4 @@
-"""Two writers, a full disk, a silent hub and a large upload."""
+"""Two writers, a full disk, a silent or busy hub, and a large upload."""
 
 import base64
 import http.client
@@ -13,12 +13,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
 from hubs import TOKEN, files_on, running, tips
 from hypothesis import given
 from hypothesis import strategies as st
+from starlette.responses import JSONResponse
 
 import samebits
 from samebits.formats.registry import Contents, Pin
@@ -28,6 +30,7 @@ from samebits.packages import lockfile
 from samebits.packages.registry import Registry
 
 REPO = "acme/my-op"
+KINDS = ["/refs", "/create", "/branch/", "/tree/", "/preupload/", "/commit/", "/resolve/"]
 ESCAPES = {"/": "\\/", "+": "\\u002B", "=": "\\u003d", "A": "\\u0041"}
 
 
@@ -96,8 +99,8 @@ def test_a_hub_that_never_answers_is_an_error_for_a_publish_and_a_load(
     project, publish, cli, monkeypatch
 ):
     publish()
-    assert patience.SECONDS < 60
-    monkeypatch.setattr(patience, "SECONDS", 0.5)
+    assert patience.SILENCE_SECONDS < 60
+    monkeypatch.setattr(patience, "SILENCE_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
         assert "has not answered for 0.5 s" in publish("on-top", "--endpoint", url).err
@@ -107,11 +110,65 @@ def test_a_hub_that_never_answers_is_an_error_for_a_publish_and_a_load(
 
 
 def test_the_limit_holds_for_the_new_client_that_a_refused_connection_brings(monkeypatch):
-    monkeypatch.setattr(patience, "SECONDS", 0.5)
-    with socket.create_server(("127.0.0.1", 0)) as silent, patience.limited():
+    monkeypatch.setattr(patience, "SILENCE_SECONDS", 0.5)
+
+    def ask():
         huggingface_hub.close_session()
-        with pytest.raises(Exception, match="timed out"):
-            huggingface_hub.get_session().get(f"http://127.0.0.1:{silent.getsockname()[1]}")
+        huggingface_hub.get_session().get(f"http://127.0.0.1:{silent.getsockname()[1]}")
+
+    silent = socket.create_server(("127.0.0.1", 0))
+    with silent, pytest.raises(Exception, match="timed out"):
+        patience.patiently(ask, "")
+
+
+@pytest.fixture
+def slept(monkeypatch):
+    """The waits that were asked for. The clock moves on, and no time passes."""
+    waits = []
+    clock = SimpleNamespace(sleep=waits.append, monotonic=lambda: time.monotonic() + sum(waits))
+    monkeypatch.setattr(patience, "time", clock)
+    return waits
+
+
+@pytest.mark.parametrize(
+    ("headers", "wait"),
+    [({"RateLimit": '"api";r=0;t=45'}, 46), ({"Retry-After": "299"}, 300), ({}, 1)],
+)
+def test_a_rate_limit_on_any_request_is_waited_out_with_a_word(
+    project, hub, publish, slept, capsys, headers, wait
+):
+    limited = set()
+
+    def once_for_each_kind(path):
+        kind = next((each for each in KINDS if each in path), None)
+        if kind and kind not in limited:
+            limited.add(kind)
+            return JSONResponse({}, 429, headers)
+
+    hub.intercept = once_for_each_kind
+    result = publish()
+    assert (result.code, f"limits the rate of requests; waiting {wait} s" in result.err) == (
+        0,
+        True,
+    )
+    assert samebits.get_kernel("my-op", registry=project.root, verify=False).my_op
+    assert (limited, slept[0], len(slept)) == (set(KINDS), wait, len(KINDS))
+
+
+@pytest.mark.parametrize("seconds", [200, 86400])
+def test_a_rate_limit_that_does_not_end_is_named(hub, slept, seconds):
+    hub.intercept = lambda _: JSONResponse({}, 429, {"Retry-After": str(seconds)})
+    with pytest.raises(samebits.SamebitsError, match=f"rate limit lasts .* again in {seconds} s"):
+        Repository(hub.url, REPO).tip("v1")
+    assert sum(slept) <= patience.RATE_LIMIT_SECONDS
+
+
+def test_the_pause_that_a_busy_hub_asks_for_is_not_taken_for_silence(hub, publish, monkeypatch):
+    publish()
+    monkeypatch.setattr(patience, "SILENCE_SECONDS", 1.5)
+    answers = [JSONResponse({}, 503, {"Retry-After": "1"})]
+    hub.intercept = lambda _: answers.pop() if answers else None
+    assert "evidence/spec.py" in Repository(hub.url, REPO).listing("v1")
 
 
 def test_the_hub_keeps_a_connection_for_as_long_as_a_client_may_use_it_again(hub):

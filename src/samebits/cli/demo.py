@@ -51,9 +51,8 @@ def run(ops: Sequence[Op], device: Backend, *, verbose: bool = False) -> None:
         ]
         ours = {"HF_HOME": f"{folder}/home", "KERNELS_CACHE": f"{folder}/kernels", **settings}
         # None of the user's tokens or overrides reaches this hub.
-        kept = {
-            k: v for k, v in os.environ.items() if not k.startswith(("HF_", "HUGGING", "LOCAL_K"))
-        }
+        theirs = ("HF_", "HUGGING", "LOCAL_KERNELS", "SAMEBITS_HUB_")
+        kept = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
         if subprocess.run(command, env=kept | ours).returncode:
             raise SamebitsError("the kernels could not be loaded and run")
 

@@ -1,13 +1,12 @@
 """The commands that involve a hub."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..formats.manifest import check_org
-from ..hub import TOKEN_VARIABLE, UPLOAD_LIMIT_MIB, require_extra
+from ..hub import UPLOAD_LIMIT_MIB, require_extra
 from ..support.console import err, out
 from .options import From, Ops, device_of, select
 
@@ -26,6 +25,9 @@ def publish(
         typer.Option(metavar="URL", help="By default the pin's, HF_ENDPOINT, or Hugging Face."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, but write nothing.")] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Overwrite also what this registry never pinned.")
+    ] = False,
 ) -> None:
     """Upload proved builds to a hub, after what they need, and pin them in the registry."""
     check_org(org)
@@ -33,7 +35,7 @@ def publish(
     require_extra("huggingface-hub", "pyelftools")
     from ..publish.batch import Batch
 
-    batch = Batch(chosen, builds, org, endpoint, dry_run=dry_run)
+    batch = Batch(chosen, builds, org, endpoint, dry_run=dry_run, replace=replace)
     for upload in batch.uploads:
         for warning in upload.warnings:
             err.print(f"warning: {warning}", style="yellow")
@@ -63,9 +65,10 @@ def serve(
 ) -> None:
     """Run a kernel hub. Writes need SAMEBITS_HUB_TOKEN; with none set it is read-only."""
     require_extra("dulwich", "starlette", "uvicorn")
+    from ..hub.client import write_token
     from ..hub.server import Hub
 
-    token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    token = write_token()
     hub = Hub(folder, token, host, port, upload_limit * 2**20)
     print(
         f"Serving {folder} {'for reads and writes' if token else 'read-only'} at {hub.url}",

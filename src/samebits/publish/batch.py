@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..errors import SamebitsError
 from ..formats.registry import Pin
-from ..hub.client import HUGGING_FACE, Repository
+from ..hub import TOKEN_VARIABLE
+from ..hub.client import HUGGING_FACE, Repository, is_hugging_face
 from ..packages import lockfile
 from ..packages.registry import Op, with_dependencies
 from . import card, proof
@@ -25,12 +26,14 @@ class Batch:
         endpoint: str | None,
         *,
         dry_run: bool,
+        replace: bool,
     ) -> None:
         self._chosen, self._org, self._endpoint = chosen, org, endpoint
         self._own, ops = chosen[0].registry, with_dependencies(chosen)
         self._shipped_pins: dict[Op, Pin] = {}
         self._require_distinct_names(ops)
         repositories = {op.name: self._destination(op) for op in ops}
+        _require_one_own_hub({repository.endpoint for repository in repositories.values()})
         for op in ops:
             card.read(op.package)
             for needed in op.package.dependencies:
@@ -50,10 +53,12 @@ class Batch:
             ]
             earlier = op.entry.published if own else self._earlier(op, repositories[op.name])
             release = assemble(op, proved, repo_ids)
-            self.uploads.append(Upload(release, repositories[op.name], earlier))
+            pins = self._pins_of(op)
+            upload = Upload(release, repositories[op.name], earlier, pins, replace=replace)
+            self.uploads.append(upload)
 
     def send(self, upload: Upload) -> str:
-        """In their order. A shipped op's pin is kept in that of each package that needs it."""
+        """Sends and pins the next upload. A shipped op's pin goes into those that need it."""
         op, pin = upload.release.op, upload.send()
         if op.registry != self._own:
             self._shipped_pins[op] = pin
@@ -68,8 +73,7 @@ class Batch:
             user = next(each for each in self._chosen if op in with_dependencies([each]))
             beside = self._destination(user)
             return Repository(beside.endpoint, f"{beside.repo_id.partition('/')[0]}/{op.name}")
-        pins = [entry.published for entry in op.registry.contents.ops[op.name].versions.values()]
-        pin = next(filter(None, reversed(pins)), None)
+        pin = next(reversed(self._pins_of(op)), None)
         owner, _, name = (pin.repo_id if pin else op.repo_id).partition("/")
         usual = pin.endpoint if pin else os.environ.get("HF_ENDPOINT") or HUGGING_FACE
         endpoint = usual if self._endpoint is None else self._endpoint
@@ -79,13 +83,20 @@ class Batch:
         pins = filter(None, (op.entry.published for op in self._own.all_versions()))
         return [item for pin in pins for item in (pin.shipped or {}).items()]
 
+    def _pins_of(self, op: Op) -> list[Pin]:
+        """Lists this registry's pins of every version of an op, be it its own or a shipped one."""
+        if op.registry != self._own:
+            return [pin for name, pin in self._pinned_shipped() if name == op.name]
+        versions = self._own.contents.ops[op.name].versions.values()
+        return [entry.published for entry in versions if entry.published]
+
     def _earlier(self, shipped: Op, there: Repository) -> Pin | None:
-        pins = (pin for name, pin in self._pinned_shipped() if name == shipped.name)
+        pins = self._pins_of(shipped)
         same = there.endpoint, there.repo_id, shipped.code_hash
         return next((p for p in pins if (p.endpoint, p.repo_id, p.code_hash) == same), None)
 
     def _require_distinct_names(self, ops: Sequence[Op]) -> None:
-        """Both would go to one repository."""
+        """Raises if an op has the name of a shipped one, since both would go to one repository."""
         shipped = {op.name for op in ops if op.registry != self._own}
         shipped |= {name for name, _ in self._pinned_shipped()}
         for op in ops:
@@ -94,3 +105,13 @@ class Batch:
                     f"your {op.name} has the name of a shipped op that one of your packages needs, "
                     "and a hub can hold only one of them; rename yours"
                 )
+
+
+def _require_one_own_hub(endpoints: set[str]) -> None:
+    """Raises if one hub's token would go to another too."""
+    own = sorted(endpoint for endpoint in endpoints if not is_hugging_face(endpoint))
+    if len(own) > 1:
+        raise SamebitsError(
+            f"these ops go to {' and '.join(own)}, and {TOKEN_VARIABLE} is the token of one hub; "
+            "name the ops of one, or give --endpoint"
+        )

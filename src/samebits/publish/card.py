@@ -57,7 +57,7 @@ def with_evidence(card: str, op: Op, repository: Repository, records: Sequence[R
 
 
 def _choosing(endpoint: str) -> list[str]:
-    """Without these lines, the snippet would trust whoever has that name on Hugging Face."""
+    """Writes the lines that point the snippet at this hub, and keep the user's token from it."""
     if is_hugging_face(endpoint):
         return []
     return [
@@ -68,8 +68,8 @@ def _choosing(endpoint: str) -> list[str]:
         "",
         "from huggingface_hub import constants",
         "",
-        "if constants.ENDPOINT != hub:",
-        '    raise RuntimeError(f"set HF_ENDPOINT={hub} before huggingface_hub is imported")',
+        "if constants.ENDPOINT != hub or not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:",
+        '    raise RuntimeError("run these lines before huggingface_hub is imported")',
         "",
     ]
 

@@ -1,6 +1,7 @@
 """Brings a hub's branch in line with a release, in one commit, and then the card."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -48,7 +49,7 @@ class _Commits:
         self.listing = cache(repository.listing)
 
     def records(self, commit: str) -> list[Record]:
-        """Records are never deleted from a branch: they are what its version has promised."""
+        """Reads the records. None is ever deleted: they are what the version has promised."""
         ids = {path: oid for path, oid in self.listing(commit).items() if path.startswith(RECORDS)}
         for path, oid in ids.items():
             if oid not in self._records_by_id:
@@ -65,10 +66,24 @@ class _Commits:
 
 
 class Upload:
-    """Making one reads the hub and raises if the release is to be refused. `send` writes."""
+    """Making one reads the hub and raises if the release is to be refused. `send` writes.
 
-    def __init__(self, release: Release, repository: Repository, previous: Pin | None) -> None:
-        self.release, self.repository = release, repository
+    Args:
+        previous: This version's pin.
+        other_pins: The registry's other pins of this op, of any version.
+        replace: Overwrite also what none of those pins covers.
+    """
+
+    def __init__(
+        self,
+        release: Release,
+        repository: Repository,
+        previous: Pin | None,
+        other_pins: Sequence[Pin] = (),
+        *,
+        replace: bool = False,
+    ) -> None:
+        self.release, self.repository, self._replace = release, repository, replace
         self.warnings = [
             f"{path} needs {', '.join(versions)}, which {manylinux.POLICY} lacks"
             for path, versions in release.unportable.items()
@@ -84,9 +99,11 @@ class Upload:
         if previous and not self._pin:
             self._require_same_bits_as(previous)
         self.changes = self._plan(release.branch)
+        if not replace:
+            self._require_only_ours_replaced([*filter(None, [self._pin]), *other_pins])
 
     def send(self) -> Pin:
-        """Whatever a killed run got done, the next finds done, and does the rest."""
+        """Sends what the hub lacks, so the next run finishes one that was killed."""
         release, repository, op = self.release, self.repository, self.release.op
         commit = self._commit(release.branch) if self.changes.parent else self._first_commit()
         changes = self.changes
@@ -112,7 +129,7 @@ class Upload:
         return self.repository.commit(branch, changes.parent, message, changes.add, changes.delete)
 
     def _first_commit(self) -> str:
-        """Loaders see a version as soon as it has a branch, so it is put together on another."""
+        """Puts a new version together on a draft, since loaders see any version's branch."""
         release, repository = self.release, self.repository
         draft = f"draft-{content_hash([v.digest for v in release.variants.values()])[:12]}"
         draft += f"-{release.branch}"
@@ -129,7 +146,7 @@ class Upload:
         return commit
 
     def _discard(self, draft: str) -> None:
-        """One that stays does no harm: no loader looks at it, and the next attempt takes it up."""
+        """Deletes a draft if it can. No loader looks at one, and the next attempt takes it up."""
         with suppress(SamebitsError):
             self.repository.delete_branch(draft)
 
@@ -139,12 +156,12 @@ class Upload:
         there = self._commits.listing(tip) if tip else {}
         published = self._commits.records(tip) if tip else []
         self._require_same_bits(published, self.repository)
-        if self._pin and tip != self._pin.commit:
+        if self._pin and tip != self._pin.commit and not self._replace:
             self._require_no_newer_sources(self._pin, published)
 
         add = {p: data for p, data in release.files.items() if there.get(p) not in object_ids(data)}
         changes = Changes(tip, add, dict(release.variants), list(release.records))
-        for name in sorted({path.split("/")[1] for path in there if path.startswith("build/")}):
+        for name in sorted(filter(None, set(map(_variant_of, there)))):
             files = _files_of(name, there)
             if name in release.variants:
                 changes.delete += [path for path in files if path not in release.files]
@@ -156,7 +173,7 @@ class Upload:
     def _keep(
         self, name: str, files: dict[str, str], tip: str, published: list[Record], changes: Changes
     ) -> bool:
-        """A variant that another run published stays, if it was proved to be of these sources."""
+        """Keeps a variant that another run published, if it was proved of these sources."""
         digest, op = self._digest_of(name, files, tip), self.release.op
         records = [r for r in published if r.build.digest == digest]
         records = [r for r in records if op.status(r) == "verified"]
@@ -192,21 +209,52 @@ class Upload:
         self._require_same_bits(published, repository)
 
     def _has(self, pin: Pin) -> bool:
-        if pin.repo_id != self.repository.repo_id or not self.repository.tip(self.release.branch):
-            return False
+        return bool(self.repository.tip(self.release.branch) and self._files_at(pin))
+
+    def _files_at(self, pin: Pin) -> dict[str, str]:
+        """Lists a pin's commit. That is empty unless it is in this repository, which must exist."""
         try:
-            return bool(self._commits.listing(pin.commit))
+            same = pin.repo_id == self.repository.repo_id
+            return self._commits.listing(pin.commit) if same else {}
         except MissingRevisionError:
-            return False
+            return {}
+
+    def _require_only_ours_replaced(self, pins: Sequence[Pin]) -> None:
+        """Raises if a file that none of these pins covers would be overwritten or deleted."""
+        changes, main = self.changes, self.repository.tip(_CARD_BRANCH)
+        if not (main or changes.parent):
+            return
+        there = self._commits.listing(changes.parent) if changes.parent else {}
+        pinned = {
+            (path, oid)
+            for pin in pins
+            for path, oid in self._files_at(pin).items()
+            if _variant_of(path) in (None, *pin.variants)
+        }
+        lost = {
+            _variant_of(path) or path
+            for path in (*changes.add, *changes.delete)
+            # A record is named by its build, so it replaces only one of the same bytes.
+            if path in there and (path, there[path]) not in pinned and not path.startswith(RECORDS)
+        }
+        if main and not pinned and _CARD in self._commits.listing(main):
+            ours = self._card.rstrip().encode()
+            lost |= set() if self.repository.read(_CARD, main).startswith(ours) else {_CARD}
+        if lost:
+            raise SamebitsError(
+                f"publishing would replace {', '.join(sorted(lost))} of {self.repository}, which "
+                "this registry never pinned\nUpdate this checkout, or choose another name or "
+                "--org. To overwrite it, give --replace"
+            )
 
     def _require_no_newer_sources(self, pin: Pin, published: list[Record]) -> None:
-        """Otherwise a checkout that is behind would undo what was published since."""
+        """Raises if this checkout is behind, and so would undo what was published since."""
         op = self.release.op
         known = {record.source_hash for record in self._commits.records(pin.commit)}
         if any(r.source_hash not in known and op.status(r) == "stale" for r in published):
             raise SamebitsError(
                 f"other sources of {op.name} were published as {self.repository} since this pin\n"
-                f"Update this checkout; or to replace them, delete `published` from its registry"
+                "Update this checkout. To overwrite them, give --replace"
             )
 
     def _require_same_bits(self, published: list[Record], where: Repository) -> None:
@@ -221,5 +269,9 @@ class Upload:
                     )
 
 
+def _variant_of(path: str) -> str | None:
+    return path.split("/")[1] if path.startswith("build/") else None
+
+
 def _files_of(variant: str, listing: dict[str, str]) -> dict[str, str]:
-    return {path: oid for path, oid in listing.items() if path.split("/")[:2] == ["build", variant]}
+    return {path: oid for path, oid in listing.items() if _variant_of(path) == variant}
