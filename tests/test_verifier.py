@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
+from samebits import SamebitsError
 from samebits.formats.record import Build, Record
 from samebits.spec import (
     FAULT_CHECKS,
@@ -23,7 +24,7 @@ from samebits.spec import (
 from samebits.verify import describe_environment, examine
 from samebits.verify.controls import check_control
 from samebits.verify.environment import torch_device
-from samebits.verify.outcome import Failure, Skip
+from samebits.verify.outcome import Failure, Skip, judge
 from samebits.verify.subject import Subject
 
 
@@ -505,3 +506,10 @@ def test_the_known_exemptions_are_those_that_work_and_the_docs_list_them(verdict
     page = (Path(__file__).parents[1] / "docs/packages.md").read_text()
     for kind, names in FAULT_CHECKS.items():
         assert f"| `{kind}` | {', '.join(f'`{name}`' for name in names)} |" in page
+
+
+def test_an_error_that_is_written_for_users_is_shown_whole():
+    def check():
+        raise SamebitsError("the package does not declare:\n  self.scale\n  x.clamp")
+
+    assert judge("layers", "case", check).detail.endswith("declare:\n  self.scale\n  x.clamp")

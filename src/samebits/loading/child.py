@@ -58,7 +58,8 @@ class Child:
     def __init__(self, device: Backend) -> None:
         self._printed = tempfile.TemporaryFile()  # noqa: SIM115
         self._is_ready = False
-        path = [*(each for each in sys.path if isinstance(each, str)), Path(__file__).parents[2]]
+        path = [each for each in sys.path if isinstance(each, str)]
+        path.append(str(Path(__file__).parents[2]))  # It may have come in another way.
         python = [spawn.get_executable(), "-P", *["-O"] * sys.flags.optimize, "-c", _PROGRAM]
         with LOADING:  # A fork would keep the other end open, and so hide a crash.
             self._channel, theirs = Pipe()
