@@ -1,9 +1,12 @@
 """`samebits.measure`. Its clock is a made-up one here."""
 
 import copy
+import gc
 import itertools
 import random
 import threading
+import time
+import weakref
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -108,7 +111,8 @@ def test_a_compiled_model_is_compiled_once_each_way(h3):
 
 @pytest.mark.parametrize("patched", [False, True])
 @pytest.mark.parametrize("failing_run", [1, 3])
-def test_a_forward_that_raises_changes_nothing(scripted, patched, failing_run):
+def test_a_forward_that_raises_changes_nothing(scripted, patched, failing_run, monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: 1)
     model = scripted(lambda self: torch.rand(1) * (1 / (len(self.seen) - failing_run) > 9))
     report = patch(model) if patched else None
     generator = torch.get_rng_state()
@@ -145,7 +149,10 @@ def test_an_output_that_is_overwritten_by_the_next_run_is_still_compared(scripte
     assert measure(scripted(lambda self: memory.fill_(self.is_patched))).differ == 3
 
 
-def test_every_run_has_the_same_draws_and_no_generator_moves(scripted, h3):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_every_run_has_the_same_draws_and_no_generator_moves(scripted, h3, monkeypatch, threads):
+    monkeypatch.setattr(threading, "active_count", lambda: threads)
+
     def draws(self, generator):
         dropped = nn.functional.dropout(torch.ones(64, device=h3.device))
         return dropped, torch.rand(3, generator=generator), random.random(), np.random.rand()
@@ -157,6 +164,42 @@ def test_every_run_has_the_same_draws_and_no_generator_moves(scripted, h3):
     generator = torch.Generator()
     result, next_draws = after(lambda: measure(scripted(draws), generator=generator))
     assert (result.differ, result.stock_differ, next_draws) == (0, 0, after(lambda: None)[1])
+
+
+@pytest.mark.parametrize("is_random", [False, True])
+def test_another_thread_never_gets_noise_twice(scripted, is_random):
+    def script(self):
+        time.sleep(0.02)
+        return torch.rand(9) if is_random else torch.ones(9)
+
+    def draw():
+        while not stop.wait(0.001):
+            drawn.extend([torch.rand(1, dtype=torch.double).item(), random.random()])
+            drawn.append(np.random.rand())
+
+    stop, drawn, model = threading.Event(), [], scripted(script)
+    (thread := threading.Thread(target=draw)).start()
+    try:
+        result = measure(model)
+        time.sleep(0.02)
+    finally:
+        stop.set()
+        thread.join()
+    assert len(set(drawn)) == len(drawn) > 10
+    assert result.stock_differ == 9 * is_random
+
+
+def test_a_result_keeps_neither_the_model_nor_its_inputs_alive(h3):
+    model, inputs = h3.model(), copy.deepcopy(h3.inputs)
+    measure(h3.model(), **inputs)  # Imports leave garbage that holds their callers' frames.
+    held = [weakref.ref(each) for each in (model, *model.parameters(), inputs["hidden_states"])]
+    gc.disable()
+    try:
+        result = measure(model, **inputs)
+        del model, inputs
+        assert (sum(each() is not None for each in held), result.differ) == (0, 0)
+    finally:
+        gc.enable()
 
 
 def test_every_run_has_inputs_of_its_own_and_no_grad(scripted):

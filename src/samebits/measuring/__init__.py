@@ -14,8 +14,8 @@ def measure(model: Any, /, *args: Any, **inputs: Any) -> Measurement:
     """Compares and times `model(*args, **inputs)`, stock and patched, under no_grad.
 
     A patched model is measured with the patch that it has, and any other with a default one. Every
-    run gets its own copy of the inputs, and the same random draws. The model's patch and the random
-    generators are left as they were, also if the forward raises.
+    run gets its own copy of the inputs, and the same random draws. The model's patch is left as it
+    was, also if the forward raises.
 
     Raises:
         SamebitsError: The model cannot be patched, it keeps state between calls as a block cache

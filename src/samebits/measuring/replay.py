@@ -1,15 +1,14 @@
 """One call of a model, which can be made again with the same inputs and random draws."""
 
-import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..bench.timing import wall_ms
 from ..support.nested import leaves
+from .draws import Draws
 from .values import copy_of, tensors_of
 
 
@@ -20,11 +19,10 @@ class Replay:
         self._gpus = {x.device.index for x in values if isinstance(x, Tensor) and x.is_cuda}
         if not self._gpus and torch.cuda.is_available():  # A hook may move everything there.
             self._gpus = {torch.cuda.current_device()}
-        self._on_gpus = {gpu: torch.cuda.get_rng_state(gpu) for gpu in self._gpus}
-        self._on_host = torch.get_rng_state(), random.getstate(), np.random.get_state()
+        self.draws = Draws(self._gpus)
 
     def run(self) -> tuple[dict[str, Tensor], float]:
-        """The outputs, and the milliseconds until every GPU had finished."""
+        """Returns the outputs, and the milliseconds until every GPU had finished."""
         args, inputs = copy_of(self._arguments)
         outputs = []
 
@@ -32,19 +30,11 @@ class Replay:
             outputs.append(self._model(*args, **inputs))
             self._wait()
 
-        self.rewind()
+        self.draws.rewind()
         self._wait()
         with torch.no_grad():
             ms = wall_ms(call, torch.device("cpu"))
         return tensors_of(outputs.pop()), ms
-
-    def rewind(self) -> None:
-        """Puts the global random generators back."""
-        torch.set_rng_state(self._on_host[0])
-        random.setstate(self._on_host[1])
-        np.random.set_state(self._on_host[2])
-        for gpu, state in self._on_gpus.items():
-            torch.cuda.set_rng_state(state, gpu)
 
     def _wait(self) -> None:
         for gpu in self._gpus:

@@ -29,7 +29,7 @@ def refuse_caches(modules: Mapping[str, Any]) -> None:
 
 
 @dataclass(frozen=True)
-class _Held:
+class _Snapshot:
     """For a tensor, `memory` is where its values were. Offloading moves the tensor, not those."""
 
     value: Any
@@ -37,7 +37,7 @@ class _Held:
     copy: Tensor | None = None
 
     @classmethod
-    def of(cls, value: Any) -> "_Held":
+    def of(cls, value: Any) -> "_Snapshot":
         return (
             cls(value, value.data, value.data.cpu().clone()) if _has_values(value) else cls(value)
         )
@@ -55,28 +55,28 @@ class State:
 
     def __init__(self, modules: Mapping[str, Any]) -> None:
         self._tables = [
-            (name, table, {key: _Held.of(value) for key, value in table.items()})
+            (name, table, {key: _Snapshot.of(value) for key, value in table.items()})
             for name, module in modules.items()
             for table in (vars(module), module._buffers)
         ]
 
     def changed(self) -> str | None:
-        """The name of one that has changed since."""
+        """Returns the name of one that has changed since."""
         return next((name for name, *_ in self._changes()), None)
 
     def put_back(self) -> None:
-        for _, table, key, held in list(self._changes()):
-            table[key] = held.value
-            if held.value is _ABSENT:
+        for _, table, key, snapshot in list(self._changes()):
+            table[key] = snapshot.value
+            if snapshot.value is _ABSENT:
                 del table[key]
-            elif held.memory is not None and held.copy is not None:
-                held.memory.copy_(held.copy)
+            elif snapshot.memory is not None and snapshot.copy is not None:
+                snapshot.memory.copy_(snapshot.copy)
 
-    def _changes(self) -> Iterator[tuple[str, dict[str, Any], str, _Held]]:
+    def _changes(self) -> Iterator[tuple[str, dict[str, Any], str, _Snapshot]]:
         for name, table, before in self._tables:
             for key in table:
-                if not (held := before.get(key, _Held(_ABSENT))).matches(table[key]):
-                    yield f"{name}.{key}".lstrip("."), table, key, held
+                if not (snapshot := before.get(key, _Snapshot(_ABSENT))).matches(table[key]):
+                    yield f"{name}.{key}".lstrip("."), table, key, snapshot
 
 
 def _has_values(value: Any) -> bool:

@@ -24,12 +24,12 @@ _TURNS_ON_EVERY_RANK = 3  # Ranks that went by their own clocks could wait for e
 def measure_in_turns(model: Any, args: Sequence[Any], inputs: Mapping[str, Any]) -> Measurement:
     modules = dict(model.named_modules())
     refuse_caches(modules)
-    replay = Replay(model, args, inputs)
     with ExitStack() as afterwards:
-        afterwards.callback(replay.rewind)
         if not any(map(plan_on, modules.values())):
             patch(model)
             afterwards.callback(unpatch, model)
+        replay = Replay(model, args, inputs)
+        afterwards.callback(replay.draws.rewind)
         return _take_turns(replay, modules)
 
 
@@ -49,6 +49,9 @@ def _take_turns(replay: Replay, modules: Mapping[str, Any]) -> Measurement:
                 f"{name} changes with every call, so no two runs are alike; "
                 "turn off the model's cache, or call model.eval()"
             )
+        if stock[0][0] and replay.draws.start_repeating():
+            expected, _ = replay.run()
+            stock = [run()]
     outputs, _ = replay.run()
     differ_at_first, error = count_unlike(outputs, expected), relative_error(outputs, expected)
     del outputs
