@@ -3,6 +3,7 @@
 import pytest
 import torch
 from patched import accelerate_offloading, fresh_memory_poisoned, offloading
+from test_family_pipelines import PIPELINES
 from tiny_families import FAMILIES
 
 import samebits
@@ -23,6 +24,28 @@ def test_a_patched_run_keeps_its_fusions_and_compares_with_a_stock_one(tiny_of, 
         assert tiny.fusions(model)[1] == tiny.every_fusion
     assert samebits.diff(stock, patched) is None
     assert samebits.diff(patched, stock) is None
+
+
+@pytest.mark.filterwarnings("error:Not compared")
+@pytest.mark.parametrize(("name", "output_type"), [("wan", "pil"), ("flux", "latent")])
+def test_a_pipelines_result_is_compared_patched_beside_stock(tiny_of, name, output_type):
+    def generate():
+        options = {"height": 16, "width": 16, "num_inference_steps": 1, "output_type": output_type}
+        with samebits.trace(pipeline) as run:
+            pipeline(**inputs, **options, generator=torch.Generator().manual_seed(0))
+        return run
+
+    tiny = tiny_of(name)
+    pipeline, inputs, _ = PIPELINES[name](
+        tiny, lambda *shape: torch.randn(shape).to(tiny.device, torch.bfloat16)
+    )
+    pipeline.to(tiny.device).set_progress_bar_config(disable=True)
+    stock = generate()
+    samebits.patch(pipeline, verify=False)
+    assert samebits.diff(stock, generate()) is None
+    step = pipeline.scheduler.step
+    pipeline.scheduler.step = lambda *given, **more: (step(*given, **more)[0] * 2,)
+    assert samebits.diff(stock, generate()).module.partition(".")[0] in ("", "vae")
 
 
 def test_the_weight_of_a_norm_that_is_fused_away_is_named(tiny_of):

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from samebits.tracing import run
@@ -10,3 +12,10 @@ def loaded_once(kernel):
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(run, "get_kernel", lambda name, version: op)
         yield
+
+
+@pytest.fixture
+def without_collector():
+    gc.disable()
+    yield
+    gc.enable()

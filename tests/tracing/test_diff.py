@@ -3,12 +3,15 @@
 import copy
 import warnings
 from functools import partial
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model, inject_adapter_in_model
+from PIL import Image
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
@@ -37,6 +40,13 @@ def gaps(*runs, **options):
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert samebits.diff(*runs, **options) is None
     return " ".join(str(each.message) for each in caught)
+
+
+def refusal(*runs, **options):
+    """Why `diff` does not say None, though it finds no difference."""
+    with pytest.raises(SamebitsError, match="could be compared only in part") as error:
+        samebits.diff(*runs, **options)
+    return str(error.value)
 
 
 def forward(model, *batches):
@@ -250,7 +260,7 @@ class Rows(nn.Module):
 def test_one_sample_compares_with_its_twin_in_any_batch(other):
     x, twin = inputs(), [0, 1, 2][other].index(2) if isinstance(other, slice) else 0
     batch, alone = forward(Rows(), x), forward(Rows(), x[other])
-    gaps(batch, alone, samples=(2, twin))
+    assert "whole batch" in gaps(batch, alone, samples=(2, twin)) or len(x[other]) == 3
     assert samebits.diff(batch, alone, samples=(0, twin)).inputs_differ
 
     flip_output((faulty := Rows()).rows, place=-1)
@@ -304,7 +314,7 @@ def test_one_step_compares_with_one_of_many():
     rollout = forward(model(), *steps)
     assert gaps(rollout, forward(model(), steps[2]), calls=torch.tensor([2, 0])) == ""
     assert samebits.diff(rollout, forward(model(), *steps[:2], steps[0])).call == 2
-    assert "and 2 of them had none" in gaps(rollout, forward(model(), steps[0]))
+    assert "and 2 of them had none" in refusal(rollout, forward(model(), steps[0]))
 
 
 def test_a_sum_over_two_calls_is_not_compared_with_one_of_them(clean):
@@ -331,6 +341,68 @@ def test_what_was_left_out_is_said(clean):
     assert 'not in the other run, such as "policy"' in gaps(forward(model()), forward(wrapped))
     (more := model()).register_forward_hook(lambda _, __, out: (out, 2 * out))
     assert "Not compared: output[1] in the model" in gaps(forward(model()), forward(more))
+
+
+def test_forward_only_leaves_out_the_gradients(clean):
+    flip_incoming_gradient((faulty := model()).head)
+    assert gaps(clean, step(faulty), forward_only=True) == ""
+    assert gaps(clean, forward(model()), forward_only=True) == ""
+
+
+class Returning(nn.Module):
+    def __init__(self, value):
+        super().__init__()
+        self.value = value
+
+    def forward(self, x):
+        return x, self.value
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda number: np.full((2, 3), number),
+        lambda number: [[Image.new("L", (2, 2), number)]],
+        lambda number: [Image.new("L", (2, 2)), Image.new("L", (3, 3), number)],
+        lambda number: SimpleNamespace(layers=[SimpleNamespace(keys=torch.tensor([number]))]),
+        lambda number: torch.Generator().manual_seed(number),
+        lambda number: bytes([number]),
+        complex,
+    ],
+)
+def test_an_output_that_is_no_tensor_is_compared(holding):
+    first, again, other = (forward(Returning(holding(number))) for number in (1, 1, 2))
+    assert gaps(first, again) == ""
+    assert "Its output[1]" in str(samebits.diff(first, other))
+
+
+@pytest.mark.parametrize("value", [object(), torch.eye(2).to_sparse(), np.array([None]), print])
+def test_an_output_that_cannot_be_read_is_no_agreement(value):
+    run = forward(Returning(value))
+    assert "Not compared: output[1] in the model" in refusal(run, run)
+
+
+def test_a_trained_weight_that_cannot_be_read_is_no_agreement():
+    def run(trains):
+        hooked = model()
+        hooked.head.requires_grad_(trains)
+        hooked.head.forward = partial(nn.Linear.forward, hooked.head)  # As offloading does.
+        return step(hooked)
+
+    assert "the gradient of head.weight" in refusal(run(True), run(True))
+    assert gaps(run(False), run(False)) == ""
+
+
+def test_the_gradient_of_the_models_input_is_compared_whatever_ops_gave_it():
+    class Own(nn.Sequential):
+        def forward(self, x):
+            return self[0](self.first(x))
+
+    plain, other = Own(nn.Tanh()), Own(nn.Tanh())
+    plain.first, other.first = torch.clone, lambda x: 2 * x - x.detach()
+    found = samebits.diff(step(plain), step(other))
+    assert where(found) == ("", "backward")
+    assert "The gradient of its input x differs" in str(found)
 
 
 def test_what_cannot_be_compared_is_an_error(clean):

@@ -1,7 +1,6 @@
 """`samebits.trace` changes nothing, whatever the model is wrapped in."""
 
 import copy
-import gc
 import pickle
 import weakref
 
@@ -46,11 +45,13 @@ def test_nothing_stays_behind_even_after_an_error():
     loss.backward()
     assert [set(vars(module)) for module in traced.modules()] == before
     assert run.trace.gradients == ()
-    with pytest.warns(match="backward|calls of the model"):
-        assert samebits.diff(run, step(model())) is None
+    with pytest.warns(match="Only the second run has a backward"):
+        assert samebits.diff(run, step(model()), calls=(0, 0)) is None
+    with pytest.raises(SamebitsError, match='Not compared: output in "embed"'):
+        samebits.diff(run, run)
 
 
-def test_a_run_holds_neither_the_model_nor_its_tensors():
+def test_a_run_holds_neither_the_model_nor_its_tensors(without_collector):
     traced = model()
     with samebits.trace(traced) as run:
         out = traced(inputs())
@@ -60,7 +61,6 @@ def test_a_run_holds_neither_the_model_nor_its_tensors():
         assert held() is None
     held = weakref.ref(traced.head.weight)
     del traced
-    gc.collect()
     assert held() is None
     assert run.trace.calls
 
@@ -136,8 +136,8 @@ def test_unusual_modules_and_tensors_pass_through():
             torch.vmap(odd[2])(torch.ones(2, 2))
         return run
 
-    with pytest.warns(match="Not compared"):
-        assert samebits.diff(run(), run()) is None
+    with pytest.raises(SamebitsError, match=r"No difference in .*\nNot compared"):
+        samebits.diff(run(), run())
 
 
 def test_what_runs_untraced_runs_traced():

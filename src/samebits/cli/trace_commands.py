@@ -9,6 +9,8 @@ from .. import tracing
 from ..errors import SamebitsError
 from ..support.console import err, out
 
+_SAME, _DIFFERENT, _TROUBLE = range(3)  # As diff(1) has them.
+
 
 def diff(
     first: Annotated[Path, typer.Argument(help="A file that `run.save` wrote.")],
@@ -21,16 +23,30 @@ def diff(
         tuple[int, int] | None,
         typer.Option(metavar="M N", help="Compare the model's call M with its call N."),
     ] = None,
+    forward_only: Annotated[
+        bool, typer.Option("--forward-only", help="Compare no gradients.")
+    ] = False,
 ) -> None:
-    """Name the module at which two traced runs first differ, and exit with 1 if there is one."""
+    """Name the module at which two traced runs first differ.
+
+    Exit with 0 if they agree, 1 if they differ, and 2 if anything could not be read or compared.
+    """
     try:
-        found = tracing.compare(first, second, samples, calls)
-    except SamebitsError as error:
-        err.print(f"error: {error}", style="red")
-        raise typer.Exit(2) from None  # As diff(1) does, so that a script can tell.
+        status = _report(tracing.compare(first, second, samples, calls, forward_only))
+    except BaseException as error:  # Left alone, it would exit with 1, which means a difference.
+        cause = error if isinstance(error, SamebitsError) else f"no comparison: {error!r}"
+        status = _TROUBLE
+        error.__traceback__ = None  # Its frames may hold all the memory that there is.
+        err.print(f"error: {cause}", style="red")
+    raise typer.Exit(status)
+
+
+def _report(found: tracing.Comparison) -> int:
+    """Prints it, and returns the exit status."""
     if found.difference:
         out.print(str(found.difference))
-        raise typer.Exit(1)
-    out.print(f"No difference in {found.outputs:,} outputs and {found.gradients:,} gradients.")
-    for gap in found.gaps:
-        out.print(gap, style="yellow")
+        return _DIFFERENT
+    out.print(found.agreement)
+    for line in (*found.gaps, *found.one_sided, *found.left_out):
+        out.print(line, style="yellow")
+    return _TROUBLE if found.gaps or found.one_sided else _SAME

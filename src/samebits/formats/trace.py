@@ -13,23 +13,26 @@ from ..errors import SamebitsError
 from ..support.files import write_atomic
 from . import documents
 
-FORMAT = 1
+FORMAT = 2
 SIZE_LIMIT = 32 * 2**20
 DIGITS = 16  # Of one digest.
 MAX_ROWS = 256  # A longer first axis has one digest in all: it is hardly a batch.
+PIPELINE = "<pipeline>"  # In place of a module's name. Such a call stands where it returned.
+TRAINABLE = "trainable"  # The dtype of a weight that could not be read, and takes a gradient.
 EMPTY = "the run is empty, since no module was called inside its block"
 _LIMIT_TEXT = f"the limit of {SIZE_LIMIT // 2**20} MiB, unpacked"
 
 T = TypeVar("T")
 Items = Annotated[tuple[T, ...], FailFast()]
 Index = NonNegativeInt
+GradientKind = Literal["output", "weight", "input", "passed"]
 
 
 class Value(NamedTuple):
-    """A tensor, or a Python number or string, whose `dtype` is then its type.
+    """A tensor or an array, or a Python value, whose `dtype` is then its type.
 
     `digests` has one for the whole, or one for each index of the first axis. It is None for a
-    tensor that could not be read.
+    value that could not be read.
     """
 
     dtype: str
@@ -49,13 +52,14 @@ class Call(NamedTuple):
 
 
 class Gradient(NamedTuple):
-    """One that reached a call's `output` or `weight`, or one that its own code `passed` back.
+    """One that reached a call's `output`, `weight` or `input`, or that its own code `passed` back.
 
-    An output's gradient is the sum of what its `sources`, which are calls, passed back.
+    Only an outermost call has those of its inputs. An output's gradient is the sum of what its
+    `sources`, which are calls, passed back.
     """
 
     call: Index
-    kind: Literal["output", "weight", "passed"]
+    kind: GradientKind
     name: str
     value: Index
     sources: Items[Index]
@@ -96,7 +100,7 @@ class Trace(documents.Schema):
 
 
 def weight_name(module: str, key: str) -> str:
-    """A layer's weights keep their names when peft wraps it."""
+    """Returns the weight's full name, which stays the same when peft wraps its layer."""
     return f"{module}.{key}".replace(".base_layer.", ".").removeprefix(".")
 
 

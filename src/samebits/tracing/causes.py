@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..formats.trace import PIPELINE
 from .place import ABSENT, Place, having, listed, title_of
 from .search import Finding
 
@@ -21,6 +22,11 @@ def causes(place: Place, finding: Finding) -> Iterator[str]:
                 "Every module inside it agreed."
             )
     yield from _at(place)
+    if place.module == PIPELINE:
+        yield (
+            "the pipeline's own code, such as its scheduler's last step or its postprocessing. "
+            "Every module that it called agreed."
+        )
     yield (
         "the module draws random numbers or sums in no fixed order, or its code or its hooks are "
         "not the same. Compare two traces of one set-up to tell which."
@@ -28,7 +34,7 @@ def causes(place: Place, finding: Finding) -> Iterator[str]:
 
 
 def _of_inputs(place: Place) -> Iterator[str]:
-    """Every earlier output was the same, so they come from the code of a module around it."""
+    """Yields whose code made the inputs differ, since every earlier output was the same."""
     while any(place.inputs.values()):
         if place.parent is None:
             unlike = listed(having(True, place.inputs))
@@ -41,7 +47,7 @@ def _of_inputs(place: Place) -> Iterator[str]:
 
 
 def _of_calls(place: Place) -> str:
-    first, second = (len(set(side.roots)) for side in place.pairing.sides)
+    first, second = (len(side.model_calls) for side in place.pairing.sides)
     if first == second or place.pairing.first.chosen is not None:
         return ""
     return (
@@ -119,6 +125,8 @@ def _in_backward(place: Place, finding: Finding) -> Iterator[str]:
                 f"{title_of(side.trace.calls[index].module)} with other bytes than its forward "
                 "gave. Something that it reads has changed before the backward."
             )
+    if finding.kind == "input":
+        yield f"the backward of {place.title}'s own code, or another use of that input in the loss."
     if finding.kind == "arrived":
         yield (
             "a hook on that output, a loss that uses it, or the order in which its parts were "

@@ -9,7 +9,8 @@ class Difference:
     """The first place at which two runs differ. Printed, it explains itself.
 
     Attributes:
-        module: Its name, as `named_modules` gives it with no wrappers. The model itself is "".
+        module: Its name, as `named_modules` gives it with no wrappers. The model or the
+            pipeline itself is "".
         call: How many calls of that module came before this one in the first run.
         inputs_differ: Whether its inputs already differed; in the backward, the gradients of its
             outputs. None if they could not all be compared.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..formats.trace import Value
+from ..formats.trace import PIPELINE, Value
 from .causes import causes
 from .difference import Difference
 from .judge import Verdict
@@ -12,6 +12,7 @@ from .search import Finding
 _WHAT = {
     "output": "Its {name} differs",
     "passed": "A gradient that it passes back differs",
+    "input": "The gradient of its input {name} differs",
     "weight": "The gradient of {name} differs",
     "lone weight": "Only one run has a gradient of {name}",
     "arrived": "The gradient that reaches its {name} differs",
@@ -23,12 +24,13 @@ def explain(place: Place, finding: Finding, notes: list[str]) -> Difference:
     first, second = place.pairing.sides
     forward, number = finding.kind == "output", first.numbers[place.call]
     contrast = _contrast(*finding.values, place.judge.batches is None) if finding.values else ""
+    is_pipeline = place.module == PIPELINE
+    phase = "result" if is_pipeline else "forward" if forward else "backward"
     lines = [
-        f"The runs first differ in the {'forward' if forward else 'backward'} of {place.title}, "
-        f"at its call {number}.",
+        f"The runs first differ in the {phase} of {place.title}, at its call {number}.",
         f"{_WHAT[finding.kind].format(name=finding.name)}{contrast}.",
         *([_summary("inputs", place.inputs)] if forward else []),
-        _summary("weights", place.weights),
+        *([] if is_pipeline else [_summary("weights", place.weights)]),
     ]
     if place.settings:
         lines.append(f"Settings that differ, in {first.title} and in {second.title}:")
@@ -36,7 +38,7 @@ def explain(place: Place, finding: Finding, notes: list[str]) -> Difference:
     else:
         lines.append("No setting differs.")
     return Difference(
-        place.module,
+        place.module.removeprefix(PIPELINE),
         "forward" if forward else "backward",
         number,
         _any(place.inputs) if forward else finding.kind in ("arrived", "from the loss"),

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from .log import Log, LoggedCall, LoggedGradient
+from .values import is_readable
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Gradients:
     def stop(self) -> None:
         for hook in self._hooks:
             hook.remove()
+        self._weights.clear()
 
     def claim(self, tensors: Iterable[Tensor], owner: LoggedCall | None) -> None:
         """Gives `owner` the nodes that lead to these tensors and are nobody's yet.
@@ -67,13 +69,19 @@ class Gradients:
                 sources = tensor.grad_fn.metadata[self._key].sources[tensor.output_nr]  # type: ignore[index]
                 self._hooks.append(tensor.register_hook(partial(self._output, call, name, sources)))
 
+    def watch_inputs(self, call: LoggedCall, inputs: Mapping[str, Tensor]) -> None:
+        """Records what leaves the model, which no other module's gradient would show."""
+        for name, tensor in inputs.items():
+            if tensor.requires_grad and is_readable(tensor):
+                self._hooks.append(tensor.register_hook(partial(self._input, call, name)))
+
     def watch_weight(self, name: str, weight: Tensor) -> None:
         if weight.requires_grad and id(weight) not in self._weights:
             self._weights[id(weight)] = weight
             self._hooks.append(weight.register_hook(partial(self._weight, name)))
 
     def _mark(self, node: Any, owner: LoggedCall | None) -> bool:
-        """Whether it was nobody's."""
+        """Gives the node to `owner` if it is nobody's, and returns whether it was."""
         if self._key in node.metadata:
             return False
         node.metadata[self._key] = _Mark(owner)
@@ -86,6 +94,11 @@ class Gradients:
         if grad is not None:
             value = self._log.digests.of(grad)
             self._log.gradients.append(LoggedGradient(call, "output", name, value, tuple(sources)))
+
+    def _input(self, call: LoggedCall, name: str, grad: Tensor | None) -> None:
+        if grad is not None:
+            value = self._log.digests.of(grad, whole=True)
+            self._log.gradients.append(LoggedGradient(call, "input", name, value))
 
     def _passed(
         self, call: LoggedCall, leaving: Mapping[int, str], grads: Any, incoming: object

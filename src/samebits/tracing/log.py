@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
-from ..formats.trace import Call, Gradient, Trace, Value
+from ..formats.trace import Call, Gradient, GradientKind, Trace, Value
 from .values import Digests, Pending
 
 H = TypeVar("H", bound=Hashable)
@@ -30,7 +30,7 @@ class LoggedCall:
 @dataclass(frozen=True, slots=True)
 class LoggedGradient:
     call: LoggedCall
-    kind: Literal["output", "weight", "passed"]
+    kind: GradientKind
     name: str
     value: Pending
     sources: tuple[LoggedCall, ...] = ()

@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..formats.trace import Call, Trace, Value
+from ..formats.trace import PIPELINE, Call, Trace, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,25 +30,32 @@ class Side:
         return roots
 
     @cached_property
+    def model_calls(self) -> set[int]:
+        """The outermost calls, but for a pipeline's own."""
+        return {root for root in self.roots if self.trace.calls[root].module != PIPELINE}
+
+    @cached_property
     def by_key(self) -> dict[Hashable, int]:
-        """Calls are counted anew in each call of the model, where a fusion may skip some."""
+        """The calls that count, numbered anew in each call of the model: a fusion may skip some."""
         calls = self.trace.calls
         found: dict[Hashable, int] = {}
         within = _counted([(root, calls[i].module) for i, root in enumerate(self.roots)])
         for index, root in enumerate(self.roots):
-            if self.chosen in (None, self.numbers[root]):
+            if self.chosen is None or (
+                self.chosen == self.numbers[root] and root in self.model_calls
+            ):
                 step = calls[root].module, self.numbers[root] - (self.chosen or 0)
                 found[step, calls[index].module, within[index]] = index
         return found
 
     def ancestry(self, index: int | None) -> Iterator[int]:
-        """A call, and then those around it."""
+        """Yields a call, and then those around it."""
         while index is not None:
             yield index
             index = self.trace.calls[index].parent
 
     def by_return(self) -> list[int]:
-        """The calls, in the order in which they returned."""
+        """Returns the calls in the order in which they returned."""
         running: list[int] = []
         returned = []
         for index, call in enumerate(self.trace.calls):
@@ -73,7 +80,7 @@ class Pairing:
         return {index: theirs[key] for key, index in self.first.by_key.items() if key in theirs}
 
     def around(self, index: int) -> Iterator[int]:
-        """A call of the first run and those around it, as far as the second has them too."""
+        """Yields a call of the first run and those around it, if the second has them too."""
         return (each for each in self.first.ancestry(index) if each in self.twins)
 
     def calls(self, index: int) -> tuple[Call, Call]:
@@ -93,20 +100,20 @@ class Pairing:
 
 
 def same_names(ours: Collection[str], theirs: Collection[str]) -> dict[str, str]:
-    """Ours to theirs. By position if none is shared, as between `return_dict=True` and False."""
+    """Maps ours to theirs: by position if none is shared, as with and without `return_dict`."""
     shared = {name: name for name in ours if name in theirs}
     return shared or dict(zip(ours, theirs, strict=False))
 
 
 def lone_names(ours: Collection[str], theirs: Collection[str]) -> list[str]:
-    """Those that `same_names` leaves over: ours, and then theirs."""
+    """Returns those that `same_names` leaves over: ours, and then theirs."""
     names = same_names(ours, theirs)
     left = [name for name in ours if name not in names]
     return left + [name for name in theirs if name not in names.values()]
 
 
 def _counted(keys: Iterable[Hashable]) -> list[int]:
-    """For each, how many like it came before."""
+    """Returns, for each, how many like it came before."""
     seen: Counter[Hashable] = Counter()
     numbers = []
     for key in keys:

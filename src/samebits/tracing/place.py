@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from ..formats.trace import Call, Value, weight_name
+from ..formats.trace import PIPELINE, Call, Value, weight_name
 from .judge import Verdict, Whole, differ_whole
 from .pairing import Pairing, Side, lone_names, same_names
 
@@ -112,7 +112,7 @@ class Place:
 
 
 def title_of(module: str) -> str:
-    return f'"{module}"' if module else "the model"
+    return {"": "the model", PIPELINE: "the pipeline"}.get(module, f'"{module}"')
 
 
 def having(verdict: Verdict, verdicts: Mapping[str, Verdict]) -> list[str]:

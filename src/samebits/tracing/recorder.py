@@ -10,21 +10,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..formats.trace import weight_name
+from ..formats.trace import PIPELINE, TRAINABLE, weight_name
 from ..patching.surroundings import is_batch_invariant, steps_around, with_steps
 from ..patching.target import Target
 from ..support.intercept import Around, intercepted
 from ..support.nested import leaves
 from ..support.torch_private import COMPILED_CALL, in_backward
-from . import settings
+from . import pipelines, settings
 from .gradients import Gradients
 from .log import Log, LoggedCall, Settings
-from .tree import Node, nodes_of
-from .values import Digests, Pending, is_readable
+from .tree import Node, named_arguments, nodes_of, positional_names
+from .values import Digests, Pending, is_readable, parts_of
+
+_NO_RESULT = {"output": Pending("error", (), None)}  # What a call keeps if it raises.
 
 
 @contextmanager
-def recording(target: Target, digest: Callable[[Tensor], Tensor]) -> Iterator[Log]:
+def recording(model: Any, digest: Callable[[Tensor], Tensor]) -> Iterator[Log]:
+    """Records the calls of a model's modules, or of a pipeline and its models' modules."""
+    target = Target.of(model)
     nodes = [node for root in nodes_of(target) for node in root.called()]
     log = Log({}, Digests(digest))
     recorder = _Recorder(log)
@@ -33,11 +37,13 @@ def recording(target: Target, digest: Callable[[Tensor], Tensor]) -> Iterator[Lo
         stack.callback(recorder.gradients.stop)
         for node in nodes:
             stack.enter_context(_watched(node.module, partial(recorder.around, node)))
+        if target.is_pipeline and callable(model):
+            stack.enter_context(pipelines.watched(model, partial(recorder.around_pipeline, model)))
         yield log
 
 
 def _watched(module: Any, around: Around) -> AbstractContextManager[None]:
-    """A batch-invariant model runs its samples one by one, and each is recorded as a call."""
+    """Has `around` make each call. Under batch_invariant, each sample is one."""
     if is_batch_invariant(module) and not getattr(module, COMPILED_CALL):
         return with_steps(module, (*steps_around(module), _EachSample(around)))
     return intercepted(module, around)
@@ -75,21 +81,32 @@ class _Recorder:
         parent = self._thread.call
         if parent and parent.module == node.name:  # Inside its wrapper, which is recorded.
             return run(*args, **kwargs)
-        names = [*node.positional, *map(str, range(len(node.positional), len(args)))]
-        call = self._begin(node, parent, dict(zip(names, args, strict=False)) | kwargs)
+        call = self._begin(node, parent, named_arguments(node.positional, args, kwargs))
         self._thread.call = call
         try:
             result = run(*args, **kwargs)
         finally:
             self._thread.call = parent
-        outputs = dict(leaves(result, "output"))
-        call.outputs = self._digests(outputs)
+        call.outputs = self._digests(dict(parts_of(result, "output")))
         if torch.is_grad_enabled():
-            self.gradients.watch_outputs(call, _tensors(outputs))
+            self.gradients.watch_outputs(call, _tensors(dict(leaves(result, "output"))))
         return result
 
-    def _begin(self, node: Node, parent: LoggedCall | None, named: dict[str, Any]) -> LoggedCall:
-        inputs = {path: leaf for name, each in named.items() for path, leaf in leaves(each, name)}
+    def around_pipeline(
+        self, pipeline: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Records the call after those of its models, each of which stays an outermost call."""
+        inputs = named_arguments(positional_names(type(pipeline).__call__), args, kwargs)
+        now = tuple(settings.of_pipeline(pipeline).items())
+        call = LoggedCall(PIPELINE, None, now, {}, self._digests(inputs), False, dict(_NO_RESULT))
+        try:
+            result = run(*args, **kwargs)
+            call.outputs = self._digests(dict(parts_of(result, "output")))
+        finally:
+            self.log.calls.append(call)
+        return result
+
+    def _begin(self, node: Node, parent: LoggedCall | None, inputs: dict[str, Any]) -> LoggedCall:
         tensors = _tensors(inputs).values()
         if torch.is_grad_enabled():
             self.gradients.claim(tensors, parent)
@@ -107,8 +124,11 @@ class _Recorder:
             parent.has_children = True
         else:
             self._thread.weighed.clear()
-        if not call.is_recomputed:
+        if not call.is_recomputed:  # A recomputation may stop early.
+            call.outputs.update(_NO_RESULT)
             self._weigh(node, call.weights)
+            if not parent and torch.is_grad_enabled():
+                self.gradients.watch_inputs(call, _tensors(inputs))
         self.log.calls.append(call)
         return call
 
@@ -126,7 +146,7 @@ class _Recorder:
             name = weight_name(node.name, key)
             if is_offloaded or not is_readable(tensor):
                 whole = False
-                weights.setdefault(name, Pending("", (), None))
+                weights.setdefault(name, Pending(TRAINABLE * tensor.requires_grad, (), None))
             elif name not in weights or weights[name].digests is None:
                 weights[name] = self.log.digests.of(tensor, whole=True)
                 self.gradients.watch_weight(name, tensor)
@@ -137,11 +157,7 @@ class _Recorder:
         return whole
 
     def _digests(self, named: Mapping[str, Any]) -> dict[str, Pending]:
-        return {
-            name: self.log.digests.of(value)
-            for name, value in named.items()
-            if isinstance(value, Tensor | int | float | str)
-        }
+        return {name: self.log.digests.of(each) for name, each in named.items() if each is not None}
 
 
 def _tensors(named: Mapping[str, Any]) -> dict[str, Tensor]:

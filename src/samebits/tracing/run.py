@@ -16,28 +16,29 @@ from ..support.forks import LOADING
 
 @cache
 def digest_function() -> Callable[..., Any]:
-    """Looking an op up takes longer than tracing a few blocks."""
+    """Returns the digest op. Looking it up takes longer than tracing a few blocks."""
     digest: Callable[..., Any] = get_kernel("tensor-digest", version=1).digest
     return digest
 
 
 class Run:
-    """It records inside its `with` block. Afterwards it can be saved and compared."""
+    """Records inside its `with` block. Afterwards it holds only digests, to save and compare."""
 
     def __init__(self, model: Any) -> None:
-        self._target: Target | None = Target.of(model)
+        Target.of(model)  # It refuses anything else.
+        self._model = model
         self._recording = ExitStack()
         self._read_back: Callable[[], Trace] | None = None
 
     def __enter__(self) -> Self:
-        if self._target is None:
+        if self._model is None:
             raise SamebitsError("a run records once; call samebits.trace again")
         digest = digest_function()
         with LOADING:
             from .recorder import recording  # It imports torch.
-        log = self._recording.enter_context(recording(self._target, digest))
+        log = self._recording.enter_context(recording(self._model, digest))
         self._recording.callback(setattr, self, "_read_back", log.read_back)
-        self._target = None
+        self._model = None
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -45,10 +46,11 @@ class Run:
 
     @cached_property
     def trace(self) -> Trace:
-        """Only now does the host wait for the GPU."""
+        """Reads the digests back. Only now does the host wait for the GPU."""
         if self._read_back is None:
+            stage = "ended" if self._model is None else "begun"
             raise SamebitsError(
-                f"the run has not {'begun' if self._target else 'ended'}. Call the model inside "
+                f"the run has not {stage}. Call the model inside "
                 "`with samebits.trace(model) as run:`, and use the run after that block"
             )
         trace, self._read_back = self._read_back(), None

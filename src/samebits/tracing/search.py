@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ..formats.trace import Gradient, Value
+from ..formats.trace import TRAINABLE, Gradient, Value
 from .judge import Verdict, Whole, differ_whole
 from .pairing import Pairing, Side, lone_names
 
-Kind = Literal["output", "passed", "weight", "lone weight", "arrived", "from the loss"]
+Kind = Literal["output", "passed", "input", "weight", "lone weight", "arrived", "from the loss"]
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class Finding:
     """Of one tensor, at a call of the first run that the second has too.
 
     Its kind is "output" in the forward. In the backward it is a gradient that the call `passed`
-    back, that of a `weight`, of a `lone weight` that has none in the other run, or that of an
-    output. The last `arrived` from modules that agreed, or came `from the loss`.
+    back, that of the model's `input`, of a `weight`, of a `lone weight` that has none in the other
+    run, or that of an output. The last `arrived` from modules that agreed, or came `from the loss`.
     """
 
     call: int
@@ -26,11 +26,18 @@ class Finding:
     name: str
     differs: Verdict
     values: tuple[Value, Value] | None = None
+    is_lone: bool = False  # Only one run has the tensor.
+
+    @property
+    def is_of_batch(self) -> bool:
+        """Whether it is one number for all samples, as a loss is."""
+        is_number = (each.digests and not each.shape for each in self.values or ())
+        return self.kind == "output" and bool(self.values) and all(is_number)
 
 
 def forward(pairing: Pairing, judge: Whole) -> Iterator[Finding]:
     def is_confirmed(call: int) -> bool:
-        """By the first output from there outwards that is sure to be of the chosen samples."""
+        """Asks the first output from there outwards that is sure to be of the chosen samples."""
         for outer in pairing.around(call):
             if sure := [pair for pair in pairing.outputs(outer).values() if judge.is_sure(*pair)]:
                 return any(judge.differ(*pair) for pair in sure)
@@ -43,7 +50,7 @@ def forward(pairing: Pairing, judge: Whole) -> Iterator[Finding]:
             if not differs or is_confirmed(call):
                 yield Finding(call, "output", name, differs, values)
         for name in sorted(lone_names(ours.outputs, theirs.outputs)):
-            yield Finding(call, "output", name, None)
+            yield Finding(call, "output", name, None, is_lone=True)
 
 
 class Backward:
@@ -53,7 +60,7 @@ class Backward:
         self._ours = _Gradients(pairing, pairing.first, {call: call for call in twins})
         self._theirs = _Gradients(pairing, pairing.second, {twins[call]: call for call in twins})
         self.sides = [run.side for run in (self._ours, self._theirs) if run.in_order]
-        # A weight's gradient is a sum over all samples, and over all calls of the model.
+        # A weight's gradient is a sum over all samples and all calls, as a shared input's is.
         self.with_weights = judge.batches is None and self._ours.is_whole and self._theirs.is_whole
 
     def __iter__(self) -> Iterator[Finding]:
@@ -69,12 +76,15 @@ class Backward:
                     yield from self._alone(
                         run.nearest(gradient.call), gradient, is_first=not number
                     )
+        if self.with_weights:
+            yield from self._ours.unwatched()
+            yield from self._theirs.unwatched()
 
     def _compared(self, ours: Gradient, theirs: Gradient, is_paired: bool) -> Iterator[Finding]:
         first, second = self._pairing.sides
         call, kind = self._ours.nearest(ours.call), ours.kind
         values = first.trace.values[ours.value], second.trace.values[theirs.value]
-        if kind == "weight":
+        if kind == "weight" or kind == "input":
             if self.with_weights:  # Reentrant checkpointing may deliver the sum in parts.
                 differs = differ_whole(*values) if is_paired else None
                 yield Finding(call, kind, ours.name, differs, values)
@@ -86,7 +96,7 @@ class Backward:
                 yield Finding(call, kind, ours.name, differs, values)
 
     def _origin(self, call: int, ours: Gradient, theirs: Gradient) -> tuple[int, Kind]:
-        """Of an output's gradient: any of its sources whose own part could not be compared."""
+        """Returns where an output's gradient differed: a source that could not be compared."""
         for run, gradient in ((self._ours, ours), (self._theirs, theirs)):
             for source in gradient.sources:
                 if run.side.roots[source] in run.shared and not self._is_comparable(
@@ -101,7 +111,10 @@ class Backward:
 
     def _alone(self, call: int, gradient: Gradient, is_first: bool) -> Iterator[Finding]:
         if gradient.kind == "output":
-            yield Finding(call, "arrived", gradient.name, None)
+            yield Finding(call, "arrived", gradient.name, None, is_lone=True)
+        elif gradient.kind == "input" and self.with_weights:
+            if all(side.trace.format > 1 for side in self.sides):  # Format 1 has none.
+                yield Finding(call, "input", gradient.name, None, is_lone=True)
         elif gradient.kind == "weight" and self.with_weights and is_first:
             # The other run has watched only the weights that it could read.
             calls = zip(self._pairing.sides, self._pairing.calls(call), strict=True)
@@ -135,6 +148,15 @@ class _Gradients:
             self.in_order.append((key, len(self.by_key[key]), gradient))
             self.by_key[key].append(gradient)
 
+    def unwatched(self) -> Iterator[Finding]:
+        """Yields the weights that take a gradient, but could never be read or hooked."""
+        trace = self.side.trace
+        watched = {each.name for each in trace.gradients if each.kind == "weight"}
+        for root in {self.side.roots[each.call] for each in trace.gradients}:
+            for name, value in self.side.values(trace.weights[trace.calls[root].weights]).items():
+                if value.dtype == TRAINABLE and name not in watched:
+                    yield Finding(self.shared[root], "weight", name, None)
+
     def nearest(self, call: int) -> int:
-        """The innermost call around it that both runs have."""
+        """Returns the innermost call around it that both runs have."""
         return next(self.shared[each] for each in self.side.ancestry(call) if each in self.shared)

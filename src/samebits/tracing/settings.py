@@ -20,7 +20,7 @@ _INHERITED = ("LoRA", "samebits patch", "attention backend")
 
 
 def environment(nodes: Iterable[Node]) -> dict[str, str]:
-    """With the version of each library that defines one of the modules."""
+    """Returns the hardware, and the version of each library that defines one of the modules."""
     homes = {type(node.module).__module__.partition(".")[0] for node in nodes} | {"torch"}
     versions = {home: getattr(sys.modules.get(home), "__version__", None) for home in sorted(homes)}
     found = {
@@ -36,7 +36,7 @@ def environment(nodes: Iterable[Node]) -> dict[str, str]:
 
 
 def of_call(node: Node, device: str | None, parent: Mapping[str, str]) -> dict[str, str]:
-    """`device` is the kind that the call's inputs are on."""
+    """Returns the settings of a call whose inputs are on that kind of device."""
     own = {
         "device": device,
         "class": type(node.inner).__name__.removeprefix("FSDP"),
@@ -48,6 +48,12 @@ def of_call(node: Node, device: str | None, parent: Mapping[str, str]) -> dict[s
     }
     inherited = {name: parent[name] for name in _INHERITED if name in parent}
     return _of_torch(device) | inherited | {name: text for name, text in own.items() if text}
+
+
+def of_pipeline(pipeline: Any) -> dict[str, str]:
+    """Returns torch's settings, and the class of each component, such as the scheduler."""
+    classes = {name: type(each).__name__ for name, each in pipeline.components.items()}
+    return _of_torch(None) | classes | {"class": type(pipeline).__name__}
 
 
 def _of_torch(device: str | None) -> dict[str, str]:
@@ -69,7 +75,7 @@ def _text(value: object) -> str:
 
 
 def _adapters(module: Any) -> str | None:
-    """Of one of peft's layers."""
+    """Describes the adapters of one of peft's layers."""
     if "merged_adapters" not in vars(module):
         return None
     if module.disable_adapters:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from inspect import Parameter, signature
+from typing import Any
 
 from torch import jit, nn
 
 from ..errors import SamebitsError
 from ..patching.target import Target
+from ..support.forks import cached_property
+from ..support.nested import leaves
 from ..support.torch_private import (
     COMPILED_CALL,
     COMPILED_WRAPPER,
@@ -35,11 +38,11 @@ class Node:
     is_compiled: bool
     children: list["Node"]
 
-    @property
+    @cached_property
     def positional(self) -> tuple[str, ...]:
         """The names of the forward's arguments that may come by position."""
         forward = getattr(type(self.inner), "forward", None) if not self._is_scripted else None
-        return _positional_of(forward) if forward else ()
+        return positional_names(forward) if forward else ()
 
     @property
     def brings_weights(self) -> bool:
@@ -48,7 +51,7 @@ class Node:
         return is_hooked or type(self.module).__name__ == SHARDING_WRAPPER
 
     def called(self) -> Iterator["Node"]:
-        """Itself, and those below it whose calls Python makes."""
+        """Yields itself, and those below it whose calls Python makes."""
         yield self
         for child in () if self.is_compiled else self.children:
             yield from child.called()
@@ -58,14 +61,22 @@ class Node:
         return isinstance(self.inner, jit.ScriptModule)
 
 
-@lru_cache
-def _positional_of(forward: Callable[..., object]) -> tuple[str, ...]:
-    parameters = list(signature(forward).parameters.values())[1:]
+def positional_names(method: Callable[..., object]) -> tuple[str, ...]:
+    parameters = list(signature(method).parameters.values())[1:]
     return tuple(each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD)
 
 
+def named_arguments(
+    positional: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """Returns the values in a call's arguments, by their paths."""
+    names = [*positional, *map(str, range(len(positional), len(args)))]
+    named = dict(zip(names, args, strict=False)) | kwargs
+    return {path: leaf for name, each in named.items() for path, leaf in leaves(each, name)}
+
+
 def nodes_of(target: Target) -> list[Node]:
-    """One for each component. A module that is shared has only its first name."""
+    """Returns one for each component. A module that is shared has only its first name."""
     seen: set[int] = set()
     return list(_nodes(list(target.components.items()), seen))
 

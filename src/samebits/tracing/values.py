@@ -1,16 +1,23 @@
 """Digests that stay on their devices until the run is over."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import Enum
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..formats.trace import DIGITS, MAX_ROWS, Value
 from ..spec import dtype_name
 from ..support.files import sha256_hex
+from ..support.nested import leaves
 from ..support.torch_private import is_wrapper, unobserved
+
+_PLAIN = (int, float, complex, str, bytes, Enum, type, torch.dtype, torch.device)
+_OBJECTS_DEEP = 3  # Further in, an object counts as unreadable: it may lead to the whole process.
 
 
 @dataclass(eq=False, slots=True)
@@ -30,10 +37,10 @@ class Digests:
         self._digest = digest
         self._waiting: dict[torch.device, list[tuple[Pending, Tensor]]] = defaultdict(list)
 
-    def of(self, value: Tensor | float | str, *, whole: bool = False) -> Pending:
-        """Unless `whole`, a tensor gets one for each index of a first axis that may be a batch."""
+    def of(self, value: Any, *, whole: bool = False) -> Pending:
+        """Digests a value. Unless `whole`, each index of a first axis gets a digest of its own."""
         if not isinstance(value, Tensor):
-            return Pending(type(value).__name__, (), sha256_hex(repr(value).encode())[:DIGITS])
+            return _of_host_value(value)
         dtype = dtype_name(value.dtype)
         if not is_readable(value):
             return Pending(dtype, (), None)
@@ -46,7 +53,7 @@ class Digests:
         return pending
 
     def read_back(self) -> None:
-        """With one copy from each device."""
+        """Brings the digests to the host, with one copy from each device."""
         for device, waiting in self._waiting.items():
             if device.type == "cuda":
                 torch.cuda.synchronize(device)  # They may have been made on any stream.
@@ -55,6 +62,55 @@ class Digests:
                 own = (next(numbers) % 2**64 for _ in range(len(digests)))
                 pending.digests = "".join(f"{number:0{DIGITS}x}" for number in own)
         self._waiting.clear()
+
+
+def parts_of(value: Any, path: str, depth: int = _OBJECTS_DEEP) -> Iterator[tuple[str, Any]]:
+    """Yields what a result holds, also in objects such as a KV cache. Images count as one batch."""
+    for name, leaf in leaves(value, path, is_leaf=_are_images):
+        is_open = not (isinstance(leaf, (Tensor, *_PLAIN)) or _is_array(leaf) or callable(leaf))
+        if depth and is_open and getattr(leaf, "__dict__", None):
+            for key, each in vars(leaf).items():
+                yield from parts_of(each, f"{name}.{key}", depth - 1)
+        else:
+            yield name, leaf
+
+
+def _of_host_value(value: Any) -> Pending:
+    kind = type(value).__name__
+    if isinstance(value, _PLAIN):
+        return Pending(kind, (), _digest(repr(value).encode()))
+    if isinstance(value, torch.Generator):
+        return Pending(kind, (), _digest(value.get_state().numpy().tobytes()))
+    if not (_is_array(value) or _are_images(value)):
+        return Pending(kind, (), None)
+    array = np.asarray(value)
+    if array.dtype.hasobject:
+        return Pending(kind, (), None)
+    rows = array if array.ndim and len(array) <= MAX_ROWS else [array]
+    digests = "".join(_digest(row.tobytes()) for row in rows)
+    return Pending(f"NumPy's {array.dtype}", array.shape, digests)
+
+
+def _digest(content: bytes) -> str:
+    return sha256_hex(content)[:DIGITS]
+
+
+def _is_array(value: Any) -> bool:
+    """Returns whether it is NumPy's, or one of PIL's images."""
+    return hasattr(type(value), "__array_interface__")
+
+
+def _are_images(value: Any) -> bool:
+    return isinstance(value, list) and _stacked_shape(value) is not None
+
+
+def _stacked_shape(value: Any, depth: int = 2) -> tuple[int, ...] | None:
+    """Returns the shape of an array, or of a list of arrays or of videos that are all alike."""
+    if not (depth and isinstance(value, list)):
+        return np.shape(value) if _is_array(value) else None
+    shapes = {_stacked_shape(each, depth - 1) for each in value}
+    shape = shapes.pop() if len(shapes) == 1 else None
+    return None if shape is None else (len(value), *shape)
 
 
 def is_readable(tensor: Tensor) -> bool:
