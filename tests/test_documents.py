@@ -78,10 +78,11 @@ def test_a_broken_file_is_named_with_its_cause(checkout, cli, edit, name, old, n
     assert path.read_bytes() == damaged
 
 
-def test_a_link_out_of_the_package_is_refused(checkout, cli):
+def test_a_link_out_of_the_registry_is_refused(checkout, cli, tmp_path):
     header = checkout.op / "csrc/vendor/core/scalar.h"
+    (tmp_path / "scalar.h").write_bytes(header.read_bytes())
     header.unlink()
-    header.symlink_to(checkout.root / "kernels/_shared/core/scalar.h")
+    header.symlink_to(tmp_path / "scalar.h")
     assert "'csrc/vendor/core/scalar.h' is outside" in cli("list").err
 
 

@@ -20,7 +20,7 @@ TORCHES = {
     "2.10.0+cu130": ["nvidia-cuda-runtime==13.0.2"],
     "2.11.0+cu128": ["cuda-toolkit[cudart]==12.8.1"],
     "2.11.0+cu130": ["cuda-toolkit[cudart]==13.0.2"],
-    "2.15.0": ["cuda-toolkit[cudart]==13.2.2"],
+    "2.13.0": ["cuda-toolkit[cudart]==13.2.2"],
 }
 
 

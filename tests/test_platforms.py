@@ -12,7 +12,7 @@ from samebits.build.toolchain import find_nvcc
 
 # The libraries have each made their own choice for Linux, before samebits is imported.
 ON_WINDOWS = """
-import concurrent.futures.thread, os, sys
+import concurrent.futures.thread, multiprocessing.connection, multiprocessing.spawn, os, sys
 import filelock, ninja, platformdirs, pydantic, rich.progress, typer, yaml
 for name in ("fork", "register_at_fork", "sched_getaffinity"):
     delattr(os, name)

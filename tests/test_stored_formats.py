@@ -63,6 +63,21 @@ def test_a_frozen_version_opens_and_its_format_1_records_count_for_its_sources(t
     assert (package.name, found) == ("swiglu", [(1, "verified")] * 2)
 
 
+def test_a_registry_of_real_copies_and_flat_shared_files_keeps_working(tmp_path, monkeypatch, cli):
+    """`samebits new` made it, before packages linked to their shared files."""
+    archive = FORMAT_1.with_name("format-2") / "flat-registry.tar.gz"
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    stored = {path: path.read_bytes() for path in tmp_path.glob("kernels/**/*.*")}
+    assert cli("sync").out == "nothing to change\n"
+    for command in ("check", "build", "new newer", "verify --quick", "check"):
+        result = cli(*command.split())
+        assert result.code == 0, result.err
+    assert {path: path.read_bytes() for path in stored} == stored
+    assert [path for path in stored if path.is_symlink()] == []
+    assert Registry(tmp_path).op("old-op").package.frozen(1).promised
+
+
 def test_inputs_are_drawn_and_hashed_as_stored_records_had_them():
     """Otherwise no earlier record's fingerprints could be compared with a new run's."""
     cases = read_record(FORMAT_1 / "record.json").cases
