@@ -1,5 +1,6 @@
 """What the op promises beyond the generic checks, against expectations from outside it."""
 
+import importlib
 from fractions import Fraction
 
 import numpy as np
@@ -9,6 +10,7 @@ from bytewise import OpsRun, same_bytes
 from hypothesis import given
 from hypothesis import strategies as st
 from kernels import Mode, kernelize, use_kernel_mapping
+from no_gradient import gradients_from_none
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
 
@@ -237,6 +239,108 @@ def test_the_layer_reads_half_width_tables_as_gpt_oss_does(rotary, device):
     assert all(map(same_bytes, ours, apply_rotary_pos_emb(*arguments)))
 
 
+def kernelized(function, layer_repo, device):
+    """Makes a module that calls a model's function as its attention does, and kernelizes it."""
+    from transformers.integrations import use_kernelized_func
+
+    @use_kernelized_func(function)
+    class Attention(torch.nn.Module):
+        def forward(self, *arguments):
+            return function(*arguments)
+
+    module, layer = Attention(), layer_repo("rotary", "apply_rotary_transformers")
+    with use_kernel_mapping({"rotary_pos_emb": {device: layer}}, inherit_mapping=False):
+        return kernelize(module, mode=Mode.TRAINING, device=device)
+
+
+def modeling(name):
+    import transformers
+
+    if not transformers.utils.is_kernels_available():
+        pytest.skip(f"transformers {transformers.__version__} refuses this release of kernels")
+    return pytest.importorskip(f"transformers.models.{name}.modeling_{name}")
+
+
+def projections(device, columns=16, tables=torch.bfloat16):
+    q, k = (x.transpose(1, 2) for x in normals(device, (2, 5, 4, 16), (2, 5, 2, 16)))
+    return q, k, *normals(device, (2, 5, columns), (2, 5, columns), dtype=tables)
+
+
+def assert_alike(found, expected):
+    assert all(map(same_bytes, found, expected))
+    assert [x.stride() for x in found] == [x.stride() for x in expected]
+
+
+@pytest.mark.parametrize("tables", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    ("name", "columns", "launches"),
+    [
+        ("llama", 16, 1),
+        ("modernbert", 16, 1),
+        ("esm", 16, 1),
+        ("gpt_oss", 8, 1),
+        ("hunyuan_vl", 16, 0),
+        ("openai_privacy_filter", 8, 0),
+    ],
+)
+def test_the_layer_gives_each_model_its_own_bytes_and_strides(
+    layer_repo, device, name, columns, launches, tables
+):
+    function, arguments = modeling(name).apply_rotary_pos_emb, projections(device, columns, tables)
+    module, expected = kernelized(function, layer_repo, device), function(*arguments)
+    with OpsRun() as ran:
+        assert_alike(module(*arguments), expected)
+    assert ran.count("_rotary", "rotate") == launches
+    torch.compiler.reset()
+    assert_alike(torch.compile(module, fullgraph=True, backend="eager")(*arguments), expected)
+
+
+def test_the_layer_follows_a_later_change_of_the_models_code(layer_repo, device, monkeypatch):
+    llama, arguments = modeling("llama"), projections(device)
+    module = kernelized(llama.apply_rotary_pos_emb, layer_repo, device)
+    before = module(*arguments)
+    monkeypatch.setattr(llama, "rotate_half", lambda x: x.flip(-1))
+    assert_alike(module(*arguments), llama.apply_rotary_pos_emb(*arguments))
+    assert not same_bytes(module(*arguments)[0], before[0])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda q, k, cos, sin: (q, k.float(), cos, sin),
+        lambda q, k, cos, sin: (q[:1], k[:1], cos, sin),
+        lambda q, k, cos, sin: (q, k, cos[..., :1], sin[..., :1]),
+    ],
+)
+def test_the_layer_leaves_to_the_model_what_the_op_refuses(layer_repo, device, change):
+    function, arguments = modeling("llama").apply_rotary_pos_emb, change(*projections(device))
+    assert_alike(kernelized(function, layer_repo, device)(*arguments), function(*arguments))
+
+
+@pytest.mark.parametrize(("name", "columns"), [("llama", 16), ("gpt_neox", 6)])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda x: x,
+        lambda x: laid_out(x, (2, 0, 1)),
+        lambda x: x.mT.contiguous().mT,
+        lambda x: x[:, :, :1].expand_as(x),
+    ],
+)
+def test_any_layout_gets_the_strides_of_transformers(rotary, device, name, columns, layout):
+    model = importlib.import_module(f"transformers.models.{name}.modeling_{name}")
+    q, k, cos, sin = projections(device, columns)
+    arguments = layout(q), layout(k), cos, sin
+    assert_alike(
+        rotary.apply_rotary_transformers(*arguments), model.apply_rotary_pos_emb(*arguments)
+    )
+
+
+def test_no_incoming_gradient_gives_none(rotary, device):
+    leaves = [x.requires_grad_() for x in projections(device)]
+    assert gradients_from_none(rotary.apply_rotary_transformers(*leaves)[0], leaves) == (None,) * 4
+
+
 def test_the_heads_may_be_on_another_axis(rotary, device):
     from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
@@ -259,10 +363,7 @@ def logits_and_gradient(model, tokens):
 
 
 def assert_kernelized_is_the_same(model, tokens, layer_repo):
-    import transformers
-
-    if not transformers.utils.is_kernels_available():
-        pytest.skip(f"transformers {transformers.__version__} refuses this release of kernels")
+    modeling("llama")
     logits, gradient, calls = logits_and_gradient(model, tokens)
     assert calls == [0, 0]
     layer = layer_repo("rotary", "apply_rotary_transformers")

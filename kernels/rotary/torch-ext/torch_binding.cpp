@@ -22,13 +22,15 @@ void run(const Job& job, const Tensor& on) {
   cpu::run(job);
 }
 
-// Allocates the result of rotating x, and describes the work. The result is dense, with its rows in
-// the order in which x has them in memory: eager keeps a transposed q transposed too.
+// Allocates the result of rotating x, and describes the work. The result is dense. Unless it is
+// to be contiguous, its rows are in the order in which x has them in memory.
 Tensor prepare(Rotated& rotated, const Argument& x, const Argument& cos, const Argument& sin,
-               int64_t pairs, ScalarType dtype) {
+               int64_t pairs, ScalarType dtype, bool contiguous) {
+  std::vector<int> axes = x.row_axes();
+  if (contiguous) std::sort(axes.begin(), axes.end());
   std::vector<int64_t> strides(x.rank(), 1);
   int64_t stride = std::max<int64_t>(x.size(0), 1);
-  for (const int axis : x.row_axes()) {
+  for (const int axis : axes) {
     strides[x.rank() - 1 - axis] = stride;
     rotated.rows.wrap(x.size(axis), {x.stride(axis), x.stride(axis), cos.stride(axis),
                                      sin.stride(axis), stride, stride});
@@ -45,7 +47,8 @@ Tensor prepare(Rotated& rotated, const Argument& x, const Argument& cos, const A
 
 // For the backward, q and k are the gradients and `dtype` is that of the results.
 TwoTensors rotate_both(const Tensor& q_tensor, const Tensor& k_tensor, const Tensor& cos_tensor,
-                       const Tensor& sin_tensor, std::optional<ScalarType> dtype, Style style) {
+                       const Tensor& sin_tensor, std::optional<ScalarType> dtype, Style style,
+                       bool contiguous = false) {
   const char* op = function_name(style.wide);
   const Argument q(op, "q", q_tensor), k(op, "k", k_tensor);
   const Argument cos(op, "cos", cos_tensor), sin(op, "sin", sin_tensor);
@@ -58,15 +61,19 @@ TwoTensors rotate_both(const Tensor& q_tensor, const Tensor& k_tensor, const Ten
   count_pairs(cos, q, style.wide);
 
   Rotation rotation{q.dtype, dtype.value_or(cos.dtype), style, count_pairs(cos, k, style.wide)};
-  TwoTensors results{prepare(rotation.tensors[0], q, cos, sin, rotation.pairs, rotation.out_dtype),
-                     prepare(rotation.tensors[1], k, cos, sin, rotation.pairs, rotation.out_dtype)};
+  const auto result = [&](int i, const Argument& x) {
+    return prepare(rotation.tensors[i], x, cos, sin, rotation.pairs, rotation.out_dtype,
+                   contiguous);
+  };
+  TwoTensors results{result(0, q), result(1, k)};
   run(rotation, q_tensor);
   return results;
 }
 
 TwoTensors rotate(Tensor q, Tensor k, Tensor cos, Tensor sin, bool conj, bool interleaved,
-                  bool wide, bool once) {
-  return rotate_both(q, k, cos, sin, std::nullopt, {conj, interleaved, wide, once, false});
+                  bool wide, bool once, bool contiguous) {
+  return rotate_both(q, k, cos, sin, std::nullopt, {conj, interleaved, wide, once, false},
+                     contiguous);
 }
 
 TwoTensors rotate_backward(Tensor q_grad, Tensor k_grad, Tensor cos, Tensor sin, ScalarType dtype,
@@ -152,7 +159,7 @@ void implement(torch::stable::detail::StableLibrary& library) {
 STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
   m.def(
       "rotate(Tensor q, Tensor k, Tensor cos, Tensor sin, bool conj, bool interleaved, bool wide,"
-      " bool once) -> (Tensor, Tensor)");
+      " bool once, bool contiguous) -> (Tensor, Tensor)");
   m.def(
       "rotate_backward(Tensor q_grad, Tensor k_grad, Tensor cos, Tensor sin, ScalarType dtype,"
       " bool conj, bool interleaved, bool wide, bool once) -> (Tensor, Tensor)");

@@ -10,7 +10,7 @@ from ._ops import ops
 
 
 def _dense_like(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """The rows in the order in which x has them in memory, as in arguments.h."""
+    """Allocates rows in the order in which x has them in memory, as in arguments.h."""
     placed = [axis for axis in range(x.dim() - 1) if x.shape[axis] != 1 and x.stride(axis) != 0]
     outermost_first: list[int] = []
     for axis in placed:
@@ -22,6 +22,8 @@ def _dense_like(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _rotate(q: Tensor, k: Tensor, cos: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    if others[-1]:  # Contiguous.
+        return cos.new_empty(q.shape), cos.new_empty(k.shape)
     return _dense_like(q, cos.dtype), _dense_like(k, cos.dtype)
 
 

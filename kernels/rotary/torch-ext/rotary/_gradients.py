@@ -11,7 +11,7 @@ from ._ops import ops
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    q, k, cos, sin, *ctx.style, ctx.once = inputs
+    q, k, cos, sin, *ctx.style, ctx.once, _ = inputs
     ctx.dtype = q.dtype
     ctx.set_materialize_grads(False)
     if any(ctx.needs_input_grad[2:4]):
@@ -26,7 +26,7 @@ def _gradients(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
     used = [grad is not None for grad in grads]
 
     def or_nothing(tensors: Sequence[Any]) -> list[Tensor]:
-        """An output that was not used becomes a batch of no rows, which adds nothing."""
+        """Replaces an output that was not used by a batch of no rows, which adds nothing."""
         return [tensors[i] if used[i] else tensors[1 - i][None][:0] for i in (0, 1)]
 
     of_inputs: Sequence[Tensor | None] = (None, None)
@@ -38,7 +38,7 @@ def _gradients(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
     if any(used) and q_and_k:
         tensors = (*or_nothing(grads), *or_nothing(q_and_k), cos)
         of_tables = call(ops.tables_backward.default, tensors, *ctx.style)
-    return *of_inputs, *of_tables, *(None for _ in ctx.style), None
+    return *of_inputs, *of_tables, *(None for _ in ctx.style), None, None
 
 
 def register() -> None:

@@ -33,7 +33,7 @@ def rotate_qk(
         interleaved: Pair channels 2i and 2i + 1, instead of i and i + P.
         rounding: "eager" rounds each product, as PyTorch does; "once" only their sum.
     """
-    return _rotate(q, k, cos, sin, conj, interleaved, False, rounding)
+    return rotate(q, k, cos, sin, conj=conj, interleaved=interleaved, rounding=rounding)
 
 
 def apply_rotary_transformers(
@@ -51,7 +51,24 @@ def apply_rotary_transformers(
     `unsqueeze_dim`. If they are narrower than the head, the other channels pass through.
     """
     cos, sin = cos.unsqueeze(unsqueeze_dim), sin.unsqueeze(unsqueeze_dim)
-    return _rotate(q, k, cos, sin, False, False, True, rounding)
+    is_partial = q.dim() > 0 and cos.shape[-1] < q.shape[-1]  # Eager's `cat` is then contiguous.
+    q_out, k_out = rotate(q, k, cos, sin, wide=True, rounding=rounding, contiguous=is_partial)
+    if is_partial:
+        return q_out, k_out
+    return _with_eager_strides(q_out, q, cos, sin), _with_eager_strides(k_out, k, cos, sin)
+
+
+def llama(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotates a whole head with torch's ops, as most of transformers' models spell it."""
+    half = x.shape[-1] // 2
+    return x * cos + torch.cat((-x[..., half:], x[..., :half]), dim=-1) * sin
+
+
+def _with_eager_strides(out: Tensor, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Asks torch for the layout, unless the strides of x alone decide it as the op assumes."""
+    if (x.stride(-1) == 1 and 0 not in x.stride()) or x.numel() == 0:
+        return out
+    return llama(x.detach(), cos.detach(), sin.detach()).copy_(out)
 
 
 def apply_rotary(
@@ -81,13 +98,13 @@ def apply_rotary(
     x = x1.new_empty(1, *rows, 2 * pairs)
     x[..., :pairs], x[..., pairs:] = x1, x2
     cos, sin = (t.expand(*t.shape[:-1], pairs) for t in torch.broadcast_tensors(cos, sin))
-    rotated, _ = _rotate(x, x[:0], cos, sin, conj, False, False, rounding)
+    rotated, _ = rotate(x, x[:0], cos, sin, conj=conj, rounding=rounding)
     out1.copy_(rotated[0, ..., :pairs].reshape(out1.shape))
     out2.copy_(rotated[0, ..., pairs:].reshape(out2.shape))
 
 
 def _require_assignable(**tensors: Tensor) -> None:
-    """What the binding would refuse of apply_rotary's arguments, if it saw them."""
+    """Raises for those of apply_rotary's arguments that the binding would refuse."""
     x1, out1 = tensors["x1"], tensors["out1"]
     if out1 is tensors["out2"]:
         raise ValueError("apply_rotary: out2 overlaps out1; expected memory of its own")
@@ -111,16 +128,19 @@ def _require_assignable(**tensors: Tensor) -> None:
         raise ValueError(f"apply_rotary: {name} {problem}")
 
 
-def _rotate(
+def rotate(
     q: Tensor,
     k: Tensor,
     cos: Tensor,
     sin: Tensor,
-    conj: bool,
-    interleaved: bool,
-    wide: bool,
-    rounding: Rounding,
+    *,
+    conj: bool = False,
+    interleaved: bool = False,
+    wide: bool = False,
+    rounding: Rounding = "eager",
+    contiguous: bool = False,
 ) -> tuple[Tensor, Tensor]:
+    """Calls the op. `wide` tables have a column for each channel."""
     if cos.dtype is not q.dtype and cos.is_floating_point() and q.is_floating_point():
         # The kernels take float32 tables beside a half type. Other mixtures are widened, exactly.
         dtype = torch.promote_types(q.dtype, cos.dtype)
@@ -128,9 +148,8 @@ def _rotate(
             cos, sin = cos.to(dtype), sin.to(dtype)
         if dtype is torch.float64 and k.dtype is q.dtype:
             q, k = q.double(), k.double()
-    rotated: tuple[Tensor, Tensor] = call(
-        ops.rotate.default, (q, k, cos, sin), conj, interleaved, wide, _rounds_once(rounding)
-    )
+    style = conj, interleaved, wide, _rounds_once(rounding), contiguous
+    rotated: tuple[Tensor, Tensor] = call(ops.rotate.default, (q, k, cos, sin), *style)
     return rotated
 
 
