@@ -29,9 +29,12 @@ struct Mask {
   int* summary;
   // What each tile's entries are like.
   uint8_t* traits;
+  // Whether q, k or v has a value for which no tile may be skipped.
+  uint8_t* has_extremes;
 
   SAMEBITS_INLINE int64_t slices() const { return int64_t{batches} * heads; }
   SAMEBITS_INLINE int distinct_tiles() const { return per_key ? 1 : query_tiles; }
+  SAMEBITS_INLINE int64_t tiles() const { return slices() * distinct_tiles() * key_tiles; }
   SAMEBITS_INLINE int square_rows() const { return per_key ? 1 : query_tiles * kSquaresInTile; }
   SAMEBITS_INLINE int square_columns() const { return key_tiles * kSquaresInTile; }
   SAMEBITS_INLINE int summary_row_size() const { return 1 + 2 * key_tiles; }

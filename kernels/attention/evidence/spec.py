@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -71,7 +72,7 @@ def exact(inputs: Inputs) -> dict[str, Exact]:
 
 
 def prefixes(draw: Draw, batch: int, length: int) -> Tensor:
-    """Each sample sees its first rows. The last one sees all but 3%."""
+    """Lets each sample see its first rows. The last one sees all but 3%."""
     counts = (torch.arange(batch, device=draw.device) + 1) * (length * 97 // 100) // batch
     return torch.arange(length, device=draw.device) < counts[:, None]
 
@@ -148,7 +149,7 @@ real = partial(case, options=OURS, full=True, differentiable=False)
 
 
 def every_kind() -> list[Case]:
-    """Each has four million outputs, since a wrong row sum changes only a few in a million."""
+    """Makes cases of four million outputs, since a wrong row sum changes few in a million."""
     return [
         ours(
             f"{mask}, {label}, heads of {size}",
@@ -162,6 +163,22 @@ def every_kind() -> list[Case]:
             MASKS, (("bf16", BF16), ("fp16", FP16)), (64, 128)
         )
     ]
+
+
+def hidden_extreme(name: str, value: float) -> Case:
+    """Makes a case with that value in a tile of k or v which the mask hides."""
+    padded = real(f"{value} in a hidden tile of {name}", (2, 12, 1400, 1333), "padded keys")
+
+    def make(draw: Draw) -> Arguments:
+        arguments = padded.make(draw)
+        arguments[name][0, 3, 1200, 5] = value
+        return arguments
+
+    return replace(padded, make=make)
+
+
+def sequence_first(x: Tensor) -> Tensor:
+    return x.permute(2, 0, 1, 3).contiguous().permute(1, 2, 0, 3)
 
 
 def refusal(name: str, error: type[Exception], mentions: str, **changes: Any) -> Refusal:
@@ -187,7 +204,9 @@ ATTENTION = Function(
         ours("strided channels", (1, 2, 70, 141), layout=lambda x: x.mT.contiguous().mT),
         ours("contiguous", (2, 3, 200, 5), layout=Tensor.contiguous, full=True),
         case("a scale", (1, 24, 1400, 1333), options=OURS | {"scale": 0.3}, full=True),
+        ours("sequence first", (2, 3, 200, 300), layout=sequence_first, full=True),
         *every_kind(),
+        *map(hidden_extreme, "kkkvv", (math.nan, math.inf, 1e7, math.nan, math.inf)),
         *(
             case(
                 f"{mask}, portable",

@@ -39,7 +39,8 @@ std::optional<Mask> prepared(Arguments& arguments, const Tensor& q, const Option
   mask.squares = arguments.scratch<uint16_t[Mask::kSquare][Mask::kSquare]>(
       mask.slices() * mask.square_rows() * mask.square_columns());
   mask.summary = arguments.scratch<int>(mask.slices() * mask.query_tiles * mask.summary_row_size());
-  mask.traits = arguments.scratch<uint8_t>(mask.slices() * mask.distinct_tiles() * mask.key_tiles);
+  mask.traits = arguments.scratch<uint8_t>(mask.tiles() + 1);
+  mask.has_extremes = mask.traits + mask.tiles();
   prepare_mask(arguments.job, given, mask, stream);
   return mask;
 }
