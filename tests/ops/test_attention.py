@@ -3,16 +3,20 @@
 import inspect
 import math
 import sys
+import threading
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 from bytewise import OpsRun, error, same_bytes, with_gradients
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from no_gradient import gradients_from_none
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
+from torch.utils._python_dispatch import TorchDispatchMode
 
 LARGE = (1, 24, 800, 700)  # Enough tiles for our forward to be the faster.
 
@@ -32,14 +36,14 @@ def on_hopper():
 
 @pytest.fixture
 def trial(op, monkeypatch):
-    """The module, with no outcome yet."""
+    """Returns the module, with no outcome yet."""
     module = sys.modules[f"{op.__name__}._trial"]
     monkeypatch.setattr(module, "_outcomes", {})
     return module
 
 
 def normals(device, shape, size=128, dtype=torch.bfloat16):
-    """q, k, v and a gradient, laid out as a model has them."""
+    """Draws q, k, v and a gradient, laid out as a model has them."""
     batch, heads, queries, keys = shape
     generator = torch.Generator().manual_seed(0)
     return [
@@ -52,6 +56,15 @@ def ours_ran(call):
     with OpsRun() as ran:
         result = call()
     return result, ran.count("_attention", "attention_forward")
+
+
+def in_order(x, order):
+    """Copies x, with its first three axes in that order in memory."""
+    return torch.empty_permuted(x.shape, (*order, 3), dtype=x.dtype, device=x.device).copy_(x)
+
+
+def same_but_for_nans(a, b):
+    return a.isnan().equal(b.isnan()) and same_bytes(a[~a.isnan()], b[~a.isnan()])
 
 
 def test_it_has_torchs_signature(op):
@@ -91,6 +104,98 @@ def test_derivatives_that_only_torch_has_still_work(op, device):
 def test_the_cpu_gets_torchs_kernels(op):
     choice = op.explain(*normals("cpu", (1, 2, 9, 9))[:3])
     assert str(choice).startswith("torch's forward and backward: a tensor is on cpu")
+
+
+@pytest.mark.parametrize(
+    "backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH"]
+)
+@pytest.mark.parametrize("needs_grad", [False, True])
+@pytest.mark.heavy
+def test_any_layout_gets_torchs_bytes_and_strides(op, device, backend, needs_grad):
+    if device == "cpu" and backend in ("EFFICIENT_ATTENTION", "CUDNN_ATTENTION"):
+        pytest.skip("torch has that kernel only on CUDA")
+    q, k, v, _ = normals(device, (2, 3, 40, 50))
+    layouts = [in_order(q, order) for order in ((2, 0, 1), (1, 2, 0))]
+    layouts += [in_order(q.repeat(1, 1, 1, 3), (2, 0, 1))[..., :128], q.mT.contiguous().mT]
+    with sdpa_kernel([getattr(SDPBackend, backend), SDPBackend.MATH], set_priority=True):
+        for q in (x.requires_grad_(needs_grad) for x in layouts):
+            expected = sdpa(q, k, v)
+            for found in (
+                op.scaled_dot_product_attention(q, k, v),
+                op.attention(q, k, v, even_if_slower=True),
+            ):
+                assert (same_bytes(found, expected), found.stride()) == (True, expected.stride())
+
+
+@pytest.mark.parametrize("size", [32, 128])
+@pytest.mark.parametrize("options", [{}, {"even_if_slower": True}, {"repeatable": True}])
+def test_no_incoming_gradient_gives_none(op, device, size, options):
+    qkv = [x.requires_grad_() for x in normals(device, (1, 2, 16, 16), size)[:3]]
+    out = op.attention(*qkv, **options if size == 128 else {})
+    assert gradients_from_none(out, qkv) == (None,) * 3
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.parametrize(("size", "is_causal"), [(32, False), (128, False), (64, True)])
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.usefixtures("on_hopper")
+def test_gradients_are_right_whatever_strides_cudnn_has_seen(op, size, is_causal, compiled):
+    """Stock code runs first, and leaves a plan for the gradient's first layout."""
+    *qkv, grad = normals("cuda", (2, 3, 72 + 8 * compiled, 72 + 8 * compiled), size)
+    stock = partial(sdpa, is_causal=is_causal)
+    ours = partial(op.scaled_dot_product_attention, is_causal=True) if is_causal else op.attention
+    if compiled:
+        torch.compiler.reset()
+        ours = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    exact = with_gradients(stock, *(x.double() for x in (*qkv, grad)))
+    expected = with_gradients(stock, *qkv, grad.contiguous())[0]
+    for layout in (grad, grad.contiguous(), in_order(grad.repeat(1, 5, 1, 1), (0, 2, 1))[:, :3]):
+        found = with_gradients(ours, *qkv, layout)
+        assert same_bytes(found[0], expected)
+        assert max(map(error, found, exact)) < 0.008
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_torchs_backward_sees_one_layout_that_stock_code_never_gives_it(op, backend):
+    """cuDNN's plans depend on this. The CPU's backward shows it as well."""
+
+    class Strides(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func.name().endswith("_backward"):
+                seen.add((args[0].stride(), args[3].stride()))
+            return func(*args, **(kwargs or {}))
+
+    attend, seen = sys.modules[f"{op.__name__}._stock"].with_own_plan, set()
+    attend = torch.compile(attend, fullgraph=True, backend=backend) if backend else attend
+    *qkv, grad = normals("cpu", (2, 3, 8, 8), 16)
+    expected = with_gradients(sdpa, *qkv, grad)
+    for layout in (grad, grad.contiguous(), in_order(grad, (2, 0, 1))):
+        assert all(map(same_bytes, with_gradients(attend, *qkv, layout), expected))
+        out = attend(*(x.detach().requires_grad_() for x in qkv))
+        with Strides():
+            out.backward(layout)
+    ((of_grad, of_v),) = seen
+    assert of_grad == of_v
+    assert of_v[0] % of_v[2] != 0
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("shape", [(1, 2, 9, 9), pytest.param(LARGE, marks=pytest.mark.gpu)])
+def test_a_call_makes_at_most_ten_python_calls_of_ours(op, device, shape):
+    def count(frame, event, _):
+        if event == "call" and Path(frame.f_code.co_filename).parent == Path(op.__file__).parent:
+            calls.append(frame.f_code.co_name)
+
+    qkv, calls = normals(device, shape)[:3], []
+    with torch.no_grad():
+        op.attention(*qkv, None, seen=None)
+        sys.setprofile(count)
+        try:
+            op.attention(*qkv, None, seen=None)
+        finally:
+            sys.setprofile(None)
+    assert 0 < len(calls) <= 10, calls
 
 
 def test_a_call_that_torch_refuses_gets_torchs_error(op, device):
@@ -147,13 +252,33 @@ def test_the_users_backend_is_honoured_and_still_gets_our_backward(op, backend):
 def test_a_cudnn_that_differs_in_one_output_keeps_the_call(op, trial, monkeypatch):
     def one_off(*arguments):
         out = sdpa(*arguments)
-        out[1, 2, 3, 4] = out[1, 2, 3, 4].nextafter(out.new_zeros(()))
+        out[0, 2, 3, 4] = out[0, 2, 3, 4].nextafter(out.new_zeros(()))
         return out
 
     monkeypatch.setattr(trial, "sdpa", one_off)
     qkv = normals("cuda", LARGE)[:3]
     assert "other bytes" in op.explain(*qkv).reason
     assert ours_ran(lambda: op.scaled_dot_product_attention(*qkv))[1] == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.usefixtures("on_hopper")
+def test_a_trial_is_not_fooled_by_a_thread_that_changes_the_backend(op, trial, monkeypatch):
+    def meanwhile(*arguments):
+        other = threading.Thread(target=choice.__enter__)
+        other.start()
+        other.join()
+        try:
+            return sdpa(*arguments)
+        finally:
+            choice.__exit__(None, None, None)
+
+    qkv, choice = normals("cuda", LARGE)[:3], sdpa_kernel(SDPBackend.FLASH_ATTENTION)
+    with monkeypatch.context() as patched:
+        patched.setattr(trial, "sdpa", meanwhile)
+        assert "another thread" in op.explain(*qkv).reason
+    assert op.explain(*qkv).forward == "samebits"
 
 
 @pytest.mark.gpu
@@ -181,15 +306,43 @@ def test_a_first_call_may_be_captured(op, trial):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize("kind", ["keys", "dense", "additive", "seen"])
 @pytest.mark.usefixtures("on_hopper")
-def test_hidden_tiles_are_never_read(op, size):
-    tensors = normals("cuda", (1, 2, 200, 512), size)
-    mask = (torch.arange(512, device="cuda") // 128 % 2 == 1)[None, None, None]
-    expected = with_gradients(lambda *qkv: op.attention(*qkv, mask, even_if_slower=True), *tensors)
-    for x in tensors[1:3]:
-        x[:, :, ~mask[0, 0, 0]] = math.nan
-    found = with_gradients(lambda *qkv: op.attention(*qkv, mask, even_if_slower=True), *tensors)
-    assert all(map(same_bytes, found, expected))
+def test_an_extreme_value_in_a_hidden_tile_counts_as_in_torch(op, size, kind):
+    seen = (torch.arange(640, device="cuda") // 128 % 2 == 1).repeat(2, 1)
+    mask = seen[:, None, None]
+    mask = mask & seen[:, None, :, None] if kind == "seen" else mask
+    mask = mask.repeat(1, 1, 640, 1) if kind == "dense" else mask
+    mask = mask.bfloat16().log() if kind == "additive" else mask
+    options = {"seen": seen} if kind == "seen" else {"mask": mask}
+    attend = partial(op.attention, even_if_slower=True, **options)
+    changed = 0
+    for which, row in ((0, 130), (1, 300), (1, 639), (2, 0), (2, 639)):
+        for value in (math.nan, math.inf, -math.inf, 1e7):
+            qkv = normals("cuda", (2, 2, 640, 640), size)[:3]
+            before = sdpa(*qkv, mask)
+            qkv[which][1, 1, row, -1] = value
+            (found, launches), expected = ours_ran(partial(attend, *qkv)), sdpa(*qkv, mask)
+            assert (same_but_for_nans(found, expected), launches) == (True, 1), (which, row, value)
+            changed += not same_bytes(expected, before)
+    assert changed >= 16
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("blind", [False, True])
+@pytest.mark.usefixtures("on_hopper")
+def test_a_dense_mask_with_whole_tiles_of_false(op, blind):
+    """Such tiles are laid out only for the queries that visit them. The last ones are ragged."""
+    tensors = normals("cuda", (2, 2, 300, 528))
+    mask = (torch.arange(528) - 2 * torch.arange(300)[:, None]).abs() < 140
+    mask[40] &= not blind
+    mask = torch.stack([mask, mask.flip(1)])[:, None].cuda()
+    attend = partial(op.attention, mask=mask, even_if_slower=True)
+    found, launches = ours_ran(lambda: with_gradients(attend, *tensors))
+    assert (same_bytes(found[0], sdpa(*tensors[:3], mask)), launches) == (True, 1)
+    if not blind:
+        exact = with_gradients(partial(sdpa, attn_mask=mask), *(x.double() for x in tensors))
+        assert max(map(error, found, exact)) < 0.005
 
 
 @pytest.mark.gpu
@@ -295,18 +448,31 @@ def test_the_next_queries_never_overtake_the_reading_of_these(op, size):
 @pytest.mark.gpu
 @pytest.mark.heavy
 @pytest.mark.parametrize("needs_grad", [False, True])
-@pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION", "MATH"])
-def test_a_backend_that_is_chosen_inside_a_compiled_function_is_honoured(op, backend, needs_grad):
+@pytest.mark.parametrize(
+    ("backend", "masked"),
+    [
+        ("CUDNN_ATTENTION", False),
+        ("FLASH_ATTENTION", False),
+        ("EFFICIENT_ATTENTION", True),
+        ("MATH", False),
+    ],
+)
+def test_a_backend_that_is_chosen_inside_a_compiled_function_is_honoured(
+    op, backend, masked, needs_grad
+):
     chosen = getattr(SDPBackend, backend)
 
     def attend(function, *qkv):
         with sdpa_kernel(chosen):
-            return function(*qkv)
+            return function(*qkv, mask)
 
-    qkv = [x.requires_grad_(needs_grad) for x in normals("cuda", LARGE)[:3]]
+    qkv = [x.contiguous().requires_grad_(needs_grad) for x in normals("cuda", LARGE)[:3]]
+    mask = torch.arange(LARGE[3], device="cuda").lt(650)[None, None, None] if masked else None
     torch.compiler.reset()
     compiled = torch.compile(attend, fullgraph=True, backend="aot_eager", dynamic=True)
-    assert same_bytes(compiled(op.scaled_dot_product_attention, *qkv), attend(sdpa, *qkv))
+    found, expected = compiled(op.scaled_dot_product_attention, *qkv), attend(sdpa, *qkv)
+    assert same_bytes(found, expected)
+    assert found.stride()[1:] == expected.stride()[1:]
 
 
 @pytest.mark.gpu

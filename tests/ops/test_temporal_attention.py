@@ -7,6 +7,7 @@ import math
 import pickle
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import torch
 from bytewise import error, same_bytes, with_gradients
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from no_gradient import gradients_from_none
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from torch.profiler import ProfilerActivity, profile
@@ -22,6 +24,8 @@ import samebits
 
 FUNCTIONS = ["attention", "int8_attention", "sol_attention"]
 DTYPES = st.sampled_from([torch.bfloat16, torch.float16])
+# Sequence first, heads first, and channels with gaps: the axes in memory, and the way back.
+LAYOUTS = [((2, 0, 1, 3), (1, 2, 0, 3)), ((1, 0, 2, 3), (1, 0, 2, 3)), ((0, 1, 3, 2), (0, 1, 3, 2))]
 SMALL = {
     "source_start": 9,
     "source_stop": 24,
@@ -217,6 +221,75 @@ def test_with_no_policy_the_forward_is_whichever_kernel_torch_picks(op, device, 
         found, stock = with_gradients(op.attention, *tensors), sdpa(*tensors[:3])
     assert same_bytes(found[0], stock)
     assert max(map(error, found, with_gradients(sdpa, *(x.double() for x in tensors)))) < 0.004
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION", "MATH"]
+)
+def test_with_no_policy_any_layout_gets_torchs_bytes_and_strides(op, device, backend):
+    if device == "cpu" and backend in ("EFFICIENT_ATTENTION", "CUDNN_ATTENTION"):
+        pytest.skip("torch has that kernel only on CUDA")
+    q, k, v = normals(device, (2, 3, 40))
+    layouts = [q.permute(axes).contiguous().permute(back) for axes, back in LAYOUTS]
+    torch.compiler.reset()
+    compiled = torch.compile(op.attention, fullgraph=True, backend="aot_eager", dynamic=False)
+    with sdpa_kernel([getattr(SDPBackend, backend), SDPBackend.MATH], set_priority=True):
+        for q, function in itertools.product(layouts, (op.attention, compiled)):
+            found, expected = function(q, k, v), sdpa(q, k, v)
+            assert (same_bytes(found, expected), found.stride()) == (True, expected.stride())
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_result_is_laid_out_like_sequence_first_queries(op, device, name):
+    tensors = [x.permute(1, 2, 0, 3) for x in normals(device, (53, 2, 3), count=4)]
+    for x in results(op, name, tensors, op.TemporalPolicy(**SMALL)):
+        assert x.stride() == tensors[0].stride()
+
+
+@pytest.mark.parametrize("biased", [False, True])
+def test_no_incoming_gradient_gives_none(op, device, biased):
+    qkv = [x.requires_grad_() for x in normals(device, (1, 2, 53))]
+    out = op.attention(*qkv, op.TemporalPolicy(**SMALL) if biased else None)
+    assert gradients_from_none(out, qkv) == (None,) * 3
+
+
+@pytest.mark.parametrize("which", [1, 2])
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_a_mask_does_not_hide_a_nan_or_an_infinity(op, device, which, value):
+    qkv = normals(device, (1, 2, 400))
+    qkv[which][0, 1, 300, 7] = value
+    mask = (torch.arange(400, device=device) < 128)[None, None, None]
+    q, k, v = (x.float() for x in qkv)
+    expected = (q @ k.mT + mask.log()).softmax(3) @ v
+    assert expected.isnan().any()
+    assert torch.equal(op.attention(*qkv, mask=mask).isnan(), expected.isnan())
+
+
+def test_a_ticket_keeps_the_options_that_it_was_made_with(op):
+    tensors, rows = normals("cpu", (1, 1, 500)), [(0, 11)]
+    ticket = op.ticket_for(op.sol_attention, exact_rows=rows)
+    rows.append((300, 400))
+    expected = op.sol_attention(*tensors, exact_rows=[(0, 11)])
+    assert same_bytes(op.run_ticket(*tensors, ticket), expected)
+
+
+def test_each_thread_keeps_its_own_autocast(op, monkeypatch):
+    """A thread without autocast makes a whole call while one with it is inside the op."""
+    cpu = sys.modules[f"{op.__name__}._cpu"]
+    call = functools.partial(op.attention, *normals("cpu", (1, 1, 53)), op.TemporalPolicy(**SMALL))
+
+    def meanwhile(q):
+        monkeypatch.undo()
+        other = threading.Thread(target=call)
+        other.start()
+        other.join()
+        return cpu.empty_lse(q)
+
+    monkeypatch.setattr(cpu, "empty_lse", meanwhile)
+    with torch.autocast("cpu", torch.bfloat16):
+        call()
+        assert torch.is_autocast_enabled("cpu")
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

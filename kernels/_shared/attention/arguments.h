@@ -112,14 +112,19 @@ class Arguments {
             bytes(2)};
   }
 
-  // Contiguous, or a transposed (B, N, heads, size) if `x` is laid out so. _sdpa.py does the same.
+  // As torch's empty_like, which is what cuDNN's attention returns. Contiguous if that would leave
+  // gaps between a row's channels. _sdpa.py does the same.
   Tensor allocate_like(const Tensor& x) const {
-    if (x.numel() == 0 || x.size(1) == 1 || x.size(2) == 1 || x.stride(1) >= x.stride(2)) {
-      return allocate(x.sizes(), x.scalar_type());
+    if (x.stride(3) == 1) {
+      try {
+        const Tensor like = torch::stable::empty_like(x);
+        if (like.stride(3) == 1) return like;
+      } catch (const std::runtime_error&) {
+        fail<std::runtime_error>(op_, "CUDA out of memory. Could not allocate ",
+                                 shape_name(x.sizes()));
+      }
     }
-    const int64_t row = x.size(1) * x.size(3);
-    return allocate_strided(op_, x, x.sizes(), {x.size(2) * row, x.size(3), row, 1},
-                            x.scalar_type());
+    return allocate(x.sizes(), x.scalar_type());
   }
 
   static bool is_aligned(const Tensor& x) {

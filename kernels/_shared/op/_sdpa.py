@@ -1,57 +1,135 @@
-"""What the attention ops take from torch's."""
+"""What the attention ops share: torch's forward with its log-sum-exp, layouts, and autograd."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend
 
-from . import _torch
+# What torch.nn.functional exports, where other libraries replace it. Unlike the ATen op, it lets a
+# tensor's subclass take the call.
+sdpa: Callable[..., Tensor] = torch._C._nn.scaled_dot_product_attention
 
-# Not by the name in torch.nn.functional, which other libraries replace.
-sdpa = torch.ops.aten.scaled_dot_product_attention.default
+# What it chooses with, and among.
+attention_choice = torch._fused_sdp_choice
+_cudnn = torch.ops.aten._scaled_dot_product_cudnn_attention
+_efficient = torch.ops.aten._scaled_dot_product_efficient_attention
+_flash = torch.ops.aten._scaled_dot_product_flash_attention
+_flash_for_cpu = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+_math = torch.ops.aten._scaled_dot_product_attention_math
+
+without_dispatch_modes = torch._C._DisableTorchDispatch
+without_function_modes = torch._C.DisableTorchFunction
+
+CUDNN, EFFICIENT = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.EFFICIENT_ATTENTION.value
+FLASH, MATH = SDPBackend.FLASH_ATTENTION.value, SDPBackend.MATH.value
+
+# What torch has cuDNN add for a False of the mask: -65,504, rounded. Some releases add -inf.
+HIDDEN = {torch.bfloat16: -65536.0, torch.float16: -65504.0}
 
 
-def autocast(x: Tensor) -> Tensor:
-    """As autocast does for scaled_dot_product_attention."""
-    device = "cuda" if x.is_cuda else "cpu"
-    if not (torch.is_autocast_enabled(device) and (x.is_cuda or x.is_cpu)):
-        return x
-    eligible = x.is_floating_point() and x.dtype != torch.float64
-    return x.to(torch.get_autocast_dtype(device)) if eligible else x
+def autocast(*tensors: Tensor | None) -> list[Any]:
+    """Casts as autocast does for scaled_dot_product_attention."""
+    cast = []
+    for x in tensors:
+        if x is not None and x.is_floating_point() and x.dtype != torch.float64:
+            device = "cuda" if x.is_cuda else "cpu"
+            if torch.is_autocast_enabled(device) and (x.is_cuda or x.is_cpu):
+                x = x.to(torch.get_autocast_dtype(device))
+        cast.append(x)
+    return cast
 
 
-def with_lse(q: Tensor, k: Tensor, v: Tensor, scale: float) -> tuple[Tensor, Tensor | None]:
-    """torch's output, and each row's log-sum-exp if its kernel gives that.
+def usual_backend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> int:
+    """Returns torch's choice for such tensors of ordinary sizes. A compiler can trace this."""
+    has_gaps = False
+    for x in (q, k, v, mask):
+        if x is not None and x.stride(-1) != 1:
+            has_gaps = True
+    backend: int = _ask_torch(q.device, mask is not None, has_gaps)
+    return backend
 
-    scaled_dot_product_attention chooses and calls like this, but hides the second result.
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _ask_torch(device: torch.device, is_masked: bool, has_gaps: bool) -> int:
+    with without_function_modes(), without_dispatch_modes():
+        x = torch.empty(1, 1, 128, 128, dtype=torch.float16, device=device)
+        return attention_choice(x.mT if has_gaps else x, x, x, x if is_masked else None)
+
+
+def run_backend(
+    backend: int, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float
+) -> tuple[Tensor, Tensor | None]:
+    """Runs one of torch's backends, whatever the process's settings allow, and changes none.
+
+    Also returns each row's log-sum-exp, if the backend gives that and there is no mask.
     """
-    choice = _torch.attention_choice(q, k, v, scale=scale)
-    if choice == SDPBackend.CUDNN_ATTENTION.value:
-        results = _torch.cudnn_attention(q, k, v, None, True, scale=scale)
-    elif choice == SDPBackend.FLASH_ATTENTION.value and q.is_cuda:
-        results = _torch.flash_attention(q, k, v, scale=scale)
-    elif choice == SDPBackend.FLASH_ATTENTION.value:
-        results = _torch.flash_attention_for_cpu(q, k, v, scale=scale)
+    if mask is not None and mask.dtype == torch.bool:
+        hidden = HIDDEN[q.dtype] if backend == CUDNN else -math.inf
+        mask = torch.zeros_like(mask, dtype=q.dtype).masked_fill_(~mask, hidden)
+    if backend == CUDNN:
+        out, lse, *_ = _cudnn(q, k, v, mask, True, scale=scale)
+    elif backend == FLASH and q.is_cuda:
+        out, lse, *_ = _flash(q, k, v, scale=scale)
+    elif backend == FLASH:
+        out, lse = _flash_for_cpu(q, k, v, attn_mask=mask, scale=scale)
+    elif backend == EFFICIENT:
+        if mask is not None:  # Its rows must be aligned.
+            keys = k.shape[2]
+            mask = torch.constant_pad_nd(mask, (0, -keys % 16))[..., :keys].expand(*q.shape[:3], -1)
+        out, lse = _efficient(q, k, v, mask, False, scale=scale)[0], None
     else:
-        return sdpa(q, k, v, scale=scale), None
-    return results[0], results[1].reshape(q.shape[:3]).contiguous()
+        out, lse = _math(q, k, v, mask, scale=scale)[0], None
+    if lse is None or mask is not None:
+        return out.detach(), None  # Autograd restricts a result that is a view.
+    return out.detach(), lse.reshape(q.shape[:3]).contiguous()
 
 
-def empty_like(x: Tensor) -> Tensor:
-    """Contiguous, or a transposed (B, N, heads, size) if x is one, so its heads merge freely."""
-    _, heads, rows, size = x.shape
-    if x.numel() == 0 or heads == 1 or rows == 1 or x.stride(1) >= x.stride(2):
-        return x.new_empty(x.shape)
-    return x.new_empty_strided(x.shape, (rows * heads * size, size, heads * size, 1))
+def empty_like(x: Tensor, backend: int | None = None) -> Tensor:
+    """Allocates what that backend of torch's returns for the queries `x`, by default cuDNN.
+
+    Our kernels lay out their results like cuDNN, and arguments.h has the same rule.
+    """
+    batch, heads, rows, size = x.shape
+    if backend == EFFICIENT:
+        return x.new_empty(batch, rows, heads, size).transpose(1, 2)
+    if backend != MATH and x.stride(3) == 1 and (like := torch.empty_like(x)).stride(3) == 1:
+        return like
+    return x.new_empty(x.shape)
 
 
 def empty_lse(q: Tensor) -> Tensor:
     return q.new_empty(q.shape[:3], dtype=torch.float32)
 
 
-def laid_out_like(q: Tensor, out: Tensor) -> Tensor:
-    """With the strides of `empty_like(q)`, which a compiler has been told to expect."""
-    wanted = empty_like(q.new_empty_strided(q.shape, q.stride(), device="meta")).stride()
-    pairs = zip(out.stride(), wanted, q.shape, strict=True)
-    if all(found == stride or size == 1 for found, stride, size in pairs):
-        return out.as_strided(q.shape, wanted).detach()  # Autograd restricts views.
-    return empty_like(q).copy_(out)
+def empty_gradients(grad: Tensor, out: Tensor, lse: Tensor, *call: Any) -> tuple[Tensor, ...]:
+    return tuple(map(empty_like, call[:3]))
+
+
+def laid_out_like(q: Tensor, out: Tensor, backend: int | None = None) -> Tensor:
+    """Gives `out` the strides of `empty_like(q, backend)`, which a compiler expects."""
+    if backend not in (EFFICIENT, MATH) and out.stride() == q.stride() and q.stride(3) == 1:
+        return out
+    wanted = empty_like(q, backend)
+    return out if out.stride() == wanted.stride() else wanted.copy_(out).detach()
+
+
+def save_for_backward(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
+    """Keeps the output and its log-sum-exp, q, k, v, two more tensors, and the options."""
+    ctx.save_for_backward(*output, *inputs[:5])
+    ctx.options = inputs[5:]
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+
+
+def gradients_by(backward: Callable[..., Sequence[Tensor]]) -> Callable[..., Any]:
+    """Makes autograd's formula of `backward(tensors, *options)`, whose first tensor is out.grad."""
+
+    def gradients(ctx: Any, grad: Tensor | None, _: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * (5 + len(ctx.options))
+        return *backward((grad, *ctx.saved_tensors), *ctx.options), *[None] * (2 + len(ctx.options))
+
+    return gradients

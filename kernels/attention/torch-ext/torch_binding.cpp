@@ -89,8 +89,8 @@ STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) {
   "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seen, float scale, bool portable"
 
 STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  // Python chooses this one's forward when it runs. It returns the log-sum-exp too.
-  m.def("attention(" SAMEBITS_CALL ", bool even_if_slower, int? backend) -> (Tensor, Tensor)");
+  // For compiled graphs: Python chooses its forward when it runs. It returns the log-sum-exp too.
+  m.def("attention(" SAMEBITS_CALL ", bool even_if_slower, int backend) -> (Tensor, Tensor)");
   m.def("attention_forward(" SAMEBITS_CALL ", float hidden) -> (Tensor, Tensor)");
   m.def("attention_backward(Tensor grad, Tensor out, Tensor lse, " SAMEBITS_CALL
         ", float hidden) -> (Tensor, Tensor, Tensor)");

@@ -149,6 +149,12 @@ def framewise(q: Tensor, k: Tensor, v: Tensor, policy: Policy, scale: float | No
     return torch.cat([sdpa(x, k, v, mask, scale=scale) for x, mask in calls if x.shape[2]], dim=2)
 
 
+def readable(x: Tensor) -> Tensor:
+    """Copies rows that are contiguous but not aligned, on which torch's GPU kernels fault."""
+    is_aligned = x.storage_offset() % 8 == 0 and all(step % 8 == 0 for step in x.stride()[:3])
+    return x.clone() if x.is_cuda and x.stride(3) == 1 and not is_aligned else x
+
+
 def stock(
     q: Tensor,
     k: Tensor,
@@ -166,7 +172,7 @@ def stock(
         bias = added(key_mask, k) + (policy.of_rows(slice(None), k) if policy else 0)
         return sdpa(q, k, v, aligned(bias), scale=scale)
     if policy is None:
-        return sdpa(q, k, v, scale=scale)
+        return sdpa(*map(readable, (q, k, v)), scale=scale)
     if q.shape[2] > 2 * STRIP:
         out = framewise(q, k, v, policy, scale)
         return out.contiguous() if q.is_contiguous() else torch.empty_like(q).copy_(out)

@@ -129,7 +129,7 @@ STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
       "bias_table(Tensor like, float[] target_times, float[] source_times, float strength, "
       "float window, float falloff, float cap) -> Tensor");
   m.def("attention(" SAMEBITS_CALL ") -> (Tensor, Tensor)");
-  m.def("stock_attention(" SAMEBITS_CALL ") -> (Tensor, Tensor)");
+  m.def("stock_attention(" SAMEBITS_CALL ", int? backend) -> (Tensor, Tensor)");
   m.def("int8_attention(" SAMEBITS_CALL ", bool fast) -> Tensor");
   m.def("sol_attention(" SAMEBITS_CALL
         ", float tau, int[] sink_keys, int[] sink_queries, bool with_mask) -> (Tensor, Tensor)");

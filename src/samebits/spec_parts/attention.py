@@ -18,12 +18,12 @@ sdpa: Callable[..., Tensor] = torch.ops.aten.scaled_dot_product_attention
 
 
 def two_heads(x: Tensor) -> Tensor:
-    """The first and the last."""
+    """Returns the first head and the last."""
     return torch.stack([x[0, 0], x[-1, -1]]) if x.shape[0] and x.shape[1] else x.flatten(0, 1)
 
 
 def by_norm(value: Tensor) -> Exact:
-    """No element is limited by itself, but each is finite where the exact one is."""
+    """Limits no element by itself, but wants each finite where the exact one is."""
     return Exact(value.detach(), value.new_tensor(math.inf), any_non_finite=True, part=two_heads)
 
 
@@ -34,7 +34,7 @@ def strips(rows: int) -> list[slice]:
 def exact_attention(
     q: Tensor, k: Tensor, v: Tensor, grad: Tensor | None, logits: Logits
 ) -> dict[str, Exact]:
-    """The output, and with `grad` the gradients. All four are two heads in float64."""
+    """Computes the output, and with `grad` the gradients. All four are two heads in float64."""
     leaves = [x.requires_grad_(grad is not None) for x in (q, k, v)]
     outs = []
     for rows in strips(q.shape[1]):

@@ -1,21 +1,20 @@
-"""Whose kernel a call gets. Each function returns the reason against ours, or None."""
+"""Whose kernel a call gets. Each `why_not` returns the reason against ours, or None."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
-from torch.nn.attention import SDPBackend
 
-from ._private import without_dispatch_modes, without_function_modes
-from ._torch import attention_choice, in_functorch_transform
+from ._sdpa import HIDDEN, attention_choice
+from ._torch import in_functorch_transform
 
 HEAD_SIZES = (64, 128)
-CUDNN, MATH = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.MATH.value
 
 _TILE = 128
-_BACKENDS = {backend.value: name for name, backend in SDPBackend.__members__.items()}
+_cached_properties = functools.cache(torch.cuda.get_device_properties)
 
 
 class Call(NamedTuple):
@@ -28,105 +27,92 @@ class Call(NamedTuple):
     seen: Tensor | None
     scale: float | None
 
-    @property
-    def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]:
-        return self.q, self.k, self.v, self.mask, self.seen
 
-    @property
-    def hidden(self) -> float:
-        """-65,504 in q's dtype, which is what torch has cuDNN add for a False of the mask."""
-        return -65536.0 if self.q.dtype == torch.bfloat16 else -65504.0
-
-    @property
-    def has_dense_mask(self) -> bool:
-        return self.mask is not None and self.mask.shape[-2] > 1 and self.mask.stride(-2) != 0
-
-
-def against_kernels(call: Call) -> str | None:
-    """What rules out both the forward and the backward. A compiler can trace this."""
+def why_not_kernels(call: Call) -> str | None:
+    """Says what rules out both the forward and the backward. A compiler can trace this."""
     q, k, v, mask, seen, scale = call
-    given = [x for x in call.tensors if x is not None]
-    for x in given:
-        if not x.is_cuda or x.device != q.device:
-            return f"a tensor is on {x.device}, and not all are on one CUDA GPU"
-    # torch.export passes stand-ins for plain tensors.
-    has_own_types = torch.compiler.is_dynamo_compiling() or not torch.compiler.is_compiling()
-    if has_own_types and any(type(x) is not Tensor and type(x) is not Parameter for x in given):
-        return "a tensor is of a subclass"
-    if q.dtype not in (torch.bfloat16, torch.float16) or not q.dtype == k.dtype == v.dtype:
+    if not q.is_cuda:
+        return "a tensor is on cpu" if q.is_cpu else f"a tensor is on {q.device}"
+    if reason := why_not_plain(q, k, v, mask, seen):
+        return reason
+    if q.dtype not in HIDDEN or not q.dtype == k.dtype == v.dtype:
         return "q, k and v are not all bfloat16 or all float16"
-    if q.is_nested or k.is_nested or v.is_nested or q.dim() != 4 or k.dim() != 4:
+    shape, keys = q.shape, k.shape
+    if len(shape) != 4 or len(keys) != 4:
         return "q, k and v are not (B, heads, N, head size)"
-    if q.shape[3] not in HEAD_SIZES:
-        return "the head size is neither 64 nor 128"
-    if k.shape != v.shape or k.shape[:2] != q.shape[:2] or k.shape[3] != q.shape[3]:
+    if shape[3] not in HEAD_SIZES:
+        return f"the head size is not one of {HEAD_SIZES}"
+    if keys != v.shape or keys[0] != shape[0] or keys[1] != shape[1] or keys[3] != shape[3]:
         return "k and v do not have the batch, heads and head size of q"
     if q.numel() == 0 or k.numel() == 0:
         return "a tensor is empty"
     if scale is not None and not 1e-30 < scale < 1e30:
         return "the scale is not a positive number of ordinary size"
-    if not torch.compiler.is_compiling() and in_functorch_transform():
+    return None if mask is None or seen is not None else _why_not_mask(mask, q, k)
+
+
+def why_not_plain(q: Tensor, *others: Tensor | None) -> str | None:
+    """Says why torch alone knows what a call with these tensors means."""
+    is_eager, device = not torch.compiler.is_compiling(), q.device
+    # torch.export passes stand-ins for plain tensors.
+    has_own_types = is_eager or torch.compiler.is_dynamo_compiling()
+    for x in (q, *others):
+        if x is None:
+            continue
+        if (has_own_types and type(x) is not Tensor and type(x) is not Parameter) or x.is_nested:
+            return "a tensor is nested or of a subclass"
+        if x.device != device:
+            return f"a tensor is on {x.device}, and q on {device}"
+    if is_eager and in_functorch_transform():
         return "a transform of torch.func is under way"
-    return None if mask is None or seen is not None else _against_mask(mask, q, k)
+    return None
 
 
-def against_forward(call: Call, even_if_slower: bool) -> str | None:
-    """What the GPU and the shapes say of a call that we can serve. A compiler can trace this."""
-    gpu = torch.cuda.get_device_properties(call.q.device)
+def why_not_forward(call: Call, even_if_slower: bool) -> str | None:
+    """Says what the GPU and the shapes have against our forward. A compiler can trace this."""
+    q, k, _, mask, _, _ = call
+    is_traced = torch.compiler.is_compiling()
+    gpu = (torch.cuda.get_device_properties if is_traced else _cached_properties)(q.device)
     if gpu.major != 9:
         return "our forward is for Hopper GPUs"
-    if not even_if_slower and (reason := _why_slower(call, gpu.multi_processor_count)):
-        return f"torch's kernel is as fast {reason}"
-    return "cuDNN has another kernel for a single query" if call.q.shape[2] == 1 else None
-
-
-def against_backend(backend: int) -> str | None:
-    if backend == CUDNN:
-        return None
-    return f"torch chooses its {_BACKENDS[backend]} backend, and our forward is cuDNN's"
+    batch, heads, queries, size = q.shape
+    if not even_if_slower:  # As measured on an H100.
+        tiles = batch * heads * ((queries + _TILE - 1) // _TILE)
+        if tiles < gpu.multi_processor_count or k.shape[2] <= 2 * _TILE:
+            return "torch's kernel is as fast on so few queries or keys"
+        if mask is None and size == 64:
+            return "torch's kernel is as fast on heads of 64 with no mask"
+        if mask is not None and is_dense(mask) and 4 * _count_masks(mask) > batch * heads:
+            return "torch's kernel is as fast under a dense mask that fewer than four heads share"
+    return "cuDNN has another kernel for a single query" if queries == 1 else None
 
 
 def backend_for(call: Call) -> int:
-    """The one that torch would choose."""
+    """Returns the backend that torch would choose."""
     q, k, v, mask, seen, scale = call
     if mask is not None and seen is not None:
         mask = mask.expand(-1, 1, q.shape[2], -1)  # As large as torch would get it.
     return attention_choice(q, k, v, mask, scale=scale)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def usual_backend(device: torch.device) -> int:
-    """The one that torch's settings give an ordinary call. A compiler asks this while it traces."""
-    with without_function_modes(), without_dispatch_modes():
-        x = torch.empty(1, 1, _TILE, HEAD_SIZES[0], dtype=torch.float16, device=device)
-        return attention_choice(x, x, x)
+def is_dense(mask: Tensor) -> bool:
+    """Says whether the mask differs between queries."""
+    return mask.shape[-2] > 1 and mask.stride(-2) != 0
 
 
-def _against_mask(mask: Tensor, q: Tensor, k: Tensor) -> str | None:
+def _count_masks(mask: Tensor) -> int:
+    steps = zip(mask.shape[:-2], mask.stride(), strict=False)
+    return math.prod([count for count, stride in steps if stride != 0])
+
+
+def _why_not_mask(mask: Tensor, q: Tensor, k: Tensor) -> str | None:
     if mask.dtype not in (torch.bool, q.dtype):
         return "the mask is neither boolean nor of q's dtype"
     if mask.requires_grad:
         return "the mask requires a gradient"
     if mask.dim() not in (2, 4) or mask.shape[-1] != k.shape[2]:
         return "the mask does not have two or four axes, with an entry for each key"
-    wanted = q.shape[4 - mask.dim() : 3]
-    if any(size != 1 and size != whole for size, whole in zip(mask.shape, wanted, strict=False)):
-        return "the mask does not broadcast to the scores"
-    return None
-
-
-def _why_slower(call: Call, processors: int) -> str | None:
-    """As measured on an H100."""
-    batch, heads, queries, size = call.q.shape
-    if (
-        batch * heads * ((queries + _TILE - 1) // _TILE) < processors
-        or call.k.shape[2] <= 2 * _TILE
-    ):
-        return "on so few queries or keys"
-    if call.mask is None:
-        return "on heads of 64 with no mask" if size == 64 else None
-    steps = zip(call.mask.shape[:-2], call.mask.stride(), strict=False)
-    masks = math.prod([count for count, stride in steps if stride != 0])
-    if call.has_dense_mask and 4 * masks > batch * heads:
-        return "under a dense mask that fewer than four heads share"
+    for size, whole in zip(mask.shape, q.shape[4 - mask.dim() : 3], strict=False):
+        if size != 1 and size != whole:
+            return "the mask does not broadcast to the scores"
     return None

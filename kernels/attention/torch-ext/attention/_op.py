@@ -1,127 +1,116 @@
-"""The op that autograd and compilers see: either forward, and always our backward."""
+"""Either forward with our backward: a Function for eager calls, and an op for compiled ones."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ._call import call as call_op
 from ._call import refuse_derivative
-from ._choice import Call, against_backend, against_forward, backend_for, usual_backend
+from ._choice import Call, backend_for
 from ._ops import add_op_namespace_prefix, ops
-from ._private import sdpa
-from ._sdpa import empty_like, empty_lse, laid_out_like, with_lse
-from ._trial import Outcome, outcome_for
-
-
-def decide(call: Call, even_if_slower: bool) -> Outcome:
-    reason = against_forward(call, even_if_slower) or against_backend(backend_for(call))
-    return Outcome(reason) if reason else outcome_for(call)
-
-
-def scale_of(call: Call) -> float:
-    return 1 / math.sqrt(call.q.shape[3]) if call.scale is None else float(call.scale)
-
-
-def torch_forward(call: Call) -> Tensor:
-    q, k, v, mask, seen, scale = call
-    if mask is not None and seen is not None:
-        mask = mask & seen[:, None, :, None]
-    out: Tensor = sdpa(q, k, v, mask, scale=scale)
-    return out
+from ._sdpa import (
+    HIDDEN,
+    empty_gradients,
+    empty_like,
+    empty_lse,
+    gradients_by,
+    laid_out_like,
+    run_backend,
+    save_for_backward,
+    sdpa,
+    usual_backend,
+)
+from ._stock import whole_mask
+from ._trial import Outcome, decide
 
 
 def our_forward(call: Call, hidden: float, portable: bool = False) -> tuple[Tensor, Tensor]:
-    options = scale_of(call), portable, hidden
-    out, lse = call_op(ops.attention_forward.default, _expanded(call), *options)
+    """Returns the output, and each row's log-sum-exp."""
+    q, k, v, mask, seen, scale = call
+    if mask is not None:
+        mask = mask.expand(*q.shape[:3], k.shape[2])
+    scale = 1 / math.sqrt(q.shape[3]) if scale is None else float(scale)
+    out, lse = call_op(
+        ops.attention_forward.default, (q, k, v, mask, seen), scale, portable, hidden
+    )
     return out, lse
 
 
-def _expanded(call: Call) -> tuple[Tensor | None, ...]:
-    q, k, v, mask, seen, _ = call
-    return q, k, v, None if mask is None else mask.expand(*q.shape[:3], k.shape[2]), seen
-
-
-def _attention(*arguments: Any) -> tuple[Tensor, Tensor]:
-    call, (portable, even_if_slower, traced_backend) = Call(*arguments[:6]), arguments[6:]
-    with torch.no_grad(), torch.autocast("cuda", enabled=False), _as_traced(call, traced_backend):
-        outcome = decide(call, even_if_slower)
-        if not outcome.against:
-            return our_forward(call, outcome.hidden)
-        if call.mask is None:
-            out, lse = with_lse(call.q, call.k, call.v, scale_of(call))
-        else:
-            out, lse = torch_forward(call), None
-        if lse is None:
-            lse = _lse(call, out, portable)
-        return laid_out_like(call.q, out), lse
-
-
-def _as_traced(call: Call, backend: int | None) -> AbstractContextManager[object]:
-    """A compiled graph keeps the backend that torch's settings gave it when it was traced."""
-    if backend is None or backend == usual_backend(call.q.device):
-        return nullcontext()
-    return sdpa_kernel([SDPBackend(backend), SDPBackend.MATH], set_priority=True)
-
-
-def _lse(call: Call, out: Tensor, portable: bool) -> Tensor:
-    """Of a row that sees no key, torch returns zeros or attention to them all, by its backend."""
-    lse = our_forward(call, call.hidden, portable)[1]
-    return lse.masked_fill_((lse < -60000) & ~out.any(dim=3), -math.inf)
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*output, *inputs[:5])
-    ctx.scale, ctx.portable = inputs[5:7]
-
-
-def _save_and_mark(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    _save(ctx, inputs, output)
-    ctx.mark_non_differentiable(output[1])
-
-
-def _gradients(ctx: Any, grad: Tensor, _: Tensor | None) -> tuple[Tensor | None, ...]:
-    out, lse, q, k, v, mask, seen = ctx.saved_tensors
-    call = Call(q, k, v, mask, seen, ctx.scale)
-    # If False added -inf in the forward, the log-sum-exp makes `hidden` come to the same.
-    options = ctx.scale, ctx.portable, call.hidden
-    grads = call_op(ops.attention_backward.default, (grad, out, lse, *_expanded(call)), *options)
-    return *grads, *[None] * 6
-
-
-def with_gradient(call: Call, hidden: float, portable: bool) -> Tensor:
-    """For an eager call that is known to get our forward. It spares the host the op's dispatch."""
-    out: Tensor = _Attention.apply(*call.tensors, scale_of(call), portable, hidden)
+def with_our_backward(call: Call, portable: bool, outcome: Outcome) -> Tensor:
+    """Runs an eager call whose forward is decided. It spares the host an op's dispatch."""
+    out: Tensor = _Attention.apply(*call[:5], _scale_of(call), portable, outcome)[0]
     return out
+
+
+def in_graph(call: Call, portable: bool, even_if_slower: bool, backend: int) -> Tensor:
+    """Calls the op, which settles the forward when the graph runs."""
+    options = _scale_of(call), portable, even_if_slower, backend
+    out: Tensor = call_op(ops.attention.default, call[:5], *options)[0]
+    return out
+
+
+def _scale_of(call: Call) -> float:
+    return 1 / math.sqrt(call.q.shape[3]) if call.scale is None else float(call.scale)
+
+
+def _torch_forward(call: Call, portable: bool, backend: int | None = None) -> tuple[Tensor, Tensor]:
+    """Runs that backend, or the one that torch chooses. The log-sum-exp is ours if it has none."""
+    q, k, v, mask, _, _ = call
+    if backend is None and mask is not None:
+        out, lse = sdpa(q, k, v, whole_mask(call), scale=call.scale).detach(), None
+    else:
+        backend = backend_for(call) if backend is None else backend
+        out, lse = run_backend(backend, q, k, v, whole_mask(call), _scale_of(call))
+    if lse is None:
+        lse = our_forward(call, HIDDEN[q.dtype], portable)[1]
+        # Of a row that sees no key, torch returns zeros or attention to them all, by its backend.
+        lse.masked_fill_((lse < -60000) & ~out.any(dim=3), -math.inf)
+    return out, lse
+
+
+def _backward(tensors: Sequence[Any], scale: float, portable: bool, *_: object) -> Any:
+    *results, q, k, v, mask, seen = tensors
+    if mask is not None:
+        mask = mask.expand(*q.shape[:3], k.shape[2])
+    # If False added -inf in the forward, the log-sum-exp makes this come to the same.
+    options = scale, portable, HIDDEN[q.dtype]
+    return call_op(ops.attention_backward.default, (*results, q, k, v, mask, seen), *options)
 
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        results = our_forward(Call(*arguments[:6]), arguments[7])
-        _save(ctx, arguments, results)
-        return results[0]
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        call, (portable, (reason, hidden)) = Call(*arguments[:6]), arguments[6:]
+        results = _torch_forward(call, portable) if reason else our_forward(call, hidden)
+        save_for_backward(ctx, arguments, results)
+        return results
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _gradients(ctx, grad, None)[:8]
-
-
-def _empty_results(q: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    return empty_like(q), empty_lse(q)
+    backward = staticmethod(gradients_by(_backward))
 
 
-def _empty_gradients(grad: Tensor, out: Tensor, lse: Tensor, *call: Any) -> tuple[Tensor, ...]:
-    return tuple(map(empty_like, call[:3]))
+def _attention(*arguments: Any) -> tuple[Tensor, Tensor]:
+    call, (portable, even_if_slower, backend) = Call(*arguments[:6]), arguments[6:]
+    with torch.no_grad(), torch.autocast("cuda", enabled=False):
+        if backend != usual_backend(*call[:4]):  # A graph keeps the one that it was traced with.
+            out, lse = _torch_forward(call, portable, backend)
+        else:
+            reason, hidden = decide(call, even_if_slower)
+            if not reason:
+                return our_forward(call, hidden)
+            out, lse = _torch_forward(call, portable)
+        return laid_out_like(call.q, out, backend), lse
 
 
 def register() -> None:
+    fake = torch.library.register_fake
     torch.library.impl(add_op_namespace_prefix("attention"), "cuda", _attention)
-    torch.library.register_fake(ops.attention.default, _empty_results)
-    torch.library.register_fake(ops.attention_forward.default, _empty_results)
-    torch.library.register_fake(ops.attention_backward.default, _empty_gradients)
-    torch.library.register_autograd(ops.attention.default, _gradients, setup_context=_save_and_mark)
+    fake(ops.attention.default, lambda q, *others: (empty_like(q, others[-1]), empty_lse(q)))
+    fake(ops.attention_forward.default, lambda q, *_: (empty_like(q), empty_lse(q)))
+    fake(ops.attention_backward.default, empty_gradients)
+    torch.library.register_autograd(
+        ops.attention.default, gradients_by(_backward), setup_context=save_for_backward
+    )
     refuse_derivative(ops.attention_backward.default)

@@ -5,21 +5,12 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from ._call import call as call_op
-from ._choice import (
-    MATH,
-    Call,
-    against_backend,
-    against_forward,
-    against_kernels,
-    backend_for,
-    usual_backend,
-)
-from ._op import decide, our_forward, scale_of, torch_forward, with_gradient
-from ._ops import ops
-from ._private import sdpa
-from ._sdpa import autocast
+from ._choice import Call, backend_for, why_not_forward, why_not_kernels
+from ._op import in_graph, our_forward, with_our_backward
+from ._sdpa import CUDNN, MATH, autocast, usual_backend
+from ._stock import stock_attention
 from ._torch import in_forward_mode
+from ._trial import decide
 
 Author = Literal["samebits", "torch"]
 
@@ -49,16 +40,14 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """torch's function of this name, with its bytes.
+    """Computes torch's function of this name, with its bytes and strides.
 
     The forward is ours where that is faster. The backward is ours, and repeats bit for bit, for
     every call that our kernels can serve. `explain` tells which a call gets.
     """
     call = _call(query, key, value, attn_mask, None, scale)
-    if _against_options(dropout_p, is_causal) or against_kernels(call):
-        return sdpa(
-            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
-        )
+    if _why_not_options(dropout_p, is_causal) or why_not_kernels(call):
+        return stock_attention(call, dropout_p, is_causal, enable_gqa)
     return _run(call, repeatable=True)
 
 
@@ -73,13 +62,13 @@ def explain(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Choice:
-    """What `scaled_dot_product_attention` would run for these arguments, here and now."""
+    """Says what `scaled_dot_product_attention` would run for these arguments, here and now."""
     call = _call(query, key, value, attn_mask, None, scale)
-    if reason := _against_options(dropout_p, is_causal) or against_kernels(call):
+    if reason := _why_not_options(dropout_p, is_causal) or why_not_kernels(call):
         return Choice("torch", "torch", reason)
     if backend_for(call) == MATH:
         return Choice("torch", "torch", "torch chooses its MATH backend, whose gradients repeat")
-    reason = decide(call, even_if_slower=False).against
+    reason = decide(call, even_if_slower=False)[0]
     return Choice("torch" if reason else "samebits", "samebits", reason)
 
 
@@ -95,7 +84,7 @@ def attention(
     even_if_slower: bool = False,
     portable: bool = False,
 ) -> Tensor:
-    """`scaled_dot_product_attention(q, k, v, mask, scale=scale)`, with a say in the kernels.
+    """Computes torch's attention of q, k, v and the mask, with a say in the kernels.
 
     Args:
         seen: (B, N) booleans, in place of the mask `seen[:, None, None] & seen[:, None, :, None]`.
@@ -106,38 +95,32 @@ def attention(
         portable: On Hopper, take the backward that other GPUs do.
     """
     call = _call(q, k, v, mask, seen, scale)
-    if reason := against_kernels(call):
+    if reason := why_not_kernels(call):
         if repeatable and q.is_cuda:
             raise ValueError(f"attention cannot be repeatable: {reason}")
-        return torch_forward(call)
+        return stock_attention(call)
     return _run(call, repeatable, even_if_slower, portable)
 
 
 def _run(
     call: Call, repeatable: bool, even_if_slower: bool = False, portable: bool = False
 ) -> Tensor:
-    needs_backward = torch.is_grad_enabled() and any(x.requires_grad for x in call[:3])
-    needs_ours = repeatable and (needs_backward or torch.compiler.is_exporting())
-    backend = None
-    if torch.compiler.is_compiling():  # The op settles the rest when the graph runs.
-        backend = usual_backend(call.q.device)
-        against = against_forward(call, even_if_slower) or against_backend(backend)
-        if backend == MATH or (against and not needs_ours):
-            return torch_forward(call)
-    else:
-        outcome = decide(call, even_if_slower)
-        if not outcome.against and not needs_backward:
-            return our_forward(call, outcome.hidden)[0]
-        if not outcome.against and not in_forward_mode():
-            return with_gradient(call, outcome.hidden, portable)
-        if outcome.against and (not needs_ours or backend_for(call) == MATH):
-            return torch_forward(call)
-    options = scale_of(call), portable, even_if_slower, backend
-    out: Tensor = call_op(ops.attention.default, call.tensors, *options)[0]
-    return out
+    q, k, v, mask, _, _ = call
+    has_grad = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
+    if torch.compiler.is_compiling():
+        backend = usual_backend(q, k, v, mask)
+        if repeatable and backend != MATH and (has_grad or torch.compiler.is_exporting()):
+            return in_graph(call, portable, even_if_slower, backend)
+        if backend != CUDNN or why_not_forward(call, even_if_slower):
+            return stock_attention(call)
+        return in_graph(call, portable, even_if_slower, backend)
+    reason, hidden = outcome = decide(call, even_if_slower)
+    if has_grad and (not reason or (repeatable and backend_for(call) != MATH)):
+        return with_our_backward(call, portable, outcome)
+    return stock_attention(call) if reason else our_forward(call, hidden)[0]
 
 
-def _against_options(dropout_p: float, is_causal: bool) -> str | None:
+def _why_not_options(dropout_p: float, is_causal: bool) -> str | None:
     if in_forward_mode():
         return "a forward-mode derivative is being taken"
     return "it has dropout or is causal" if dropout_p or is_causal else None
@@ -146,14 +129,16 @@ def _against_options(dropout_p: float, is_causal: bool) -> str | None:
 def _call(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seen: Tensor | None, scale: float | None
 ) -> Call:
+    """Checks the types, and casts as autocast would on a GPU. Other devices are left to torch."""
     for name, x in (("q", q), ("k", k), ("v", v), ("the mask", mask), ("seen", seen)):
         if not isinstance(x, Tensor) and (x is not None or name in "qkv"):
             raise TypeError(f"attention: {name} is a {type(x).__name__}; expected a tensor")
     if seen is not None:
         _check_seen(seen, q, k, mask)
         mask = seen.contiguous()[:, None, None]
-    mask = None if mask is None else autocast(mask)
-    return Call(autocast(q), autocast(k), autocast(v), mask, seen, scale)
+    if q.is_cuda and torch.is_autocast_enabled("cuda"):
+        q, k, v, mask = autocast(q, k, v, mask)
+    return Call(q, k, v, mask, seen, scale)
 
 
 def _check_seen(seen: Tensor, q: Tensor, k: Tensor, mask: Tensor | None) -> None:

@@ -1,6 +1,6 @@
 """Attention with a temporal bias in one pass: exact, INT8 and sparse."""
 
-from . import _cpu, _fakes, _gradients, _stock, tickets
+from . import _cpu, _register, _stock, tickets
 from ._layout import HEAD_SIZES
 from .functions import attention, int8_attention, sol_attention
 from .h3 import h3_frame_times, h3_policy
@@ -9,8 +9,7 @@ from .tickets import run_ticket, ticket_for
 
 _cpu.register()
 _stock.register()
-_fakes.register()
-_gradients.register()
+_register.register()
 tickets.register()
 
 __all__ = [

@@ -12,6 +12,7 @@ from ._call import call
 from ._layout import BLOCK, HEAD_SIZE, blocks_in
 from ._ops import ops
 from ._sdpa import autocast
+from ._stock import stock_attention
 from .policy import TemporalPolicy
 
 Span = range | Sequence[int]
@@ -35,9 +36,10 @@ class Call(NamedTuple):
         return call(op, (*first, *self[:5]), *self[5:], *options)
 
     def exact(self) -> tuple[Tensor, Tensor]:
-        """The output, and each row's log-sum-exp."""
-        op = ops.stock_attention if self.table is None and self.mask is None else ops.attention
-        results: tuple[Tensor, Tensor] = self.run(op.default)
+        """Returns the output, and each row's log-sum-exp."""
+        if self.table is None and self.mask is None:
+            return stock_attention(self.q, self.k, self.v, self.scale, self.portable)
+        results: tuple[Tensor, Tensor] = self.run(ops.attention.default)
         return results
 
 
@@ -50,7 +52,7 @@ def checked(
     mask: Tensor | None = None,
     any_keys: bool = False,
 ) -> Call:
-    """With `any_keys` and no policy, the keys need not be as many as the queries."""
+    """Checks a call. With `any_keys` and no policy, the keys and queries may differ in number."""
     if policy is not None and not isinstance(policy, TemporalPolicy):
         raise ValueError(
             f"{name}: policy is a {type(policy).__name__}; expected None or this kernel's "
@@ -96,7 +98,7 @@ def block_range(name: str, given: Span | None, rows: int) -> list[int]:
 
 
 def unbiased_rows(given: Sequence[Span], policy: TemporalPolicy | None, rows: int) -> list[slice]:
-    """Sol's `exact_rows`, without those that are empty."""
+    """Checks Sol's `exact_rows`, and drops those that are empty."""
     if not isinstance(given, (tuple, list)):
         raise ValueError(f"sol_attention: exact_rows is {given!r}; expected a list of ranges")
     most, units = (policy.target_start, "rows before the target") if policy else (rows, "rows")
@@ -105,7 +107,7 @@ def unbiased_rows(given: Sequence[Span], policy: TemporalPolicy | None, rows: in
 
 
 def _ends(name: str, given: Span, most: int, units: str) -> list[int]:
-    """`most` is put into words only for the error, since a compiler may have it as a symbol."""
+    """Checks a range. `most` is formatted only for the error, since a compiler may trace it."""
     ends = (given.start, given.stop) if isinstance(given, range) and given.step == 1 else given
     pair = isinstance(ends, (tuple, list)) and len(ends) == 2
     if pair and all(isinstance(e, Integral) for e in ends) and 0 <= ends[0] <= ends[1] <= most:
@@ -120,7 +122,7 @@ def _tensors(name: str, tensors: Sequence[Tensor], any_keys: bool) -> list[Tenso
     for label, x in zip("qkv", tensors, strict=True):
         if not isinstance(x, Tensor):
             raise ValueError(f"{name}: {label} is a {type(x).__name__}; expected a tensor")
-    q, *others = map(autocast, tensors)
+    q, *others = autocast(*tensors)
     if q.dim() != 4 or q.shape[3] != HEAD_SIZE:
         raise ValueError(
             f"{name}: q has shape {tuple(q.shape)}; expected (B, heads, N, {HEAD_SIZE}), since "
@@ -142,7 +144,7 @@ def _tensors(name: str, tensors: Sequence[Tensor], any_keys: bool) -> list[Tenso
 
 
 def _added(name: str, mask: Tensor, k: Tensor) -> Tensor:
-    """What a mask adds to the logits, as (B, heads, keys) in float32."""
+    """Returns what a mask adds to the logits, as (B, heads, keys) in float32."""
     if not isinstance(mask, Tensor) or not (mask.dtype == torch.bool or mask.is_floating_point()):
         found = mask.dtype if isinstance(mask, Tensor) else f"a {type(mask).__name__}"
         raise ValueError(f"{name}: mask is {found}; expected a boolean or floating-point tensor")

@@ -4,8 +4,9 @@ Logits are in base 2, as on the GPU. The .cuh files give the mathematics.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -39,7 +40,7 @@ class _Logits:
         return cls(table, mask, layout, scale)
 
     def of(self, q: Tensor, k: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """Each strip's rows, and their logits for all keys."""
+        """Yields each strip's rows, and their logits for all keys."""
         for first in range(0, len(q), _STRIP):
             rows = slice(first, min(first + _STRIP, len(q)))
             logits = (q[rows] @ k.T).mul_(self.scale * _LOG2E)
@@ -58,7 +59,7 @@ def _positions(*ends: int) -> Tensor:
 
 
 def _heads(*tensors: Tensor) -> Iterator[tuple[tuple[int, ...], list[Tensor]]]:
-    """Each head's index and values. A head is copied, so its layout cannot change a sum's order."""
+    """Yields each head's index, and copies of its values so that no layout changes a sum."""
     if tensors[0].numel():
         for at in product(*map(range, tensors[0].shape[:2])):
             yield at, [x[at].to(torch.float32, copy=True).contiguous() for x in tensors]
@@ -148,6 +149,11 @@ def _sol_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tens
     return out, mask
 
 
+def _in_float32(function: Callable[..., Any], *arguments: Any) -> Any:
+    with torch.autocast("cpu", enabled=False):  # As a decorator, threads would share its state.
+        return function(*arguments)
+
+
 def register() -> None:
     for name, function in (
         ("attention", _attention),
@@ -155,5 +161,4 @@ def register() -> None:
         ("sol_attention", _sol_attention),
         ("attention_backward", _backward),
     ):
-        in_float32 = torch.autocast("cpu", enabled=False)(function)
-        torch.library.impl(add_op_namespace_prefix(name), "cpu", in_float32)
+        torch.library.impl(add_op_namespace_prefix(name), "cpu", partial(_in_float32, function))

@@ -20,7 +20,7 @@ _LOG_LARGEST_WEIGHT = 7.96
 def queries_and_keys(
     q: Tensor, k: Tensor, seen: Tensor, scale: float
 ) -> tuple[Tensor, Tensor] | None:
-    """What the int8s and their scales stand for. Their products are close to those of q and k."""
+    """Returns what the int8s and their scales stand for, with about the products of q and k."""
     k = _centred(k, seen)[0]
     of_q, of_k = _deviation(q, torch.ones_like(q[:, 0]).bool()), _deviation(k, seen)
     q, k, usual = q * (of_k / of_q).sqrt(), k * (of_q / of_k).sqrt(), of_q @ of_k
@@ -48,7 +48,7 @@ class Values(NamedTuple):
         return cls(whole.flatten(0, 1), steps[:, 0], mean, deviation) if fits else None
 
     def weighted(self, logits: Tensor) -> Tensor:
-        """The output for some queries. A weight has 8 bits below the largest of its tile."""
+        """Returns the output for some queries. A weight has 8 bits below its tile's largest."""
         tiles = pad(logits, (0, -logits.shape[1] % _TILE), value=-math.inf).unflatten(
             1, (-1, _TILE)
         )
@@ -86,7 +86,7 @@ def _rotated(x: Tensor) -> Tensor:
 
 
 def _in_steps(x: Tensor, rows: int, least: float = 1e-30) -> tuple[Tensor, Tensor]:
-    """Whole numbers up to 127, and the step of each group of so many rows. Zeros fill the last."""
+    """Rounds to whole numbers up to 127, with a step for each group of so many rows."""
     groups = pad(x, (0, 0, 0, -len(x) % rows)).unflatten(0, (-1, rows))
     steps = groups.abs().amax((1, 2), keepdim=True).clamp(min=least) / 127
     return (groups / steps).round(), steps

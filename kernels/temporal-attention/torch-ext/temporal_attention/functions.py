@@ -28,9 +28,9 @@ def attention(
 ) -> Tensor:
     """Returns `softmax(scale * q @ k.mT + bias) @ v`. Its gradients repeat bit for bit.
 
-    With no policy and no mask, the forward is the kernel that `scaled_dot_product_attention` picks.
-    It then has its bytes, if rows are contiguous and aligned to 16 bytes. On a short sequence, that
-    kernel's bytes may depend on the number of heads and on the batch.
+    With no policy and no mask, the forward is the kernel that `scaled_dot_product_attention` picks,
+    and has its bytes and strides. On a short sequence, those bytes may depend on the number of
+    heads and on the batch.
 
     Args:
         q: (B, heads, N, 128) in bfloat16 or float16, with any strides. So are `k` and `v`.
@@ -54,7 +54,7 @@ def int8_attention(
     fast: bool = False,
     portable: bool = False,
 ) -> Tensor:
-    """An approximation of `attention`, with q and k in 8 bits. For inference only.
+    """Approximates `attention`, with q and k in 8 bits. For inference only.
 
     With no policy, `k` and `v` may have another length than `q`. A head that 8 bits would spoil,
     such as one with a row far larger than the others, runs exact.
@@ -85,7 +85,7 @@ def sol_attention(
     return_mask: bool = False,
     portable: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """A sparse approximation of `attention`, after NVIDIA's Sol-Attn. For inference only.
+    """Approximates `attention` sparsely, after NVIDIA's Sol-Attn. For inference only.
 
     A block of 64 queries attends exactly to some blocks of 64 keys, and to the means of the rest.
     Exact are its neighbours, the sinks, and the blocks whose mean logit stands out. With a policy,
@@ -120,7 +120,7 @@ def sol_attention(
 
 
 def _covering(sinks: list[int], spans: Sequence[slice]) -> list[int]:
-    """The one range of key blocks that has the sinks and all the rows."""
+    """Returns the one range of key blocks that has the sinks and all the rows."""
     start = min([span.start for span in spans]) // BLOCK
     stop = blocks_in(max([span.stop for span in spans]))
     if sinks[0] == sinks[1]:
@@ -135,7 +135,7 @@ def _covering(sinks: list[int], spans: Sequence[slice]) -> list[int]:
 
 
 def _attend_densely(call: Call, spans: Sequence[slice], out: Tensor) -> None:
-    """Sinks would do too, but their one range would take in a whole guide video between these."""
+    """Overwrites those rows with torch's. One range of sinks would take in all that is between."""
     queries = torch.cat([call.q[:, :, span] for span in spans], dim=2)
     dense = sdpa(aligned(queries), aligned(call.k), aligned(call.v), scale=call.scale)
     parts = dense.split([span.stop - span.start for span in spans], dim=2)

@@ -14,7 +14,7 @@ _TICKS = 40  # Of the position ids, in a second.
 
 
 def h3_frame_times(latent_frames: int, fps: float = _FPS) -> tuple[float, ...]:
-    """The second at which each latent frame of a MiniMax-H3 clip begins.
+    """Returns the second at which each latent frame of a MiniMax-H3 clip begins.
 
     A clip of 17 n + 5 video frames has 5 n + 2 latent frames.
     """
@@ -55,7 +55,7 @@ def h3_policy(
 
 
 def _frames(name: str, position_ids: Tensor, rows: range) -> tuple[int, list[float]]:
-    """A frame is a run of rows with one time."""
+    """Returns the rows of a frame, which is a run with one time, and each frame's time."""
     ticks, sizes = (
         position_ids[rows.start : rows.stop, 0].cpu().unique_consecutive(return_counts=True)
     )
@@ -67,5 +67,5 @@ def _frames(name: str, position_ids: Tensor, rows: range) -> tuple[int, list[flo
 
 
 def _seconds(ticks: list[float], origin: float) -> list[float]:
-    """In whole video frames, so that they are those of `h3_frame_times` whatever the origin."""
+    """Converts to seconds, in whole video frames as `h3_frame_times` has them."""
     return [round((tick - origin) * _FPS / _TICKS) / _FPS for tick in ticks]

@@ -5,6 +5,7 @@ A ticket is the key of an entry in a table. It stays on the CPU, so reading it w
 is a hash of that entry, so that two runs of one call have the same bytes in it too.
 """
 
+import copy
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,7 +16,15 @@ from torch import Tensor
 
 from ._arguments import Call, checked, no_gradient
 from ._ops import add_op_namespace_prefix, ops
-from ._sdpa import autocast, empty_like, empty_lse
+from ._sdpa import (
+    autocast,
+    empty_gradients,
+    empty_like,
+    empty_lse,
+    gradients_by,
+    laid_out_like,
+    save_for_backward,
+)
 from .functions import attention, int8_attention, sol_attention
 from .policy import TemporalPolicy
 
@@ -46,7 +55,7 @@ _entries: dict[int, _Entry] = {}
 def ticket_for(
     function: Callable[..., Any], policy: TemporalPolicy | None = None, **options: Any
 ) -> Tensor:
-    """Stands for `function(q, k, v, policy, **options)`, for as long as this process lives."""
+    """Makes a ticket for `function(q, k, v, policy, **options)`, good while this process lives."""
     if function not in (attention, int8_attention, sol_attention) or options.get("return_mask"):
         raise ValueError(
             f"ticket_for: got {function!r}; expected one of this kernel's three attention "
@@ -56,17 +65,18 @@ def ticket_for(
         raise ValueError("ticket_for: got a mask; give it to run_ticket")
     text = repr((function.__name__, policy, sorted(options.items())))
     number = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big", signed=True)
-    _entries.setdefault(number, _Entry(function, policy, options))
+    # Equal requests share an entry, so it must not follow a list that one of them changes.
+    _entries.setdefault(number, _Entry(function, policy, copy.deepcopy(options)))
     return torch.tensor([number], device="cpu")
 
 
 def run_ticket(
     q: Tensor, k: Tensor, v: Tensor, ticket: Tensor, mask: Tensor | None = None
 ) -> Tensor:
-    """The call that `ticket_for` made it for."""
+    """Makes the call that the ticket stands for."""
     if not torch.compiler.is_compiling():
         return _entry(ticket).run(q, k, v, mask)
-    out: Tensor = _forward(autocast(q), autocast(k), autocast(v), ticket, mask)[0]
+    out: Tensor = _forward(*autocast(q, k, v), ticket, mask)[0]
     return out
 
 
@@ -82,7 +92,8 @@ def _forward(
 ) -> tuple[Tensor, Tensor]:
     entry = _entry(ticket)
     if entry.function is attention:
-        return entry.exact_call(q, k, v, mask).exact()
+        out, lse = entry.exact_call(q, k, v, mask).exact()
+        return laid_out_like(q, out), lse
     return entry.run(q, k, v, mask), empty_lse(q).zero_()
 
 
@@ -107,14 +118,8 @@ def _backward(
     return of_q, of_k, of_v
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*output, *inputs)
-    ctx.mark_non_differentiable(output[1])
-
-
 def register() -> None:
     _forward.register_fake(lambda q, *_: (empty_like(q), empty_lse(q)))
-    _backward.register_fake(lambda *given: tuple(map(empty_like, given[3:6])))
-    _forward.register_autograd(
-        lambda ctx, grad, _: (*_backward(grad, *ctx.saved_tensors), None, None), setup_context=_save
-    )
+    _backward.register_fake(empty_gradients)
+    gradients = gradients_by(lambda tensors: _backward(*tensors))
+    _forward.register_autograd(gradients, setup_context=save_for_backward)
