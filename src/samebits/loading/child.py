@@ -11,7 +11,6 @@ import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing import Pipe, spawn
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +59,10 @@ class Child:
         self._is_ready = False
         path = [each for each in sys.path if isinstance(each, str)]
         path.append(str(Path(__file__).parents[2]))  # It may have come in another way.
-        python = [spawn.get_executable(), "-P", *["-O"] * sys.flags.optimize, "-c", _PROGRAM]
         with LOADING:  # A fork would keep the other end open, and so hide a crash.
+            from multiprocessing import Pipe, spawn  # Few loads need it.
+
+            python = [spawn.get_executable(), "-P", *["-O"] * sys.flags.optimize, "-c", _PROGRAM]
             self._channel, theirs = Pipe()
             try:
                 self._process = subprocess.Popen(
