@@ -50,15 +50,18 @@ class Draw:
         self._generator.manual_seed(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4]))
 
     def integers(self, high: int, *shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
-        """Uniform in [0, high)."""
+        """Draws integers, uniform in [0, high)."""
         return self._integers(high, shape).to(self.device, dtype)
 
     def uniform(self, *shape: int) -> Tensor:
-        """In float32: the multiples of 2^-24 in [0, 1)."""
+        """Draws multiples of 2^-24 in [0, 1), in float32."""
         return (self._integers(2**24, shape).float() * 2.0**-24).to(self.device)
 
     def normal(self, *shape: int, dtype: torch.dtype, scale: float = 1.0) -> Tensor:
-        """Mean 0 and deviation `scale`. A portable value is the sum of four uniform ones."""
+        """Draws with mean 0 and deviation `scale`.
+
+        A portable value is the sum of four uniform ones.
+        """
         if not self._portable:
             values = torch.empty(shape, dtype=dtype, device=self.device)
             return values.normal_(std=scale, generator=self._generator)
@@ -88,7 +91,7 @@ class Inputs:
         return Inputs(*({name: widen(value) for name, value in part.items()} for part in parts))
 
     def gradients(self, function: Implementation, names: Sequence[str]) -> dict[str, Tensor]:
-        """Autograd's through `function`, as "NAME.grad"."""
+        """Returns autograd's gradients through `function`, as "NAME.grad"."""
         leaves = {name: self.arguments[name].detach().requires_grad_() for name in names}
         outputs = function(**self.arguments | leaves)
         grads = torch.autograd.grad(outputs, list(leaves.values()), list(self.grads.values()))
@@ -136,8 +139,10 @@ class Exact:
     def of_float32_work(
         cls, value: Tensor, magnitude: Tensor, roundings: float, dtype: torch.dtype
     ) -> "Exact":
-        """For `roundings` steps in float32 on terms whose sizes add up to `magnitude`, and then
-        one rounding to `dtype`. Underflow gets an allowance of float32's smallest normal."""
+        """Bounds `roundings` steps in float32 on terms whose sizes add up to `magnitude`.
+
+        One rounding to `dtype` follows. Underflow gets an allowance of float32's smallest normal.
+        """
         limit = roundings * 2.0**-24 * magnitude + 2.0**-126
         info = torch.finfo(dtype)
         return cls(value, limit + (value.abs() + limit).clamp(min=info.tiny) * (info.eps / 2), True)

@@ -38,7 +38,7 @@ def agreement(
 
 
 def unlike_bytes(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> tuple[int, int]:
-    """How many differ, and how many there are."""
+    """Returns how many differ, and how many there are."""
     raw = [
         [tensors[name].flatten().contiguous().view(torch.uint8) for tensors in (actual, expected)]
         for name in actual

@@ -66,7 +66,10 @@ def draw(results: Sequence[Result], path: Path) -> None:
 
 
 def _shown(group: Mapping[str, Result]) -> list[Result]:
-    """Where torch.compile is no peer, the yardsticks are: those that would not dwarf the rest."""
+    """Picks what to draw.
+
+    Where torch.compile is no peer, that is the yardsticks that would not dwarf the rest.
+    """
     if COMPILED in group:
         return [group[name] for name in _COLOURS]
     yardsticks = (result for name, result in group.items() if name not in _COLOURS)
@@ -74,7 +77,7 @@ def _shown(group: Mapping[str, Result]) -> list[Result]:
 
 
 def _label(result: Result, group: Mapping[str, Result]) -> str:
-    """A peer's difference from eager is shown only where we have none."""
+    """Labels a bar. A peer's difference from eager is shown only where we have none."""
     eager, ours = group[EAGER], group[OURS].corr
     digits = 1 if group[OURS].ms >= 10 else 3
     label = f"{result.ms:.{digits}f} ms" if eager.ms >= 0.5 else f"{result.ms * 1e3:.0f} µs"

@@ -10,7 +10,7 @@ from ..support.files import files_in
 
 
 def newest_run(op: Op, *, even_if_stale: bool = False) -> list[Result]:
-    """Of its current sources, and on a GPU if there is one. It is empty if there is none."""
+    """Returns the newest run of its current sources, on a GPU if there is one, or nothing."""
     runs = [read_results(path) for path in files_in(op.package.benchmarks_dir, "*.jsonl")]
     runs = [run for run in runs if run and run[0].tags.version == op.version]
     if not even_if_stale:
@@ -19,7 +19,10 @@ def newest_run(op: Op, *, even_if_stale: bool = False) -> list[Result]:
 
 
 def recorded(ops: Sequence[Op]) -> list[Result]:
-    """Each op's newest run. Beside ops that have timings, one that never had any is left out."""
+    """Returns each op's newest run.
+
+    Beside ops that have timings, one that never had any is left out.
+    """
     chosen = []
     for op in [op for op in ops if files_in(op.package.benchmarks_dir, "*.jsonl")] or ops:
         if not (run := newest_run(op)):

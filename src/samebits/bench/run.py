@@ -200,7 +200,7 @@ class Bench:
 def _timed_call(
     implementation: Implementation, inputs: Inputs, gradients: Sequence[str]
 ) -> TimedCall:
-    """With no Python of ours around it, which would flatter a slow call beside a fast one."""
+    """Makes the call to time, with no Python of ours around it to flatter a slow one."""
     leaves = {name: inputs.arguments[name].detach().requires_grad_() for name in gradients}
     forward = partial(implementation, **(inputs.arguments | leaves))
     if not gradients:
@@ -215,7 +215,7 @@ def _tensors(call: TimedCall) -> list[Tensor]:
 
 
 def _memory(call: TimedCall) -> tuple[int, int]:
-    """The most that a call holds at once, and how much of that is not its results."""
+    """Returns the most that a call holds at once, and how much of that is not its results."""
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     results = _tensors(call)

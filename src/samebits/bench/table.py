@@ -14,7 +14,10 @@ _MEMORY = "Peak GB: stock, compiled, samebits"
 
 
 def model_table(ops: Sequence[Op], *, headlines: bool) -> str:
-    """The whole table has every workload, and its memory. Timings of other code are marked."""
+    """Tabulates the headlines, or every workload and its memory.
+
+    Timings of other code are marked.
+    """
     head = _HEAD if headlines else (*_HEAD, _MEMORY)
     rows = [row[: len(head)] for op in ops if op.entry.model for row in _rows(op, headlines)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))

@@ -20,7 +20,7 @@ _HEAD_START_CYCLES = 2_000_000  # About 1 ms.
 
 
 def device_times(calls: Mapping[str, Call], reps: int = 25) -> dict[str, Times]:
-    """Between two CUDA events, with L2 flushed and the call queued before the first is reached."""
+    """Times each call between two CUDA events, with L2 flushed and the call already queued."""
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
 
     def once(call: Call) -> float:
@@ -37,7 +37,7 @@ def device_times(calls: Mapping[str, Call], reps: int = 25) -> dict[str, Times]:
 
 
 def wall_times(calls: Mapping[str, Call], device: torch.device) -> dict[str, Times]:
-    """Per call in a loop, so the slower of host and GPU sets the figure."""
+    """Times each call in a loop, so the slower of host and GPU sets the figure."""
 
     def once(call: Call) -> float:
         first = wall_ms(call, device)  # Wakes the threads that slept through a rival's turn.
@@ -59,7 +59,7 @@ def wall_ms(call: Call, device: torch.device, loop: int = 1) -> float:
 
 
 def measure_ceiling(kind: Ceiling, device: torch.device) -> float:
-    """In GB/s: the best that torch's plainest kernels do with this kind of traffic."""
+    """Returns the best GB/s that torch's plainest kernels reach with this kind of traffic."""
     on_gpu = device.type == "cuda"
     values = torch.empty(2**29 if on_gpu else 2**26, dtype=torch.float32, device=device)
     values.uniform_(generator=torch.Generator(device))
@@ -76,7 +76,10 @@ def measure_ceiling(kind: Ceiling, device: torch.device) -> float:
 def _in_turns(
     calls: Mapping[str, Call], once: Callable[[Call], float], reps: int
 ) -> dict[str, Times]:
-    """In a new order each round: at its power limit, a GPU is faster after a lighter rival."""
+    """Times the calls in a new order each round.
+
+    At its power limit, a GPU is faster after a lighter rival.
+    """
     shuffled = partial(random.Random(0).sample, list(calls), len(calls))
     rounds = [{name: once(calls[name]) for name in shuffled()} for _ in range(_WARMUP + reps)]
     return {name: Times.of([r[name] for r in rounds[_WARMUP:]], _WARMUP) for name in calls}

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def copy_of(inputs: T) -> T:
-    """With the same strides and shared storage, and with generators in the same state."""
+    """Copies the inputs, with their strides, their shared storage and their generators' states."""
     memo: dict[int, Any] = {}
     try:
         for _, leaf in leaves(inputs):
@@ -52,7 +52,7 @@ def count_unlike(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -
 
 
 def relative_error(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> float:
-    """Of all tensors as one vector. It is infinite if they do not pair up."""
+    """Returns the error of all tensors as one vector, or infinity if they do not pair up."""
     shapes = [{path: tensor.shape for path, tensor in each.items()} for each in (actual, expected)]
     if shapes[0] != shapes[1]:
         return math.inf
@@ -66,12 +66,15 @@ def relative_error(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor])
 
 
 def unlike(a: Tensor | None, b: Tensor | None) -> int:
-    """How many elements differ. All do if one tensor is missing, or has another shape or dtype."""
+    """Counts the elements that differ.
+
+    All do if one tensor is missing, or has another shape or dtype.
+    """
     if a is None or b is None or (a.shape, a.dtype) != (b.shape, b.dtype):
         return max(each.numel() for each in (a, b) if each is not None)
     return compare(_real(a), _real(b)).differ
 
 
 def _real(tensor: Tensor) -> Tensor:
-    """A complex number counts as two elements."""
+    """Views each complex number as two elements."""
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor

@@ -24,7 +24,7 @@ _surrounded: dict[int, Around] = {}  # By the id of a module. A copy of one is n
 
 @contextmanager
 def intercepted(module: nn.Module, around: Around) -> Iterator[None]:
-    """`around` gets the module's own call and its arguments, and returns the result."""
+    """Has `around` make each call. It gets the module's own call and its arguments."""
     if id(module) in _surrounded:
         raise SamebitsError("the model, or a part of it, is being traced already")
     compiled = getattr(module, COMPILED_CALL)
@@ -48,7 +48,7 @@ def intercepted(module: nn.Module, around: Around) -> Iterator[None]:
 
 
 def any_is_taken(modules: Collection[nn.Module]) -> bool:
-    """Whether one is intercepted already, or is compiled and so hides the calls inside it."""
+    """Returns whether one is intercepted already, or is compiled and so hides its calls."""
     is_intercepted = not _surrounded.keys().isdisjoint(map(id, modules))
     return is_intercepted or any(map(attrgetter(COMPILED_CALL), modules))
 

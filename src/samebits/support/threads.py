@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def start(work: Callable[[], T], turn: AbstractContextManager[object] | None = None) -> Future[T]:
-    """In a new thread. It can be cancelled until it has got its `turn`."""
+    """Runs `work` in a new thread. It can be cancelled until it has got its `turn`."""
     future: Future[T] = Future()
 
     def run() -> None:

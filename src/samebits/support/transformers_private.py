@@ -4,7 +4,7 @@ from typing import Any
 
 
 def attention_implementation(module: Any) -> str | None:
-    """None unless the module has one of transformers' configurations."""
+    """Returns the attention that the module's transformers configuration names, if it has one."""
     config = vars(module).get("config")
     chosen = getattr(config, "_attn_implementation", None)
     return chosen if isinstance(chosen, str) else None

@@ -19,7 +19,7 @@ class Whole:
     batches: Pair | None = None
 
     def differ(self, a: Value, b: Value) -> Verdict:
-        """A tensor that one run broadcasts over the batch equals the other's copies of it."""
+        """Compares two values. One that is broadcast over the batch equals copies of it."""
         if _alike_but_for_rows(a, b) and a.dtype == b.dtype and a.digests and b.digests:
             (few, one), (many, all_) = sorted([(a.shape[0], a.digests), (b.shape[0], b.digests)])
             if few == 1 and all_ == one * many:
@@ -27,7 +27,7 @@ class Whole:
         return differ_whole(a, b)
 
     def is_sure(self, a: Value, b: Value) -> bool:
-        """Whether a difference in these is one in what is being compared."""
+        """Returns whether a difference in these is one in what is being compared."""
         return True
 
 
@@ -75,7 +75,10 @@ class Samples(Whole):
         return True if is_shared else None
 
     def is_sure(self, a: Value, b: Value) -> bool:
-        """Rows may be routed among experts, and a shared tensor may depend on other samples."""
+        """Returns whether their rows are the samples.
+
+        Rows may be routed among experts, and a shared tensor may depend on other samples.
+        """
         if a.dtype != b.dtype:
             return True
         is_batch = _alike_but_for_rows(a, b) and (a.shape[0], b.shape[0]) == self.batches
@@ -90,7 +93,7 @@ class Samples(Whole):
 
     @cached_property
     def _shared_shapes(self) -> set[tuple[int, ...]]:
-        """Of tensors that only look like a batch, as 3 timesteps do beside 3 samples."""
+        """The shapes of tensors that only look like a batch, as 3 timesteps do beside 3 samples."""
         if self._is_one_batch:
             return set()
         equal = {a.shape for a, b in self._outputs if a == b}
@@ -98,7 +101,7 @@ class Samples(Whole):
 
 
 def _of_sample(value: Value, batch: int, sample: int) -> str | None:
-    """The digests of its rows. One row alone is broadcast."""
+    """Returns the digests of a sample's rows. One row alone is broadcast."""
     digests, rows = value.digests or "", value.shape[0]
     if rows == 1 or batch == 1:
         return digests

@@ -60,14 +60,14 @@ class Place:
 
     @cached_property
     def weights(self) -> dict[str, Verdict]:
-        """In and below the module. That one run lacks an adapter is a setting."""
+        """The verdicts on the weights in and below the module. A missing adapter is a setting."""
         a, b = self._weights
         shared = {name: differ_whole(a[name], b[name]) for name in a if name in b}
         return shared if "LoRA" in self.settings else dict.fromkeys(a | b) | shared
 
     @cached_property
     def own_weights(self) -> dict[str, Verdict]:
-        """Without those of the modules inside it, which are compared by their own results."""
+        """The same without those of the modules inside it, which their own results cover."""
         calls, own = self.pairing.first.trace.calls, weight_name(self.module, "")
         called = {weight_name(calls[each].module, "") for each in self.pairing.twins}
         inside = tuple(each for each in called if each.startswith(own) and each != own)
@@ -77,7 +77,7 @@ class Place:
 
     @cached_property
     def settings(self) -> dict[str, tuple[str, str]]:
-        """Those that differ. One of torch's counts only if both runs recorded it."""
+        """The settings that differ. One of torch's counts only if both runs recorded it."""
         a, b = self._both(lambda side, call: side.trace.settings[call.settings])
         names = [name for name in a | b if name in _MAY_BE_ABSENT or (name in a and name in b)]
         both = {name: (a.get(name, ABSENT), b.get(name, ABSENT)) for name in names}

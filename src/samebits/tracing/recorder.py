@@ -59,7 +59,7 @@ class _EachSample:
         return self.around(forward, args, kwargs)
 
     def __deepcopy__(self, memo: object) -> "_EachSample":
-        """A copy of the model is not being traced."""
+        """Returns a step that records nothing, since a copy of the model is not being traced."""
         return _EachSample(None)
 
 

@@ -106,7 +106,7 @@ class Backward:
         return call, "arrived" if ours.sources or theirs.sources else "from the loss"
 
     def _is_comparable(self, call: int | None) -> bool:
-        """Whether its own code passed gradients back through the same ops in both runs."""
+        """Returns whether its own code passed gradients back through the same ops in both runs."""
         return call is not None and self._ours.passed[call] == self._theirs.passed[call]
 
     def _alone(self, call: int, gradient: Gradient, is_first: bool) -> Iterator[Finding]:

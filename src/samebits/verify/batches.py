@@ -21,7 +21,7 @@ ARRANGEMENTS: dict[str, Callable[[Tensor], list[Tensor]]] = {
 def rearranged_problems(
     subject: Subject, case: Case, inputs: Inputs, arrangements: list[str]
 ) -> Iterator[tuple[str, str | None]]:
-    """For each batch and each batch-invariant tensor, its name and what is wrong, if anything."""
+    """Yields each batch-invariant tensor's name in each batch, and what is wrong, if anything."""
     names, axes = subject.claimed(case, "batch-invariant"), subject.function.batch_axes
     if not names:
         return

@@ -32,7 +32,7 @@ class Calls(TorchDispatchMode):
 
 
 def dispatched_to(subject: Subject, implementation: Implementation) -> list[str]:
-    """What it really ran: kernels on a GPU; on the CPU, ops and the ops that those call."""
+    """Lists what it really ran: kernels on a GPU; on the CPU, ops and the ops that those call."""
     on_gpu = subject.device.type == "cuda"
     # torch picks kernels by size, so a real size is looked at too.
     real_size = [case for case in subject.cases if case.full][:1]

@@ -40,7 +40,7 @@ class ClaimCheck:
         ]
 
     def causes(self, case: Case) -> list[str]:
-        """If the case fails: words that another check's failure has if its cause is the same."""
+        """Returns words that another check's failure has, if it fails for this case's reason."""
         verdict = self.case_verdicts.get(case.name)
         if verdict and verdict.status == "failed":
             return [verdict.detail[:_TELLING]]
@@ -50,7 +50,7 @@ class ClaimCheck:
         return [f"{name} is not {kind}" for kind, name in broken] + everywhere
 
     def verdicts(self) -> list[Verdict]:
-        """A case that did not run has a verdict of its own, since no claim can count it."""
+        """Returns a verdict on each claim, and on each case that did not run."""
         subject = self.subject
         claimed = dict.fromkeys(
             (claim.kind, name)

@@ -61,7 +61,10 @@ def require_same(
 
 
 def accuracy(actual: Tensor, exact: Exact) -> Accuracy:
-    """The correctly rounded value is within any bound, also where it is infinite or NaN."""
+    """Measures the error.
+
+    The correctly rounded value is within any bound, also where it is infinite or NaN.
+    """
     actual = exact.part(actual) if exact.part else actual
     _require_like(actual, exact.value.shape, actual.dtype)
     best = round_once(exact.value, actual.dtype)
@@ -86,7 +89,7 @@ def accuracy(actual: Tensor, exact: Exact) -> Accuracy:
 
 
 def round_once(value: Tensor, dtype: torch.dtype) -> Tensor:
-    """From float64. torch would round twice, through float32; rounding to odd cures that."""
+    """Rounds float64 once. torch would round twice, through float32; rounding to odd cures that."""
     if dtype.itemsize >= 4 or not dtype.is_floating_point:
         return value.to(dtype)
     near = value.float()
@@ -96,7 +99,7 @@ def round_once(value: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def fingerprint(values: Mapping[str, object]) -> str:
-    """The SHA-256 of names, dtypes, shapes and bytes, with every NaN made the same."""
+    """Returns the SHA-256 of names, dtypes, shapes and bytes, with every NaN made the same."""
     digest = hashlib.sha256()
     for name, value in sorted(values.items()):
         if isinstance(value, Tensor):

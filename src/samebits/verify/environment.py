@@ -27,7 +27,7 @@ def torch_device(device: Backend) -> torch.device:
 def describe_environment(
     spec: Spec, device: Backend, module: object = None, variant: Variant | None = None
 ) -> Environment:
-    """All that decides the references' bytes, but for the settings that a check puts aside.
+    """Describes all that decides the references' bytes, but for torch's settings.
 
     A model package's `module` names the functions that its layers stand in for.
     """
@@ -55,7 +55,7 @@ def describe_environment(
 
 
 def _triton(device: Backend) -> str | None:
-    """Its version. A CPU path may do without it."""
+    """Returns Triton's version. A CPU path may do without it."""
     try:
         triton = importlib.import_module("triton")
     except ImportError:
@@ -71,7 +71,7 @@ def _triton(device: Backend) -> str | None:
 
 
 def _processor_maker() -> str | None:
-    """torch's math library picks its code by the maker as well as by the instruction set."""
+    """Returns the CPU's maker, by which torch's math library also picks its code."""
     with Path("/proc/cpuinfo").open() as lines:
         makers = (line for line in lines if line.startswith(("vendor_id", "CPU implementer")))
         return next((line.partition(":")[2].strip() for line in makers), None)

@@ -14,7 +14,7 @@ GONE = "gone"
 
 
 def of_module(name: str) -> str:
-    """Of its file. Nothing is imported, which for diffusers would take seconds."""
+    """Hashes a module's file. Nothing is imported, which for diffusers would take seconds."""
     top, *rest = name.split(".")
     found = importlib.util.find_spec(top)
     stems = (Path(folder, *rest) for folder in (found and found.submodule_search_locations) or ())
@@ -24,7 +24,7 @@ def of_module(name: str) -> str:
 
 
 def of_function(name: str) -> str:
-    """Of "MODULE:NAME" as it is in this process, with the helpers and constants that it names."""
+    """Hashes "MODULE:NAME" as it is in this process, with the helpers and constants it names."""
     module, _, path = name.partition(":")
     try:
         owner = pkgutil.resolve_name(f"{module}:{path.rpartition('.')[0]}")

@@ -63,7 +63,7 @@ def exact_values(subject: Subject, case: Case, inputs: Inputs, actual: Results) 
 def findings(
     subject: Subject, case: Case, results: dict[str, TensorResult]
 ) -> Iterator[tuple[ClaimKind, str, str | None]]:
-    """Each claim and tensor that these results bear on, and what is wrong, if anything."""
+    """Yields each claim and tensor that these results bear on, and what is wrong, if anything."""
     for claim in subject.claims(case):
         for name in (name for name in claim.tensors if name in results):
             result = results[name]

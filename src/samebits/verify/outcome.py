@@ -45,7 +45,7 @@ def during(what: str) -> Iterator[None]:
 
 @contextmanager
 def needing_memory() -> Iterator[None]:
-    """For work at a size that a smaller machine cannot hold."""
+    """Skips a check that runs out of memory, for sizes that a smaller machine cannot hold."""
     try:
         yield
     except (RuntimeError, Failure) as error:

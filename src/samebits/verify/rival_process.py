@@ -93,7 +93,7 @@ class Trial:
             self._step(f"in the check after {verdict.check!r}")
 
     def _on_copies_if_in_place(self, subject: Subject) -> Subject:
-        """Otherwise each run would spoil the inputs of the next."""
+        """Gives copies to one that works in place, or each run would spoil the next's inputs."""
         inputs, implementation = _forward_probe(subject), subject.implementation
         before = fingerprint(inputs.arguments)
         _attempt(subject, "forward", inputs)
@@ -108,7 +108,7 @@ class Trial:
         return replace(subject, implementation=on_copies)
 
     def _without_a_missing_backward(self, subject: Subject) -> Subject:
-        """An inference kernel still gets a verdict on its outputs."""
+        """Drops the gradients' claims if it has no backward, so its outputs are still judged."""
         function = subject.function
         if not function.differentiable:
             return subject
@@ -145,7 +145,7 @@ class Trial:
         return "faulty" if cases or faults else "same", "; ".join(parts)
 
     def _require_device(self, what: str) -> None:
-        """After a CUDA error every later call fails, which would say nothing more."""
+        """Fails on a CUDA error, after which every later call would fail too."""
         if self._request.device == "cuda":
             with during(what):
                 torch.cuda.synchronize()
@@ -167,13 +167,13 @@ class Trial:
 
 
 def _what_others_owe(function: Function) -> Function:
-    """Portability is to an order of sums that the op defines, and its errors are its own."""
+    """Drops portability, which is to the op's own order of sums, and the op's own errors."""
     claims = _only(function, lambda kind, _: kind != "portable")
     return replace(function, claims=claims, controls=(), refusals=())
 
 
 def _only(function: Function, keep: Callable[[str, str], bool]) -> list[Claim]:
-    """The claims, of those tensors for which keep(kind, name) holds."""
+    """Returns the claims of those tensors for which keep(kind, name) holds."""
     kept = ((c, [name for name in c.tensors if keep(c.kind, name)]) for c in function.claims)
     return [replace(claim, tensors=names) for claim, names in kept if names]
 

@@ -103,7 +103,7 @@ def examine(
 
 @contextmanager
 def _keeping(found: Findings) -> Iterator[None]:
-    """After a kernel's fault every CUDA call fails, but the verdicts say which check met it."""
+    """Keeps the verdicts after a kernel's fault, when every CUDA call fails."""
     try:
         yield
     except torch.AcceleratorError:
@@ -114,7 +114,7 @@ def _keeping(found: Findings) -> Iterator[None]:
 def implementation_of(
     module: object, function: Function, variant: Variant | None = None
 ) -> Implementation:
-    """`variant` is the module's, for a function that needs its optional ops."""
+    """Returns the module's implementation. `variant` has the optional ops that it may need."""
     name = function.export or function.name
     implementation: Implementation | None = getattr(module, name, None)
     if implementation is None:

@@ -36,7 +36,7 @@ def import_source(source: Source) -> Foreign:
 
 
 def replaced_function(spec: Spec, source: Source, foreign: Foreign, kernel: object) -> Function:
-    """The one that was chosen, or has this name or reference, or the most similar parameters."""
+    """Returns the function that was chosen, or has this name or reference, or is most similar."""
     if source.stands_for:
         return spec.function(source.stands_for)
     name, theirs = source.attribute.rpartition(".")[2], _parameters(foreign)

@@ -37,7 +37,7 @@ class Subject:
         return [claim for claim in applying if kind in (None, claim.kind)]
 
     def claimed(self, case: Case, *kinds: ClaimKind) -> list[str]:
-        """The tensors that have one of these claims in this case."""
+        """Returns the tensors that have one of these claims in this case."""
         named = {name for kind in kinds for c in self.claims(case, kind) for name in c.tensors}
         tensors = self.function.tensors if case.differentiable else self.function.outputs
         return [name for name in tensors if name in named]
@@ -46,11 +46,11 @@ class Subject:
         return next(c.bound for c in self.claims(case) if c.bound and name in c.tensors)
 
     def settled(self, case: Case) -> list[str]:
-        """The tensors whose bytes are claimed to follow from the inputs' values alone."""
+        """Returns the tensors whose bytes are claimed to follow from the inputs' values alone."""
         return self.claimed(case, "bitwise", "repeatable", "portable", "batch-invariant")
 
     def inputs(self, case: Case, seed: int = 0) -> Inputs:
-        """New tensors each time, so that an op which damages them spoils no other check."""
+        """Makes new tensors each time, so that an op which damages them spoils no other check."""
         draw = Draw(f"{self.function.name}/{case.name}/{seed}", self.device, portable=not case.full)
         arguments = case.make(draw)
         if not (self.function.differentiable and case.differentiable):
@@ -77,12 +77,12 @@ class Subject:
         return dict(zip(self.function.outputs, outputs, strict=True))
 
     def with_leaves(self, arguments: Arguments) -> Arguments:
-        """The same memory and strides, with each differentiable argument a new autograd leaf."""
+        """Makes each differentiable argument a new leaf, with the same memory and strides."""
         names = [n for n in self.function.differentiable if arguments[n].is_floating_point()]
         return arguments | {name: arguments[name].detach().requires_grad_() for name in names}
 
     def run(self, inputs: Inputs, implementation: Implementation | None = None) -> Results:
-        """The outputs, and the gradients if any come in."""
+        """Returns the outputs, and the gradients if any come in."""
         if not inputs.grads:
             return self.call(inputs.arguments, implementation)
         arguments = self.with_leaves(inputs.arguments)
@@ -105,14 +105,14 @@ class Subject:
 
 
 def tensors_of(inputs: Inputs) -> Results:
-    """Every tensor that goes in. An output's name stands for its incoming gradient."""
+    """Returns every tensor that goes in. An output's name stands for its incoming gradient."""
     return {k: v for k, v in (inputs.arguments | inputs.grads).items() if isinstance(v, Tensor)}
 
 
 def changed(
     inputs: Inputs, change: Callable[[Tensor], Tensor], names: Collection[str] | None = None
 ) -> Inputs:
-    """With `change` applied to the named tensors, or to all."""
+    """Returns the inputs with `change` applied to the named tensors, or to all."""
     chosen = {k: change(v) for k, v in tensors_of(inputs).items() if names is None or k in names}
     return replaced(inputs, chosen)
 

@@ -39,7 +39,7 @@ def after_cases(subject: Subject, claims: ClaimCheck) -> Iterator[Verdict]:
 
 
 def blame_once(claims: ClaimCheck, verdicts: Sequence[Verdict]) -> list[Verdict]:
-    """A check that fails where the plain case does too has found nothing new, and is skipped."""
+    """Marks as skipped each check that fails as the plain case does: it has found nothing new."""
     causes = [cause for case in claims.subject.probes for cause in claims.causes(case)]
 
     def repeats(verdict: Verdict) -> bool:

@@ -32,7 +32,7 @@ def compiles(subject: Subject) -> None:
 
 
 def _inductors_compiler() -> AbstractContextManager[object]:
-    """Inductor takes all of CXX for a program's name, and ours may have flags."""
+    """Gives Inductor our compiler. It takes all of CXX for a name, and ours may have flags."""
     try:
         return inductor_compiling_with(find_cxx().command[0])
     except SamebitsError as error:
@@ -40,7 +40,10 @@ def _inductors_compiler() -> AbstractContextManager[object]:
 
 
 def exports(subject: Subject) -> None:
-    """An exported graph holds the bare ops, so a gradient kept in a Python wrapper is lost."""
+    """Checks an exported graph.
+
+    That holds the bare ops, so a gradient kept in a Python wrapper is lost.
+    """
     if subject.quick:
         raise Skip(_QUICK)
 

@@ -15,7 +15,7 @@ Layout = Callable[[Tensor], Tensor]
 
 
 def _placed(tensor: Tensor, strides: list[int], offset: int = 0) -> Tensor:
-    """A copy with these strides. The gaps hold values that no result or index could hide."""
+    """Copies a tensor to these strides. The gaps hold values that no result or index could hide."""
     span = offset + 1 + sum((n - 1) * step for n, step in zip(tensor.shape, strides, strict=True))
     gaps = tensor.new_full((span,), torch.nan if tensor.is_floating_point() else -1)
     return gaps.as_strided(tensor.shape, strides, offset).copy_(tensor)
@@ -54,7 +54,7 @@ def _require_as_contiguous(subject: Subject, case: Case, inputs: Inputs) -> None
 
 
 def _laid_out(subject: Subject, layouts: list[Layout]) -> None:
-    """One tensor at a time, since one odd tensor can send all of them down a general path."""
+    """Lays out one tensor at a time, since an odd one can send all down a general path."""
 
     def check(case: Case, inputs: Inputs) -> None:
         names = [name for name, t in tensors_of(inputs).items() if t.dim() and t.numel()]
@@ -83,7 +83,7 @@ def _gradient_of_sum(subject: Subject) -> None:
 
 
 def far_strides(subject: Subject) -> None:
-    """A few rows, so far apart that a 32-bit offset wraps. The gaps are never touched."""
+    """Checks rows so far apart that a 32-bit offset wraps. The gaps are never touched."""
     if subject.quick:
         raise Skip("a quick run takes no large allocation")
 

@@ -29,7 +29,7 @@ def _inputs_unchanged(subject: Subject) -> None:
 
 
 def _results_not_shared(subject: Subject) -> None:
-    """A reused buffer would also make any two runs compare equal."""
+    """Checks that no buffer is reused, which would also make any two runs compare equal."""
 
     def check(case: Case, inputs: Inputs) -> None:
         first, second = subject.run(inputs), subject.run(changed(inputs, Tensor.clone))
@@ -43,7 +43,7 @@ def _results_not_shared(subject: Subject) -> None:
 
 @contextmanager
 def _poisoned_heap(byte: int) -> Iterator[None]:
-    """glibc fills what it hands out with the complement of M_PERTURB."""
+    """Has glibc fill what it hands out with `byte`, the complement of M_PERTURB."""
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt is None:
         raise Skip("this C library cannot poison fresh memory")

@@ -21,7 +21,7 @@ def _refill(buffers: Inputs, inputs: Inputs) -> None:
 
 
 def _warm_stream(subject: Subject, inputs: Inputs) -> torch.cuda.Stream:
-    """A side stream on which the op has its kernels loaded and its memory cached."""
+    """Returns a side stream on which the op has its kernels loaded and its memory cached."""
     stream = torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
@@ -31,7 +31,10 @@ def _warm_stream(subject: Subject, inputs: Inputs) -> torch.cuda.Stream:
 
 
 def _side_stream(subject: Subject, case: Case, inputs: Inputs) -> None:
-    """A kernel on any other stream would run early, and read the buffers' old values."""
+    """Runs the op behind a slow producer.
+
+    A kernel on any other stream would run early, and read the buffers' old values.
+    """
     expected, buffers = subject.run(inputs), subject.inputs(case, seed=1)
     with torch.cuda.stream(_warm_stream(subject, buffers)):
         stall_gpu(_STALL_CYCLES)
@@ -42,7 +45,7 @@ def _side_stream(subject: Subject, case: Case, inputs: Inputs) -> None:
 
 
 def _isolation(subject: Subject) -> None:
-    """Different calls, let go at once on streams of their own, give what each gives alone."""
+    """Checks that calls which start at once on their own streams give their usual results."""
     _require_gpu(subject)
     cases = subject.probes_with_claims()
     calls = [(case, subject.inputs(case, seed)) for seed in (0, 1) for case in cases]
@@ -75,7 +78,10 @@ def _graph_replay(subject: Subject, case: Case, inputs: Inputs) -> None:
 
 
 def _no_host_sync(subject: Subject, case: Case, inputs: Inputs) -> None:
-    """A busy host can outlast one stall, but only a call that waits outlasts every one."""
+    """Checks that the call does not wait for the GPU.
+
+    A busy host can outlast one stall, but only a call that waits outlasts every one.
+    """
     subject.run(inputs)
     for stall in (1, 8, 32):
         stall_over = torch.cuda.Event()

@@ -12,7 +12,7 @@ from ..subject import Subject, changed, floating
 
 
 def _sprinkled(tensor: Tensor, *values: float) -> Tensor:
-    """Sparsely, so that most sums stay finite and one that should not is noticed."""
+    """Puts the values in sparsely, so that most sums stay finite and one that should not shows."""
     flat = tensor.flatten().clone()
     for start, value in enumerate(values):
         flat[start * 7 :: 499] = value
