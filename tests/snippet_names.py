@@ -49,7 +49,8 @@ def flux_pipeline(*_, **__):
 def h3(registry):
     case = registry.op("minimax-h3").spec.function("layers").cases[0]
     model = case.make(Draw("", torch.device("cpu"), portable=True))["setting"].model
-    return type(model).from_config(model.config, attention_head_dim=128).bfloat16().eval()
+    sizes = {"attention_head_dim": 128, "num_attention_heads": 2}
+    return type(model).from_config(model.config, **sizes).bfloat16().eval()
 
 
 class TinyH3(diffusers.DiffusionPipeline):

@@ -43,6 +43,7 @@ def contained(tmp_path, monkeypatch):
     """Snippets run on the CPU, download no model, and leave the process as it was."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.accelerator, "device_count", lambda: 1)  # diffusers divides by it.
     for name in ("patch", "get_kernel"):  # Other tests run the checks of a first load.
         monkeypatch.setattr(samebits, name, partial(getattr(samebits, name), verify=False))
     monkeypatch.setattr(diffusers.DiffusionPipeline, "from_pretrained", snippet_names.flux_pipeline)

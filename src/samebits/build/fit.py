@@ -12,7 +12,7 @@ __all__ = ["archs_here", "fitting", "runs_here", "runs_on"]
 
 
 def gpus() -> list[Release]:
-    """The capability of each, that of the current one first."""
+    """Lists each GPU's capability, that of the current one first."""
     import torch
 
     if not torch.cuda.is_available():
@@ -22,12 +22,12 @@ def gpus() -> list[Release]:
 
 
 def runs_here(archs: Sequence[str]) -> bool:
-    """On every GPU of this machine. A variant with no GPU code has no architectures."""
+    """Tells if these architectures serve every GPU here. A variant for the CPU has none."""
     return not archs or all(runs_on(archs, gpu) for gpu in gpus())
 
 
 def archs_here(package: Package) -> list[str]:
-    """The best one that the package lists for each GPU that it serves.
+    """Picks, for each GPU that the package serves, the best architecture that it lists.
 
     It must serve the current GPU. Another, such as an old card for the display, may be left out.
     """

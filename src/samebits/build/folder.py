@@ -13,7 +13,7 @@ from .variant import Variant
 
 
 def variants_in(builds: Path, package: Package) -> list[Variant]:
-    """DIR/OP may also hold the variants directly, as the result of `nix build` does."""
+    """Opens the variants in DIR/OP/build, or in DIR/OP as `nix build` leaves them."""
     repo = builds.resolve() / package.label
     folder = repo / "build" if (repo / "build").is_dir() else repo
     paths = sorted(path for path in folder.glob("torch*") if path.is_dir())
@@ -29,7 +29,10 @@ def require_variants(builds: Path, package: Package) -> list[Variant]:
 
 
 def is_of(variant: Variant, package: Package) -> bool:
-    """The official builder records no hash of the sources, but it copies the Python as it is."""
+    """Tells if a variant was built from the package's present sources.
+
+    The official builder records no hash of them, but it copies the Python as it is.
+    """
     if (variant.metadata.name, variant.metadata.version) != (package.name, package.version):
         return False
     if made := variant.provenance:
@@ -52,7 +55,7 @@ def require_of(variant: Variant, package: Package) -> None:
 
 
 def pick(builds: Path, package: Package, device: Backend) -> Variant:
-    """The variant for a device of this machine, with those that it needs."""
+    """Picks the variant for a device of this machine, with those that it needs."""
     variants = {variant.path.name: variant for variant in require_variants(builds, package)}
     # A CUDA variant serves CPU tensors too.
     for name in (*fitting(variants, device), *fitting(variants, default_backend())):

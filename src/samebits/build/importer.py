@@ -17,7 +17,7 @@ from .variant import Variant
 def open_kernel(
     package: Package, device: Backend, builds: Path | None
 ) -> tuple[Variant, ModuleType]:
-    """The current build for a device, or the one in a folder of builds. Pins play no part."""
+    """Imports the current build for a device, or the one in `builds`. Pins play no part."""
     if builds is None:
         *others, variant = build_all([*package.optional, package], device)
         variant = replace(variant, optional={other.metadata.name: other for other in others})
@@ -27,7 +27,7 @@ def open_kernel(
 
 
 def import_variant(variant: Variant) -> ModuleType:
-    """LOCAL_KERNELS names the very folders, so the stock loader asks no hub and picks nothing."""
+    """Imports a variant. LOCAL_KERNELS names its folders, so the stock loader asks no hub."""
     repo_id = f"local/{variant.metadata.name}"
     paths = {repo_id: variant.path}
     for node in variant.tree():

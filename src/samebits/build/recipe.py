@@ -55,7 +55,7 @@ class Recipe:
 
     @cached_property
     def id(self) -> str:
-        """Also the op namespace, so that different builds can share a process."""
+        """Names the build and its op namespace, so that different builds can share a process."""
         content = {
             "sources": self.package.build_hash,
             "dependencies": list(self.dependency_ids),
@@ -94,7 +94,7 @@ class Recipe:
 
     @cached_property
     def flags(self) -> dict[str, list[str]]:
-        """For each file to compile, and for "link"."""
+        """Gives the flags for each file to compile, and for "link"."""
         gcc = not self.cxx or "clang" not in self.cxx.version
         flags = flags_by_file(self.package.manifest, self.backend, gcc=gcc, archs_of=self._archs_of)
         return {
@@ -107,7 +107,7 @@ class Recipe:
         return self.package.manifest.kernels(self.backend)
 
     def _archs_of(self, kernel: Kernel) -> list[str]:
-        """As with the official builder, those that this nvcc is too old for are left out."""
+        """Lists the wanted architectures that this nvcc knows, as the official builder does."""
         wanted = {capability(arch) for arch in self.narrowed_to}
         return [
             arch

@@ -64,7 +64,7 @@ def side_by_side(
     meanwhile: Callable[[int, Variant], object] = lambda index, variant: None,
     at_first: Callable[[], object] = lambda: None,
 ) -> list[Variant]:
-    """One build has a few files, and so keeps about two cores busy.
+    """Runs builds in parallel, one for every two cores, since each has a few files.
 
     `at_first` runs once they have started. `meanwhile` gets each variant that is ready while
     others are still to come.
@@ -98,7 +98,7 @@ def carry_out(recipe: Recipe) -> Variant:
 
 
 def find_cached(package: Package, backend: Backend) -> Variant | None:
-    """Any whole build of these sources that runs here. Using it takes no compiler."""
+    """Finds a whole build of these sources that runs here. Using it takes no compiler."""
     for variant in filter(None, map(_intact, _candidates(package, backend))):
         if runs_here(variant.archs) or set(archs_here(package)) <= set(variant.archs):
             return variant
@@ -106,7 +106,7 @@ def find_cached(package: Package, backend: Backend) -> Variant | None:
 
 
 def damage(package: Package, backend: Backend) -> str | None:
-    """What is wrong with a cached build that would otherwise serve."""
+    """Says what is wrong with a cached build that would otherwise serve."""
     for path in _candidates(package, backend):
         try:
             Variant.open(path)

@@ -39,7 +39,7 @@ class Nvcc:
         return f"sm_{number}" in self._targets
 
     def runtime_library(self) -> Path:
-        """Found through nvcc's own account of its toolkit, since `path` may be a wrapper."""
+        """Finds libcudart by asking nvcc for its toolkit, since `path` may be a wrapper."""
         plan = _output([str(self.path), "--dryrun", "-x", "cu", "-c", os.devnull])
         name = f"libcudart.so.{self.release[0]}"
         tops = [Path(top.strip()) for top in re.findall(r"^#\$ TOP=(.*)$", plan, re.MULTILINE)]
@@ -73,7 +73,7 @@ def find_cxx() -> Cxx:
 
 
 def find_nvcc(torch_cuda: str | None) -> Nvcc:
-    """The first nvcc whose builds this torch can load. Under a CPU-only torch, the first of all."""
+    """Finds the first nvcc whose builds this torch can load; any, under a CPU-only torch."""
     wanted = parse_release(torch_cuda) if torch_cuda else None
     unfit = None
     for path in _nvcc_candidates():
@@ -100,7 +100,7 @@ def _cure(release: Release) -> str:
 
 
 def _nvcc_candidates() -> Iterator[Path]:
-    """CUDA_HOME, when set, is the only place to look."""
+    """Yields the places to look for nvcc. CUDA_HOME, when set, is the only one."""
     if home := os.environ.get("CUDA_HOME"):
         yield Path(home).resolve() / "bin/nvcc"
         return
@@ -113,7 +113,7 @@ def _nvcc_candidates() -> Iterator[Path]:
 
 
 def _output(command: list[str]) -> str:
-    """What a program prints, or nothing if it cannot run."""
+    """Returns what a program prints, or nothing if it cannot run."""
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
     except (OSError, subprocess.CalledProcessError):

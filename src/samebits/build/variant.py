@@ -75,12 +75,12 @@ class Variant:
 
     @property
     def uses_triton(self) -> bool:
-        """Whether it, or one that it needs, imports Triton."""
+        """Tells if it, or a variant that it needs, imports Triton."""
         files = (each.path / name for each in self.tree() for name in each.metadata.digest.files)
         return any(_TRITON.search(file.read_bytes()) for file in files if file.suffix == ".py")
 
     def tree(self) -> Iterator["Variant"]:
-        """All that it needs, and then itself."""
+        """Yields all that it needs, and then itself."""
         for dependency in self.dependencies.values():
             yield from dependency.tree()
         yield self
@@ -137,7 +137,7 @@ def _hash_files(path: Path) -> dict[str, str]:
 
 
 def _bad_bytecode(source: Path) -> bool:
-    """No digest covers __pycache__, and Python would run what is there in place of the source."""
+    """Tells if cached bytecode differs from its source. No digest covers __pycache__."""
     cached = Path(importlib.util.cache_from_source(str(source)))
     if not cached.exists():
         return False

@@ -31,7 +31,7 @@ def _options(
         typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True),
     ] = False,
 ) -> None:
-    """The options that come before a command."""
+    """Declares the options that come before a command."""
 
 
 app.command("list")(registry_commands.list_ops)

@@ -58,7 +58,7 @@ def run(ops: Sequence[Op], device: Backend, *, verbose: bool = False) -> None:
 
 
 def _shown(ops: Sequence[Op], verbose: bool) -> list[Op]:
-    """Each after those that it needs. The last is the model that most devices have proved.
+    """Orders the packages to show. The last is the model that most devices have proved.
 
     Its ops fit one screen. A registry that has no model shows all of its packages.
     """

@@ -121,7 +121,7 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _text(content: bytes) -> str:
-    """For the parsers that take no bytes."""
+    """Decodes a file for the parsers that take no bytes."""
     return content.decode(json.detect_encoding(content))
 
 

@@ -19,7 +19,7 @@ class Match:
 
 
 def match(cases: Iterable[CaseResult], environment: Environment, other: Record) -> Iterator[Match]:
-    """Portable tensors agree everywhere, the others in one place. `other` says which."""
+    """Pairs the fingerprints that must agree: portable ones anywhere, the rest in one place."""
     claim: ClaimKind = "repeatable" if environment.place == other.environment.place else "portable"
     where = f"the record for {other.environment.device} with torch {other.environment.torch}"
     other_cases = {(case.function, case.name): case for case in other.cases}
@@ -40,7 +40,7 @@ def match(cases: Iterable[CaseResult], environment: Environment, other: Record) 
 
 
 def changes(ours: Record, theirs: Record) -> Iterator[str]:
-    """How a record departs from one of a release.
+    """Describes how a record departs from one of a release.
 
     A case that was dropped or altered counts too, since nothing would show its bytes.
     """

@@ -21,7 +21,7 @@ class _Header(Schema):
 
 
 def write(path: Path, files: Mapping[str, bytes]) -> None:
-    """The same files give the same zip: its entries have no date."""
+    """Writes the zip. Its entries have no date, so the same files give the same bytes."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps({"format": FORMAT}))

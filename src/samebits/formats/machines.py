@@ -16,7 +16,7 @@ class Report:
 
 
 def compare(one: Path, other: Path) -> Report:
-    """They agree only if every op is in both files, was compared, and has the same bytes."""
+    """Compares two files of records. They agree if every op is in both, with the same bytes."""
     ours, theirs = _read(one), _read(other)
     agree, lines = True, []
     settings: dict[str, str] = {}
@@ -38,7 +38,7 @@ def compare(one: Path, other: Path) -> Report:
 
 
 def _compare(ours: Record, theirs: Record) -> tuple[bool, list[str]]:
-    """Every fingerprint counts here, whether or not the op promises it across machines."""
+    """Compares every fingerprint, whether or not the op promises it across machines."""
     their_cases = {(case.function, case.name): case for case in theirs.cases}
     compared, differing = 0, []
     small = (case for record in (ours, theirs) for case in record.cases if not case.full)

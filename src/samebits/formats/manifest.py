@@ -23,7 +23,7 @@ Release = Annotated[str, pydantic.Field(pattern=r"^[0-9]+\.[0-9]+$")]
 
 
 def check_org(org: str | None) -> None:
-    """The value of `--org`, if it was given."""
+    """Checks the value of `--org`, if it was given."""
     if org is not None and not re.fullmatch(ORG_PATTERN, org):
         raise SamebitsError(f"--org is {org!r}; expected letters, digits, '-', '_' and '.'")
 

@@ -99,7 +99,7 @@ class Environment(Schema):
 
     @property
     def place(self) -> tuple[str | None, ...]:
-        """Within one place, a repeatable result has the same bytes."""
+        """Identifies the place, within which a repeatable result has the same bytes."""
         processor = self.processor if self.device == "cpu" else None
         return self.device, self.instruction_set, processor, self.torch
 
@@ -165,7 +165,7 @@ class Record(Schema):
         return _dump(self.model_dump(mode="json", exclude_none=True))
 
     def write(self, directory: Path) -> Path:
-        """A failure is kept beside the last pass, whose fingerprints the next run must meet."""
+        """Saves it. A failure goes beside the last pass, whose fingerprints still bind."""
         stem = file_stem(self.version, self.environment)
         passed, failed = directory / f"{stem}.json", directory / f"{stem}-failed.json"
         if self.failures:
@@ -186,7 +186,7 @@ class Hashed(Protocol):
 
 
 def is_current(evidence: Hashed, source_hash: str, code_hash: str | None) -> bool:
-    """Evidence follows the code. That of format 1 has no code hash, and follows the exact text."""
+    """Tells if evidence is of this code; in format 1, with no code hash, of this exact text."""
     if evidence.code_hash and code_hash:
         return evidence.code_hash == code_hash
     return evidence.source_hash == source_hash
@@ -208,7 +208,7 @@ def file_stem(version: int, environment: Environment) -> str:
 
 
 def _dump(value: object, indent: str = "") -> str:
-    """JSON with each innermost object or list on one line, so that a record reads as a table."""
+    """Writes JSON with each innermost object or list on one line, to read as a table."""
     inner = indent + "  "
     if isinstance(value, dict) and any(isinstance(item, dict) for item in value.values()):
         lines = [f"{inner}{json.dumps(key)}: {_dump(item, inner)}" for key, item in value.items()]

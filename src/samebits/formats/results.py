@@ -139,7 +139,7 @@ class Result(Schema):
 
     @property
     def ms(self) -> float:
-        """The median on the workload's clock. A CPU has only the one on the wall."""
+        """Gives the median on the workload's clock. A CPU has only the wall clock."""
         times = self.device_ms if self.wl.clock == "device" and self.device_ms else self.lat_ms
         return times.p50 if times else math.nan
 

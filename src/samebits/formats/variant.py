@@ -37,7 +37,7 @@ class Metadata(pydantic.BaseModel):
 
     @property
     def is_dirty(self) -> bool:
-        """Whether the official builder made it from uncommitted files, its own or the kernel's."""
+        """Tells if the official builder made it from uncommitted files."""
         return '"dirty": true' in json.dumps(self.provenance)
 
 

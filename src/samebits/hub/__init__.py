@@ -12,7 +12,7 @@ _COMMITS_TO_KERNELS = (2, 3)  # The first huggingface_hub that can.
 
 
 def require_extra(*distributions: str) -> None:
-    """For those parts of the `hub` extra that a command needs."""
+    """Raises unless these parts of the `hub` extra are installed."""
     for name in distributions:
         try:
             version = importlib.metadata.version(name)

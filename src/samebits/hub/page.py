@@ -61,7 +61,7 @@ def _version(repo_id: str, version: str, snapshot: Snapshot) -> Iterator[str]:
 
 
 def _digests(snapshot: Snapshot) -> dict[str, str | None]:
-    """By variant. Anyone with the token may commit, so a file may hold anything."""
+    """Reads each variant's digest. Anyone with the token may commit a file of any content."""
     digests: dict[str, str | None] = {}
     for path in sorted(snapshot.files):
         match path.split("/"):

@@ -57,7 +57,7 @@ class Routes:
         return HTMLResponse(page.render(self._store), headers=headers)
 
     def overview(self, request: Request) -> Response:
-        """No org is trusted here, so a stock loader must be told to trust what it loads."""
+        """Describes an org as untrusted, so a stock loader must be told what to trust."""
         org = request.path_params["org"]
         about = {"name": org, "fullname": org, "avatarUrl": "", "trustedKernelPublisher": False}
         return JSONResponse(about)
@@ -121,7 +121,7 @@ class Routes:
         return JSONResponse({})
 
     def preupload(self, request: Request, body: IO[bytes]) -> Response:
-        """Every file goes in the commit itself, so a client needs neither LFS nor xet."""
+        """Asks for every file in the commit itself, so a client needs neither LFS nor xet."""
         files = json.load(body)["files"]
         # A client that is cut off while it sends the commit would never read the reason.
         _require_within(sum(file["size"] for file in files) * 4 // 3, self._upload_limit)
@@ -154,7 +154,7 @@ class Routes:
     def _guarded(
         self, write: Callable[[Request, IO[bytes]], Response], limit: int
     ) -> Callable[[Request], Awaitable[Response]]:
-        """The token and the stated length are checked before any of the body is read."""
+        """Wraps a write, to check the token and the stated length before reading the body."""
 
         async def endpoint(request: Request) -> Response:
             if not self._token:
@@ -200,7 +200,7 @@ def _repo_id(request: Request) -> str:
 
 
 def _target(request: Request) -> tuple[str, str]:
-    """The revision, and the path after it."""
+    """Splits a request's path into the revision and what follows it."""
     rest: str = request.path_params.get("rest", MAIN)
     revision, _, path = rest.removeprefix("refs/heads/").partition("/")
     return revision, path

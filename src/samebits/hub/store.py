@@ -84,7 +84,7 @@ class Store:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder for one request, on the hub's disk."""
+        """Gives a folder for one request, on the hub's disk."""
         with tempfile.TemporaryDirectory(dir=self._root, prefix=_SCRATCH) as folder:
             yield Path(folder)
 
@@ -131,7 +131,7 @@ class Store:
                 raise Refusal(409, f"branch {branch} exists")
 
     def delete_branch(self, repo_id: str, branch: str) -> None:
-        """Not main, and not a version's, which users' pins and loaders rely on."""
+        """Deletes a branch, but never main or a version's, which pins and loaders rely on."""
         if branch == MAIN or VERSION_BRANCH.fullmatch(branch):
             raise Refusal(403, f"this hub never deletes branch {branch}")
         with self._changing(repo_id), self._open(repo_id) as repo:
@@ -147,7 +147,7 @@ class Store:
         message: str,
         changes: Sequence[tuple[str, Path | None]],
     ) -> str:
-        """A change has a file in `scratch()`, which is used up.
+        """Commits changes. Each has a file in `scratch()`, which is used up.
 
         One with no file deletes its path, as a folder if that ends in a slash.
         """
@@ -179,19 +179,19 @@ class Store:
 
     @contextmanager
     def _changing(self, repo_id: str) -> Iterator[None]:
-        """A write that a full disk cut short may have left git's lock files."""
+        """Takes the turn to write, and removes the lock files that a failed write left."""
         with self._writing:
             self._remove_locks(self._path(repo_id))
             yield
 
     def _remove_locks(self, repository: Path) -> None:
-        """This process is the one writer, so none is in use."""
+        """Removes git's lock files. This process is the one writer, so none is in use."""
         for lock in repository.glob("**/*.lock"):
             if lock.resolve().is_relative_to(self._root):
                 lock.unlink()
 
     def _take_over(self) -> None:
-        """It clears away what a writer that was killed has left."""
+        """Becomes the folder's writer, and clears away what a killed one has left."""
         self._root.mkdir(parents=True, exist_ok=True)
         try:
             self._owner.acquire()

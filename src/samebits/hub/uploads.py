@@ -16,7 +16,7 @@ _CONTENT = re.compile(rb'"content"\s*:\s*"')
 
 
 def lines(body: IO[bytes], folder: Path) -> Iterator[tuple[Any, Path | None]]:
-    """Each object with its content left empty, and a file in `folder` that has that content."""
+    """Yields each object with its content left empty, and a file in `folder` that has it."""
     for number in count():
         piece = body.readline(_PIECE)
         if not piece:

@@ -65,7 +65,7 @@ def open_registry(path: str | os.PathLike[str] | None) -> Registry:
 
 
 def _suggest_registry(name: str) -> None:
-    """A registry is code, so one that happens to be in the working directory is never loaded."""
+    """Raises if the nearest registry has the op. It is code, so it is never loaded unasked."""
     folder = nearest_folder()
     if folder and name in Registry(folder).names:
         raise SamebitsError(

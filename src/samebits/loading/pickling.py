@@ -10,7 +10,7 @@ from typing import Any
 
 
 def make_picklable(module: ModuleType, load: Callable[[], ModuleType]) -> None:
-    """`load` can be pickled, and gives that kernel anew."""
+    """Registers the kernel's dataclasses. `load` can be pickled, and gives the kernel anew."""
     for name, kind in vars(module).items():
         if isinstance(kind, type) and dataclasses.is_dataclass(kind):
             copyreg.pickle(kind, partial(_reduce, module.__name__, load, name))
@@ -24,5 +24,5 @@ def _reduce(module: str, load: Callable[[], ModuleType], name: str, value: Any) 
 
 
 def rebuild(module: str, load: Callable[[], ModuleType], name: str, fields: dict[str, Any]) -> Any:
-    """Pickles name this function, so it keeps its place. A forked worker has the module already."""
+    """Unpickles a dataclass. Pickles name this function, so it keeps its place."""
     return getattr(sys.modules.get(module) or load(), name)(**fields)

@@ -48,7 +48,7 @@ class PinnedOp(Op):
 
 
 def fetch(op: Op, backend: Backend, pin: Pin | None = None) -> tuple[PinnedOp, Variant] | None:
-    """None if nothing that is pinned runs here. With a whole entry in the cache, it only reads."""
+    """Gets the pinned variant that runs here, or None. A whole cache entry is only read."""
     pin = pin or op.entry.published
     if pin is None:
         return None

@@ -64,7 +64,7 @@ class Resolution:
 
     @property
     def steps(self) -> int:
-        """For a progress bar: each build that is needed, and each check."""
+        """Counts the builds that are needed and the checks, for a progress bar."""
         return sum(1 if node.variant else 2 for node in self._nodes.values())
 
     def variants(
@@ -72,7 +72,7 @@ class Resolution:
         meanwhile: Callable[[Op, Variant], object] = lambda op, variant: None,
         at_first: Callable[[list[Op]], object] = lambda ops: None,
     ) -> list[tuple[Op, Variant]]:
-        """Each op's, after those that it needs.
+        """Returns each op's variant, after those that it needs.
 
         Two functions may use the wait for a compiler. `at_first` gets every op when it begins, and
         `meanwhile` the new builds of ops that need no others.
@@ -96,7 +96,7 @@ class Resolution:
         return [(node.op, node.whole()) for node in self._nodes.values()]
 
     def _add(self, op: Op, lent: Mapping[str, Pin]) -> _Node:
-        """`lent` has the pins of shipped ops that were published with the package that asks."""
+        """Adds an op and all that it needs. `lent` pins the shipped ops that its user needs."""
         if op in self._nodes:
             return self._nodes[op]
         pin = lent.get(op.name) if op.registry == op.registry.shipped else None
@@ -140,7 +140,7 @@ def _counted(recipe: Recipe) -> Variant:
 def _blaming_damage(
     package: Package, backend: Backend, kind: type[SamebitsError] = SamebitsError
 ) -> Iterator[None]:
-    """With a whole build in the cache, no compiler and no write would have been needed."""
+    """Names a damaged cached build as the cause of an error that a whole one would avoid."""
     try:
         yield
     except kind as error:
@@ -153,5 +153,5 @@ def _blaming_damage(
 
 
 def resolve(op: Op, backend: Backend, pinned: bool) -> Iterator[tuple[Op, Variant]]:
-    """The op's dependencies, its optional ops, and last the op itself."""
+    """Yields the op's dependencies, its optional ops, and last the op itself."""
     return iter(Resolution([op], backend, pinned, options=None).variants())

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def run_spec(path: Path, source: bytes) -> ModuleType:
-    """Once for each content, so the specs of two versions of an op can share a process."""
+    """Runs a spec once for each content, so two versions of an op can share a process."""
     parent = f"_samebits_evidence_{sha256_hex(source)[:16]}"
     sys.modules.setdefault(parent, ModuleType(parent))
     return sys.modules.get(f"{parent}.spec") or _run(f"{parent}.spec", path, source)

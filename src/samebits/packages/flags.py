@@ -24,7 +24,7 @@ def flags_by_file(
     gcc: bool = True,
     archs_of: Callable[[Kernel], Sequence[str]] = lambda kernel: kernel.cuda_capabilities,
 ) -> dict[str, list[str]]:
-    """For each file to compile, and for "link". No path of this machine is among them."""
+    """Gives the flags for each file to compile, and for "link". None is a local path."""
     if not manifest.torch:
         return {}
     abi = Version(manifest.torch.stable_abi)
@@ -50,7 +50,7 @@ def flags_by_file(
 
 
 def placement_flags(source: str, namespace: str) -> list[str]:
-    """Where the headers are in a build's folder, and what its symbols are called."""
+    """Gives the flags that find the headers in a build's folder, and name its symbols."""
     flags = [f"-DTORCH_EXTENSION_NAME={namespace}", "-Igenerated", "-isystem", "torch/include"]
     if source.endswith(".cu"):
         # nvcc would mangle a hash of the source's absolute path into the kernels' names.
@@ -64,7 +64,7 @@ def templates() -> dict[str, bytes]:
 
 
 def additions(manifest: Manifest) -> dict[str, object]:
-    """The flags of every backend and the generated code, whatever the machine."""
+    """Collects the flags of every backend and the generated code, whatever the machine."""
     generated = {
         name: meaning(name.removesuffix(".in"), text) for name, text in templates().items()
     }

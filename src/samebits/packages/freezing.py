@@ -11,7 +11,7 @@ from .registry import Op
 
 
 def freeze(op: Op) -> Path:
-    """An earlier zip of this version is replaced, if the records show the same bytes."""
+    """Writes this version's zip. It replaces one only if the records show the same bytes."""
     package, records = op.package, op.verified_records()
     if not records:
         raise SamebitsError(
@@ -32,7 +32,7 @@ def freeze(op: Op) -> Path:
 
 
 def broken_promises(op: Op) -> Iterator[str]:
-    """Where the current records depart from those that this version was frozen with."""
+    """Says where the current records depart from those that this version was frozen with."""
     release = op.package.frozen(op.version)
     for ours in op.verified_records():
         for theirs in release.promised if release else ():

@@ -18,7 +18,7 @@ def manifests(root: Path) -> list[Path]:
 
 
 def packages_of(registry: Registry) -> Iterator[Package]:
-    """Those in its folder, whether or not it lists them."""
+    """Yields the packages in a registry's folder, whether or not it lists them."""
     for manifest in manifests(registry.root):
         folder = manifest.parent
         package = Package(registry.resolve(folder.relative_to(registry.root).as_posix()))
@@ -28,7 +28,7 @@ def packages_of(registry: Registry) -> Iterator[Package]:
 
 
 def start_registry(folder: Path) -> None:
-    """Unless it has one, which another process may have written just now."""
+    """Writes an empty registry, unless the folder has one or another process just wrote one."""
     if not (folder / FILE_NAME).exists():
         Contents(ops={}).write(folder / FILE_NAME, replace=False)
 
@@ -39,7 +39,7 @@ def nearest_folder() -> Path | None:
 
 
 def nearest_registry(*, to_write: bool = False, create: bool = False) -> Registry:
-    """The one at or above the working directory. With none there, the shipped one may be read."""
+    """Opens the registry at or above the working directory; for reading, else the shipped one."""
     if folder := nearest_folder():
         return Registry(folder)
     if manifests(Path.cwd()):

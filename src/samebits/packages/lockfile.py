@@ -27,7 +27,7 @@ def pin(op: Op, published: Pin) -> None:
 
 
 def _change(path: Path, change: Callable[[Registry], Contents]) -> list[Path]:
-    """Every writer goes through here. It reads the file anew, so that it undoes no other's work."""
+    """Applies a change to the file as it is now, so that it undoes no other writer's work."""
     registry = Registry(path)
     if change(registry) == registry.contents:  # Then even a read-only checkout will do.
         return []

@@ -23,7 +23,7 @@ _CXX_TOKEN = re.compile(
 
 @cache
 def meaning(name: str, content: bytes) -> str:
-    """A file that is neither Python nor C++ counts byte for byte."""
+    """Hashes a file's code. One that is neither Python nor C++ counts byte for byte."""
     suffix = PurePosixPath(name).suffix
     if suffix in _CXX_SUFFIXES:
         return sha256_hex(b"\0".join(_tokens(content)))
@@ -36,7 +36,7 @@ def meaning(name: str, content: bytes) -> str:
 
 
 def _tokens(content: bytes) -> list[bytes]:
-    """In a directive, spaces and the line's end count: `#define F (x)` is not `#define F(x)`."""
+    """Splits C++ into tokens. In a directive spaces count: `F (x)` is not `F(x)`."""
     tokens: list[bytes] = []
     in_directive = False
     for found in _CXX_TOKEN.finditer(content.replace(b"\\\n", b"") + b"\n"):
@@ -52,7 +52,7 @@ def _tokens(content: bytes) -> list[bytes]:
 
 
 def _tree(node: object) -> object:
-    """Not ast.dump, whose text differs between Pythons. Each adds fields, which are empty here."""
+    """Dumps a syntax tree without its empty fields, which differ between Pythons."""
     if isinstance(node, list):
         return [_tree(item) for item in node if not _does_nothing(item)]
     if isinstance(node, ast.Constant):

@@ -46,11 +46,11 @@ class Package:
 
     @property
     def label(self) -> str:
-        """What commands and folders of builds call it."""
+        """Names it for commands and for folders of builds."""
         return self.name
 
     def at(self, version: int) -> "Package | None":
-        """Itself, or another version that was frozen in its folder."""
+        """Returns itself, or another version that was frozen in its folder."""
         return self if version == self.version else self.frozen(version)
 
     def frozen(self, version: int) -> "FrozenPackage | None":
@@ -69,20 +69,20 @@ class Package:
 
     @cached_property
     def dependencies(self) -> list["Package"]:
-        """The packages that `kernel-depends` names: those of this tree, or else shipped ones."""
+        """Opens the packages that `kernel-depends` names: this tree's, or else shipped ones."""
         wanted = self.manifest.general.kernel_depends
         return [self._beside(each.repo_id, each.version, self.manifest_path) for each in wanted]
 
     @cached_property
     def optional(self) -> list["Package"]:
-        """Those that only an option of `patch` needs."""
+        """Opens the packages that only an option of `patch` needs."""
         wanted = self.model.ops() if self.model else {}
         named_in = self._path(model_file.FILE_NAME)
         return [self._beside(name, version, named_in) for name, version in wanted.items()]
 
     @cached_property
     def listed(self) -> list[str]:
-        """The files that build.toml lists."""
+        """Names the files that build.toml lists."""
         return sorted({path for section in self.manifest.sections for path in section.src})
 
     @cached_property
@@ -100,20 +100,20 @@ class Package:
 
     @cached_property
     def source_hash(self) -> str:
-        """Of the exact text of the sources and the spec."""
+        """Hashes the exact text of the sources and the spec."""
         needed = {p.repo_id: p.source_hash for p in (*self.dependencies, *self.optional)}
         return self._hash(self.sources, _exact, needed | self._model_settings())
 
     @cached_property
     def build_hash(self) -> str:
-        """Of all that goes into a build, of which the spec is no part. A cached build has it."""
+        """Hashes all that goes into a build, of which the spec is no part."""
         needed = {p.repo_id: p.build_hash for p in self.dependencies}
         names = (name for name in self.sources if name != SPEC)
         return self._hash(names, _exact, needed | flags.additions(self.manifest))
 
     @cached_property
     def code_hash(self) -> str:
-        """Of what runs when the package is built and verified. A current record has it."""
+        """Hashes what runs when the package is built and verified. A current record has it."""
         needed = {p.repo_id: p.code_hash for p in (*self.dependencies, *self.optional)}
         # No check and no benchmark runs the code that splits a batch.
         more = needed | self._model_settings("batches") | flags.additions(self.manifest)
@@ -150,7 +150,7 @@ class Package:
         return self.root / relative
 
     def _content(self, relative: str) -> bytes | None:
-        """None for a file that is at its path."""
+        """Returns a file's bytes, or None if it is to be read from its path."""
         return None
 
     def _names(self, folder: str, pattern: str) -> list[str]:
@@ -170,7 +170,7 @@ class Package:
         return content_hash({MANIFEST: manifest, "files": files, **more})
 
     def _beside(self, wanted: str, version: int, named_in: Path) -> "Package":
-        """`wanted` is a name or a repo id."""
+        """Finds a package that this one needs, by its name or its repo id."""
         name, chain = wanted.rpartition("/")[2], (*self._needed_by, self.name)
         if name in chain:
             raise SamebitsError(f"{named_in}: {' needs '.join((*chain, name))}")
@@ -201,7 +201,7 @@ class FrozenPackage(Package):
 
     @cached_property
     def promised(self) -> list[Record]:
-        """The records of the release, whose bytes this version must keep."""
+        """Reads the records of the release, whose bytes this version must keep."""
         names = self._names(RECORDS, "*.json")
         return [read_record(self._path(name), self._files[name]) for name in names]
 

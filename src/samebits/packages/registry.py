@@ -43,7 +43,7 @@ class Op:
 
     @cached_property
     def _sources(self) -> Package | None:
-        """The folder holds one version, and those that were frozen there."""
+        """Opens this version, if the folder holds it or has it frozen."""
         return self._in_tree.at(self.version) if self._in_tree.name == self.name else None
 
     @property
@@ -72,13 +72,13 @@ class Op:
 
     @property
     def loadable(self) -> bool:
-        """Whether it is pinned, or its sources are here. The newest version's always are."""
+        """Tells if it is pinned, or its sources are here. The newest version's always are."""
         newest = max(self.registry.contents.ops[self.name].versions)
         return bool(self.version == newest or self.entry.published or self._sources)
 
     @property
     def source_hash(self) -> str:
-        """Of the files as they are now, or for a version that is gone as they last were."""
+        """Hashes the files as they are now, or for a version that is gone as they last were."""
         return self._sources.source_hash if self._sources else self.entry.source_hash
 
     @property
@@ -106,7 +106,7 @@ class Op:
         return [record for record in self.records if self.status(record) == "verified"]
 
     def unproved(self) -> dict[tuple[str, str, str], list[Backend]]:
-        """By function, kind and tensor: the devices whose current records only skip that claim."""
+        """Maps function, kind and tensor to the devices whose records only skip that claim."""
         passed: dict[Backend, set[tuple[str, str]]] = {}
         for record in self.verified_records():
             checks = {(v.function, v.check) for v in record.claims if v.status == "passed"}
@@ -123,7 +123,7 @@ class Op:
         return found
 
     def statuses(self) -> list[tuple[str, Status]]:
-        """Each record's device and status, then each backend that has no record."""
+        """Lists each record's device and status, then each backend that has no record."""
         found = [(r.environment.device, self.status(r)) for r in self.records]
         tested = {"cpu" if device == "cpu" else "cuda" for device, _ in found}
         return found + [(name, "untested") for name in self.entry.backends if name not in tested]
@@ -149,12 +149,12 @@ class Registry:
 
     @cached_property
     def shipped(self) -> "Registry":
-        """The one that has whatever this one lacks."""
+        """Opens the shipped registry, which has whatever this one lacks."""
         return self if self.path == shipped_path() else Registry(shipped_path())
 
     @property
     def names(self) -> dict[str, str]:
-        """Each op's name, by itself and by each repo id that it has."""
+        """Maps each op's name and each of its repo ids to that name."""
         ops = self.contents.ops
         pins = ((key, v.published) for key, entry in ops.items() for v in entry.versions.values())
         names = {pin.repo_id: key for key, pin in pins if pin}
@@ -163,12 +163,12 @@ class Registry:
         )
 
     def find(self, name: str, version: int | None = None) -> Op:
-        """As `op`, but among the shipped ops too."""
+        """Finds an op as `op` does, but among the shipped ones too."""
         lacking = name not in self.names and name in self.shipped.names
         return (self.shipped if lacking else self).op(name, version)
 
     def needed(self, repo_id: str, version: int) -> Op:
-        """A dependency. It may have been published under an org that no registry knows."""
+        """Finds a dependency. It may have been published under an org that no registry knows."""
         known = repo_id in self.names or repo_id in self.shipped.names
         return self.find(repo_id if known else repo_id.rpartition("/")[2], version)
 
@@ -186,7 +186,7 @@ class Registry:
         return Op(self, names[name], versions[-1] if version is None else int(version))
 
     def select(self, names: list[str] | None) -> list[Op]:
-        """Each named op, or every op. A name means the newest version, and NAME@N version N."""
+        """Finds the named ops, or all. A name means the newest version, and NAME@N version N."""
         parts = (name.partition("@") for name in names or self.contents.ops)
         return list(
             dict.fromkeys(self.op(name, version if at else None) for name, at, version in parts)
@@ -209,7 +209,7 @@ class Registry:
 
 
 def with_dependencies(ops: Iterable[Op]) -> list[Op]:
-    """Each op once, after all that it or its options need."""
+    """Lists each op once, after all that it or its options need."""
     ordered: dict[Op, None] = {}
     for op in ops:
         packages = (*op.package.dependencies, *op.package.optional)

@@ -6,7 +6,7 @@ from ..formats.registry import FILE_NAME
 
 
 def shipped_path() -> Path:
-    """The registry in the wheel, or the checkout's for an editable install."""
+    """Finds the registry in the wheel, or the checkout's for an editable install."""
     here = Path(__file__).resolve().parents[1]
     in_wheel = here / "_shipped" / FILE_NAME
     return in_wheel if in_wheel.exists() else here.parents[1] / FILE_NAME

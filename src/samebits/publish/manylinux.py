@@ -15,7 +15,7 @@ _NEWEST = {"GLIBC": (2, 28, 0), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GC
 
 
 def misses(name: str, library: bytes) -> list[str]:
-    """What it needs that the policy lacks: symbol versions such as GLIBC_2.34, and folders."""
+    """Lists what a library needs and the policy lacks: versions such as GLIBC_2.34, folders."""
     versions: set[str] = set()
     folders: list[str] = []
     try:

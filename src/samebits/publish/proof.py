@@ -15,7 +15,7 @@ from ..support.files import files_in
 
 
 def gather(op: Op, builds: Path | None) -> list[Variant]:
-    """All in a given folder. In the default one those of today's sources, or else a new build."""
+    """Gathers all the variants in `builds`; by default those of today's sources, or a new one."""
     package = op.package
     if builds is None:
         variants = folder.variants_in(default_builds(), package)
@@ -43,7 +43,7 @@ def gather(op: Op, builds: Path | None) -> list[Variant]:
 def prove(
     op: Op, variant: Variant, builds: Path | None, *, save: bool, own: bool = True
 ) -> list[Record]:
-    """Its passing records. With none, one that is made now, if its device is at hand.
+    """Returns a variant's passing records. With none it makes one, if the device is at hand.
 
     Unless the op is the registry's `own`, it is a shipped one. A new record then goes beside its
     builds, since the installed package is not ours to write to.

@@ -37,7 +37,7 @@ class Release:
 def assemble(
     op: Op, proved: Sequence[tuple[Variant, Sequence[Record]]], repo_ids: Mapping[str, str]
 ) -> Release:
-    """`repo_ids` says, by op name, where the op's dependencies are published."""
+    """Collects a release's files. `repo_ids` says, by name, where the dependencies go."""
     files, variants = {SPEC: op.package.sources[SPEC]}, {}
     for variant, records in proved:
         contents = _contents(op, variant, repo_ids)
@@ -52,7 +52,7 @@ def assemble(
 
 
 def _contents(op: Op, variant: Variant, repo_ids: Mapping[str, str]) -> dict[str, bytes]:
-    """Hashed again as they are read, so the bytes that are sent are those that were proved."""
+    """Reads a variant and hashes it again, so the bytes that are sent are the proved ones."""
     contents = {name: (variant.path / name).read_bytes() for name in variant.metadata.digest.files}
     for name, content in contents.items():
         if file_hash(content) != variant.metadata.digest.files[name]:
@@ -76,7 +76,7 @@ def _contents(op: Op, variant: Variant, repo_ids: Mapping[str, str]) -> dict[str
 
 
 def _require_no_fixed_ids(op: Op, repo_ids: Mapping[str, str]) -> None:
-    """Code that names a dependency by its old id would not load once that has been renamed."""
+    """Raises if code names a dependency by a repo id that publishing will change."""
     for needed in (p for p in op.package.dependencies if repo_ids[p.name] != p.repo_id):
         call = rf"""get_kernel_dep\(\s*["']{re.escape(needed.repo_id)}["']""".encode()
         for name in op.package.python_files:
@@ -88,6 +88,6 @@ def _require_no_fixed_ids(op: Op, repo_ids: Mapping[str, str]) -> None:
 
 
 def _record_path(record: Record) -> str:
-    """Named by the digest too, so that a later build's record never replaces it."""
+    """Names a record by its digest too, so that a later build's never replaces it."""
     stem = file_stem(record.version, record.environment)
     return f"{RECORDS}{stem}-{record.build.digest[:12]}.json"

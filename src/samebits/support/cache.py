@@ -29,7 +29,7 @@ def cache_dir() -> Path:
 
 
 def default_builds() -> Path:
-    """Where `build` writes and `publish` reads, unless told otherwise."""
+    """Gives the folder that `build` writes and `publish` reads, unless told otherwise."""
     return cache_dir() / "kernels"
 
 
@@ -69,7 +69,7 @@ def using_cache() -> Iterator[None]:
 
 
 def lock(name: str) -> BaseFileLock:
-    """One of that name for all the processes that share the cache."""
+    """Gives the lock of that name for all the processes that share the cache."""
     locks = cache_dir() / "locks"
     locks.mkdir(parents=True, exist_ok=True)
     return FileLock(locks / f"{name}.lock")

@@ -35,7 +35,7 @@ on_fork(after_in_child=_bars.clear)
 
 @contextmanager
 def one_bar(steps: int, *, quiet: bool = False) -> Iterator[None]:
-    """On a terminal, shows the progress inside it as one bar. A log gets a line for each message.
+    """Shows the progress inside it as one bar on a terminal, and as lines in a log.
 
     With `quiet` a log gets nothing. Inside another bar, it leaves the showing to that one.
     """
@@ -69,7 +69,7 @@ def step_done() -> None:
 
 
 def warn(message: str) -> None:
-    """A line that stays, above the bar if there is one."""
+    """Prints a line that stays, above the bar if there is one."""
     with PRINTING:
         console = _bars[0].display.console if _bars else err
         console.print(message, style="yellow", highlight=False, markup=False, soft_wrap=True)

@@ -22,7 +22,7 @@ _SIDE_FILE = re.compile(
 
 
 def files_in(folder: Path, pattern: str) -> list[Path]:
-    """Those that match a glob, in order, and are no editor's or file manager's side file."""
+    """Lists the files that match a glob, in order, without editors' side files."""
     return sorted(
         path
         for path in folder.glob(pattern)
@@ -48,7 +48,7 @@ def inside(root: Path, relative: str, named_in: Path, *, links_within: Path | No
 
 
 def write_atomic(path: Path, content: str | bytes, *, replace: bool = True) -> None:
-    """Without `replace`, a file that is there already stays."""
+    """Writes a file whole. Without `replace`, one that is there already stays."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
@@ -66,7 +66,7 @@ def write_atomic(path: Path, content: str | bytes, *, replace: bool = True) -> N
 
 
 def read_source(path: Path) -> bytes:
-    """A source file without a BOM or CRLF, so that it hashes alike in every checkout."""
+    """Reads a source without a BOM or CRLF, so that it hashes alike in every checkout."""
     content = path.read_bytes()
     if b"\0" in content:
         return content
@@ -78,7 +78,7 @@ def sha256_hex(content: bytes) -> str:
 
 
 def content_hash(value: object) -> str:
-    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    """Gives the SHA-256 of a JSON value, whatever the order of its keys."""
     return sha256_hex(json.dumps(value, sort_keys=True).encode())
 
 
