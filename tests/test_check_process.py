@@ -21,14 +21,15 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 import samebits
-from samebits.build import default_backend
+from samebits.build import default_backend, store
 from samebits.errors import VerificationError
 from samebits.formats.record import read_record
 from samebits.hosts.torch_settings import kernel_settings
-from samebits.loading import child
+from samebits.loading import child, child_main
 from samebits.spec import Draw
 from samebits.support.cache import cache_dir
 from samebits.verify import library_code
+from samebits.verify.settings import check_settings
 
 OP = "adaln-row-gather"
 LOAD = f"import samebits; samebits.get_kernel({OP!r}, registry='.')"
@@ -170,6 +171,35 @@ def test_a_first_patch_starts_one_process_and_a_second_none(registry, unchecked,
     assert [process.returncode for process in started] == [-signal.SIGKILL]
 
 
+@pytest.mark.slow
+def test_the_process_starts_beside_the_compiler(load, started, monkeypatch, tmp_path):
+    def compile_variant(*arguments):
+        wait_until(lambda: started)
+        stock(*arguments)
+
+    stock = store.compile_variant
+    monkeypatch.setattr(store, "compile_variant", compile_variant)
+    monkeypatch.setenv("SAMEBITS_CACHE", str(tmp_path / "empty"))
+    load()
+    assert (len(started), len(list(cache_dir().glob("checks/*")))) == (1, 1)
+
+
+def test_the_warm_up_runs_every_case_on_a_gpu_and_only_imports_on_a_cpu(
+    registry, device, monkeypatch
+):
+    def run(subject, case, *autocast):
+        stock(subject, case, *autocast)
+        ran.add(case.name)
+
+    op, ran, stock = registry.op("flux"), set(), child_main._run
+    monkeypatch.setattr(child_main, "_run", run)
+    with check_settings():
+        child_main.warm_up(device, [op])
+    cases = [case for case in op.spec.function("layers").cases if not case.full]
+    first = next(case for case in cases if case.probe)
+    assert ran == {case.name for case in (cases if device == "cuda" else [first])}
+
+
 def test_the_check_sees_the_callers_path_and_ignores_its_variables(
     load, in_the_check, tmp_path, monkeypatch, gather
 ):
@@ -233,6 +263,7 @@ def test_a_cache_that_cannot_be_written_still_loads(load, gather, capsys):
 @pytest.mark.gpu
 def test_the_check_takes_the_callers_gpu_and_gives_its_memory_back(load, monkeypatch):
     torch.zeros(1, device="cuda")
+    assert torch.cuda.device_count()  # torch keeps the count from here on.
     free = torch.cuda.mem_get_info()[0]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # This process has read it already.
     load()
