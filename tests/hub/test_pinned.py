@@ -102,7 +102,7 @@ def test_a_changed_byte_on_the_hub_never_runs(published, hub, monkeypatch, file)
 def plant_bytecode(project):
     source = cached(project, "build/*/functions.py")
     bytecode = Path(importlib.util.cache_from_source(str(source)))
-    bytecode.parent.mkdir(exist_ok=True)
+    bytecode.parent.mkdir(parents=True, exist_ok=True)
     unchecked = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
     bytecode.write_bytes(unchecked + marshal.dumps(compile("raise SystemExit(9)", "", "exec")))
 
@@ -125,6 +125,13 @@ def test_a_changed_byte_in_the_cache_never_runs(published, hub, damage):
         load(verify=False)
     hub.intercept = lambda _: None
     assert load().my_op(*ONES) == 2
+
+
+def test_damaged_bytecode_under_a_prefix_goes_with_its_download(published, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.pycache_prefix", str(tmp_path / "prefix"))
+    load(verify=False)
+    plant_bytecode(published)
+    assert load(verify=False).my_op(*ONES) == 2
 
 
 def test_verify_pinned_checks_what_is_loaded_whatever_the_tree_holds(published, cli, edit):

@@ -1,6 +1,7 @@
 """The cache. An entry is named by its content, made once, and appears whole."""
 
 import errno
+import importlib.util
 import os
 import shutil
 import tempfile
@@ -93,4 +94,8 @@ def move_into_place(new: Path, path: Path, work: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists():
         path.rename(work / "replaced")
+    # Under PYTHONPYCACHEPREFIX, the bytecode of what was here outlives its folder.
+    for source in new.rglob("*.py"):
+        bytecode = importlib.util.cache_from_source(str(path / source.relative_to(new)))
+        Path(bytecode).unlink(missing_ok=True)
     new.rename(path)
