@@ -111,31 +111,6 @@ def test_a_second_compilation_comes_from_the_cache_and_keeps_no_input():
     assert held() is None
 
 
-def divided(x):
-    return torch.addcdiv(x, x, x.cos(), value=0.3)
-
-
-def multiplied(x):
-    return x.clone().addcmul_(x, x.cos(), value=0.3)
-
-
-def added(x):
-    return x.clone().add_(x.cos(), alpha=0.3)
-
-
-def test_a_sum_that_the_capture_always_splits_is_refused():
-    with pytest.raises(samebits.VerificationError, match="split a scaled sum"):
-        compiled(divided, fullgraph=True)(drawn(16))
-
-
-@pytest.mark.parametrize("function", [added, multiplied])
-def test_a_sum_that_the_capture_may_split_keeps_its_bytes(function):
-    x = drawn(1000)
-    assert same(compiled(function, fullgraph=True)(x), function(x))
-    assert len(samebits.compile_report().graphs) == 1
-    assert torch._dynamo.config.enable_dynamo_decompositions
-
-
 def scaled(a, b):
     summed = a + b
     return (summed * a).sum(0)
@@ -167,6 +142,15 @@ def test_a_lowering_that_changes_a_rounding_is_caught_and_named(planted, device)
     for _ in range(2):
         with pytest.raises(samebits.VerificationError, match=message):
             strict(a, b)
+
+
+@config.patch(fx_graph_cache=False)
+def test_a_first_call_on_zeros_hides_no_difference(planted, device):
+    a, b = drawn(2, 8, 16, device=device, dtype=torch.float32)
+    fast = torch.compile(scaled, backend="samebits")
+    with pytest.warns(UserWarning, match="with noise in place of its blank inputs"):
+        assert not fast(torch.zeros_like(a), torch.zeros_like(b)).any()
+    assert same(fast(a, b), scaled(a, b))
 
 
 @config.patch(fx_graph_cache=False)

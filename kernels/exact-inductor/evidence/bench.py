@@ -59,7 +59,7 @@ def of_diffusers(
     shapes: Mapping[str, tuple[int, ...]],
     dtype: torch.dtype = torch.bfloat16,
 ) -> Case:
-    """A VAE decodes its `z`, and any other model gets a timestep."""
+    """Makes a case in which a VAE decodes its `z`, and any other model gets a timestep."""
     decodes = "z" in shapes
     return model_case(
         name,

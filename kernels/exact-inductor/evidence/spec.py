@@ -22,12 +22,12 @@ def assigned(a: Tensor, b: Tensor) -> Tensor:
 
 
 def fed_forward(a: Tensor, b: Tensor) -> Tensor:
-    """Each step's result is used again, where Inductor would keep it unrounded."""
+    """Uses each step's result again, where Inductor would keep it unrounded."""
     return ((a * b + a) / b - b * 0.3).half().float().bfloat16() * a
 
 
 def convolved(a: Tensor, b: Tensor) -> Tensor:
-    """With a bias, in both layouts. The sines keep its sums finite."""
+    """Convolves with a bias, in both layouts. The sines keep its sums finite."""
     x, values = a.nan_to_num().sin()[:256].view(1, 16, 16, -1), b.nan_to_num().sin()
     weight, bias = values[:8, :144].reshape(8, 16, 3, 3), values[8, :8]
     layouts = x, x.contiguous(memory_format=torch.channels_last)
@@ -61,7 +61,7 @@ def eager(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
 
 
 def in_float32(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
-    """As plain Inductor computes: with no rounding until the end."""
+    """Computes as plain Inductor does: with no rounding until the end."""
     pairs = zip(eager(a.float(), b.float()), eager(a, b), strict=True)
     return tuple(wide.to(own.dtype) for wide, own in pairs)
 
@@ -76,7 +76,7 @@ def through(compile_graph: Callable[..., Any]) -> Implementation:
 
 
 def case(name: str, dtype: torch.dtype, **marks: Any) -> Case:
-    """`a` has every value of a 16-bit dtype, or else random bits. Half of `b` is of its size."""
+    """Gives `a` every value of a 16-bit dtype, or else random bits, and half of `b` its size."""
 
     def make(draw: Draw) -> Arguments:
         bits = 8 * dtype.itemsize

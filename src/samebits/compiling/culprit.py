@@ -10,15 +10,13 @@ from torch.fx import GraphModule, Node
 
 from ..tracing.run import digest_function
 from .patterns import name_of, tensor_of
-from .trial import trial
+from .trial import Trial
 
 Compile = Callable[[GraphModule, Sequence[Any]], Any]
 
 
-def culprit(
-    eager: GraphModule, inputs: Sequence[Any], mutated: list[int], compile_graph: Compile
-) -> str | None:
-    """It compiles the graph once more, with a digest of each result in place of its outputs."""
+def culprit(eager: GraphModule, trial: Trial, compile_graph: Compile) -> str | None:
+    """Names that operation, by compiling the graph with a digest of each result as its outputs."""
     digest = digest_function()
 
     def digest_of(tensor: Tensor) -> Any:
@@ -35,8 +33,8 @@ def culprit(
         node.meta.pop("example_value", None)  # It belongs to the compilation that is over.
 
     watched = GraphModule(eager, graph)
-    expected, again = (trial(watched, inputs, mutated) for _ in range(2))
-    actual = trial(compile_graph(watched, inputs).call, inputs, mutated)
+    expected, again = (trial.eager(watched) for _ in range(2))
+    actual = trial.compiled(compile_graph(watched, trial.inputs).call)
     for index, node in enumerate(results):
         key = f"output[{index}]"
         if not again[key].equal(expected[key]):

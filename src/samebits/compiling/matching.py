@@ -1,5 +1,6 @@
 """Puts the registry's ops into a captured graph, wherever a package says that its op fits."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
@@ -9,12 +10,13 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from ..loading import get_kernel, open_registry
+from ..errors import SamebitsError
+from ..loading import open_registry
 from ..packages import evidence
 from ..support.nested import leaves
 from ..support.torch_private import declares_write
 from .chains import calls
-from .patterns import Match, name_of, tensor_of
+from .patterns import Match, name_of, op_named, tensor_of
 
 PATTERNS = "patterns.py"
 # Those that write though their names do not end in _. The last four update a table or statistics.
@@ -26,27 +28,28 @@ _WRITERS = (
 
 
 def use_ops(graph: GraphModule) -> Counter[str]:
-    """Returns how often it has put in each. It builds only those, and checks none."""
+    """Puts the ops in, and returns how often it has used each. It checks none."""
     used: Counter[str] = Counter()
     gone: set[Node] = set()
+    matchers = dict(_matchers())
     for node in reversed(list(graph.graph.nodes)):  # So the longest chain is found first.
         if node in gone:
             continue
-        for name, match in _matchers().items():
-            found = match(node)
-            if found and _stands_alone(found, node):
-                _replace(node, found, unchecked(name))
-                gone.update(found.replaces)
-                used[name] += 1
-                break
+        for name, match in list(matchers.items()):
+            try:
+                if not ((found := match(node)) and _stands_alone(found, node)):
+                    continue
+                op = op_named(name)
+            except SamebitsError as error:
+                warnings.warn(f"samebits: compiling without the op {name}: {error}", stacklevel=1)
+                del matchers[name]
+                continue
+            _replace(node, found, op)
+            gone.update(found.replaces)
+            used[name] += 1
+            break
     graph.recompile()
     return used
-
-
-@cache
-def unchecked(name: str) -> ModuleType:
-    """A check cannot run while torch compiles, so it waits for the graph's first call."""
-    return get_kernel(name, verify=False)
 
 
 @cache
@@ -60,7 +63,7 @@ def _matchers() -> dict[str, Callable[[Node], Match | None]]:
 
 
 def _stands_alone(match: Match, last: Node) -> bool:
-    """Whether all its work can be done at its last node, and nothing else needs a part of it."""
+    """Tells whether all its work can be done at its last node, and no other node needs a part."""
     own = {*match.replaces, last}
     if any(user not in own for node in match.replaces for user in node.users):
         return False
@@ -79,7 +82,7 @@ def _stands_alone(match: Match, last: Node) -> bool:
 
 
 def _may_write(node: Node) -> bool:
-    """To a tensor, or to a mode such as autocast, whose nodes have names that start with _."""
+    """Tells whether it may write to a tensor, or to a mode such as autocast (names with a _)."""
     if not node.op.startswith("call_"):
         return False
     if (declared := declares_write(node.target)) is not None:
@@ -91,7 +94,7 @@ def _may_write(node: Node) -> bool:
 
 
 def _fills_its_own(write: Node, inputs: set[Node]) -> bool:
-    """Whether it writes only to a new tensor, of which none of the inputs is made."""
+    """Tells whether it writes only to a new tensor, of which none of the inputs is made."""
     target: Any = write.args[0] if calls(write, "setitem", "addcmul_") and write.args else None
     while calls(target, "getitem"):
         target = target.args[0]
@@ -106,7 +109,7 @@ def _fills_its_own(write: Node, inputs: set[Node]) -> bool:
 
 
 def _suspends_autocast(node: Node, between: set[Node], own: set[Node]) -> bool:
-    """The op may run inside a region that turns autocast off, or after one that it is not in."""
+    """Tells whether it bounds a region with autocast off, which the op may run in or after."""
     start = node.args[0] if name_of(node) == "_exit_autocast" else node
     if not (isinstance(start, Node) and start in between and name_of(start) == "_enter_autocast"):
         return False

@@ -6,6 +6,8 @@ returns a `Match` if the op gives that node's bytes, or else None.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from ..loading import get_kernel
 from ..support.torch_private import stands_for_plain
 
 
@@ -29,8 +32,17 @@ class Match:
     replaces: list[Node] = field(default_factory=list)
 
 
+@cache
+def op_named(name: str) -> ModuleType:
+    """Returns an op's module, which it builds if need be. So read its limits last in a match.
+
+    A check cannot run while torch compiles, so it waits for the graph's first call.
+    """
+    return get_kernel(name, verify=False)
+
+
 def tensor_of(node: object) -> Tensor | None:
-    """One with the node's shape, strides, dtype and device, and no values.
+    """Returns a tensor with the node's shape, strides, dtype and device, and no values.
 
     None also for a tensor that is nested, sparse, or wrapped by a subclass or by torch.func.
     """
@@ -41,10 +53,10 @@ def tensor_of(node: object) -> Tensor | None:
 
 
 def name_of(node: Node) -> str:
-    """Of the function or the method that it calls."""
+    """Returns the name of the function or the method that it calls."""
     return node.target if isinstance(node.target, str) else node.target.__name__
 
 
 def is_known(condition: bool | torch.SymBool) -> bool:
-    """Whether it holds for every size that a dynamic graph will be called with."""
+    """Tells whether it holds for every size that a dynamic graph will be called with."""
     return statically_known_true(condition)

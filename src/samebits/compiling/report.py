@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class GraphReport:
-    """Each count is of operations in the forward. Views, which compute nothing, are left out.
+    """What became of one graph. Each count is of operations in the forward, views left out.
 
     Attributes:
         source: The function that the graph is of, with its file and line.
@@ -48,7 +48,7 @@ class CompileReport:
 
     @property
     def refused(self) -> list[GraphReport]:
-        """Those that run as eager, whole."""
+        """Returns those that run as eager, whole."""
         return [graph for graph in self.graphs if graph.refused]
 
     def __str__(self) -> str:

@@ -1,42 +1,81 @@
 """Runs a graph so that nothing comes of it but a copy of its results."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import GraphModule
 
 from ..measuring.values import copy_of, unlike
 from ..support.nested import leaves
-from ..support.torch_private import has_saved_tensor_hooks
+from ..support.torch_private import has_saved_tensor_hooks, is_wrapper
+from .draws import Draws
+
+FLOATS = torch.bfloat16, torch.float16, torch.float32, torch.float64
 
 
-def trial(
-    graph: Callable[..., Any], inputs: Sequence[Any], mutated: Collection[int]
-) -> dict[str, Any]:
-    """Its outputs, the inputs that it writes to, and the random generators' states afterwards.
+class Trial:
+    """Runs on one call's inputs. Each gives its outputs and the inputs that it wrote, by path.
 
-    `mutated` has the places of those inputs.
+    Args:
+        mutated: The places of the inputs that the graph writes to. Each run gets copies of them.
     """
-    copies = {place: _copy(inputs[place]) for place in mutated}
-    gpus = sorted({x.device.index for x in inputs if isinstance(x, Tensor) and x.is_cuda})
-    gpus = gpus or ([torch.cuda.current_device()] if torch.cuda.is_initialized() else [])
-    with _without_trace(gpus):
-        outputs = graph(*(copies.get(place, each) for place, each in enumerate(inputs)))
-        states = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
-    found = {"output": list(outputs), "input": copies, "the state of random generator": states}
-    return {path: leaf for name, part in found.items() for path, leaf in leaves(part, name)}
+
+    def __init__(self, inputs: Sequence[Any], mutated: Collection[int], draws: Draws) -> None:
+        self.inputs, self._mutated, self._draws = inputs, mutated, draws
+
+    def eager(self, graph: GraphModule) -> dict[str, Any]:
+        return self._run(partial(self._draws.eager, graph))
+
+    def compiled(self, call: Callable[..., Any]) -> dict[str, Any]:
+        return self._run(partial(self._draws.compiled, call))
+
+    def _run(self, call: Callable[..., Any]) -> dict[str, Any]:
+        copies = {place: _copy(self.inputs[place]) for place in self._mutated}
+        # A checkpoint around the graph counts the tensors that are saved for the backward.
+        saving_nothing = torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda x: x)
+        with (
+            torch.set_grad_enabled(torch.is_grad_enabled()),
+            saving_nothing if has_saved_tensor_hooks() else nullcontext(),
+        ):
+            outputs = call(*(copies.get(place, each) for place, each in enumerate(self.inputs)))
+        return dict([*leaves(list(outputs), "output"), *leaves(copies, "input")])
 
 
-def overlap(inputs: Sequence[Any], mutated: Collection[int]) -> bool:
-    """Whether one that is written shares its memory with another."""
-    memories = [id(each.untyped_storage()) if isinstance(each, Tensor) else 0 for each in inputs]
-    return any(memories.count(memories[place]) > 1 for place in mutated)
+def with_noise(inputs: Sequence[Any]) -> list[Any] | None:
+    """Returns the inputs with noise for each blank one, or None if there is none.
+
+    Models are often warmed up on zeros or ones, on which any two kernels agree.
+    """
+    noisy = [
+        _noise_like(each, seed) if _is_blank(each) else each for seed, each in enumerate(inputs)
+    ]
+    return noisy if any(map(operator.is_not, noisy, inputs)) else None
+
+
+def _is_blank(x: Any) -> bool:
+    if type(x) is not Tensor or x.layout != torch.strided or x.is_meta or is_wrapper(x):
+        return False
+    return x.dtype in FLOATS and x.numel() > 1 and bool(x.detach().min() == x.detach().max())
+
+
+def _noise_like(blank: Tensor, seed: int) -> Tensor:
+    """Returns values between 0 and the blank's, or 1, which stay valid as a weight or an index."""
+    count = blank.untyped_storage().nbytes() // blank.element_size()
+    generator = torch.Generator(blank.device).manual_seed(seed)
+    memory = blank.new_empty(count).uniform_(0, 0.99, generator=generator)
+    memory *= float(blank.detach().max()) or 1
+    noise = memory.as_strided(blank.shape, blank.stride(), blank.storage_offset())
+    noise = noise.detach().requires_grad_(blank.requires_grad)
+    return noise if blank.is_leaf else noise.view_as(noise)
 
 
 def first_unlike(ours: Mapping[str, Any], eagers: Mapping[str, Any]) -> str | None:
-    """Strides count too, since eager code that comes next picks its kernels by them."""
+    """Describes the first difference. Strides count, since later code picks kernels by them."""
     with torch.no_grad():
         for name, expected in eagers.items():
             actual = ours[name]
@@ -58,15 +97,3 @@ def _strides(tensor: Tensor) -> list[int]:
 def _copy(tensor: Tensor) -> Tensor:
     copy = copy_of(tensor.detach()).requires_grad_(tensor.requires_grad)
     return copy if tensor.is_leaf else copy.clone()  # Autograd lets nothing write to a leaf.
-
-
-@contextmanager
-def _without_trace(gpus: list[int]) -> Iterator[None]:
-    """A checkpoint around it counts the tensors that are saved for the backward."""
-    saving_nothing = torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda none: none)
-    with (
-        torch.random.fork_rng(gpus),
-        torch.set_grad_enabled(torch.is_grad_enabled()),
-        saving_nothing if has_saved_tensor_hooks() else nullcontext(),
-    ):
-        yield

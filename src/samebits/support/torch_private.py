@@ -1,15 +1,14 @@
 """All that the tool takes from torch's private names."""
 
 import re
-import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.nn.modules import module as _every_module
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_map_only
 
 __all__ = ["TorchDispatchMode", "tree_map_only"]
@@ -35,7 +34,7 @@ _GLOBAL_HOOKS = [name for name in vars(_every_module) if re.match("_global_.*hoo
 
 
 def wrapped_by(module: object, wrappers: Mapping[str, str] = WRAPPERS) -> str | None:
-    """If it is one of the wrappers, its attribute that holds the wrapped module."""
+    """Returns the attribute that holds the wrapped module, if this is one of the wrappers."""
     kinds = (kind.__name__ for kind in type(module).__mro__)
     return next((wrappers[kind] for kind in kinds if kind in wrappers), None)
 
@@ -50,25 +49,25 @@ def in_backward() -> bool:
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """No mode or subclass sees the ops inside it."""
+    """Hides the ops inside it from every mode and subclass."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         yield
 
 
 def is_wrapper(tensor: torch.Tensor) -> bool:
-    """Whether it stands for other tensors, as a DTensor does, or one under vmap."""
+    """Tells whether it stands for other tensors, as a DTensor does, or one under vmap."""
     in_python = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
     is_batched = torch._C._functorch.is_legacy_batchedtensor(tensor)
     return in_python or is_batched or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
 
 def stands_for_plain(traced: torch.Tensor) -> bool:
-    """Of a value in a captured graph. A subclass or torch.func wraps the stand-in."""
+    """Tells whether a captured graph's value is a plain tensor, which nothing wraps."""
     return isinstance(traced, torch._subclasses.FakeTensor)
 
 
 def declares_write(target: object) -> bool | None:
-    """Whether one of `torch.ops` may write to an argument. None for any other function."""
+    """Tells whether one of `torch.ops` may write to an argument. None for any other function."""
     if isinstance(target, torch._ops.OpOverloadPacket):
         return any(declares_write(getattr(target, name)) for name in target.overloads())
     if isinstance(target, torch._ops.OpOverload):
@@ -77,7 +76,7 @@ def declares_write(target: object) -> bool | None:
 
 
 def overridden_kernels() -> list[str]:
-    """The ATen kernels that Python has replaced, as "aten/NAME/DISPATCH_KEY".
+    """Returns the ATen kernels that Python has replaced, as "aten/NAME/DISPATCH_KEY".
 
     torch does so itself where it finds packages such as nvidia-cutlass-dsl.
     """
@@ -86,7 +85,7 @@ def overridden_kernels() -> list[str]:
 
 
 def modules_of(model: torch.nn.Module) -> list[Any]:
-    """Those of `model.modules()`, level by level, in a fraction of its time."""
+    """Returns those of `model.modules()`, level by level, in a fraction of its time."""
     found: list[Any] = [model]
     seen = {None, model}
     for module in found:
@@ -98,18 +97,18 @@ def modules_of(model: torch.nn.Module) -> list[Any]:
 
 
 def weight_of(module: torch.nn.Module) -> Any:
-    """A module's own lookup is ten times slower."""
+    """Returns `module.weight`, ten times sooner than the module's own lookup."""
     weight = module._parameters.get("weight")
     return module.weight if weight is None else weight
 
 
 def any_has_hooks(modules: Iterable[torch.nn.Module]) -> bool:
-    """For its forward."""
+    """Tells whether any has a hook before or after its forward."""
     return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
 
 
 def global_module_hooks() -> list[dict[Any, Any]]:
-    """The tables of the hooks that torch runs for every module."""
+    """Returns the tables of the hooks that torch runs for every module."""
     return [getattr(_every_module, name) for name in _GLOBAL_HOOKS]
 
 
@@ -121,7 +120,7 @@ def inductor_compiling_with(compiler: str) -> AbstractContextManager[object]:
 
 
 def keeping_saved_buffers() -> AbstractContextManager[object]:
-    """So that a compiled backward can run many times on one graph."""
+    """Lets a compiled backward run many times on one graph."""
     from torch._functorch import config
 
     patch: AbstractContextManager[object] = config.patch(donated_buffer=False)
@@ -134,40 +133,42 @@ def lift_recompile_limit() -> None:
     config.recompile_limit = config.accumulated_recompile_limit = 2**16
 
 
-def as_compiling() -> AbstractContextManager[object]:
-    """`torch.compiler.is_compiling()` holds in it. Older releases leave it false in a backend."""
-    if torch.compiler.is_compiling():
-        return nullcontext()
-    return mock.patch.object(torch.compiler, "_is_compiling_flag", True)
-
-
-def dynamo_signals() -> tuple[type[Exception], ...]:
-    """What a backend raises to have Dynamo capture a graph again, or in parts."""
-    from torch._dynamo import exc
-
-    return exc.RestartAnalysis, exc.SkipFrame, *exc.exceptions_allowed_to_be_fallback
-
-
-_capture = threading.local()
-
-
-def capture_as_written(may_be_rewritten: bool) -> None:
-    """For a backend. Dynamo splits sums such as `add_(x, alpha=a)` into steps that round otherwise.
-
-    This raises to have the frame captured once more without that, and restores the setting when
-    that graph arrives.
-    """
-    from torch._dynamo import config, exc
-
-    if vars(_capture).pop("is_again", False):
-        config.enable_dynamo_decompositions = True
-    elif may_be_rewritten and getattr(config, "enable_dynamo_decompositions", False):
-        config.enable_dynamo_decompositions, _capture.is_again = False, True
-        # The first may leave a backend, and the second lets the capture take another course.
-        bases = exc.TensorifyScalarRestartAnalysis, exc.UnspecializeRestartAnalysis
-        raise type("CaptureAsWritten", bases, {})()
-
-
 def has_saved_tensor_hooks() -> bool:
     top: Any = torch._C._autograd._top_saved_tensors_default_hooks(False)
     return top is not None
+
+
+count_dispatch_modes = torch._C._len_torch_dispatch_stack
+
+
+def has_mode_for_every_op() -> bool:
+    """Tells whether one of this thread's dispatch modes expects to see inside a compiled graph."""
+    return not all(mode.ignore_compile_internals() for mode in _get_current_dispatch_mode_stack())
+
+
+@contextmanager
+def mode_of_this_thread(mode: TorchDispatchMode) -> Iterator[None]:
+    """Enters a dispatch mode. `with mode` would also set flags that all threads' compilers read."""
+    torch._C._push_on_torch_dispatch_stack(mode)
+    try:
+        yield
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+def composite_kernel(op: Any) -> Callable[..., Any] | None:
+    """Returns the kernel of an op that is only made of other ops. Inference mode keeps it whole."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    return partial(op._op_dk, key) if is_composite else None
+
+
+def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns all the arguments of a call of one of `torch.ops`, with its defaults."""
+    defaults = {each.name: each.default_value for each in op._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
+
+
+def written_arguments(op: Any) -> list[str]:
+    """Returns the names of the arguments that one of `torch.ops` writes to."""
+    return [x.name for x in op._schema.arguments if x.alias_info and x.alias_info.is_write]

@@ -1,15 +1,16 @@
 """All that touches Inductor, whose options and private names change between releases."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
+from torch._dynamo.convert_frame import compile_lock
 from torch._functorch import config as aot_config
 from torch._guards import TracingContext
 from torch._inductor import config, ir, lowering
@@ -19,16 +20,23 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.utils import convert_shape_to_inductor
 from torch._inductor.virtualized import V, ops
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils._pytree import tree_any
 
 from . import refusals
+from ._overrides import (
+    compiling_in_this_thread,
+    own_config,
+    replaced,
+    restoring_libdevice,
+    without_rewinding,
+)
 from ._tracing import as_eager_runs
 from .allowed import ARITHMETIC, VIEWS, against, aten
 
-_OPTIONS = {
+_OPTIONS: dict[str, object] = {
     # No fused multiply-add, true division, subnormals, and CUDA's own exp.
     "emulate_precision_casts": True,
     "emulate_divison_rounding": True,  # Its name before the next one came.
@@ -60,43 +68,60 @@ class Compiled:
     Attributes:
         operations: Each one of the forward but the views, with the reason why it is not fused.
         mutated: The places of the inputs that it writes to.
+        opaque: The calls of the forward that are not plain arithmetic: ATen's random operations,
+            and all custom ones. Each has its operation and its node's stack trace.
         refusal: Why it must not be called, if there is a reason.
     """
 
     call: Callable[..., Any] = field(init=False)
     operations: list[tuple[str, str | None]] = field(default_factory=list)
     mutated: list[int] = field(default_factory=list)
+    opaque: list[tuple[Any, str | None]] = field(default_factory=list)
     refusal: str | None = None
 
 
 def compile_graph(graph: GraphModule, inputs: Sequence[Any]) -> Compiled:
-    """Takes what torch.compile hands to a backend. It may change the graph."""
+    """Compiles what torch.compile hands to a backend. It may change the graph."""
     # The backward's compiler lives on, and must not keep the inputs alive.
     compiled, count = Compiled(refusal=refusals.of_captured(graph.graph)), len(inputs)
 
     def compile_part(part: GraphModule, *args: Any, **options: Any) -> Any:
         if not options.get("is_backward"):
-            _describe(compiled, part.graph, count)
+            _describe(compiled, part, count)
         options.pop("get_decomp_fn", None)  # Inductor's cache cannot pickle it, and would stay off.
-        # Whatever the options, torch 2.10's CPU code would drop a rounding that is widened again.
-        with mock.patch.object(CppKernel, "cache_dtype_convert", return_value=None, create=True):
+        with _configured():  # A backward is compiled later, when it first runs.
             return compile_fx_inner(part, *args, **options)
 
-    known = config.get_config_copy()
-    options: dict[str, Any] = {name: value for name, value in _OPTIONS.items() if name in known}
-    options["post_grad_custom_post_pass"] = _HoldToTheList()
     usual = select_decomp_table()
     kept = {op: usual[op] for op in (*VIEWS, aten.stack.default) if op in usual}
     kept[aten.copy.default] = _convert_then_copy
     kept[aten.convolution.default] = _convolve_then_add
-    # AOTAutograd's cache would skip compile_part. Inductor's own stays on.
-    with aot_config.patch(enable_autograd_cache=False), as_eager_runs():
-        call: Any = compile_fx(graph, list(inputs), compile_part, options, kept)
+    with _configured(), compiling_in_this_thread(), as_eager_runs():
+        call: Any = compile_fx(graph, list(inputs), compile_part, None, kept)
     compiled.call = call
     return compiled
 
 
-def _describe(compiled: Compiled, forward: Graph, inputs: int) -> None:
+@contextmanager
+def _configured() -> Iterator[None]:
+    with (
+        compile_lock,
+        own_config(config, _OPTIONS | {"post_grad_custom_post_pass": _HoldToTheList()}),
+        # AOTAutograd's cache would skip compile_part. Inductor's own stays on.
+        own_config(aot_config, {"enable_autograd_cache": False}),
+        # Whatever the options, torch 2.10's CPU code would drop a rounding that is widened again.
+        replaced(CppKernel, "cache_dtype_convert", lambda *args: None),
+        without_rewinding(),
+        restoring_libdevice(),
+    ):
+        yield
+
+
+def _describe(compiled: Compiled, module: GraphModule, inputs: int) -> None:
+    forward = module.graph
+    parts = (each.graph for each in module.modules() if isinstance(each, GraphModule))
+    calls = ((_opaque_operation(node), node.stack_trace) for part in parts for node in part.nodes)
+    compiled.opaque = [(op, trace) for op, trace in calls if op]
     nodes = [node for node in _operations(forward) if node.target not in VIEWS]
     compiled.operations = [(str(node.target), against(node)) for node in nodes]
     traced: Any = TracingContext.get().fw_metadata
@@ -110,6 +135,22 @@ def _describe(compiled: Compiled, forward: Graph, inputs: int) -> None:
         compiled.refusal = "it writes to an input that shares its memory with another"
 
 
+def _opaque_operation(node: Node) -> OpOverload | None:
+    op: object = node.target
+    args = node.args
+    if isinstance(op, HigherOrderOperator) and args:  # Such as the one around a custom write.
+        op, args = args[0], args[1:]
+    if not isinstance(op, OpOverload):
+        return None
+    if op.namespace not in ("aten", "prims"):
+        return op
+    names = (each.name for each in op._schema.arguments)
+    given = dict(zip(names, args, strict=False)) | dict(node.kwargs)
+    is_attention = any(each.name == "dropout_p" for each in op._schema.arguments)
+    draws = given.get("dropout_p") if is_attention else torch.Tag.nondeterministic_seeded in op.tags
+    return op if draws else None
+
+
 def _convert_then_copy(target: Tensor, source: Any, non_blocking: bool = False) -> Any:
     if not isinstance(source, Tensor) or source.dtype == target.dtype:
         return NotImplemented
@@ -117,7 +158,7 @@ def _convert_then_copy(target: Tensor, source: Any, non_blocking: bool = False) 
 
 
 def _convolve_then_add(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
-    """After cuDNN, torch adds the bias in a pass of its own, which Inductor can fuse instead."""
+    """Splits off the bias, which torch adds after cuDNN in a pass that Inductor can fuse."""
     if bias is None or not x.is_cuda or bias.dtype != x.dtype or has_free_unbacked_symbols(x):
         return NotImplemented
     backend = torch._C._select_conv_backend(x, weight, bias, *options)
@@ -129,7 +170,7 @@ def _convolve_then_add(x: Tensor, weight: Tensor, bias: Tensor | None, *options:
 
 
 def _operations(graph: Graph) -> list[Node]:
-    """Those that make tensors. A copy_ at the graph's end only hands an input its new value."""
+    """Returns the nodes that make tensors. A last copy_ only hands an input its new value."""
     return [
         node
         for node in graph.nodes
@@ -155,7 +196,7 @@ class _HoldToTheList(CustomGraphPass):
 
 @cache
 def _stand_in(how: Callable[..., Any], op: Any) -> Callable[..., Any]:
-    """A target that computes as `op` does, and that Inductor lowers through `how`."""
+    """Returns a target that computes as `op` does, and that Inductor lowers through `how`."""
 
     def target(*args: Any, **kwargs: Any) -> Any:
         return op(*args, **kwargs)
@@ -166,7 +207,7 @@ def _stand_in(how: Callable[..., Any], op: Any) -> Callable[..., Any]:
 
 
 def _eagers_kernel(op: Any, node: Node, args: Any, kwargs: Any) -> Any:
-    """With eager's strides, by which it picks its kernel and its order of summation."""
+    """Calls eager's kernel with eager's strides, by which it picks its order of summation."""
     handler = lowering.fallback_handler(op, add_to_fallback_set=False)
     named = {name: _laid_out(value, node.kwargs[name]) for name, value in kwargs.items()}
     return handler(*_laid_out(args, node.args), **named)

@@ -9,7 +9,9 @@ import torch
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensorMode, fake_impls
+from torch.fx.passes._tensorify_python_scalars import SUPPORTED_OPS
 
+from ._overrides import MISSING, replaced_item
 from .allowed import aten
 
 # Tracing replaces these with Python formulas that round otherwise.
@@ -19,7 +21,7 @@ _KEYS = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAut
 
 @contextmanager
 def as_eager_runs() -> Iterator[None]:
-    """It changes tables of the whole process. torch.compile's lock keeps other compilers out."""
+    """Has AOTAutograd trace eager's kernels and strides. Enter it under torch.compile's lock."""
     with ExitStack() as stack:
         packets = [getattr(aten, name) for name in aten if name.startswith(_REPLACED)]
         for op in (getattr(packet, name) for packet in packets for name in packet.overloads()):
@@ -29,6 +31,9 @@ def as_eager_runs() -> Iterator[None]:
                 if op.name().endswith(".vec"):
                     op.py_kernels[key] = partial(_upsample, op.overloadpacket.default)
             op._dispatch_cache.clear()
+
+        # A GPU multiplies by a number's reciprocal, which a float32 tensor would round otherwise.
+        stack.enter_context(replaced_item(SUPPORTED_OPS, aten.div.Tensor, MISSING))
 
         rules = fake_impls.op_implementations_dict
         stack.callback(_forget_fake_results)
@@ -40,7 +45,7 @@ def as_eager_runs() -> Iterator[None]:
 
 
 def _upsample(kernel: Any, x: Any, size: Any, *more: Any) -> Any:
-    """As ATen's own wrapper, which would fix each size of a dynamic graph."""
+    """Does what ATen's own wrapper does, but leaves the sizes of a dynamic graph free."""
     *corners, factors = more
     size = upsample_compute_output_size(x.shape, size, factors)
     return kernel(x, size, *corners, *(factors or [None] * len(size)))
@@ -49,7 +54,7 @@ def _upsample(kernel: Any, x: Any, size: Any, *more: Any) -> Any:
 def _view_with_eagers_strides(
     rule: Callable[..., Any], mode: Any, op: Any, x: Any, *shape: Any
 ) -> Any:
-    """Even an axis of size 1 has a stride that decides whether a convolution is channels-last."""
+    """Gives an axis of size 1 eager's stride, which can make a convolution channels-last."""
     view = rule(mode, op, x, *shape)
     if not (x.dim() and any(type(size) is int and size == 1 for size in view.shape)):
         return view

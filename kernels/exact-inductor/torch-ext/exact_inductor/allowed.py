@@ -44,14 +44,14 @@ class Arithmetic:
 
 
 def _is_exact_in(number: float, dtype: torch.dtype) -> bool:
-    """The CPU rounds an addend to the tensor's dtype first, and CUDA does not."""
+    """Tests an addend, which the CPU rounds to the tensor's dtype first, and CUDA does not."""
     info = torch.finfo(dtype)
     steps = math.frexp(number)[0] * 2 / info.eps
     return dtype == torch.float32 or (info.tiny <= abs(number) <= info.max and steps.is_integer())
 
 
 def _is_power_of_two(number: float, dtype: torch.dtype) -> bool:
-    """The CPU divides by a number, and CUDA multiplies by its reciprocal."""
+    """Tests a divisor. The CPU divides by it, and CUDA multiplies by its reciprocal."""
     return abs(math.frexp(number)[0]) == 0.5
 
 
@@ -89,7 +89,7 @@ OPERATIONS = (*ARITHMETIC, *MOVES)
 
 
 def against(node: Node) -> str | None:
-    """Why a node of an ATen graph must run eager's kernel. None if Inductor may fuse it."""
+    """Returns why a node of an ATen graph must run eager's kernel, or None if it may be fused."""
     if node.target in VIEWS:
         return None
     if node.target not in OPERATIONS:
@@ -103,10 +103,10 @@ def against(node: Node) -> str | None:
     for each in tensors:
         if each.dtype not in (rule.on_cpu if rule and out.is_cpu else FLOATS):
             return f"it is not on the list in {str(each.dtype).removeprefix('torch.')}"
-    return _against_arithmetic(node, rule) if rule else _against_move(node, tensors)
+    return _why_not_arithmetic(node, rule) if rule else _why_not_move(node, tensors)
 
 
-def _against_arithmetic(node: Node, rule: Arithmetic) -> str | None:
+def _why_not_arithmetic(node: Node, rule: Arithmetic) -> str | None:
     dtype = node.meta["val"].dtype
     if node.kwargs.get("alpha", 1) != 1 or node.args[rule.operands :] not in ((), (1,)):
         return "it has an alpha"
@@ -127,7 +127,7 @@ def _is_ordinary(number: Any) -> bool:
     return type(number) in (int, float) and 2.0**-100 <= abs(number) <= 2.0**53
 
 
-def _against_move(node: Node, tensors: list[Tensor]) -> str | None:
+def _why_not_move(node: Node, tensors: list[Tensor]) -> str | None:
     if len({each.dtype for each in tensors}) > 1:
         return "its tensors have several dtypes"
     if any(type(size) is int and size == 0 for each in tensors for size in each.shape):

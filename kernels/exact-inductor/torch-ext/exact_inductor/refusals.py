@@ -1,7 +1,5 @@
 """What rules out a whole graph, since a trial beside eager would not show it, or would do harm."""
 
-import re
-
 from torch.fx import Graph, Node
 
 from .allowed import aten
@@ -10,14 +8,9 @@ _UNDECLARED = "it updates batch norm statistics through an operation that does n
 
 
 def of_captured(graph: Graph) -> str | None:
-    """Of the graph that torch.compile has captured, which is what a trial takes for eager."""
-    calls = [node for node in graph.nodes if node.op.startswith("call_")]
-    kept = {node.stack_trace for node in calls if _name(node).startswith(("addcdiv", "addcmul"))}
-    for node in calls:
-        name, line = _name(node), (node.stack_trace or "").rpartition('File "')[2]
-        is_split = re.search(r"\b(addcdiv_?|addcmul_)\(", line) and node.stack_trace not in kept
-        if name.partition(".")[0] == "fma" or (is_split and name in ("add", "add_")):
-            return "torch has split a scaled sum, such as addcdiv, into steps that round otherwise"
+    """Returns a reason against the graph that torch.compile has captured, if there is one."""
+    for node in (node for node in graph.nodes if node.op.startswith("call_")):
+        name = _name(node)
         if name.startswith(("batch_norm_update_stats", "batch_norm_gather_stats")):
             return _UNDECLARED
         if name == "as_strided" and (len(node.args) > 3 or "storage_offset" in node.kwargs):
@@ -26,7 +19,7 @@ def of_captured(graph: Graph) -> str | None:
 
 
 def of_traced(graph: Graph) -> str | None:
-    """Of its forward in ATen's operations."""
+    """Returns a reason against its forward in ATen's operations, if there is one."""
     for node in (node for node in graph.nodes if node.op == "call_function"):
         if str(node.target) == "with_effects" or "c10d" in str(node.target):
             return "it prints or talks to other ranks, which a check would repeat"
