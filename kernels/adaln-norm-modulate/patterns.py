@@ -14,12 +14,11 @@ from samebits.compiling.chains import (
     has_shape,
     is_row_major,
     require,
+    takes_width,
     tensor,
 )
 from samebits.compiling.norms import read_norm
-from samebits.compiling.patterns import Match, is_known
-
-COLUMNS, MAX_WIDTH = 4, 8192
+from samebits.compiling.patterns import Match
 
 
 def match(node: Node) -> Match | None:
@@ -45,10 +44,9 @@ def match(node: Node) -> Match | None:
 
     try:
         like = activations(node, 3)
-        width = like.shape[2]
-        require(is_known(width % COLUMNS == 0) and is_known((width > 0) & (width <= MAX_WIDTH)))
         require(is_row_major(node))
         found = chain.commuting(node, "add", shifted)
+        require(takes_width("adaln-norm-modulate", like.shape[2]))
     except Unlike:
         return None
     return Match(norm_modulate, found, chain.before(node))

@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 
 from samebits.compiling.chains import Chain, Unlike, is_row_major, require, tensor
-from samebits.compiling.patterns import Match
+from samebits.compiling.patterns import Match, op_named
 
 HALVES = torch.bfloat16, torch.float16
 PARAMETERS = dict.fromkeys(["query", "key", "value", "attn_mask"])
@@ -27,11 +27,11 @@ def match(node: Node) -> Match | None:
         sizes = [tensor(x).shape for x in (q, k, v, mask) if x is not None]
         require(all(type(size) is int for shape in sizes for size in shape))
         require(all(len(shape) == 4 and shape[:2] == like.shape[:2] for shape in sizes[:3]))
-        require(like.shape[3] in (64, 128))
         require(dropout == 0 and is_causal is False and not isinstance(scale, Node))
         # The op lays its result out like q, and the graph's views count on torch's layout.
         orders = (0, 1, 2, 3), (0, 2, 1, 3)
         require(any(is_row_major(q, order) and is_row_major(node, order) for order in orders))
+        require(like.shape[3] in op_named("attention").HEAD_SIZES)
     except Unlike:
         return None
     return Match(attention, {"q": q, "k": k, "v": v, "mask": mask, "scale": scale})

@@ -15,11 +15,10 @@ from samebits.compiling.chains import (
     has_shape,
     is_row_major,
     require,
+    takes_width,
     tensor,
 )
-from samebits.compiling.patterns import Match, is_known
-
-COLUMNS = 8
+from samebits.compiling.patterns import Match
 
 
 def match(node: Node) -> Match | None:
@@ -30,8 +29,7 @@ def match(node: Node) -> Match | None:
         for each in (node, *found.values()):
             part = tensor(each)
             require((part.dim(), part.dtype, part.device) == (3, like.dtype, like.device))
-            width = part.shape[2]
-            require(is_row_major(each) and is_known(width % COLUMNS == 0) and is_known(width > 0))
+            require(is_row_major(each) and takes_width("gated-activation", part.shape[2]))
     except Unlike:
         return None
     return Match(gated_gelu, found, chain.before(node))

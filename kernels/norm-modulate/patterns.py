@@ -17,13 +17,13 @@ from samebits.compiling.chains import (
     has_shape,
     is_row_major,
     require,
+    takes_width,
     tensor,
 )
 from samebits.compiling.norms import Norm, read_norm
 from samebits.compiling.patterns import Match, is_known
 
 HALVES = torch.bfloat16, torch.float16
-COLUMNS, MAX_WIDTH = 8, 8192
 
 
 class Modulated(NamedTuple):
@@ -39,12 +39,11 @@ def match(node: Node) -> Match | None:
     try:
         like = activations(node, 3)
         require(is_row_major(node))
-        width = like.shape[2]
-        require(is_known(width % COLUMNS == 0) and is_known((width > 0) & (width <= MAX_WIDTH)))
         found = chain.first_of(partial(_in_float32, chain, node), partial(_shifted, chain, node))
         norm, *others = found
         require(any(others) or norm.kind == "diffusers_rms")  # torch's own is one kernel already.
         require(has_shape(norm.x, like.shape) and _sums_alike(norm))
+        require(takes_width("norm-modulate", like.shape[2]))
         options = {"norm": norm.kind, "eps": norm.fixed_eps()}
     except Unlike:
         return None
@@ -53,7 +52,7 @@ def match(node: Node) -> Match | None:
 
 
 def norm_modulate(op: Any, x: Tensor, **arguments: Any) -> Any:
-    """The op takes a float32 vector as a table, which it adds to one of the dtype of x."""
+    """Calls the op, which takes a float32 vector as a table to add to one of the dtype of x."""
     for name in ("shift", "scale") if arguments["round_once"] else ():
         if (vector := arguments[name]) is not None:
             arguments[f"{name}_table"] = vector[0, 0]
@@ -108,7 +107,7 @@ def _scaled(chain: Chain, node: Node) -> Modulated:
 
 
 def _fits(vectors: Node, x: Node, *, by_row: bool) -> bool:
-    """There is one for each sample, or perhaps for each row."""
+    """Tells whether there is a vector for each sample, or with `by_row` for each row."""
     ours, like = tensor(vectors), tensor(x)
     if like.dim() != 3 or (ours.dtype, ours.device) != (like.dtype, like.device):
         return False
@@ -117,7 +116,7 @@ def _fits(vectors: Node, x: Node, *, by_row: bool) -> bool:
 
 
 def _sums_alike(norm: Norm) -> bool:
-    """The card lists where torch's order is not the op's."""
+    """Tells whether torch sums in the op's order."""
     x = tensor(norm.x)
     if norm.kind != "diffusers_rms":
         return is_known(x.stride(-1) == 1)

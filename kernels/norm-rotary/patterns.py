@@ -18,18 +18,18 @@ from samebits.compiling.chains import (
     has_shape,
     is_row_major,
     require,
+    takes_width,
     tensor,
 )
 from samebits.compiling.norms import Norm, read_norm
-from samebits.compiling.patterns import Match, is_known
+from samebits.compiling.patterns import Match, is_known, op_named
 from samebits.compiling.rotations import Rotation, read_rotation
 
-SIZE, MAX_WIDTH = 128, 8192
-SIZES_ACROSS = 128, 64, 32, 16
+OP = "norm-rotary"
 
 
 class Stream(NamedTuple):
-    """`tables` has cos and sin, or one complex table, or none."""
+    """A norm and its rotation. `tables` has cos and sin, or one complex table, or none."""
 
     norm: Norm
     tables: tuple[Node, ...] = ()
@@ -39,14 +39,16 @@ def match(node: Node) -> Match | None:
     chain = Chain()
     try:
         like = activations(node, 3, 4)
-        require(is_known(math.prod(like.shape[2:]) <= MAX_WIDTH) and is_row_major(node))
-        return chain.first_of(partial(_each_head, chain, node), partial(_across, chain, node))
+        require(is_row_major(node))
+        found = chain.first_of(partial(_each_head, chain, node), partial(_across, chain, node))
+        require(takes_width(OP, math.prod(like.shape[2:])))
     except Unlike:
         return None
+    return found
 
 
 def of_each_head(op: Any, streams: Any, shared: tuple[Tensor, ...], **options: Any) -> Any:
-    """`shared` are tables for the rows of all the streams."""
+    """Calls the op for a norm of each head. `shared` are tables for the rows of all streams."""
     parts, start, rotation = [], 0, "pairs"
     for x, weight, own in streams:
         stop = start + x.shape[1]
@@ -57,11 +59,11 @@ def of_each_head(op: Any, streams: Any, shared: tuple[Tensor, ...], **options: A
         parts.append((x.flatten(2), weight, *(tables or (None, None))))
         start = stop
     then = parts[1] if len(parts) == 2 else None
-    return op.norm_rotary(*parts[0], head_size=SIZE, rotation=rotation, then=then, **options)
+    return op.norm_rotary(*parts[0], rotation=rotation, then=then, **options)
 
 
 def across_heads(op: Any, x: Tensor, tables: Any, axes: int, **options: Any) -> Any:
-    """The result has 3 axes, or 4 with the heads apart."""
+    """Calls the op for a norm across heads. The result has 3 axes, or 4 with the heads apart."""
     if options["rotation"] == "halves":
         tables = [table.squeeze(3).transpose(1, 2) for table in tables]
     elif axes == 3:
@@ -81,14 +83,15 @@ def _across(chain: Chain, node: Node) -> Match:
     require(norm.kind == "rms" and norm.weight is not None and kind != "complex")
     require(has_shape(norm.x, [*like.shape[:2], math.prod(like.shape[2:])]))
     require(is_row_major(norm.x))
-    size = chain.first_of(*(partial(_fitting, rotation, like, size) for size in SIZES_ACROSS))
+    sizes = sorted(op_named(OP).HEAD_SIZES, reverse=True)
+    size = chain.first_of(*(partial(_fitting, rotation, like, size) for size in sizes))
     options = {"head_size": size, "rotation": kind, "eps": norm.fixed_eps()}
     arguments = {"x": norm.x, "weight": norm.weight, "tables": tables, "axes": like.dim()}
     return Match(across_heads, arguments | options, chain.before(node))
 
 
 def _fitting(rotation: Rotation, like: Tensor, size: int) -> int:
-    """That head size, if the tables fit it."""
+    """Returns that head size, if the tables fit it."""
     batch, rows, width = *like.shape[:2], math.prod(like.shape[2:])
     require(is_known(width % size == 0))
     if like.dim() == 4:
@@ -107,15 +110,17 @@ def _is_shared_by_heads(rotation: Rotation, like: Tensor) -> bool:
 
 
 def _each_head(chain: Chain, node: Node) -> Match:
-    require(tensor(node).dim() == 4 and is_known(tensor(node).shape[3] == SIZE))
+    require(tensor(node).dim() == 4)
     streams, shared = _whole(chain, node)
     require(len(set(chain.nodes)) > 1)  # torch's own norm alone is one kernel already.
     tables = [each.tables for each in streams if each.tables]
     require(len({(len(each), str(tensor(each[0]).shape[-1])) for each in tables}) < 2)
     (kind, eps), *unlike = {(each.norm.kind, each.norm.fixed_eps()) for each in streams}
     require(not unlike)
+    size = max(op_named(OP).HEAD_SIZES)  # The op norms single heads of its largest size only.
+    require(is_known(tensor(node).shape[3] == size))
     parts = [(each.norm.x, each.norm.weight, each.tables) for each in streams]
-    arguments = {"streams": parts, "shared": shared, "norm": kind, "eps": eps}
+    arguments = {"streams": parts, "shared": shared, "norm": kind, "eps": eps, "head_size": size}
     return Match(of_each_head, arguments, chain.before(node))
 
 
@@ -146,7 +151,7 @@ def _norm(chain: Chain, node: Node) -> Stream:
     norm = read_norm(chain, node)
     require(norm.kind != "layer" and norm.weight is not None and tensor(node).dim() == 4)
     # With other strides, eager would sum in another order or lay its result out otherwise.
-    require(is_row_major(norm.x) and is_known(tensor(norm.x).stride(2) == SIZE))
+    require(is_row_major(norm.x) and is_known(tensor(norm.x).stride(2) == tensor(node).shape[3]))
     return Stream(norm)
 
 

@@ -18,20 +18,18 @@ from samebits.compiling.chains import (
     has_shape,
     is_row_major,
     require,
+    takes_width,
     tensor,
 )
 from samebits.compiling.norms import Norm, read_norm
-from samebits.compiling.patterns import Match, is_known
-
-COLUMNS, MAX_SIZE = 4, 512
+from samebits.compiling.patterns import Match
 
 
 def match(node: Node) -> Match | None:
     chain = Chain()
     try:
         like = activations(node, 4)
-        size = like.shape[3]
-        require(is_known(size % COLUMNS == 0) and is_known(size <= MAX_SIZE) and is_row_major(node))
+        require(is_row_major(node))
         rotated, others = chain.concatenation(node, axis=3)
         front, cos, sin = chain.commuting(rotated, "add", lambda *terms: _rotation(chain, *terms))
         normed, index = chain.call(front, "getitem", input=None, index=None)
@@ -46,6 +44,7 @@ def match(node: Node) -> Match | None:
         for table in (cos, sin):
             require(tensor(table).dtype == like.dtype and not tensor(table).requires_grad)
             require(has_shape(table, [1, like.shape[1], 1, tensor(front).shape[3]]))
+        require(takes_width("qk-norm-rotary", like.shape[3], "MAX_HEAD_SIZE"))
         arguments = {"x": norm.x, "weight": norm.weight, "eps": norm.fixed_eps()}
     except Unlike:
         return None
@@ -55,13 +54,13 @@ def match(node: Node) -> Match | None:
 def norm_rotary(
     op: Any, x: Tensor, weight: Tensor | None, cos: Tensor, sin: Tensor, eps: float
 ) -> Any:
-    """The op takes queries and keys at once. One head fills the second place."""
+    """Calls the op, which takes queries and keys at once. One head fills the second place."""
     weight = x.new_ones(x.shape[3]) if weight is None else weight
     return op.qk_norm_rotary(x, x[:, :, :1], weight, weight, cos[0, :, 0], sin[0, :, 0], eps)[0]
 
 
 def _in_float(chain: Chain, node: Node) -> Norm:
-    """`norm(x.float()).to(x.dtype)`. With no weight, torch computes `norm(x)` in the same way."""
+    """Reads `norm(x.float()).to(x.dtype)`, which with no weight is how torch does `norm(x)`."""
     norm = read_norm(chain, chain.cast(node, tensor(node).dtype))
     x = chain.cast(norm.x, torch.float32)
     require(norm.weight is None and tensor(x).dtype == tensor(node).dtype)

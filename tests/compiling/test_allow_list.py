@@ -7,7 +7,9 @@ import torch
 from patched import same
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
+from with_ops import matched
 
+from samebits import SamebitsError
 from samebits.compiling.matching import use_ops
 
 
@@ -104,3 +106,20 @@ def test_a_norm_chain_goes_to_its_op_only_where_that_has_its_bytes(form, count, 
     x, v = (torch.randn(2, n, 16, generator=generator).to(device, torch.bfloat16) for n in (5, 1))
     ours, eagers = torch.compile(form, backend=backend, fullgraph=True)(x, v), form(x, v)
     assert (used, all(map(same, ours, eagers))) == ([count], True)
+
+
+@pytest.mark.parametrize(("beyond", "count"), [(0, 1), (1, 0)])
+def test_a_chain_goes_to_its_op_up_to_the_ops_own_width(kernel, beyond, count):
+    op = kernel("norm-modulate")
+    x = torch.ones(1, 1, op.MAX_WIDTH + beyond * op.COLUMNS).cumsum(2)
+    used = matched(lambda x: functional.layer_norm(x, x.shape[2:]) * x, x).used
+    assert used.total() == count
+
+
+def test_a_chain_whose_op_cannot_be_built_is_left_to_eager(monkeypatch):
+    def unavailable(name):
+        raise SamebitsError("no compiler")
+
+    monkeypatch.setattr("samebits.compiling.chains.op_named", unavailable)
+    with pytest.warns(UserWarning, match="without the op norm-modulate: no compiler"):
+        assert matched(lambda x: norm(x) * x, torch.ones(1, 2, 16).cumsum(2)).used == {}

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from .patterns import is_known, name_of, tensor_of
+from .patterns import is_known, name_of, op_named, tensor_of
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def tensor(node: object) -> Tensor:
 
 
 def activations(node: object, *axes: int) -> Tensor:
-    """Its tensor, if that has so many axes, and a dtype and a device that the ops take."""
+    """Returns its tensor, if that has so many axes, and a dtype and a device that the ops take."""
     found = tensor(node)
     require(found.dim() in axes and found.dtype in _FLOATS and (found.is_cpu or found.is_cuda))
     return found
@@ -51,13 +51,23 @@ def has_shape(node: object, shape: Sequence[Any]) -> bool:
 
 
 def is_row_major(node: object, order: Sequence[int] = ()) -> bool:
-    """Its axes lie in memory in their order, or in this one, and the last has no gaps."""
+    """Tells whether its axes lie in memory in their order, or this one, the last unbroken."""
     strides = [tensor(node).stride(axis) for axis in order or range(tensor(node).dim())]
     return is_known(strides[-1] == 1) and all(is_known(a >= b) for a, b in pairwise(strides))
 
 
+def takes_width(name: str, width: Any, limit: str = "MAX_WIDTH") -> bool:
+    """Tells whether that op's `COLUMNS`, and its limit if it has one, allow rows of that width.
+
+    This builds the op, so ask it last.
+    """
+    op = op_named(name)
+    is_narrow = not hasattr(op, limit) or is_known(width <= getattr(op, limit))
+    return is_narrow and is_known(width > 0) and is_known(width % op.COLUMNS == 0)
+
+
 def calls(node: object, *names: str) -> bool:
-    """A method, an operator or a function of torch's."""
+    """Tells whether it calls a method, an operator or a function of torch's by such a name."""
     if not (isinstance(node, Node) and node.op in ("call_method", "call_function")):
         return False
     name = name_of(node)
@@ -67,13 +77,13 @@ def calls(node: object, *names: str) -> bool:
 
 
 class Chain:
-    """`nodes` has those that have been read."""
+    """Reads nodes, and collects them in `nodes`."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
 
     def call(self, node: Any, name: str, /, **parameters: Any) -> list[Any]:
-        """The call's arguments, in the order of `parameters`, which has their defaults."""
+        """Returns the call's arguments, in the order of `parameters`, which has their defaults."""
         require(calls(node, name) and len(node.args) <= len(parameters))
         require(node.kwargs.keys() <= parameters.keys())
         self.nodes.append(node)
@@ -81,7 +91,7 @@ class Chain:
         return list(given.values())
 
     def cast(self, node: Any, dtype: torch.dtype) -> Any:
-        """What the node converts to that dtype. One that is no conversion stands for itself."""
+        """Returns what the node converts to that dtype, or the node if it is no conversion."""
         require(tensor(node).dtype == dtype)
         if not calls(node, *_CASTS):
             return node
@@ -91,26 +101,26 @@ class Chain:
         return node.args[0]
 
     def unchanged(self, node: Any) -> Any:
-        """What lies behind any conversions to the dtype that it has already."""
+        """Returns what lies behind any conversions to the dtype that it has already."""
         while calls(node, *_CASTS) and tensor(node.args[0]).dtype == tensor(node).dtype:
             node = self.cast(node, tensor(node).dtype)
         return node
 
     def reshape(self, node: Any, shape: Sequence[Any]) -> Any:
-        """What the node gives that shape."""
+        """Returns what the node gives that shape."""
         require(calls(node, *_RESHAPES) and node.args and has_shape(node, shape))
         require(tensor(node.args[0]).dtype == tensor(node).dtype)
         self.nodes.append(node)
         return node.args[0]
 
     def item(self, node: Any, index: object) -> Any:
-        """What the node takes that index of."""
+        """Returns what the node takes that index of."""
         whole, found = self.call(node, "getitem", input=None, index=None)
         require(found == index)
         return whole
 
     def concatenation(self, node: Any, axis: int) -> list[Node]:
-        """The two parts, which have the node's dtype."""
+        """Returns the two parts, which have the node's dtype."""
         like = tensor(node)
         name = "concat" if calls(node, "concat") else "cat"
         parts, found = self.call(node, name, tensors=(), dim=0)
@@ -120,14 +130,14 @@ class Chain:
         return list(parts)
 
     def lookup(self, node: Any, like: Tensor) -> tuple[Node, Node]:
-        """The table and the indices of an `index_select` with a vector for each row of `like`."""
+        """Returns the table and the indices of an `index_select` for each row of `like`."""
         table, axis, indices = self.call(node, "index_select", input=None, dim=None, index=None)
         require(axis == 0 and tensor(indices).dim() == 1)
         require(tensor(node).dtype == like.dtype and has_shape(node, like.shape[-2:]))
         return table, indices
 
     def before(self, last: Node) -> list[Node]:
-        """For a match's `replaces`."""
+        """Returns the other nodes that have been read, for a match's `replaces`."""
         return sorted(set(self.nodes) - {last})
 
     def commuting(self, node: Any, name: str, read: Callable[[Any, Any], T]) -> T:
@@ -136,7 +146,7 @@ class Chain:
         return self.first_of(lambda: read(a, b), lambda: read(b, a))
 
     def first_of(self, *readings: Callable[[], T]) -> T:
-        """One that raises leaves no nodes behind."""
+        """Returns the first reading that fits. One that raises leaves no nodes behind."""
         count = len(self.nodes)
         for read in readings:
             try:

@@ -11,7 +11,7 @@ from .chains import Chain, has_shape, require, tensor
 
 
 class Norm(NamedTuple):
-    """Its tensors have the dtype of its result.
+    """A norm and its arguments. Its tensors have the dtype of its result.
 
     Attributes:
         kind: "layer" or "rms" for torch's. "diffusers_rms" takes the mean in float32, and rounds
@@ -25,7 +25,7 @@ class Norm(NamedTuple):
     bias: Node | None = None
 
     def fixed_eps(self) -> float:
-        """A dynamic graph has it as a node. Once this is read, another value compiles anew."""
+        """Returns eps as a number. Another value then compiles a dynamic graph anew."""
         value = self.eps.meta.get("example_value") if isinstance(self.eps, Node) else self.eps
         require(isinstance(value, float | torch.SymFloat) and not has_free_unbacked_symbols(value))
         return float(value)  # type: ignore[arg-type]
@@ -66,7 +66,7 @@ def _rms(chain: Chain, node: Node) -> Norm:
 
 
 def _written_out(chain: Chain, node: Node) -> Norm:
-    """`x * rsqrt(x.float().pow(2).mean(-1, keepdim=True) + eps)`, where x may be that float."""
+    """Reads `x * rsqrt(x.float().pow(2).mean(-1, True) + eps)`, where x may be that float."""
 
     def read(x: Node, factor: Node) -> Norm:
         (total,) = chain.call(factor, "rsqrt", input=None)

@@ -13,7 +13,7 @@ _FIRST, _SECOND = (..., slice(None, 1), slice(None)), (..., slice(1, None), slic
 
 
 class Rotation(NamedTuple):
-    """`x` has the shape and the dtype of the result.
+    """A rotation and its arguments. `x` has the shape and the dtype of the result.
 
     Attributes:
         kind: "pairs" turns neighbouring channels, and "complex" does so as one product. "halves"
@@ -46,7 +46,7 @@ def read_rotation(chain: Chain, node: Node) -> Rotation:
 
 
 def _complex(chain: Chain, node: Node) -> Rotation:
-    """`view_as_real(view_as_complex(pairs) * table)`. The other order has other bytes."""
+    """Reads `view_as_real(view_as_complex(pairs) * table)`. The other order has other bytes."""
     (product,) = chain.call(chain.reshape(node, tensor(node).shape), "view_as_real", input=None)
     numbers, table = chain.call(product, "mul", input=None, other=None)
     (pairs,) = chain.call(numbers, "view_as_complex", input=None)
@@ -54,7 +54,7 @@ def _complex(chain: Chain, node: Node) -> Rotation:
 
 
 def _stacked(chain: Chain, straight: Node, crossed: Node) -> Rotation:
-    """`x * cos + stack([-second, first]) * sin`. A cast widens each, or else its table does."""
+    """Reads `x * cos + stack([-second, first]) * sin`, each widened by a cast or its table."""
 
     def uncast(factor: Node) -> Any:
         is_wide = tensor(factor).dtype == torch.float32
@@ -76,7 +76,7 @@ def _stacked(chain: Chain, straight: Node, crossed: Node) -> Rotation:
 
 
 def _assigned(chain: Chain, out: Node, reader: Node) -> Rotation:
-    """`out[..., 0::2] = first * cos - second * sin`, and the odd channels likewise."""
+    """Reads `out[..., 0::2] = first * cos - second * sin`, and the odd channels likewise."""
     (x,) = chain.call(out, "empty_like", input=None)
     writes = sorted(user for user in out.users if calls(user, "setitem"))
     require(len(writes) == 2 and writes[-1] < reader)
@@ -91,7 +91,7 @@ def _assigned(chain: Chain, out: Node, reader: Node) -> Rotation:
 
 
 def _halves(chain: Chain, node: Node) -> Rotation:
-    """`out = halves * cos`, and then to each half of it the other one's product with the sine."""
+    """Reads `out = halves * cos`, to each half of which the other's product with sin is added."""
     shape = tensor(node).shape
     heads = _swapped(chain, chain.reshape(node, shape))
     out = chain.reshape(heads, tensor(heads).shape)
@@ -119,20 +119,20 @@ def _halves(chain: Chain, node: Node) -> Rotation:
 
 
 def _swapped(chain: Chain, node: Node) -> Any:
-    """What has the node's axes 1 and 2 the other way round."""
+    """Returns what has the node's axes 1 and 2 the other way round."""
     x, *axes = chain.call(node, "swapaxes", input=None, axis0=None, axis1=None)
     require(axes == [1, 2])
     return x
 
 
 def _products(chain: Chain, node: Node, name: str) -> list[list[Any]]:
-    """The factors of both terms of a sum or a difference."""
+    """Returns the factors of both terms of a sum or a difference."""
     terms = chain.call(node, name, input=None, other=None)
     return [chain.call(term, "mul", input=None, other=None) for term in terms]
 
 
 def _unbound(chain: Chain, first: Node, second: Node) -> Any:
-    """The tensor whose even and odd channels these are."""
+    """Returns the tensor whose even and odd channels these are."""
     both = chain.item(first, 0)
     pairs, axis = chain.call(both, "unbind", input=None, dim=0)
     require(chain.item(second, 1) is both and axis == -1)
@@ -140,7 +140,7 @@ def _unbound(chain: Chain, first: Node, second: Node) -> Any:
 
 
 def _paired(chain: Chain, pairs: Node) -> Any:
-    """The tensor whose last axis `pairs` has cut in twos."""
+    """Returns the tensor whose last axis `pairs` has cut in twos."""
     require(tensor(pairs).dim() > 1)
     *outer, count, _ = tensor(pairs).shape
     x = chain.reshape(pairs, [*outer, count, 2])
