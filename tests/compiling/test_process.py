@@ -80,7 +80,7 @@ def many_draws(x):
         torch.randn(3, device=x.device),
         noisy(x),
         torch.empty_like(x).uniform_(2, 3),
-        torch.empty_like(x).normal_(),
+        torch.empty_like(x.t()).normal_(),
         torch.randint_like(x, 9),
         torch.bernoulli(x.sigmoid()),
         torch.multinomial(x.exp(), 2),
@@ -97,6 +97,10 @@ def transposed_draw(x):
     return (functional.dropout(x.t(), 0.3),)
 
 
+def draw_that_writes_its_noise(x):
+    return functional.rrelu(x, training=True), functional.rrelu(x * 2, training=True, inplace=True)
+
+
 def two_calls(function, x):
     torch.manual_seed(0)
     return [*function(x), *function(x), torch.rand(2, device=x.device)]
@@ -111,7 +115,7 @@ def test_each_call_draws_what_eager_draws(mode, device):
 
 
 @pytest.mark.filterwarnings("ignore:samebits.*runs as eager")
-@pytest.mark.parametrize("function", [unused_draw, transposed_draw])
+@pytest.mark.parametrize("function", [unused_draw, transposed_draw, draw_that_writes_its_noise])
 def test_draws_that_a_compiler_may_change_stay_eagers(function, device):
     x = drawn(16, 32, device=device, dtype=torch.float32)
     ours = two_calls(torch.compile(function, backend="samebits"), x)
@@ -126,7 +130,7 @@ def test_a_checkpoint_draws_the_same_noise_for_its_backward(where, device):
 
     def inside(x):
         if where == "inside, as eager":
-            x = x + torch.empty_like(x).t().uniform_().t() * 0
+            x = x + torch.empty_like(x).t().bernoulli_().t() * 0
         return checkpoint(dropped, x, use_reentrant=False)
 
     fast = torch.compile(dropped if where == "outside" else inside, backend="samebits")

@@ -53,12 +53,18 @@ class _Kept:
 
 
 class _Draw(NamedTuple):
-    """One call of eager's. `states` has those of the generators before it, by device."""
+    """One call of eager's.
+
+    Attributes:
+        returned: The place among `written` of the tensor that an op in place returns.
+        states: Those of the generators before the call, by device.
+    """
 
     name: str
     arguments: list[tuple[str, Any]]
     result: Any
     written: list[_Kept]
+    returned: int | None
     states: dict[torch.device, Tensor]
 
 
@@ -153,9 +159,10 @@ class Draws(TorchDispatchMode):
         before = _states(given)
         result = call()
         if draws or not all(map(torch.equal, before.values(), _states(given).values())):
-            kept = tree_map_only(Tensor, _Kept, result)
-            written = [_Kept(each) for each in _written(op, given)]
-            self._recorded.append(_Draw(_name(op), _described(op, given), kept, written, before))
+            written = _written(op, given)
+            returned = next((place for place, x in enumerate(written) if x is result), None)
+            kept = tree_map_only(Tensor, _Kept, result), list(map(_Kept, written))
+            self._recorded.append(_Draw(_name(op), _described(op, given), *kept, returned, before))
         return result
 
 
@@ -198,9 +205,15 @@ def _described(op: Any, given: Mapping[str, Any]) -> list[tuple[str, Any]]:
                 (n, n > 1 and stride) for n, stride in zip(each.shape, each.stride(), strict=True)
             ]
             found.append((path, (each.dtype, axes, name in unread or _checksum(each))))
-            if name == "self" and name in unread and not each.is_contiguous():
-                found.append((path, op.name()))  # The functional form fills in another order.
+            if name == "self" and name in unread and not _fills_in_one_order(op, each):
+                found.append((path, op.name()))
     return found
+
+
+def _fills_in_one_order(op: Any, target: Tensor) -> bool:
+    """Tells whether a fill's functional form gives each element the draw that it gets in place."""
+    keeps_strides = torch.empty_like(target, device="meta").stride() == target.stride()
+    return target.is_contiguous() or (keeps_strides and _name(op) != "aten::bernoulli")
 
 
 def _checksum(tensor: Tensor) -> int:
@@ -216,6 +229,6 @@ def _replay(draw: _Draw, op: Any, given: Mapping[str, Any]) -> Any:
     written = _written(op, given)
     for target, kept in zip(written, draw.written or [draw.result], strict=False):
         target.copy_(kept.copy())
-    if written and op.namespace == "aten" and isinstance(draw.result, _Kept):
-        return written[-1]
+    if written and draw.returned is not None:
+        return written[draw.returned]
     return tree_map_only(_Kept, _Kept.copy, draw.result)
