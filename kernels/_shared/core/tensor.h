@@ -111,15 +111,21 @@ inline Tensor allocate(const char* op, const Tensor& like, Sizes sizes,
 }
 
 #ifdef CUDA_KERNEL
+constexpr bool kHasCuda = true;
+#else
+constexpr bool kHasCuda = false;  // A launch under `if constexpr (kHasCuda)` is then not linked.
+#endif
+
 // Makes a tensor's GPU the current one while it lives, and has torch's current stream there.
 struct OnDevice {
   torch::stable::accelerator::DeviceGuard guard;
-  void* stream;
+  void* stream = nullptr;
 
   explicit OnDevice(const Tensor& tensor) : guard(tensor.get_device_index()) {
+#ifdef CUDA_KERNEL
     TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(tensor.get_device_index(), &stream));
+#endif
   }
 };
-#endif
 
 }  // namespace samebits

@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 from ._torch import (
     any_requires_grad,
     below_autograd,
+    forward_mode_level,
     in_forward_mode,
     in_functorch_transform,
     is_stand_in,
@@ -18,16 +19,25 @@ from ._torch import (
 
 _BAD_ARGUMENT = "bad argument: "  # How scalar.h's BadArgument begins.
 
+# For an op, the `apply` of an autograd Function with its formula. Eager training calls that, since
+# the op's own autograd kernel takes as long as many launches.
+RECORDERS: dict[Any, Callable[..., Any]] = {}
+
 
 def call(op: Any, tensors: Sequence[Tensor | None], *options: object) -> Any:
-    # torch would drop a tangent without a word.
-    if in_forward_mode() and any(map(_has_tangent, tensors)):
+    """Calls the op by the shortest way that autograd and compilers allow."""
+    compiling = torch.compiler.is_compiling()
+    has_duals = in_forward_mode() if compiling else forward_mode_level() >= 0
+    if has_duals and any(map(_has_tangent, tensors)):  # torch would drop it without a word.
         raise NotImplementedError(f"{_name(op)} has no forward-mode derivative")
-    if torch.compiler.is_compiling():
+    if compiling:
         return op(*tensors, *options)
     try:
-        if _is_recorded(tensors):
-            return op(*tensors, *options)
+        if torch.is_grad_enabled():
+            if has_duals or in_functorch_transform():
+                return op(*tensors, *options)
+            if any_requires_grad(*tensors):
+                return RECORDERS.get(op, op)(*tensors, *options)
         # The op's autograd kernel is Python. With no graph to record, it would only add latency.
         with below_autograd():
             return op(*tensors, *options)
@@ -39,14 +49,17 @@ def call(op: Any, tensors: Sequence[Tensor | None], *options: object) -> Any:
 
 def is_traced(tensors: Sequence[Tensor | None]) -> bool:
     """Whether a compiler or autograd may be recording a call with these tensors."""
-    return torch.compiler.is_compiling() or _is_recorded(tensors)
+    if torch.compiler.is_compiling():
+        return True
+    # Under vmap a tensor does not show that it requires a gradient.
+    return torch.is_grad_enabled() and (any_requires_grad(*tensors) or in_functorch_transform())
 
 
 def register_fake(op: Any, results: Callable[..., Any]) -> None:
-    """`results` makes empty ones for a compiler, whose graph will check the arguments when it runs.
+    """Registers `results` for a compiler, whose graph will check the arguments when it runs.
 
-    Plain meta tensors go to the binding, to be checked as real ones are. So the binding must return
-    before it computes, as `nothing_to_compute` tells it to.
+    Plain meta tensors go to the CPU kernel, to be checked as real ones are. So one in C++ must
+    return before it computes, as `nothing_to_compute` tells it to.
     """
 
     def fake(*arguments: object) -> Any:
@@ -62,17 +75,12 @@ def register_fake(op: Any, results: Callable[..., Any]) -> None:
 
 
 def refuse_derivative(op: Any) -> None:
-    """For a backward op. With no formula at all, torch would only warn and go on with zeros."""
+    """Makes a backward op's derivative raise. torch would only warn, and go on with zeros."""
 
     def refuse(ctx: Any, *grads: Tensor) -> None:
         raise NotImplementedError(f"{_name(op)} has no derivative; second derivatives need eager")
 
     torch.library.register_autograd(op, refuse)
-
-
-def _is_recorded(tensors: Sequence[Tensor | None]) -> bool:
-    # Under vmap a tensor does not show that it requires a gradient.
-    return torch.is_grad_enabled() and (any_requires_grad(*tensors) or in_functorch_transform())
 
 
 def _has_tangent(argument: object) -> bool:

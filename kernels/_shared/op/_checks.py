@@ -1,19 +1,21 @@
 """Checks that only Python can make."""
 
-import torch
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from ._torch import NORM_AUTOCASTS
 
 
-def refuse_autocast_norm(op: str, x: Tensor) -> None:
-    if NORM_AUTOCASTS and x.is_cuda and x.dtype != torch.float32 and torch.is_autocast_enabled():
+def refuse_autocast(op: str, norm: str, x: Tensor) -> None:
+    """Raises if CUDA autocast, which must be on, would widen x before torch's norm."""
+    widens = norm == "layer" or (norm == "rms" and NORM_AUTOCASTS)
+    if widens and x.is_cuda and x.element_size() < 4:
         raise ValueError(
-            f"{op}: under CUDA autocast this torch computes RMSNorm and what follows in float32; "
-            "pass float32 tensors, or call it outside autocast"
+            f"{op}: under CUDA autocast this torch computes the {norm} norm and what follows in "
+            "float32; pass float32 tensors, or call it outside autocast"
         )
 
 
-def as_batch(x: Tensor) -> Tensor:
-    """(..., positions, width) as (batch, positions, width). A lower rank is left to be refused."""
-    return x[None] if x.dim() == 2 else x.flatten(0, -3) if x.dim() > 3 else x
+def unknown_option(op: str, argument: str, chosen: str, choices: Sequence[str]) -> ValueError:
+    return ValueError(f"{op}: {argument} is {chosen!r}; choose from {', '.join(choices)}")

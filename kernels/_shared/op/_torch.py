@@ -1,5 +1,6 @@
 """All that the ops take from torch's private names."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,6 +9,9 @@ from torch.autograd import forward_ad
 below_autograd = torch._C._AutoDispatchBelowAutograd
 any_requires_grad = torch._C._any_requires_grad
 in_functorch_transform = torch._C._are_functorch_transforms_active
+without_autocast = torch._C._DisableAutocast
+forward_mode_level = partial(getattr, forward_ad, "_current_level")  # -1 outside it.
+CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 
 # From torch 2.12 on.
 NORM_AUTOCASTS: bool = torch._C._dispatch_has_kernel_for_dispatch_key(
@@ -26,10 +30,15 @@ def in_forward_mode() -> bool:
 
 
 def run_cpu_kernel(op: Any, *arguments: object) -> Any:
-    """Whatever the device of the tensors."""
-    return op.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *arguments)
+    """Runs the op's CPU kernel, whatever the device of the tensors."""
+    return op.redispatch(CPU_KEYS, *arguments)
+
+
+def first_default(op: Any) -> Any:
+    """Returns the default of the first argument in the op's schema."""
+    return op._schema.arguments[0].default_value
 
 
 def is_stand_in(tensor: torch.Tensor) -> bool:
-    """Whether Python computes its ops, as for a compiler's fake tensors."""
+    """Whether Python computes the tensor's ops, as for a compiler's fake tensors."""
     return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)

@@ -1,6 +1,8 @@
 // A strided (batch, rows, width) tensor, read and written a few columns at a time.
 #pragma once
 
+#include <functional>
+
 #include "../core/pack.h"
 
 namespace samebits {
@@ -101,6 +103,9 @@ template <typename T>
 using Wide = std::conditional_t<std::is_same_v<T, float>, double, float>;
 
 inline int64_t wide_bytes(Dtype dtype) { return dtype == Dtype::kFloat32 ? 8 : 4; }
+
+// Allocates device memory that lasts until the op returns.
+using Allocate = std::function<void*(int64_t bytes)>;
 
 // Contiguous rows of partial sums.
 inline Batch slots_at(void* data, int64_t width) { return {data, 0, width, 1, width}; }

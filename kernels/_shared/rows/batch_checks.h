@@ -6,7 +6,7 @@
 
 namespace samebits {
 
-// Of a tensor with one to three axes.
+// Describes a tensor of one to three axes.
 inline Batch batch_to_read(const Tensor& tensor) {
   const int64_t rank = tensor.dim();
   const auto stride = [&](int64_t axis) {

@@ -1,16 +1,10 @@
 // The rows of a batch, and the vectors that shift, scale or gate them.
 #pragma once
 
-#include <functional>
-
 #include "batch.h"
+#include "widths.h"
 
 namespace samebits {
-
-constexpr int kColumns = 8;  // Widths, strides and addresses are multiples of so many elements.
-
-// Device memory that lasts until the op returns.
-using Allocate = std::function<void*(int64_t bytes)>;
 
 struct Place {
   int batch, position;
@@ -42,8 +36,8 @@ struct Cursor {
   SAMEBITS_INLINE Cursor(const Batch& tensor, Place row, int64_t column)
       : at(tensor.line<T>(row.batch, row.position).data + column) {}
 
-  // It gives zeros if not `wanted`. An `if` around it would make nvcc unpack the result at once,
-  // and so wait for each load before the next.
+  // Reads a pack, or gives zeros if not `wanted`. An `if` around it would make nvcc unpack the
+  // result at once, and so wait for each load before the next.
   template <int N>
   SAMEBITS_INLINE Pack<T, N> read(int64_t offset = 0, bool wanted = true) const {
     return Line<T>{at + offset, 1, wanted ? N : 0}.template read<N, true>(0);

@@ -1,7 +1,47 @@
 // The checks and copies that operands.h declares. Every backend compiles them.
 #include "operands.h"
 
+#include <numeric>
+
 namespace samebits {
+
+bool is_row_major(const Tensor& tensor) {
+  const Sizes sizes = tensor.sizes(), strides = tensor.strides();
+  // Even a second axis of length 1 can make torch take the layout for channels-last.
+  if (sizes.size() > 2 && strides[1] <= strides.back()) return false;
+  int64_t inner = 0;
+  for (size_t axis = sizes.size(); axis-- > 0;) {
+    if (sizes[axis] < 2) continue;
+    if (strides[axis] <= inner) return false;
+    inner = strides[axis];
+  }
+  return true;
+}
+
+bool is_aligned(const Optional& tensor) {
+  if (!tensor) return true;
+  const auto address = reinterpret_cast<uintptr_t>(tensor->const_data_ptr());
+  return address % (kGroup * tensor->element_size()) == 0 || !tensor->is_contiguous();
+}
+
+bool rms_norm_has_our_order(const Tensor& x, const Optional& weight) {
+  return is_row_major(x) && x.sizes().back() % kGroup == 0 && is_aligned(x) && is_aligned(weight);
+}
+
+Tensor flattened(const Tensor& tensor, int64_t rank) {
+  if (!tensor.defined() || tensor.dim() == rank || tensor.dim() < rank - 1) return tensor;
+  const Sizes sizes = tensor.sizes();
+  const auto kept = sizes.end() - (rank - 1);
+  std::vector<int64_t> merged{std::accumulate(sizes.begin(), kept, int64_t{1}, std::multiplies{})};
+  merged.insert(merged.end(), kept, sizes.end());
+  return torch::stable::reshape(tensor, merged);
+}
+
+Batch rows_to_write(const Tensor& tensor) {
+  const Sizes sizes = tensor.sizes();
+  const int64_t width = sizes.back(), rows = sizes.size() > 1 ? sizes[sizes.size() - 2] : 1;
+  return {tensor.mutable_data_ptr(), rows * width, width, 1, width};
+}
 
 Operands::Operands(const char* op, const char* name, const Tensor& tensor)
     : Leading(op, name, tensor, 3, "(batch, positions, width)"),
@@ -43,7 +83,7 @@ Batch Operands::read(const char* other_name, const Optional& other, Sizes sizes,
 
 Tensor Operands::copy_of(const Tensor& other) {
   Tensor copy = allocate(op, other, other.sizes());
-  return kept_.emplace_back(torch::stable::copy_(copy, other));
+  return copies_.emplace_back(torch::stable::copy_(copy, other));
 }
 
 void Operands::choose_by(const Optional& choice) {
@@ -68,16 +108,24 @@ Modulation Operands::modulation(const char* values_name, const Optional& values,
 }
 
 Batch Gradients::next(const Optional& like) {
-  const bool wanted = wanted_ & 1;
+  if (wanted_ & 1) {
+    if (!like) fail(leading_.op, "a gradient is wanted for an argument that is None");
+    return next_or_scratch(*like);
+  }
   wanted_ >>= 1;
-  if (!wanted) return {};
-  if (!like) fail(op, "a gradient is wanted for an argument that is None");
-  return batch_to_write(results.emplace_back(allocate(op, *like, like->sizes())));
+  return {};
+}
+
+Batch Gradients::next_or_scratch(const Tensor& like) {
+  std::vector<Tensor>& owner = wanted_ & 1 ? results : scratch_;
+  wanted_ >>= 1;
+  return rows_to_write(owner.emplace_back(allocate(leading_.op, like, like.sizes())));
 }
 
 Allocate Gradients::scratch() {
   return [this](int64_t bytes) {
-    return kept_.emplace_back(allocate(op, tensor, {bytes}, ScalarType::Byte)).mutable_data_ptr();
+    scratch_.push_back(allocate(leading_.op, leading_.tensor, {bytes}, ScalarType::Byte));
+    return scratch_.back().mutable_data_ptr();
   };
 }
 

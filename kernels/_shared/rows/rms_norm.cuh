@@ -12,11 +12,11 @@
 #pragma once
 
 #include "../core/warp.cuh"
-#include "batch.h"
+#include "formulas.cuh"
+#include "widths.h"
 
 namespace samebits::rms_norm {
 
-constexpr int kGroup = 4;
 constexpr int kParts = 4;  // torch's warps.
 constexpr int kLanes = kParts * kWarp;
 
@@ -32,10 +32,10 @@ __device__ __forceinline__ W add_squares(W sum, const Pack<T, N>& x) {
   return add_products(sum, convert<W>(x), convert<W>(x));
 }
 
-// The same pack, but not to the compiler. It would otherwise keep the floats that it made of the
-// pack for the row's sums, in twice the registers, rather than convert it again.
+// Returns the pack, and hides from the compiler that it is the same. That would otherwise keep the
+// floats that it made of the pack for the row's sums, in twice the registers, and not convert anew.
 template <typename T, int N>
-__device__ __forceinline__ Pack<T, N> again(Pack<T, N> pack) {
+__device__ __forceinline__ Pack<T, N> optimization_barrier(Pack<T, N> pack) {
   if constexpr (kInTwos<T, N>) {
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) asm volatile("" : "+r"(pack.words[i]));
@@ -92,7 +92,7 @@ __device__ __forceinline__ float reciprocal_rms(float squares, float width, floa
 template <typename T, int N>
 __device__ __forceinline__ Pack<T, N> normalise(const Pack<T, N>& x, const Pack<T, N>& weight,
                                                 float rstd) {
-  return convert<T>(convert<float>(weight) * (filled<N>(rstd) * convert<float>(x)));
+  return formula::weighted<T>(convert<float>(weight), filled<N>(rstd) * convert<float>(x));
 }
 
 // What the backward needs to know of a whole row. It recomputes rstd, at no cost in memory traffic.

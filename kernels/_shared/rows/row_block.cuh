@@ -6,7 +6,6 @@
 
 namespace samebits::row_block {
 
-using rms_norm::kGroup;
 using rms_norm::kLanes;
 
 // These kernels stop for sums between their loads, so they ask for their next bytes early.
@@ -50,8 +49,7 @@ __device__ __forceinline__ W total(const Pack<W, N>& values) {
 // A forward must add in torch's order, so its threads are the 128 lanes of torch's norms: lane t
 // holds the groups t, t + 128, ... of four columns. The narrower the rows, the more of them a block
 // takes, which keeps as many bytes in flight.
-constexpr int kMaxGroups = 16;
-constexpr int kMaxWidth = kMaxGroups * kLanes * kGroup;
+constexpr int kMaxGroups = kMaxWidth / (kLanes * kGroup);
 
 template <typename T, int kGroups>
 struct Tile {
@@ -127,7 +125,7 @@ void dispatch_groups(int64_t width, F&& f) {
 
 // A backward is free to choose its order, so each of its threads takes kColumns neighbours.
 constexpr int kMaxThreads = kMaxWidth / kColumns;
-constexpr int kUsualThreads = 6144 / kColumns;  // A kernel for no more has more registers for each.
+constexpr int kUsualThreads = kUsualWidth / kColumns;
 
 inline unsigned threads_for(int64_t width) { return ceil_div(width, kColumns * kWarp) * kWarp; }
 

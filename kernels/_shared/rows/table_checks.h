@@ -8,7 +8,7 @@ namespace samebits {
 
 constexpr const char* kSequenceAxes = "(..., positions, width)";
 
-// On the CPU their values are checked here; a GPU checks them as it reads them.
+// Checks the indices. Their values are checked here on the CPU, and on a GPU as it reads them.
 inline RowIndex checked_indices(const Leading& x, const Tensor& indices, int64_t rows) {
   const IndexArguments arguments{x.op, indices, std::nullopt};
   const RowIndex index = arguments.describe(rows, x.name, x.tensor);

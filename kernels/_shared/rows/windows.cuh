@@ -38,11 +38,11 @@ struct Windows {
 
   int64_t slots() const { return int64_t{count} + index.rows; }
 
-  // The scratch holds `bytes` of the caller's, and then the sort's own.
-  int64_t scratch_bytes(int64_t bytes) const { return bytes + 4 * sort_rows_scratch(index); }
-
-  void sort(void* scratch, int64_t bytes, cudaStream_t stream) {
+  // Sorts the positions. Returns `bytes` of scratch for the caller, from the sort's own allocation.
+  char* sort(const Allocate& allocate, int64_t bytes, cudaStream_t stream) {
+    void* scratch = allocate(bytes + 4 * sort_rows_scratch(index));
     sorted = sort_rows(index, static_cast<int*>(scratch) + bytes / 4, stream);
+    return static_cast<char*>(scratch);
   }
 
   Fold by_row(const void* partials, const Batch& table) const {

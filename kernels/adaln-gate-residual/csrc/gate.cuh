@@ -6,6 +6,7 @@
 #pragma once
 
 #include "gate.h"
+#include "vendor/rows/formulas.cuh"
 #include "vendor/rows/windows.cuh"
 
 namespace samebits::gate {
@@ -41,7 +42,8 @@ __global__ void __launch_bounds__(kThreads, 8)
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
     if (first + i < gated.index.positions) {
-      write<kPacked>(out, batch, first + i, strip.column, residuals[i] + gates[i] * ys[i]);
+      write<kPacked>(out, batch, first + i, strip.column,
+                     formula::gate_residual(residuals[i], gates[i], ys[i]));
     }
   }
 }

@@ -1,4 +1,4 @@
-// A gated residual with its arguments checked, and the functions that run it on each device.
+// A gated residual with its arguments checked, and the functions that run it on a GPU.
 #pragma once
 
 #include "vendor/rows/batch.h"
@@ -18,17 +18,11 @@ struct GatedGradients {
   Batch out, y, gate;  // The first is read, and the others are written.
 };
 
-// These take indices that are known to be in range.
-namespace cpu {
-void forward(const Gated& gated, const Batch& residual, const Batch& out);
-void backward(const Gated& gated, const GatedGradients& grads);
-}  // namespace cpu
-
 // These check the indices on the device. `stream` is a cudaStream_t.
 namespace cuda {
 void forward(const Gated& gated, const Batch& residual, const Batch& out, void* stream);
-int64_t scratch_bytes(const Gated& gated);
-void backward(const Gated& gated, const GatedGradients& grads, void* scratch, void* stream);
+void backward(const Gated& gated, const GatedGradients& grads, const Allocate& scratch,
+              void* stream);
 }  // namespace cuda
 
 }  // namespace samebits

@@ -20,16 +20,11 @@ void forward(const Gated& gated, const Batch& residual, const Batch& out, void* 
   check_launch("gate_residual");
 }
 
-int64_t scratch_bytes(const Gated& gated) {
-  const Windows windows(gated.index, gated.batches, gate::kWindows);
-  return windows.scratch_bytes(windows.slots() * gated.y.width * wide_bytes(gated.dtype));
-}
-
-void backward(const Gated& gated, const GatedGradients& grads, void* scratch, void* on) {
+void backward(const Gated& gated, const GatedGradients& grads, const Allocate& allocate, void* on) {
   const auto stream = static_cast<cudaStream_t>(on);
   const int64_t width = gated.y.width;
   Windows windows(gated.index, gated.batches, gate::kWindows);
-  windows.sort(scratch, windows.slots() * width * wide_bytes(gated.dtype), stream);
+  char* scratch = windows.sort(allocate, windows.slots() * width * wide_bytes(gated.dtype), stream);
 
   dispatch(gated.dtype, [&](auto element) {
     using T = decltype(element);

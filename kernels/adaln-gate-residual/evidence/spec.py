@@ -1,6 +1,5 @@
 """What adaln-gate-residual is equal to, and the cases that show it."""
 
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,11 +16,10 @@ from samebits.spec import (
     Exact,
     Function,
     Inputs,
-    Refusal,
     Spec,
 )
+from samebits.spec_parts.fused import BF16, FP16, FP32, per_table_row, refusals_of, table_indices
 
-BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 HIDDEN = 5376
 
 
@@ -45,20 +43,8 @@ def _run_block(x: Tensor, indices: Tensor, tables: list[Tensor], **modules: Any)
     raise RuntimeError("diffusers' block no longer calls its modules in this order")
 
 
-def indices_of(draw: Draw, positions: int, rows: int, long_runs: bool) -> Tensor:
-    """Uniformly random, or as a clip is packed: 2% text, 8% audio and 90% video."""
-    if not long_runs:
-        return draw.integers(rows, positions)
-    position = torch.arange(positions, device=draw.device)
-    return (position < positions // 10).long() * (rows - 1) - (position < positions // 50).long()
-
-
-def by_row(terms: Tensor, indices: Tensor, rows: int) -> Tensor:
-    return terms.new_zeros(rows, terms.shape[-1]).index_add_(0, indices, terms.abs().sum(0))
-
-
 def diffusers_gate(residual: Tensor, y: Tensor, gate: Tensor, indices: Tensor) -> Tensor:
-    """What the block hands its second norm, when its attention has returned y."""
+    """Returns what diffusers' block hands its second norm, when its attention has returned y."""
     idle = gate.detach()
     tables = [idle, idle, gate, idle, idle, idle]
     return _run_block(
@@ -74,7 +60,7 @@ def exact_gradient(inputs: Inputs) -> dict[str, Exact]:
     dtype, wide = inputs.arguments["y"].dtype, inputs.in_float64()
     y, indices, rows = wide.arguments["y"], wide.arguments["indices"], len(wide.arguments["gate"])
     value = wide.gradients(diffusers_gate, ["gate"])["gate.grad"]
-    magnitude = by_row(wide.grads["out"] * y, indices, rows)
+    magnitude = per_table_row(wide.grads["out"] * y, indices, rows)
     roundings = max(16, len(y) * len(indices) / 512 + 1) + 528
     return {"gate.grad": Exact.of_float32_work(value, magnitude, roundings, dtype)}
 
@@ -89,25 +75,20 @@ def case(
     index_dtype: torch.dtype = torch.int64,
     **marks: Any,
 ) -> Case:
-    """The gate is a sixth of a wider table, as in the model."""
+    """Makes a case whose gate is a sixth of a wider table, as in the model."""
 
     def make(draw: Draw) -> Arguments:
         return {
             "residual": draw.normal(*shape, dtype=dtype),
             "y": draw.normal(*shape, dtype=dtype),
             "gate": draw.normal(rows, 6, shape[2], dtype=dtype, scale=0.5)[:, 2],
-            "indices": indices_of(draw, shape[1], rows, long_runs).to(index_dtype),
+            "indices": table_indices(draw, shape[1], rows, long_runs).to(index_dtype),
         }
 
     return Case(name, dtype, make, **marks)
 
 
-def refusal(name: str, mentions: str, **edits: Callable[[Tensor], Tensor]) -> Refusal:
-    def make(draw: Draw) -> Arguments:
-        arguments = case("", (2, 5, 8)).make(draw)
-        return arguments | {key: edit(arguments[key]) for key, edit in edits.items()}
-
-    return Refusal(name, make, ValueError, mentions)
+refusal = refusals_of(case("", (2, 5, 8)))
 
 
 _ROWWISE = ["out", "residual.grad", "y.grad"]

@@ -1,10 +1,8 @@
 // Checks the arguments, allocates the results, and registers the ops with torch.
-#include <torch/csrc/stable/library.h>
-
-#include <tuple>
-
 #include "gate.h"
 #include "registration.h"
+#include "vendor/core/library.h"
+#include "vendor/rows/operands.h"
 #include "vendor/rows/table_checks.h"
 
 namespace samebits {
@@ -19,61 +17,38 @@ Gated describe(const Leading& y, const Tensor& gate, const Tensor& indices) {
           table};
 }
 
-Tensor forward(Tensor residual, Tensor y, Tensor gate, Tensor indices) {
-  const Leading leading(kOp, "y", y, 3, kSequenceAxes);
-  const Batch added = leading.checked("residual", residual, y.sizes());
+Optional forward(Tensor residual, Tensor y, Tensor gate, Tensor indices) {
+  const Leading leading(kOp, "y", flattened(y, 3), 3, kSequenceAxes);
+  leading.require("residual", residual, y.sizes());
   const Gated gated = describe(leading, gate, indices);
-  const Tensor out = allocate(kOp, y, y.sizes());
-  if (nothing_to_compute(out)) return out;
-
-#ifdef CUDA_KERNEL
-  if (y.is_cuda()) {
-    cuda::forward(gated, added, batch_to_write(out), OnDevice(y).stream);
-    return out;
+  if (!is_row_major(residual)) return std::nullopt;  // The first term lays out torch's sum.
+  const Tensor added = flattened(residual, 3), out = allocate(kOp, y, y.sizes());
+  if constexpr (kHasCuda) {
+    if (y.is_cuda() && out.numel())
+      cuda::forward(gated, batch_to_read(added), rows_to_write(out), OnDevice(y).stream);
   }
-#endif
-  cpu::forward(gated, added, batch_to_write(out));
   return out;
 }
 
-std::tuple<Tensor, Tensor> backward(Tensor grad, Tensor y, Tensor gate, Tensor indices) {
-  const Leading leading(kOp, "y", y, 3, kSequenceAxes);
+std::vector<Tensor> backward(Tensor grad, Tensor y, Tensor gate, Tensor indices, int64_t wanted) {
+  const Leading leading(kOp, "y", flattened(y, 3), 3, kSequenceAxes);
   const Gated gated = describe(leading, gate, indices);
-  const Tensor y_grad = allocate(kOp, y, y.sizes()), gate_grad = allocate(kOp, y, gate.sizes());
-  const GatedGradients grads{leading.checked("the gradient", grad, y.sizes()),
-                             batch_to_write(y_grad), batch_to_write(gate_grad)};
-  if (gate.numel() == 0) return {y_grad, gate_grad};
-
-#ifdef CUDA_KERNEL
-  if (y.is_cuda()) {
-    const Tensor scratch = allocate(kOp, y, {cuda::scratch_bytes(gated)}, ScalarType::Byte);
-    cuda::backward(gated, grads, scratch.mutable_data_ptr(), OnDevice(y).stream);
-    return {y_grad, gate_grad};
+  leading.require("the gradient", grad, y.sizes());
+  const Tensor rows = flattened(grad, 3);
+  Gradients of(leading, wanted);
+  const GatedGradients grads{batch_to_read(rows), of.next_or_scratch(y), of.next_or_scratch(gate)};
+  if constexpr (kHasCuda) {
+    if (gate.numel()) cuda::backward(gated, grads, of.scratch(), OnDevice(y).stream);
   }
-#endif
-  cpu::backward(gated, grads);
-  return {y_grad, gate_grad};
+  return of.results;
 }
 
-void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("gate_residual", TORCH_BOX(&forward));
-  library.impl("gate_residual_backward", TORCH_BOX(&backward));
+void define(const Library& library) {
+  library.forward<forward>(kOp, "Tensor residual, Tensor y, Tensor gate, Tensor indices");
+  library.backward<backward>(kOp, "Tensor grad, Tensor y, Tensor gate, Tensor indices");
 }
 
 }  // namespace
 }  // namespace samebits
 
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def("gate_residual(Tensor residual, Tensor y, Tensor gate, Tensor indices) -> Tensor");
-  m.def(
-      "gate_residual_backward(Tensor grad, Tensor y, Tensor gate, Tensor indices) -> (Tensor, "
-      "Tensor)");
-}
-
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) { samebits::implement(m); }
-
-#ifdef CUDA_KERNEL
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) { samebits::implement(m); }
-#endif
-
-REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+SAMEBITS_REGISTER(samebits::define)

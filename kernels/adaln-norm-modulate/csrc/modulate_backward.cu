@@ -2,31 +2,17 @@
 #include "modulate_backward.cuh"
 
 namespace samebits::cuda {
-namespace {
 
-using modulation::kColumns;
-
-int64_t slot_bytes(const Modulated& job) { return job.x.width * wide_bytes(job.dtype); }
-
-int64_t partial_bytes(const Modulated& job, const Windows& windows) {
-  return (2 * windows.slots() + windows.count) * slot_bytes(job);
-}
-
-}  // namespace
-
-int64_t scratch_bytes(const Modulated& job) {
-  const Windows windows(job.index, job.batches, modulation::kWindows);
-  return windows.scratch_bytes(partial_bytes(job, windows));
-}
-
-void backward(const Modulated& job, const ModulatedGradients& grads, void* scratch, void* on) {
+void backward(const Modulated& job, const ModulatedGradients& grads, const Allocate& scratch,
+              void* on) {
   const auto stream = static_cast<cudaStream_t>(on);
   const int64_t width = job.x.width;
   Windows windows(job.index, job.batches, modulation::kWindows);
-  char* of_shift = static_cast<char*>(scratch);
-  char* of_scale = of_shift + windows.slots() * slot_bytes(job);
-  char* of_weight = of_scale + windows.slots() * slot_bytes(job);
-  windows.sort(of_shift, partial_bytes(job, windows), stream);
+  const int64_t slot_bytes = width * wide_bytes(job.dtype);
+  char* of_shift =
+      windows.sort(scratch, (2 * windows.slots() + windows.count) * slot_bytes, stream);
+  char* of_scale = of_shift + windows.slots() * slot_bytes;
+  char* of_weight = of_scale + windows.slots() * slot_bytes;
 
   dispatch(job.dtype, [&](auto element) {
     using T = decltype(element);

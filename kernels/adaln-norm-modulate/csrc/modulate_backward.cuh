@@ -14,7 +14,6 @@
 
 namespace samebits::modulation {
 
-constexpr int kColumns = 8;
 constexpr int kWindows = 256;  // Each costs three Wide rows of traffic, out and back.
 
 struct Partials {
@@ -79,8 +78,8 @@ __global__ void __launch_bounds__(kMaxThreads, 1)
       for (int i = 0; i < kInFlight; ++i) {
         if (first + i >= run.end) break;
         const rms_norm::Row<W> row(sums[2 * i], sums[2 * i + 1], per_column, job.eps);
-        const Floats wide_g = convert<W>(rms_norm::again(g[i]));
-        const Floats wide_x = convert<W>(rms_norm::again(x[i]));
+        const Floats wide_g = convert<W>(rms_norm::optimization_barrier(g[i]));
+        const Floats wide_x = convert<W>(rms_norm::optimization_barrier(x[i]));
         const Floats x_grad = row.x_grad(wide_g * factor, wide_x);
         write<kPacked>(grads.x, at[i].batch, at[i].position, column, convert<T>(x_grad));
         row.add_terms(a, wide_g, wide_x);

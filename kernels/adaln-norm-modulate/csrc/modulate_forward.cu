@@ -4,7 +4,6 @@
 
 namespace samebits::cuda {
 
-using rms_norm::kGroup;
 using rms_norm::kLanes;
 
 void forward(const Modulated& job, const Batch& shift, const Batch& out, void* stream) {

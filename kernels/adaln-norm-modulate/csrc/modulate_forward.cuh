@@ -38,9 +38,9 @@ __global__ void __launch_bounds__(rms_norm::kLanes, sizeof(T) == 2 ? 8 : 4)
     const auto of = [&](const Batch& table) {
       return read<T, kGroup, kPacked>(table, 0, row, column(i));
     };
-    const auto normed = normalise(again(x[i]), of(job.weight), rstd);
-    write<kPacked>(out, batch, position, column(i),
-                   modulate(normed, one, of(job.scale), of(shift)));
+    const auto normed = normalise(optimization_barrier(x[i]), of(job.weight), rstd);
+    const auto scales = of(job.scale), shifts = of(shift);
+    write<kPacked>(out, batch, position, column(i), formula::scaled(normed, one, scales) + shifts);
   }
 }
 

@@ -1,6 +1,5 @@
 """What adaln-norm-modulate is equal to, and the cases that show it."""
 
-from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -18,13 +17,21 @@ from samebits.spec import (
     Exact,
     Function,
     Inputs,
-    Refusal,
     Spec,
 )
+from samebits.spec_parts.fused import (
+    BF16,
+    FP16,
+    FP32,
+    constant,
+    per_table_row,
+    refusals_of,
+    table_indices,
+    torch_rms_norm,
+)
 
-BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 HIDDEN, EPS = 5376, 1e-5
-ODD, EVEN = "a width that 4 does not divide", "a width that 4 divides"
+WIDEST = constant(__file__, "vendor/rows/widths.h", "kMaxWidth")
 INPUTS = ["x", "weight", "shift", "scale"]
 GRADS = [f"{name}.grad" for name in INPUTS]
 
@@ -49,44 +56,17 @@ def _run_block(x: Tensor, indices: Tensor, tables: list[Tensor], **modules: Any)
     raise RuntimeError("diffusers' block no longer calls its modules in this order")
 
 
-def indices_of(draw: Draw, positions: int, rows: int, long_runs: bool) -> Tensor:
-    """Uniformly random, or as a clip is packed: 2% text, 8% audio and 90% video."""
-    if not long_runs:
-        return draw.integers(rows, positions)
-    position = torch.arange(positions, device=draw.device)
-    return (position < positions // 10).long() * (rows - 1) - (position < positions // 50).long()
-
-
-def by_row(terms: Tensor, indices: Tensor, rows: int) -> Tensor:
-    return terms.new_zeros(rows, terms.shape[-1]).index_add_(0, indices, terms.abs().sum(0))
-
-
-def norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
-    """torch's. In float64 the formula, where its CUDA kernel makes NaN of a row with inf."""
-    if x.dtype == torch.float64:
-        return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight
-    return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)
-
-
 def diffusers_modulate(
     x: Tensor, weight: Tensor, shift: Tensor, scale: Tensor, indices: Tensor, eps: float
 ) -> Tensor:
-    """What the block hands its attention."""
-    norm1 = partial(norm, weight=weight, eps=eps)
+    """Returns what diffusers' block hands its attention."""
+    norm1 = partial(torch_rms_norm, weight=weight, eps=eps)
     return _run_block(x, indices, [shift, scale] * 3, norm1=norm1, attn=_stop)
 
 
 def in_float64(**arguments: Any) -> Tensor:
     wide = {k: v.double() if k in INPUTS else v for k, v in arguments.items()}
     return diffusers_modulate(**wide).to(arguments["x"].dtype)
-
-
-def exact_output(inputs: Inputs) -> dict[str, Exact]:
-    """Eager's own four roundings, each of a value no larger than the terms."""
-    info, wide = torch.finfo(inputs.arguments["x"].dtype), inputs.in_float64().arguments
-    sizes = {k: v.abs() if k in INPUTS else v for k, v in wide.items()}
-    magnitude = diffusers_modulate(**sizes).clamp(min=info.tiny)
-    return {"out": Exact(diffusers_modulate(**wide), magnitude * (2 * info.eps + 2.0**-19), True)}
 
 
 def exact_gradients(inputs: Inputs) -> dict[str, Exact]:
@@ -99,8 +79,8 @@ def exact_gradients(inputs: Inputs) -> dict[str, Exact]:
     magnitudes = [
         rstd * (h + normed * (h * normed).mean(-1, keepdim=True)),
         (of_norm * normed).sum((0, 1)),
-        by_row(grad, indices, len(scale)),
-        by_row(grad * normed, indices, len(scale)) * weight.abs(),
+        per_table_row(grad, indices, len(scale)),
+        per_table_row(grad * normed, indices, len(scale)) * weight.abs(),
     ]
     in_sums = 2 * max(16, len(x) * len(indices) / 256 + 1) + 320
     return {
@@ -118,7 +98,7 @@ def case(
     long_runs: bool = False,
     **marks: Any,
 ) -> Case:
-    """The tables are sixths of a wider one, as in the model."""
+    """Makes a case whose tables are sixths of a wider one, as in the model."""
 
     def make(draw: Draw) -> Arguments:
         table = draw.normal(rows, 6, shape[2], dtype=dtype, scale=0.5)
@@ -127,19 +107,14 @@ def case(
             "weight": draw.normal(shape[2], dtype=dtype),
             "shift": table[:, 0],
             "scale": table[:, 1],
-            "indices": indices_of(draw, shape[1], rows, long_runs),
+            "indices": table_indices(draw, shape[1], rows, long_runs),
             "eps": EPS,
         }
 
-    return Case(name, dtype, make, traits=[ODD if shape[2] % 4 else EVEN], **marks)
+    return Case(name, dtype, make, **marks)
 
 
-def refusal(name: str, mentions: str, **edits: Callable[[Tensor], Tensor]) -> Refusal:
-    def make(draw: Draw) -> Arguments:
-        arguments = case("", (2, 5, 8)).make(draw)
-        return arguments | {key: edit(arguments[key]) for key, edit in edits.items()}
-
-    return Refusal(name, make, ValueError, mentions)
+refusal = refusals_of(case("", (2, 5, 8)))
 
 
 NORM_MODULATE = Function(
@@ -154,8 +129,8 @@ NORM_MODULATE = Function(
         case("fp32", (1, 70, 524), FP32, rows=3, probe=True),
         case("fp16", (2, 45, 1152), FP16),
         case("H3's width", (1, 40, HIDDEN), FP32, rows=2),
-        case("widest", (1, 40, 8192), rows=2),
-        case("widest fp32", (1, 40, 8192), FP32, rows=2),
+        case("widest", (1, 40, WIDEST), rows=2),
+        case("widest fp32", (1, 40, WIDEST), FP32, rows=2),
         case("odd", (2, 50, 131), edges=["odd width"]),
         case("odd fp32", (2, 50, 1030), FP32, edges=["odd width"]),
         case("long runs", (1, 70001, 8), FP32, long_runs=True, edges=["past 65,535 rows"]),
@@ -175,17 +150,7 @@ NORM_MODULATE = Function(
         ),
     ],
     claims=[
-        Claim("bitwise", ["out"], devices=["cpu"]),
-        # For other widths torch's CUDA norm sums in another order.
-        Claim("bitwise", ["out"], devices=["cuda"], unless=[ODD]),
-        Claim(
-            "bounded",
-            ["out"],
-            unless=[EVEN],
-            bound=Bound(
-                "against fp64: eager's four roundings, of the sum of the terms' sizes", exact_output
-            ),
-        ),
+        Claim("bitwise", ["out"]),
         Claim("batch-invariant", ["out", "x.grad"]),
         Claim("repeatable", ["out", *GRADS]),
         Claim(
@@ -209,7 +174,7 @@ NORM_MODULATE = Function(
         refusal("a short weight", "weight has shape (7,)", weight=lambda t: t[1:]),
         refusal("tables of two heights", "shift has shape (8, 8)", shift=lambda t: t[1:]),
         refusal("too few indices", "4 entries", indices=lambda t: t[1:]),
-        refusal("too wide a row", "expected 1 to 8192", x=lambda t: t.repeat(1, 1, 1025)),
+        refusal("too wide a row", f"1 to {WIDEST}", x=lambda t: t.new_ones(2, 5, WIDEST + 1)),
     ],
 )
 

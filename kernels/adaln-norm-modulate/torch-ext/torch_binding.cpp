@@ -1,11 +1,8 @@
 // Checks the arguments, allocates the results, and registers the ops with torch.
-#include <torch/csrc/stable/library.h>
-
-#include <tuple>
-
 #include "modulate.h"
 #include "registration.h"
-#include "vendor/core/aten.h"
+#include "vendor/core/library.h"
+#include "vendor/rows/operands.h"
 #include "vendor/rows/table_checks.h"
 
 namespace samebits {
@@ -24,67 +21,45 @@ Modulated describe(const Leading& x, const Tensor& weight, const Tensor& scale,
   return {x.dtype, x.tensor.size(0), index, batch_to_read(x.tensor), weights, scales, float(eps)};
 }
 
-Tensor forward(Tensor x, Tensor weight, Tensor shift, Tensor scale, Tensor indices, double eps) {
-  const Leading leading(kOp, "x", x, 3, kSequenceAxes);
+Optional forward(Tensor x, Tensor weight, Tensor shift, Tensor scale, Tensor indices, double eps) {
+  const Leading leading(kOp, "x", flattened(x, 3), 3, kSequenceAxes);
   const Modulated job = describe(leading, weight, scale, indices, eps);
   const Batch shifts = leading.checked("shift", shift, scale.sizes());
-  if (nothing_to_compute(x)) return allocate(kOp, x, x.sizes());
-
-#ifdef CUDA_KERNEL
-  if (x.is_cuda()) {
-    const Tensor out = allocate(kOp, x, x.sizes());
-    cuda::forward(job, shifts, batch_to_write(out), OnDevice(x).stream);
-    return out;
+  if (!rms_norm_has_our_order(x, weight)) return std::nullopt;
+  const Tensor out = allocate(kOp, x, x.sizes());
+  if constexpr (kHasCuda) {
+    if (x.is_cuda() && out.numel())
+      cuda::forward(job, shifts, rows_to_write(out), OnDevice(x).stream);
   }
-#endif
-  const Tensor out = torch_rms_norm(x, weight, eps);
-  cpu::modulate_in_place(job, shifts, batch_to_write(out));
   return out;
 }
 
-// The gradients of x, weight, shift and scale.
-auto backward(Tensor grad, Tensor x, Tensor weight, Tensor scale, Tensor indices, double eps) {
-  const Leading leading(kOp, "x", x, 3, kSequenceAxes);
+// Only the shape of `shift` counts.
+std::vector<Tensor> backward(Tensor grad, Tensor x, Tensor weight, Tensor shift, Tensor scale,
+                             Tensor indices, double eps, int64_t wanted) {
+  const Leading leading(kOp, "x", flattened(x, 3), 3, kSequenceAxes);
   const Modulated job = describe(leading, weight, scale, indices, eps);
-  const auto like = [&](const Tensor& tensor) { return allocate(kOp, x, tensor.sizes()); };
-  const auto results = std::make_tuple(like(x), like(weight), like(scale), like(scale));
-  const auto& [of_x, of_weight, of_shift, of_scale] = results;
-  const ModulatedGradients grads{leading.checked("the gradient", grad, x.sizes()),
-                                 batch_to_write(of_x), batch_to_write(of_weight),
-                                 batch_to_write(of_shift), batch_to_write(of_scale)};
-
-#ifdef CUDA_KERNEL
-  if (x.is_cuda()) {
-    const Tensor scratch = allocate(kOp, x, {cuda::scratch_bytes(job)}, ScalarType::Byte);
-    cuda::backward(job, grads, scratch.mutable_data_ptr(), OnDevice(x).stream);
-    return results;
-  }
-#endif
-  cpu::backward(job, grads);
-  return results;
+  leading.require("shift", shift, scale.sizes());
+  leading.require("the gradient", grad, x.sizes());
+  const Tensor rows = flattened(grad, 3);
+  Gradients of(leading, wanted);
+  const ModulatedGradients grads{batch_to_read(rows), of.next_or_scratch(x),
+                                 of.next_or_scratch(weight), of.next_or_scratch(shift),
+                                 of.next_or_scratch(scale)};
+  if constexpr (kHasCuda) cuda::backward(job, grads, of.scratch(), OnDevice(x).stream);
+  return of.results;
 }
 
-void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("norm_modulate", TORCH_BOX(&forward));
-  library.impl("norm_modulate_backward", TORCH_BOX(&backward));
+void define(const Library& library) {
+  const std::string arguments =
+      "Tensor x, Tensor weight, Tensor shift, Tensor scale, Tensor indices, float eps";
+  library.forward<forward>(kOp, arguments);
+  library.backward<backward>(kOp, "Tensor grad, " + arguments);
+  library.limit("COLUMNS", kGroup);
+  library.limit("MAX_WIDTH", kMaxWidth);
 }
 
 }  // namespace
 }  // namespace samebits
 
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def(
-      "norm_modulate(Tensor x, Tensor weight, Tensor shift, Tensor scale, Tensor indices, float "
-      "eps) -> Tensor");
-  m.def(
-      "norm_modulate_backward(Tensor grad, Tensor x, Tensor weight, Tensor scale, Tensor indices, "
-      "float eps) -> (Tensor, Tensor, Tensor, Tensor)");
-}
-
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) { samebits::implement(m); }
-
-#ifdef CUDA_KERNEL
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) { samebits::implement(m); }
-#endif
-
-REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+SAMEBITS_REGISTER(samebits::define)

@@ -8,7 +8,7 @@ from .spec import HIDDEN, PARTS, Layout, adaln_case, long_runs, per_frame, shuff
 
 
 def eager(table: Tensor, timestep_indices: Tensor, token_tags: Tensor) -> list[Tensor]:
-    """diffusers' calls alone. The spec's reference also pays for the block around them."""
+    """Makes diffusers' calls alone. The spec's reference also pays for the block around them."""
     rows = timestep_indices * 3 + token_tags
     return [part.index_select(0, rows) for part in table.chunk(len(PARTS), dim=-1)]
 

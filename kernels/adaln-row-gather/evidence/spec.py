@@ -52,7 +52,7 @@ class _Tap:
 
 
 def diffusers_gather(table: Tensor, timestep_indices: Tensor, token_tags: Tensor) -> list[Tensor]:
-    """diffusers has no function for this, so its block's forward runs, with no other work."""
+    """Runs diffusers' block with no other work, since it has no function for this."""
     from diffusers.models.transformers import transformer_minimax_h3 as h3
 
     def unchanged(hidden_states: Tensor, *_: object, **__: object) -> Tensor:
@@ -72,7 +72,7 @@ def index_select(table: Tensor, indices: Tensor) -> Tensor:
 
 
 def exact_table_gradient(inputs: Inputs) -> dict[str, Exact]:
-    """The fp64 sum, and the most that the defined order and one rounding can be off by."""
+    """Returns the fp64 sum, and the most that the defined order and a rounding can be off by."""
     arguments = inputs.arguments
     table = arguments["table"]
     if "indices" in arguments:
@@ -99,7 +99,7 @@ def shuffled(draw: Draw, positions: int, timesteps: int) -> tuple[Tensor, Tensor
 
 
 def long_runs(draw: Draw, positions: int, timesteps: int) -> tuple[Tensor, Tensor]:
-    """As a clip is packed: 2% text, 8% audio and 90% video, each at a timestep of its own."""
+    """Packs a clip: 2% text, 8% audio and 90% video, each at a timestep of its own."""
     position = torch.arange(positions, device=draw.device)
     tags = torch.full_like(position, VIDEO)
     tags[position < positions // 10] = AUDIO
@@ -108,7 +108,7 @@ def long_runs(draw: Draw, positions: int, timesteps: int) -> tuple[Tensor, Tenso
 
 
 def per_frame(draw: Draw, positions: int, timesteps: int) -> tuple[Tensor, Tensor]:
-    """The same runs, with a timestep for each frame."""
+    """Packs the same runs, with a timestep for each frame."""
     _, tags = long_runs(draw, positions, timesteps)
     return torch.arange(positions, device=draw.device) * timesteps // positions, tags
 
@@ -186,7 +186,7 @@ def controls(reference: Implementation, output: str) -> list[Control]:
 
 
 def refusal(case: Case, name: str, error: type[Exception], mentions: str, **edits: Any) -> Refusal:
-    """On CUDA only check=True raises IndexError; a device-side assert would end the process."""
+    """Makes a refusal with check=True, since a device-side assert would end the process."""
 
     def make(draw: Draw) -> Arguments:
         arguments = case.make(draw)

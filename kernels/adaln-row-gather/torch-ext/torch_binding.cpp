@@ -1,13 +1,9 @@
 // Checks the arguments, allocates the results, and registers the ops with torch.
-#include <torch/csrc/stable/library.h>
-
-#include <algorithm>
 #include <functional>
-#include <tuple>
-#include <vector>
 
 #include "gather.h"
 #include "registration.h"
+#include "vendor/core/library.h"
 #include "vendor/rows/row_index_checks.h"
 
 namespace samebits {
@@ -35,14 +31,11 @@ std::vector<Tensor> forward(const Tensor& table, const IndexArguments& arguments
     gather.parts[p] = matrix_to_write(outputs[p]);
   }
   if (nothing_to_compute(outputs[0])) return outputs;
-
-#ifdef CUDA_KERNEL
-  if (table.is_cuda()) {
+  if (table.is_cpu()) {
+    cpu::gather_forward(gather);
+  } else if constexpr (kHasCuda) {
     cuda::gather_forward(gather, OnDevice(table).stream);
-    return outputs;
   }
-#endif
-  cpu::gather_forward(gather);
   return outputs;
 }
 
@@ -73,16 +66,13 @@ Tensor backward(const std::vector<Grad>& grads, const IndexArguments& arguments,
   const Tensor table_grad = allocate(op, first, {rows, gather.part_count * gather.width});
   gather.table = matrix_to_write(table_grad);
   if (rows == 0 || gather.width == 0) return table_grad;
-
-#ifdef CUDA_KERNEL
-  if (first.is_cuda()) {
+  if (first.is_cpu()) {
+    cpu::gather_backward(gather);
+  } else if constexpr (kHasCuda) {
     const Tensor scratch =
         allocate(op, first, {cuda::gather_backward_scratch_bytes(gather)}, ScalarType::Byte);
     cuda::gather_backward(gather, scratch.mutable_data_ptr(), OnDevice(first).stream);
-    return table_grad;
   }
-#endif
-  cpu::gather_backward(gather);
   return table_grad;
 }
 
@@ -107,31 +97,21 @@ Tensor row_gather_backward(Tensor grad, Tensor indices, int64_t rows) {
   return backward({Grad(grad)}, {"row_gather", indices, std::nullopt}, rows);
 }
 
-void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("adaln_row_gather", TORCH_BOX(&adaln_row_gather));
-  library.impl("adaln_row_gather_backward", TORCH_BOX(&adaln_row_gather_backward));
-  library.impl("row_gather", TORCH_BOX(&row_gather));
-  library.impl("row_gather_backward", TORCH_BOX(&row_gather_backward));
+void define(const Library& library) {
+  library.op<adaln_row_gather>(
+      "adaln_row_gather",
+      "(Tensor table, Tensor timestep_indices, Tensor token_tags, bool check)"
+      " -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)");
+  library.op<adaln_row_gather_backward>(
+      "adaln_row_gather_backward",
+      "(Tensor? g0, Tensor? g1, Tensor? g2, Tensor? g3, Tensor? g4, Tensor? g5,"
+      " Tensor timestep_indices, Tensor token_tags, SymInt rows) -> Tensor");
+  library.op<row_gather>("row_gather", "(Tensor table, Tensor indices, bool check) -> Tensor");
+  library.op<row_gather_backward>("row_gather_backward",
+                                  "(Tensor grad, Tensor indices, SymInt rows) -> Tensor");
 }
 
 }  // namespace
 }  // namespace samebits
 
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def(
-      "adaln_row_gather(Tensor table, Tensor timestep_indices, Tensor token_tags, bool check)"
-      " -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)");
-  m.def(
-      "adaln_row_gather_backward(Tensor? g0, Tensor? g1, Tensor? g2, Tensor? g3, Tensor? g4,"
-      " Tensor? g5, Tensor timestep_indices, Tensor token_tags, SymInt rows) -> Tensor");
-  m.def("row_gather(Tensor table, Tensor indices, bool check) -> Tensor");
-  m.def("row_gather_backward(Tensor grad, Tensor indices, SymInt rows) -> Tensor");
-}
-
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) { samebits::implement(m); }
-
-#ifdef CUDA_KERNEL
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) { samebits::implement(m); }
-#endif
-
-REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+SAMEBITS_REGISTER(samebits::define)

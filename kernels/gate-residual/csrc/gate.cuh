@@ -8,6 +8,7 @@
 
 #include "gate.h"
 #include "vendor/rows/column_sums.cuh"
+#include "vendor/rows/formulas.cuh"
 
 namespace samebits::gate {
 
@@ -27,7 +28,8 @@ __global__ void __launch_bounds__(kThreads, 4)
   const auto x = Cursor<T>(residual, at, strip.column).template stream<N>();
   const auto y = Cursor<T>(job.y, at, strip.column).template stream<N>();
   const auto gate = job.gate.of<T, A>(at, job.rows.choice_of(at), strip.column).template read<N>();
-  Cursor<T>(out, at, strip.column).write(convert<T>(convert<A>(x) + gate * convert<A>(y)));
+  const auto sum = formula::gate_residual(convert<A>(x), gate, convert<A>(y));
+  Cursor<T>(out, at, strip.column).write(convert<T>(sum));
 }
 
 template <typename T, typename A>

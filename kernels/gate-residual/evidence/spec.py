@@ -48,7 +48,7 @@ def case(
     once: bool = False,
     **marks: Any,
 ) -> Case:
-    """The gate is a sixth of a wider tensor, as in the models."""
+    """Makes a case whose gate is a sixth of a wider tensor, as in the models."""
     batch, positions, width = shape
 
     def make(draw: Draw) -> Arguments:
@@ -122,7 +122,7 @@ GATE_RESIDUAL = function(
         refusal("a shorter y", "y has shape (2, 4, 16)", y=lambda t: t[:, 1:]),
         refusal("one vector to choose from", "expected (2, 2, 16)", gate=lambda t: t[:, :1]),
         refusal("indices for a choice", "choice has dtype", choice=Tensor.long),
-        refusal("an odd width", "multiple of 8", residual=lambda t: t[..., 1:]),
+        refusal("an odd width", "a positive multiple of", residual=lambda t: t[..., 1:]),
     ],
 )
 

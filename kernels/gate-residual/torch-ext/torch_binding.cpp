@@ -1,8 +1,7 @@
 // Checks the arguments, allocates the results, and registers the ops with torch.
-#include <torch/csrc/stable/library.h>
-
 #include "gate.h"
 #include "registration.h"
+#include "vendor/core/library.h"
 #include "vendor/rows/operands.h"
 
 namespace samebits {
@@ -17,53 +16,40 @@ Gated describe(Operands& operands, const Optional& y, const Tensor& gate, const 
           operands.modulation("gate", gate, "table", table, round_once), round_once};
 }
 
-Tensor forward(Tensor residual, Tensor y, Tensor gate, Optional table, Optional choice,
-               bool round_once) {
+Optional forward(Tensor residual, Tensor y, Tensor gate, Optional table, Optional choice,
+                 bool round_once) {
   Operands operands(kOp, "residual", residual);
-  [[maybe_unused]] const Gated job = describe(operands, y, gate, table, choice, round_once);
+  const Gated job = describe(operands, y, gate, table, choice, round_once);
+  if (!is_row_major(residual)) return std::nullopt;  // The first term lays out torch's sum.
+  const Batch added = operands.read("residual", residual);
   const Tensor out = allocate(kOp, y, y.sizes());
-#ifdef CUDA_KERNEL
-  if (y.is_cuda() && out.numel()) {
-    cuda::forward(job, operands.read("residual", residual), batch_to_write(out),
-                  OnDevice(y).stream);
+  if constexpr (kHasCuda) {
+    if (y.is_cuda() && out.numel())
+      cuda::forward(job, added, rows_to_write(out), OnDevice(y).stream);
   }
-#endif
   return out;
 }
 
-#ifdef CUDA_KERNEL
 std::vector<Tensor> backward(Tensor grad, Optional y, Tensor gate, Optional table, Optional choice,
                              bool round_once, int64_t wanted) {
-  Gradients of(kOp, "the gradient", grad, wanted);
+  Operands operands(kOp, "the gradient", grad);
   if (!y && wanted > 1) fail(kOp, "y is None; the gate's gradient needs it");
-  const Gated job = describe(of, y, gate, table, choice, round_once);
-  const GatedGradients grads{of.read("the gradient", grad), of.next(grad), of.next(gate),
+  const Gated job = describe(operands, y, gate, table, choice, round_once);
+  Gradients of(operands, wanted);
+  const GatedGradients grads{operands.read("the gradient", grad), of.next(grad), of.next(gate),
                              of.next(table)};
-  cuda::backward(job, grads, of.scratch(), OnDevice(grad).stream);
+  if constexpr (kHasCuda) cuda::backward(job, grads, of.scratch(), OnDevice(grad).stream);
   return of.results;
 }
-#endif
+
+void define(const Library& library) {
+  const std::string gate = "Tensor gate, Tensor? table, Tensor? choice, bool round_once";
+  library.forward<forward>(kOp, "Tensor residual, Tensor y, " + gate);
+  library.backward<backward>(kOp, "Tensor grad, Tensor? y, " + gate);
+  library.limit("COLUMNS", kColumns);
+}
 
 }  // namespace
 }  // namespace samebits
 
-#define GATE "Tensor gate, Tensor? table, Tensor? choice, bool round_once"
-
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def("gate_residual(Tensor residual, Tensor y, " GATE ") -> Tensor");
-  m.def("gate_residual_empty(Tensor residual, Tensor y, " GATE ") -> Tensor");
-  m.def("gate_residual_backward(Tensor grad, Tensor? y, " GATE ", int wanted) -> Tensor[]");
-}
-
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) {
-  m.impl("gate_residual_empty", TORCH_BOX(&samebits::forward));
-}
-
-#ifdef CUDA_KERNEL
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) {
-  m.impl("gate_residual", TORCH_BOX(&samebits::forward));
-  m.impl("gate_residual_backward", TORCH_BOX(&samebits::backward));
-}
-#endif
-
-REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+SAMEBITS_REGISTER(samebits::define)

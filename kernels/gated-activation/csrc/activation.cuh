@@ -1,10 +1,7 @@
-// out = [prefix, r(r(a(x)) * value)], where a(x) is one of
+// out = [prefix, r(r(a(x)) * value)], where a is formulas.cuh's silu or gelu_tanh.
 //
-//   silu       x / (1 + expf(-x))
-//   gelu_tanh  (x / 2) * (1 + tanhf(kBeta * fma(x * x * x, kKappa, x)))
-//
-// r() rounds to T. These are the roundings, the true division and the one FMA of eager PyTorch's
-// kernels. Both are x * sigmoid(u(x)), which gives the backward one formula, in Wide:
+// r() rounds to T, as eager PyTorch does. Both activations are x * sigmoid(u(x)), which gives the
+// backward one formula, in Wide:
 //
 //   x.grad = g * value * s * (1 + x * (1 - s) * u'(x)),  value.grad = g * x * s,  s = sigmoid(u(x))
 //
@@ -13,23 +10,15 @@
 
 #include "activation.h"
 #include "vendor/core/warp.cuh"
+#include "vendor/rows/formulas.cuh"
 
 namespace samebits::activation {
 
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarp;
-constexpr double kBeta = 0.7978845608028654;  // sqrt(2 / pi)
-constexpr double kKappa = 0.044715;
 
 template <typename T>
 using RowStrip = Strip<kPackSize<T>, kWarps>;
-
-template <Activation kActivation>
-__device__ __forceinline__ float activate(float x) {
-  if constexpr (kActivation == Activation::kSilu) return x / (1 + expf(-x));
-  const float inner = static_cast<float>(kBeta) * fmaf(x * x * x, static_cast<float>(kKappa), x);
-  return 0.5f * x * (1 + tanhf(inner));
-}
 
 template <typename T, Activation kActivation>
 __global__ void __launch_bounds__(kThreads, 4)
@@ -49,8 +38,10 @@ __global__ void __launch_bounds__(kThreads, 4)
     const Pack<T, N> packed_x = of(job.x, column), value = of(job.value, column);
     auto x = convert<float>(packed_x);
 #pragma unroll
-    for (float& each : x.at) each = activate<kActivation>(each);
-    result = job.value.data ? convert<T>(x) * value : convert<T>(x);
+    for (float& each : x.at) {
+      each = kActivation == Activation::kSilu ? formula::silu(each) : formula::gelu_tanh(each);
+    }
+    result = job.value.data ? formula::gated(x, value) : convert<T>(x);
   }
   Cursor<T>(out, at, strip.column).write(result);
 }
@@ -75,6 +66,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   for (int i = 0; i < N; ++i) {
     W u = x.at[i], steepness = 1;
     if constexpr (kActivation == Activation::kGeluTanh) {
+      constexpr double kBeta = formula::kGeluBeta, kKappa = formula::kGeluKappa;
       const W square = min(u * u, W(1e4));  // s is 0 or 1 by then, and 0 * inf would be NaN.
       steepness = fma(square, W(6 * kBeta * kKappa), W(2 * kBeta));
       u *= fma(square, W(2 * kBeta * kKappa), W(2 * kBeta));

@@ -18,7 +18,7 @@ def eager(x: Tensor, activation: str, value: Tensor | None = None, prefix: Any =
 
 
 def sizes(grad: Tensor, x: Tensor, value: Any = None, **_: object) -> dict[str, Tensor]:
-    """Neither activation's slope has a term larger than this cubic."""
+    """Bounds the gradients' terms. Neither activation's slope has one larger than this cubic."""
     grad, slope = grad[..., -x.shape[2] :], 1 + 2 * x.abs() + x.abs() ** 3 / 4
     return {"x": grad * slope * (1 if value is None else value.abs()), "value": grad * x.abs()}
 
@@ -45,7 +45,7 @@ def case(
     prefix: int = 0,
     **marks: Any,
 ) -> Case:
-    """x and value are halves of one projection."""
+    """Makes a case whose x and value are halves of one projection."""
 
     def make(draw: Draw) -> Arguments:
         projected = draw.normal(*shape[:2], (1 + gated) * shape[2], dtype=dtype, scale=3)

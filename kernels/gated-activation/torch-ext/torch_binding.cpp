@@ -1,8 +1,7 @@
 // Checks the arguments, allocates the results, and registers the ops with torch.
-#include <torch/csrc/stable/library.h>
-
 #include "activation.h"
 #include "registration.h"
+#include "vendor/core/library.h"
 #include "vendor/rows/operands.h"
 
 namespace samebits {
@@ -15,54 +14,41 @@ Activated describe(Operands& x, const Optional& value, int64_t activation) {
           x.option("activation", activation, Activation::kGeluTanh)};
 }
 
-Tensor forward(Tensor x, Optional value, Optional prefix, int64_t activation) {
+Optional forward(Tensor x, Optional value, Optional prefix, int64_t activation) {
   Operands operands(kOp, "x", x);
-  [[maybe_unused]] const Activated job = describe(operands, value, activation);
+  const Activated job = describe(operands, value, activation);
   const int64_t before = prefix ? Leading::length(*prefix, 2) : 0;
-  [[maybe_unused]] const Batch first =
-      operands.read("prefix", prefix, {x.size(0), x.size(1), before});
+  const Batch first = operands.read("prefix", prefix, {x.size(0), x.size(1), before});
   if (prefix) operands.require_width("prefix", before);
+  if (!prefix && !is_row_major(x)) return std::nullopt;  // torch.cat's result is contiguous.
   const Tensor out = allocate(kOp, x, {x.size(0), x.size(1), before + x.size(2)});
-#ifdef CUDA_KERNEL
-  if (x.is_cuda() && out.numel())
-    cuda::forward(job, first, batch_to_write(out), OnDevice(x).stream);
-#endif
+  if constexpr (kHasCuda) {
+    if (x.is_cuda() && out.numel())
+      cuda::forward(job, first, rows_to_write(out), OnDevice(x).stream);
+  }
   return out;
 }
 
-#ifdef CUDA_KERNEL
 // `grad` has none of the prefix's columns.
 std::vector<Tensor> backward(Tensor grad, Tensor x, Optional value, int64_t activation,
                              int64_t wanted) {
-  Gradients of(kOp, "x", x, wanted);
-  const Activated job = describe(of, value, activation);
-  const ActivatedGradients grads{of.read("the gradient", grad), of.next(x), of.next(value)};
-  if (x.numel()) cuda::backward(job, grads, OnDevice(x).stream);
+  Operands operands(kOp, "x", x);
+  const Activated job = describe(operands, value, activation);
+  Gradients of(operands, wanted);
+  const ActivatedGradients grads{operands.read("the gradient", grad), of.next(x), of.next(value)};
+  if constexpr (kHasCuda) {
+    if (x.numel()) cuda::backward(job, grads, OnDevice(x).stream);
+  }
   return of.results;
 }
-#endif
+
+void define(const Library& library) {
+  library.forward<forward>(kOp, "Tensor x, Tensor? value, Tensor? prefix, int activation");
+  library.backward<backward>(kOp, "Tensor grad, Tensor x, Tensor? value, int activation");
+  library.limit("COLUMNS", kColumns);
+}
 
 }  // namespace
 }  // namespace samebits
 
-#define FACTORS "Tensor x, Tensor? value"
-
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def("gated_activation(" FACTORS ", Tensor? prefix, int activation) -> Tensor");
-  m.def("gated_activation_empty(" FACTORS ", Tensor? prefix, int activation) -> Tensor");
-  m.def("gated_activation_backward(Tensor grad, " FACTORS
-        ", int activation, int wanted) -> Tensor[]");
-}
-
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) {
-  m.impl("gated_activation_empty", TORCH_BOX(&samebits::forward));
-}
-
-#ifdef CUDA_KERNEL
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) {
-  m.impl("gated_activation", TORCH_BOX(&samebits::forward));
-  m.impl("gated_activation_backward", TORCH_BOX(&samebits::backward));
-}
-#endif
-
-REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+SAMEBITS_REGISTER(samebits::define)

@@ -50,7 +50,6 @@ struct Merge {
 // Lane l gets those of the tile's row l % kRows.
 template <typename Tile, int kGroups = row_block::kMaxGroups / Tile::kRows>
 __device__ __forceinline__ Moments moments_of(const Tile& x, int width, bool by_step) {
-  using rms_norm::kGroup;
   using rms_norm::kParts;
   __shared__ Moments parts[Tile::kRows][kParts];
   __shared__ float counts[kParts];

@@ -4,7 +4,7 @@
 //   2. Lane l of 32 adds the accumulators 4l to 4l + 3, in order.
 //   3. The lanes fold at distances 16 to 1.
 //
-// ATen takes this order for 128 to 8160 columns, if there are at least 16 rows.
+// mean_has_our_order in norm.h says at which sizes ATen takes this order.
 #pragma once
 
 #include "vendor/rows/row_block.cuh"

@@ -5,9 +5,15 @@
 
 namespace samebits {
 
-constexpr int64_t kWidest = 8192;
-
 enum class Norm { kLayer, kRms, kDiffusersRms };
+
+// Whether ATen's mean of such rows adds in the order of mean_square.cuh. It shares a row out to
+// more lanes if there are few rows or the row is very wide, and takes a narrow one an element at a
+// time.
+inline bool mean_has_our_order(int64_t rows, int64_t width) {
+  constexpr int kNarrowest = 128, kWidest = 8160, kFewestRows = 16;
+  return width == kNarrowest || (kNarrowest < width && width <= kWidest && rows >= kFewestRows);
+}
 
 // A Batch that has no data is absent.
 struct ModulatedNorm {

@@ -4,8 +4,6 @@
 
 namespace samebits::cuda {
 
-static_assert(kWidest == row_block::kMaxWidth);
-
 void forward(const ModulatedNorm& job, const Batch& out, void* stream) {
   const float per_column = static_cast<float>(job.rows.count()) / (job.rows.count() * out.width);
   dispatch(job.dtype, job.round_once, [&](auto element, auto arithmetic) {

@@ -15,7 +15,6 @@
 
 namespace samebits::norm {
 
-using rms_norm::kGroup;
 using row_block::widened;
 
 // What follows the norm's statistics.
@@ -65,7 +64,7 @@ __device__ __forceinline__ void write_rows(const ModulatedNorm& job, const Steps
       if (offset + kGroup > left) break;
       const auto scales = scale.template load<kGroup>(offset, steps.has(Steps::kScale));
       const auto shifts = shift.template load<kGroup>(offset, steps.has(Steps::kShift));
-      auto n = rstd * (widened<float>(rms_norm::again(x.at[r][i])) - mean);
+      auto n = rstd * (widened<float>(rms_norm::optimization_barrier(x.at[r][i])) - mean);
       if (steps.has(Steps::kWeight)) {
         if (steps.has(Steps::kRoundFirst)) n = widened<float>(convert<A>(n));
         const auto weight = widened<float>(weights.template read<kGroup>(offset));
@@ -74,7 +73,7 @@ __device__ __forceinline__ void write_rows(const ModulatedNorm& job, const Steps
         n = row_block::fused(weight, n, bias);
       }
       auto result = convert<A>(n);
-      if (steps.has(Steps::kScale)) result = result * (one + sum(scales));
+      if (steps.has(Steps::kScale)) result = formula::scaled(result, one, sum(scales));
       if (steps.has(Steps::kShift)) result = result + sum(shifts);
       to.write(convert<T>(result), offset);
     }

@@ -14,6 +14,7 @@ from samebits.spec_parts.fused import (
     FP16,
     FP32,
     bounded_gradients,
+    constant,
     named,
     per_row,
     per_vector,
@@ -21,7 +22,8 @@ from samebits.spec_parts.fused import (
     rounding,
 )
 
-OTHER_ORDER = "diffusers' RMSNorm of fewer than 16 rows, or outside 128 to 8160 columns"
+WIDEST = constant(__file__, "vendor/rows/widths.h", "kMaxWidth")
+BY_ROW_COUNT = "diffusers' RMSNorm at a size where torch's sum depends on the number of rows"
 NAMES = ("shift", "scale", "weight", "bias", "shift_table", "scale_table", "choice")
 DEFAULTS = dict.fromkeys(NAMES) | {"norm": "layer", "add_one": True, "round_once": False}
 
@@ -109,9 +111,10 @@ def case(
     chosen: bool = False,
     mean: float = 1,
     options: Arguments | None = None,
+    traits: Sequence[str] = (),
     **marks: Any,
 ) -> Case:
-    """Shift and scale are sixths of a wider tensor, as in the models. x is not centred."""
+    """Makes a case with an uncentred x. Shift and scale are sixths of a tensor, as in models."""
     (batch, positions, width), given = shape, options or {}
 
     def make(draw: Draw) -> Arguments:
@@ -126,8 +129,6 @@ def case(
             found["choice"] = draw.integers(2, batch, positions).bool()
         return found | {"eps": 1e-6} | given
 
-    in_order = batch * positions >= 16 and 128 <= width <= 8160
-    traits = [OTHER_ORDER] if given.get("norm") == "diffusers_rms" and not in_order else []
     return Case(
         name, dtype, make, traits=[*traits, rounding(dtype, "round_once" in given)], **marks
     )
@@ -146,9 +147,10 @@ def function(name: str, parts: Sequence[str], cases: list[Case], **more: Any) ->
         batch_axes=more.pop("batch_axes", by_sample),
         cases=cases,
         claims=[
-            Claim("bitwise", ["out"], devices=["cpu"]),
-            Claim("bitwise", ["out"], devices=["cuda"], unless=[OTHER_ORDER]),
-            Claim("batch-invariant", ["out", "x.grad"]),
+            Claim("bitwise", ["out"]),
+            Claim("batch-invariant", ["out"], devices=["cpu"]),
+            Claim("batch-invariant", ["out"], devices=["cuda"], unless=[BY_ROW_COUNT]),
+            Claim("batch-invariant", ["x.grad"]),
             Claim("repeatable", tensors),
             *bounded_gradients(["x", *parts], formula, sizes, round_once=parts in (TABLES, AFFINE)),
         ],
@@ -174,7 +176,7 @@ NORM_MODULATE = function(
         plain("fp32", (2, 19, 1544), FP32),
         plain("fp16, chosen", (2, 37, 520), FP16, chosen=True),
         plain("rms", (1, 9, 3072), FP32, options=RMS),
-        plain("widest", (1, 9, 8192), FP32),
+        plain("widest", (1, 9, WIDEST), FP32),
         plain("tall", (1, 70001, 8), edges=["past 65,535 rows"]),
         plain("no positions", (2, 0, 8), edges=["empty"]),
         plain("no batch", (0, 5, 8), edges=["empty"]),
@@ -199,8 +201,8 @@ NORM_MODULATE = function(
     refusals=[
         refusal("a float32 scale", "scale has dtype", scale=Tensor.float),
         refusal("one shift for two samples", "shift has shape (1, 1, 16)", shift=lambda t: t[:1]),
-        refusal("an odd width", "multiple of 8", x=lambda t: t[..., 1:]),
-        refusal("too wide a row", "up to 8192", x=lambda t: t.repeat(1, 1, 513)),
+        refusal("an odd width", "a positive multiple of", x=lambda t: t[..., 1:]),
+        refusal("too wide a row", f"up to {WIDEST}", x=lambda t: t.new_ones(2, 5, WIDEST + 16)),
         refusal("an unknown norm", "choose from layer", norm="group"),
     ],
 )
@@ -237,7 +239,11 @@ WITH_WEIGHT = function(
         weighted("a gated branch", (3, 17, 136), by_row=["shift"], options=BRANCH, probe=True),
         weighted("fp32", (2, 17, 3840), FP32, options=BRANCH),
         weighted("rms, chosen", (2, 19, 520), chosen=True, options=RMS),
-        weighted("few rows", (1, 3, 64), options=MEAN),
+        weighted("few rows", (1, 3, 64), options=MEAN, traits=[BY_ROW_COUNT]),
+        weighted("few wide rows", (1, 15, 3840), FP32, options=MEAN, traits=[BY_ROW_COUNT]),
+        weighted("few heads", (1, 3, 128), FP32, options=MEAN),
+        weighted("narrow", (2, 17, 120), FP32, options=MEAN, traits=[BY_ROW_COUNT]),
+        weighted("widest, mean", (2, 17, WIDEST), FP32, options=MEAN, traits=[BY_ROW_COUNT]),
         weighted("Z-Image", (1, 4224, 3840), by_row=["shift"], options=BRANCH, full=True),
     ],
     refusals=[

@@ -1,8 +1,7 @@
 // Checks the arguments, allocates the results, and registers the ops with torch.
-#include <torch/csrc/stable/library.h>
-
 #include "norm.h"
 #include "registration.h"
+#include "vendor/core/library.h"
 #include "vendor/rows/operands.h"
 
 namespace samebits {
@@ -19,7 +18,7 @@ struct Arguments {
 };
 
 ModulatedNorm describe(Operands& x, const Arguments& given) {
-  x.require_width("x", x.width, kWidest);
+  x.require_width("x", x.width, kMaxWidth);
   x.choose_by(given.choice);
   const bool once = given.round_once;
   const ModulatedNorm job{
@@ -44,30 +43,40 @@ ModulatedNorm describe(Operands& x, const Arguments& given) {
   return job;
 }
 
-Tensor forward(Tensor x, Optional weight, Optional bias, Optional shift, Optional scale,
-               Optional shift_table, Optional scale_table, Optional choice, int64_t norm,
-               double eps, bool add_one, bool round_once) {
+// Whether torch's own ops would add in the kernel's order, and give a contiguous result.
+bool fuses(const ModulatedNorm& job, const Tensor& x, const Optional& weight,
+           const Optional& bias) {
+  if (job.norm == Norm::kLayer) return is_aligned(x) && is_aligned(weight) && is_aligned(bias);
+  if (job.norm == Norm::kRms) return rms_norm_has_our_order(x, weight);
+  return is_row_major(x) && mean_has_our_order(job.rows.count(), job.x.width);
+}
+
+Optional forward(Tensor x, Optional weight, Optional bias, Optional shift, Optional scale,
+                 Optional shift_table, Optional scale_table, Optional choice, int64_t norm,
+                 double eps, bool add_one, bool round_once) {
   Operands operands(kOp, "x", x);
-  [[maybe_unused]] const ModulatedNorm job =
+  const ModulatedNorm job =
       describe(operands, {weight, bias, shift, scale, shift_table, scale_table, choice, norm, eps,
                           add_one, round_once});
+  if (!fuses(job, x, weight, bias)) return std::nullopt;
   const Tensor out = allocate(kOp, x, x.sizes());
-#ifdef CUDA_KERNEL
-  if (x.is_cuda() && out.numel()) cuda::forward(job, batch_to_write(out), OnDevice(x).stream);
-#endif
+  if constexpr (kHasCuda) {
+    if (x.is_cuda() && out.numel()) cuda::forward(job, rows_to_write(out), OnDevice(x).stream);
+  }
   return out;
 }
 
-#ifdef CUDA_KERNEL
 std::vector<Tensor> backward(Tensor grad, Tensor x, Optional weight, Optional bias, Optional shift,
                              Optional scale, Optional shift_table, Optional scale_table,
                              Optional choice, Optional residual_grad, int64_t norm, double eps,
                              bool add_one, bool round_once, int64_t wanted) {
-  Gradients of(kOp, "x", x, wanted);
-  const ModulatedNorm job = describe(of, {weight, bias, shift, scale, shift_table, scale_table,
-                                          choice, norm, eps, add_one, round_once});
-  const NormGradients grads{of.read("the gradient", grad),
-                            of.read("the residual's gradient", residual_grad),
+  Operands operands(kOp, "x", x);
+  const ModulatedNorm job =
+      describe(operands, {weight, bias, shift, scale, shift_table, scale_table, choice, norm, eps,
+                          add_one, round_once});
+  Gradients of(operands, wanted);
+  const NormGradients grads{operands.read("the gradient", grad),
+                            operands.read("the residual's gradient", residual_grad),
                             of.next(x),
                             of.next(weight),
                             of.next(bias),
@@ -76,35 +85,22 @@ std::vector<Tensor> backward(Tensor grad, Tensor x, Optional weight, Optional bi
                             of.next(shift_table),
                             of.next(scale_table)};
   if (job.shift.per_row && grads.shift.data) fail(kOp, "a row's shift has the output's gradient");
-  cuda::backward(job, grads, of.scratch(), OnDevice(x).stream);
+  if constexpr (kHasCuda) cuda::backward(job, grads, of.scratch(), OnDevice(x).stream);
   return of.results;
 }
-#endif
+
+void define(const Library& library) {
+  const std::string tensors =
+      "Tensor x, Tensor? weight, Tensor? bias, Tensor? shift, Tensor? scale, Tensor? shift_table, "
+      "Tensor? scale_table, Tensor? choice, ";
+  const std::string options = "int norm, float eps, bool add_one, bool round_once";
+  library.forward<forward>(kOp, tensors + options);
+  library.backward<backward>(kOp, "Tensor grad, " + tensors + "Tensor? residual_grad, " + options);
+  library.limit("COLUMNS", kColumns);
+  library.limit("MAX_WIDTH", kMaxWidth);
+}
 
 }  // namespace
 }  // namespace samebits
 
-#define TENSORS                                                                                \
-  "Tensor x, Tensor? weight, Tensor? bias, Tensor? shift, Tensor? scale, Tensor? shift_table," \
-  " Tensor? scale_table, Tensor? choice, "
-#define OPTIONS "int norm, float eps, bool add_one, bool round_once"
-
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def("norm_modulate(" TENSORS OPTIONS ") -> Tensor");
-  m.def("norm_modulate_empty(" TENSORS OPTIONS ") -> Tensor");
-  m.def("norm_modulate_backward(Tensor grad, " TENSORS "Tensor? residual_grad, " OPTIONS
-        ", int wanted) -> Tensor[]");
-}
-
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) {
-  m.impl("norm_modulate_empty", TORCH_BOX(&samebits::forward));
-}
-
-#ifdef CUDA_KERNEL
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) {
-  m.impl("norm_modulate", TORCH_BOX(&samebits::forward));
-  m.impl("norm_modulate_backward", TORCH_BOX(&samebits::backward));
-}
-#endif
-
-REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+SAMEBITS_REGISTER(samebits::define)

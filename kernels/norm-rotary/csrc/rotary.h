@@ -5,8 +5,8 @@
 
 namespace samebits {
 
-constexpr int64_t kWidest = 8192;
 constexpr int kWarpHead = 128;  // A warp of torch's norm takes so many columns at a time.
+constexpr int64_t kHeadSizes[] = {16, 32, 64, kWarpHead};
 
 enum class Norm { kRms, kDiffusersRms };
 enum class Rotation { kPairs, kComplex, kHalves };

@@ -52,7 +52,8 @@ __global__ void __launch_bounds__(kThreads, 1)
       const auto angles = staged.at(job, stream, window, at.position);
       rotate_back(angles.at[0], angles.at[1]);
     }
-    const Floats x = widened<W>(packed_x), h = t * widened<W>(rms_norm::again(weight));
+    const Floats x = widened<W>(packed_x),
+                 h = t * widened<W>(rms_norm::optimization_barrier(weight));
     W sums[2] = {rms_norm::add_products(W{0}, x, x), rms_norm::add_products(W{0}, h, x)};
     if (by_head) {
 #pragma unroll

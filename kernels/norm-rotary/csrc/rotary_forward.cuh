@@ -14,10 +14,9 @@
 
 namespace samebits::rotary {
 
-using rms_norm::kGroup;
 using row_block::widened;
 
-static_assert(kWarpHead == kWarp * kGroup && kWidest == row_block::kMaxWidth);
+static_assert(kWarpHead == kWarp * kGroup);
 
 // Lane l gets that of the head in the warp's group l / 2, counted along the tile's rows. For one
 // head, torch's norm adds by FMA, and ATen's mean adds rounded squares; both then fold alike.
@@ -63,13 +62,16 @@ __device__ __forceinline__ void normalise(row_block::Tile<T, kGroups>& x, Norm n
       for (int r = 0; r < Tile::kRows; ++r) {
         const float rstd =
             kByHead ? __shfl_sync(kAllLanes, rstds, 2 * (r * kGroups + i)) : of_row[r];
-        x.at[r][i] =
-            weighted(filled<kGroup>(rstd) * widened<float>(rms_norm::again(x.at[r][i])), weight);
+        x.at[r][i] = weighted(
+            filled<kGroup>(rstd) * widened<float>(rms_norm::optimization_barrier(x.at[r][i])),
+            weight);
       }
     }
   };
   if (norm == Norm::kRms) {
-    scale_all([](auto scaled, auto weight) { return convert<T>(widened<float>(weight) * scaled); });
+    scale_all([](auto scaled, auto weight) {
+      return formula::weighted<T>(widened<float>(weight), scaled);
+    });
   } else {
     scale_all([](auto scaled, auto weight) { return convert<T>(scaled) * weight; });
   }
@@ -79,7 +81,7 @@ template <int N>
 __device__ __forceinline__ Pack<float, N> rotate(const Rotated& job, const Angles<N>& angles,
                                                  const Pack<float, N>& n) {
   const Pack<float, N> p = job.rotation == Rotation::kHalves ? other_half(job, n) : neighbours(n);
-  if (job.rotation == Rotation::kPairs) return n * angles.cos + p * angles.sin;
+  if (job.rotation == Rotation::kPairs) return formula::rotated(n, angles.cos, p, angles.sin);
   Pack<float, N> out;
 #pragma unroll
   for (int j = 0; j < N; ++j) {

@@ -9,8 +9,17 @@ from torch import Tensor
 from torch.nn.functional import rms_norm
 
 from samebits.spec import Arguments, Case, Claim, Control, Draw, Function, Implementation, Spec
-from samebits.spec_parts.fused import BF16, FP16, FP32, bounded_gradients, named, refusals_of
+from samebits.spec_parts.fused import (
+    BF16,
+    FP16,
+    FP32,
+    bounded_gradients,
+    constant,
+    named,
+    refusals_of,
+)
 
+WIDEST = constant(__file__, "vendor/rows/widths.h", "kMaxWidth")
 STREAM = ("x", "weight", "cos", "sin")
 
 
@@ -23,7 +32,7 @@ def diffusers_stream(x: Tensor, weight: Tensor, cos: Any, sin: Any, given: Any) 
     from diffusers.models.normalization import RMSNorm
     from diffusers.models.transformers import transformer_ltx2 as ltx2
 
-    rows = x.unflatten(2, (-1, len(weight)))
+    rows = x.unflatten(2, (-1, len(weight))) if len(weight) == given.head_size else x
     if given.norm == "rms":
         normed = rms_norm(rows, weight.shape, weight, given.eps)
     else:
@@ -81,7 +90,7 @@ eager, formula = joined(diffusers_stream), joined(exact_stream)
 
 
 def sizes(grad: Tensor, **arguments: Any) -> dict[str, Tensor]:
-    """No cosine or sine of a case is larger than 1."""
+    """Bounds the gradients' terms. No cosine or sine of a case is larger than 1."""
     given, found, first = named(**arguments), {}, 0
     for prefix, (x, weight, cos, _) in streams(arguments).items():
         ones = None if cos is None else torch.ones_like(cos)
@@ -125,7 +134,7 @@ def case(
     then_tables: bool = True,
     **marks: Any,
 ) -> Case:
-    """`shape` is (batch, positions, heads). x is a third of a wider projection."""
+    """Makes a case of `shape`, (batch, positions, heads), whose x is a third of a projection."""
     batch, width = shape[0], shape[2] * head_size
 
     def stream(draw: Draw, positions: int, rotated: bool) -> list[Tensor]:
@@ -193,7 +202,7 @@ NORM_ROTARY = function(
         across("fp16, unrotated", (2, 19, 12), FP16, tables=None),
         across("small heads", (2, 19, 3), head_size=16),
         halves("halves", (2, 19, 5), FP32, head_size=64),
-        case("widest", (1, 5, 64)),
+        case("widest", (1, 5, WIDEST // 128)),
         across("tall", (1, 70001, 1), head_size=16, edges=["past 65,535 rows"]),
         case("no positions", (2, 0, 2), tables=None, edges=["empty"]),
         across("Wan 14B", (1, 32760, 40), full=True),

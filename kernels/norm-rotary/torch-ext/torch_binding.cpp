@@ -1,8 +1,7 @@
 // Checks the arguments, allocates the results, and registers the ops with torch.
-#include <torch/csrc/stable/library.h>
-
 #include "registration.h"
 #include "rotary.h"
+#include "vendor/core/library.h"
 #include "vendor/rows/operands.h"
 
 namespace samebits {
@@ -11,10 +10,12 @@ namespace {
 constexpr const char* kOp = "norm_rotary";
 
 Rotated describe(const Operands& x, int64_t head_size, int64_t norm, int64_t rotation) {
-  x.require_width("x", x.width, kWidest);
-  int bits = 4;
-  while (1 << bits < std::min<int64_t>(head_size, kWarpHead)) ++bits;
-  if (head_size != 1 << bits) fail(kOp, "head_size is ", head_size, "; expected 16, 32, 64 or 128");
+  x.require_width("x", x.width, kMaxWidth);
+  if (!std::count(std::begin(kHeadSizes), std::end(kHeadSizes), head_size)) {
+    fail(kOp, "head_size is ", head_size, "; expected one of ", shape_name(kHeadSizes));
+  }
+  int bits = 0;
+  while (1 << bits < head_size) ++bits;
   if (x.width % head_size) {
     fail(kOp, "x has ", x.width, " columns; expected whole heads of ", head_size);
   }
@@ -22,7 +23,7 @@ Rotated describe(const Operands& x, int64_t head_size, int64_t norm, int64_t rot
           x.option("rotation", rotation, Rotation::kHalves)};
 }
 
-// Of (positions, entries), or of (batches or 1, positions, heads or 1, entries).
+// Checks a table of (positions, entries), or of (batches or 1, positions, heads or 1, entries).
 Table table_of(Operands& x, const Rotated& job, const char* name, const Optional& given) {
   if (!given) return {};
   const Tensor& table = *given;
@@ -91,18 +92,22 @@ Stream stream_of(Operands& x, const Rotated& job, const Tensor& weight, const Op
   return stream;
 }
 
-#ifdef CUDA_KERNEL
 // The rows of a (batches, positions, heads, head size) tensor from `first` on.
 Batch rows_from(const Tensor& out, int64_t first) {
   const int64_t width = out.size(2) * out.size(3);
   char* data = static_cast<char*>(out.mutable_data_ptr()) + first * width * out.element_size();
   return {data, out.size(1) * width, width, 1, width};
 }
-#endif
 
-Tensor forward(Tensor x, Tensor weight, Optional cos, Optional sin, Optional then_x,
-               Optional then_weight, Optional then_cos, Optional then_sin, int64_t head_size,
-               int64_t norm, int64_t rotation, double eps) {
+// Whether torch's own ops would add in the kernel's order, and give a contiguous result. ATen's
+// mean of a head has one order for any number of heads.
+bool fuses(const Rotated& job, const Tensor& x, const Optional& weight) {
+  return job.norm == Norm::kRms ? rms_norm_has_our_order(x, weight) : is_row_major(x);
+}
+
+Optional forward(Tensor x, Tensor weight, Optional cos, Optional sin, Optional then_x,
+                 Optional then_weight, Optional then_cos, Optional then_sin, int64_t head_size,
+                 int64_t norm, int64_t rotation, double eps) {
   Operands first(kOp, "x", x);
   const Rotated job = describe(first, head_size, norm, rotation);
   Streams streams{{stream_of(first, job, weight, cos, sin, eps)}};
@@ -113,53 +118,41 @@ Tensor forward(Tensor x, Tensor weight, Optional cos, Optional sin, Optional the
     second.emplace(kOp, "then's x", *then_x);
     streams.of[1] = stream_of(*second, job, *then_weight, then_cos, then_sin, eps, kThen);
   }
+  if (!fuses(job, x, weight) || (then_x && !fuses(job, *then_x, then_weight))) return std::nullopt;
   const int64_t positions = x.size(1) + streams.of[1].rows.positions;
   const Tensor out = allocate(kOp, x, {x.size(0), positions, first.width / head_size, head_size});
-#ifdef CUDA_KERNEL
   if (x.is_cuda() && out.numel()) {
     streams.out[0] = rows_from(out, 0), streams.out[1] = rows_from(out, x.size(1));
-    cuda::forward(job, streams, OnDevice(x).stream);
+    if constexpr (kHasCuda) cuda::forward(job, streams, OnDevice(x).stream);
   }
-#endif
   return out;
 }
 
-#ifdef CUDA_KERNEL
-// For one stream. `grad` is shaped like its x.
+// Differentiates one stream. `grad` is shaped like its x.
 std::vector<Tensor> backward(Tensor grad, Tensor x, Tensor weight, Optional cos, Optional sin,
                              int64_t head_size, int64_t norm, int64_t rotation, double eps,
                              int64_t wanted) {
-  Gradients of(kOp, "x", x, wanted);
-  const Rotated job = describe(of, head_size, norm, rotation);
-  const Stream stream = stream_of(of, job, weight, cos, sin, eps);
-  const RotatedGradients grads{of.read("the gradient", grad), of.next(x), of.next(weight)};
-  cuda::backward(job, stream, grads, of.scratch(), OnDevice(x).stream);
+  Operands operands(kOp, "x", x);
+  const Rotated job = describe(operands, head_size, norm, rotation);
+  const Stream stream = stream_of(operands, job, weight, cos, sin, eps);
+  Gradients of(operands, wanted);
+  const RotatedGradients grads{operands.read("the gradient", grad), of.next(x), of.next(weight)};
+  if constexpr (kHasCuda) cuda::backward(job, stream, grads, of.scratch(), OnDevice(x).stream);
   return of.results;
 }
-#endif
+
+void define(const Library& library) {
+  const std::string first = "Tensor x, Tensor weight, Tensor? cos, Tensor? sin, ";
+  const char* second = "Tensor? then_x, Tensor? then_weight, Tensor? then_cos, Tensor? then_sin, ";
+  const char* options = "int head_size, int norm, int rotation, float eps";
+  library.forward<forward>(kOp, first + second + options);
+  library.backward<backward>(kOp, "Tensor grad, " + first + options);
+  library.limit("COLUMNS", kColumns);
+  library.limit("MAX_WIDTH", kMaxWidth);
+  library.choices("HEAD_SIZES", kHeadSizes);
+}
 
 }  // namespace
 }  // namespace samebits
 
-#define FIRST "Tensor x, Tensor weight, Tensor? cos, Tensor? sin, "
-#define SECOND "Tensor? then_x, Tensor? then_weight, Tensor? then_cos, Tensor? then_sin, "
-#define OPTIONS "int head_size, int norm, int rotation, float eps"
-
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def("norm_rotary(" FIRST SECOND OPTIONS ") -> Tensor");
-  m.def("norm_rotary_empty(" FIRST SECOND OPTIONS ") -> Tensor");
-  m.def("norm_rotary_backward(Tensor grad, " FIRST OPTIONS ", int wanted) -> Tensor[]");
-}
-
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) {
-  m.impl("norm_rotary_empty", TORCH_BOX(&samebits::forward));
-}
-
-#ifdef CUDA_KERNEL
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) {
-  m.impl("norm_rotary", TORCH_BOX(&samebits::forward));
-  m.impl("norm_rotary_backward", TORCH_BOX(&samebits::backward));
-}
-#endif
-
-REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+SAMEBITS_REGISTER(samebits::define)

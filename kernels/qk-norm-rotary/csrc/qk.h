@@ -1,4 +1,4 @@
-// q and k with their arguments checked, and the functions that run the op on each device.
+// q and k with their arguments checked, and the functions that run the op on a GPU.
 #pragma once
 
 #include "vendor/rows/batch.h"
@@ -51,17 +51,10 @@ struct QueryKey {
   }
 };
 
-namespace cpu {
-// Each `out` holds the norm of its x already.
-void rotate_in_place(const QueryKey& job);
-void backward(const QueryKey& job);
-}  // namespace cpu
-
 // `stream` is a cudaStream_t.
 namespace cuda {
 void forward(const QueryKey& job, void* stream);
-int64_t scratch_bytes(const QueryKey& job);
-void backward(const QueryKey& job, void* scratch, void* stream);
+void backward(const QueryKey& job, const Allocate& scratch, void* stream);
 }  // namespace cuda
 
 }  // namespace samebits

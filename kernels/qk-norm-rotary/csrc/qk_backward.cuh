@@ -59,7 +59,7 @@ __device__ __forceinline__ void backward_token(const QueryKey& job, const Normed
       const Line<T> x_grad = tensor.x_grad.line<T>(batch, position, first + h);
 #pragma unroll
       for (int i = 0; i < G; ++i) {
-        const Floats wide_x = convert<W>(rms_norm::again(x[h][i]));
+        const Floats wide_x = convert<W>(rms_norm::optimization_barrier(x[h][i]));
         x_grad.template write<L::kPacked>(L::channel(i),
                                           convert<T>(row.x_grad(scaled(h, i), wide_x)));
         row.add_terms(weight_grad[i], of_norm[h][i], wide_x);

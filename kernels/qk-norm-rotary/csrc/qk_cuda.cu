@@ -8,7 +8,6 @@ namespace {
 
 using qk::kBackwardWarps;
 using qk::kForwardWarps;
-using qk::kGroup;
 
 // Calls `f` with a Lane. The backward's x_grad is contiguous, so it is packed if x is.
 template <typename F>
@@ -24,10 +23,6 @@ void dispatch_lane(const QueryKey& job, F&& f) {
                        packed(job.tensors[0]) && packed(job.tensors[1]);
     usual ? f(qk::Lane<T, true>{}) : f(qk::Lane<T, false>{});
   });
-}
-
-int backward_blocks(const QueryKey& job) {
-  return Strip<1, kBackwardWarps>::blocks(job.batches * job.positions, kWarp);
 }
 
 }  // namespace
@@ -46,16 +41,13 @@ void forward(const QueryKey& job, void* stream) {
   });
 }
 
-int64_t scratch_bytes(const QueryKey& job) {
-  return 2 * wide_bytes(job.dtype) * backward_blocks(job) * job.head_size();
-}
-
-void backward(const QueryKey& job, void* scratch, void* on) {
+void backward(const QueryKey& job, const Allocate& scratch, void* on) {
   const auto stream = static_cast<cudaStream_t>(on);
-  const int blocks = backward_blocks(job);
+  const int blocks = Strip<1, kBackwardWarps>::blocks(job.batches * job.positions, kWarp);
   dispatch_lane(job, [&](auto lane) {
     using L = decltype(lane);
-    auto* of_q = static_cast<Wide<typename L::T>*>(scratch);
+    using W = Wide<typename L::T>;
+    auto* of_q = static_cast<W*>(scratch(2 * sizeof(W) * blocks * job.head_size()));
     if (blocks) {
       qk::backward<L>
           <<<dim3(blocks, 2), kBackwardWarps * kWarp, L::exchange_bytes(kBackwardWarps), stream>>>(

@@ -49,12 +49,12 @@ __global__ void __launch_bounds__(kForwardWarps* kWarp, 8)
     typename L::Group normed[L::kGroups], partners[L::kGroups];
 #pragma unroll
     for (int i = 0; i < L::kGroups; ++i)
-      normed[i] = rms_norm::normalise(rms_norm::again(x[h][i]), weight[i], rstd[h]);
+      normed[i] = rms_norm::normalise(rms_norm::optimization_barrier(x[h][i]), weight[i], rstd[h]);
     L::exchange(partners, normed, job);
     const Line<T> out = tensor.out.line<T>(batch, position, first + h);
 #pragma unroll
     for (int i = 0; i < L::kGroups; ++i) {
-      const auto turned = normed[i] * angles[i].cos + partners[i] * angles[i].sin;
+      const auto turned = formula::rotated(normed[i], angles[i].cos, partners[i], angles[i].sin);
       if (h < count)
         out.template write<L::kPacked>(L::channel(i), L::choose(job, i, turned, normed[i]));
     }

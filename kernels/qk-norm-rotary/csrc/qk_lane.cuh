@@ -10,8 +10,6 @@
 
 namespace samebits::qk {
 
-using rms_norm::kGroup;
-
 template <typename Element, bool kUsual>
 struct Lane {
   using T = Element;

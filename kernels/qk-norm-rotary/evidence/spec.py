@@ -1,7 +1,5 @@
 """What qk-norm-rotary is equal to, and the cases that show it."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,22 +15,14 @@ from samebits.spec import (
     Exact,
     Function,
     Inputs,
-    Refusal,
     Spec,
 )
+from samebits.spec_parts.fused import BF16, FP16, FP32, constant, refusals_of, torch_rms_norm
 
-BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 HEADS, HEAD_SIZE, ROTATED, EPS = 56, 128, 96, 1e-5
-ODD, EVEN = "a head size that 4 does not divide", "a head size that 4 divides"
+WIDEST = constant(__file__, "qk.h", "kMaxHeadSize")
 OUTPUTS, INPUTS = ["q_out", "k_out"], ["q", "k", "q_weight", "k_weight"]
 GRADS = [f"{name}.grad" for name in INPUTS]
-
-
-def norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
-    """torch's. In float64 the formula, where its CUDA kernel makes NaN of a row with inf."""
-    if x.dtype == torch.float64:
-        return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight
-    return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)
 
 
 def diffusers_qk(
@@ -41,7 +31,7 @@ def diffusers_qk(
     from diffusers.models.transformers.transformer_minimax_h3 import _apply_rotary_emb
 
     pairs = ((q, q_weight), (k, k_weight))
-    return [_apply_rotary_emb(norm(x, w, eps), cos, sin) for x, w in pairs]
+    return [_apply_rotary_emb(torch_rms_norm(x, w, eps), cos, sin) for x, w in pairs]
 
 
 def in_float64(**arguments: Any) -> list[Tensor]:
@@ -50,28 +40,17 @@ def in_float64(**arguments: Any) -> list[Tensor]:
 
 
 def widened(inputs: Inputs) -> Inputs:
-    """Rounding the tables to q's dtype is part of the function, and no error."""
+    """Widens the inputs, after rounding the tables to q's dtype, which is part of the function."""
     tables = {k: inputs.arguments[k].to(inputs.arguments["q"].dtype) for k in ("cos", "sin")}
     return Inputs(inputs.arguments | tables, inputs.grads).in_float64()
 
 
-def mixed_sizes(x: Tensor, cos: Tensor, sin: Tensor, *, backward: bool) -> Tensor:
-    """The sizes of the two terms that the rotation, or its transpose, adds in each channel."""
+def mixed_sizes(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Sums the sizes of the two terms that the rotation's transpose adds in each channel."""
     rotated, cos, sin = cos.shape[1], cos.abs()[:, None], sin.abs()[:, None]
     turning, rest = x.abs().split([rotated, x.shape[-1] - rotated], dim=-1)
-    swap = partial(torch.roll, shifts=rotated // 2, dims=-1)
-    crossed = swap(turning * sin) if backward else swap(turning) * sin
+    crossed = torch.roll(turning * sin, rotated // 2, -1)
     return torch.cat([turning * cos + crossed, rest], dim=-1)
-
-
-def exact_outputs(inputs: Inputs) -> dict[str, Exact]:
-    info, wide = torch.finfo(inputs.arguments["q"].dtype), widened(inputs).arguments
-    exact = {}
-    for name, value in zip("qk", diffusers_qk(**wide), strict=True):
-        normed = norm(wide[name], wide[f"{name}_weight"], wide["eps"])
-        size = mixed_sizes(normed, wide["cos"], wide["sin"], backward=False).clamp(min=info.tiny)
-        exact[f"{name}_out"] = Exact(value, size * (2 * info.eps + 2.0**-19), True)
-    return exact
 
 
 def exact_gradients(inputs: Inputs) -> dict[str, Exact]:
@@ -81,7 +60,7 @@ def exact_gradients(inputs: Inputs) -> dict[str, Exact]:
         x, of_x, of_weight = arguments[name], f"{name}.grad", f"{name}_weight.grad"
         rstd = (x.square().mean(-1, keepdim=True) + arguments["eps"]).rsqrt()
         normed, tables = (x * rstd).abs(), (arguments["cos"], arguments["sin"])
-        of_norm = mixed_sizes(wide.grads[f"{name}_out"], *tables, backward=True)
+        of_norm = mixed_sizes(wide.grads[f"{name}_out"], *tables)
         h = of_norm * arguments[f"{name}_weight"].abs()
         size = rstd * (h + normed * (h * normed).mean(-1, keepdim=True))
         exact[of_x] = Exact.of_float32_work(values[of_x], size, 64, dtype)
@@ -103,7 +82,7 @@ def case(
     fused: bool = False,
     **marks: Any,
 ) -> Case:
-    """With `fused`, q and k are views of one projection that holds v too."""
+    """Makes a case. With `fused`, q and k are views of one projection that holds v too."""
     batch, positions, heads, size = shape
 
     def make(draw: Draw) -> Arguments:
@@ -120,15 +99,10 @@ def case(
             "eps": EPS,
         }
 
-    return Case(name, dtype, make, traits=[ODD if size % 4 else EVEN], **marks)
+    return Case(name, dtype, make, **marks)
 
 
-def refusal(name: str, mentions: str, **edits: Callable[[Tensor], Tensor]) -> Refusal:
-    def make(draw: Draw) -> Arguments:
-        arguments = case("", (2, 5, 3, 8), 4).make(draw)
-        return arguments | {key: edit(arguments[key]) for key, edit in edits.items()}
-
-    return Refusal(name, make, ValueError, mentions)
+refusal = refusals_of(case("", (2, 5, 3, 8), 4))
 
 
 _ROWWISE = [*OUTPUTS, "q.grad", "k.grad"]
@@ -146,7 +120,7 @@ QK_NORM_ROTARY = Function(
         case("fp16 fused", (2, 9, 3, HEAD_SIZE), ROTATED, FP16, fused=True),
         case("odd pairs", (2, 9, 3, 40), 18, edges=["odd width"]),
         case("odd", (2, 9, 3, 35), 10, edges=["odd width"]),
-        case("widest", (1, 9, 2, 512), 300, FP32),
+        case("widest", (1, 9, 2, WIDEST), 300, FP32),
         case("nothing rotated", (1, 9, 3, 32), 0),
         case("tall", (1, 70001, 1, 8), 8, edges=["past 65,535 rows"]),
         case("no positions", (2, 0, 3, 8), 8, edges=["empty"]),
@@ -163,17 +137,7 @@ QK_NORM_ROTARY = Function(
         ),
     ],
     claims=[
-        Claim("bitwise", OUTPUTS, devices=["cpu"]),
-        # For other sizes torch's CUDA norm sums in another order.
-        Claim("bitwise", OUTPUTS, devices=["cuda"], unless=[ODD]),
-        Claim(
-            "bounded",
-            OUTPUTS,
-            unless=[EVEN],
-            bound=Bound(
-                "against fp64: eager's roundings, of the sum of the terms' sizes", exact_outputs
-            ),
-        ),
+        Claim("bitwise", OUTPUTS),
         Claim("batch-invariant", _ROWWISE),
         Claim("repeatable", [*OUTPUTS, *GRADS]),
         Claim(

@@ -1,12 +1,8 @@
 // Checks the arguments, allocates the results, and registers the ops with torch.
-#include <torch/csrc/stable/library.h>
-
-#include <tuple>
-
 #include "qk.h"
 #include "registration.h"
-#include "vendor/core/aten.h"
-#include "vendor/rows/batch_checks.h"
+#include "vendor/core/library.h"
+#include "vendor/rows/operands.h"
 
 namespace samebits {
 namespace {
@@ -14,14 +10,16 @@ namespace {
 constexpr const char* kOp = "qk_norm_rotary";
 constexpr const char* kAxes = "(batch, positions, heads, head size)";
 
-Heads heads_at(const void* data, const Tensor& tensor) {
+Heads heads_to_read(const Tensor& tensor) {
   const auto stride = [&](int axis) { return tensor.size(axis) > 1 ? tensor.stride(axis) : 0; };
-  return {{const_cast<void*>(data), stride(0), stride(1), tensor.stride(3), tensor.size(3)},
-          stride(2)};
+  void* data = const_cast<void*>(tensor.const_data_ptr());
+  return {{data, stride(0), stride(1), tensor.stride(3), tensor.size(3)}, stride(2)};
 }
 
-Heads heads_to_read(const Tensor& tensor) { return heads_at(tensor.const_data_ptr(), tensor); }
-Heads heads_to_write(const Tensor& tensor) { return heads_at(tensor.mutable_data_ptr(), tensor); }
+// From the rows_to_write of a new tensor that is shaped like x.
+Heads heads_to_write(const Batch& rows, const Tensor& x) {
+  return {{rows.data, x.size(1) * rows.batch_stride, rows.batch_stride, 1, rows.width}, rows.width};
+}
 
 QueryKey describe(const Leading& leading, const Tensor& k, const Tensor& q_weight,
                   const Tensor& k_weight, const Tensor& cos, const Tensor& sin, double eps) {
@@ -47,76 +45,48 @@ QueryKey describe(const Leading& leading, const Tensor& k, const Tensor& q_weigh
            {k.size(2), heads_to_read(k), {}, leading.checked("k_weight", k_weight, {size})}}};
 }
 
-std::tuple<Tensor, Tensor> forward(Tensor q, Tensor k, Tensor q_weight, Tensor k_weight, Tensor cos,
-                                   Tensor sin, double eps) {
+std::optional<std::tuple<Tensor, Tensor>> forward(Tensor q, Tensor k, Tensor q_weight,
+                                                  Tensor k_weight, Tensor cos, Tensor sin,
+                                                  double eps) {
   QueryKey job = describe({kOp, "q", q, 4, kAxes}, k, q_weight, k_weight, cos, sin, eps);
-  const auto result = [&](int i, const Tensor& x, const Tensor& weight) {
-    const Tensor out =
-        x.is_cpu() && x.numel() ? torch_rms_norm(x, weight, eps) : allocate(kOp, x, x.sizes());
-    job.tensors[i].out = heads_to_write(out);
-    return out;
-  };
-  const std::tuple results{result(0, q, q_weight), result(1, k, k_weight)};
-  if (is_meta(q)) return results;
-
-#ifdef CUDA_KERNEL
-  if (q.is_cuda()) {
-    cuda::forward(job, OnDevice(q).stream);
-    return results;
+  if (!rms_norm_has_our_order(q, q_weight) || !rms_norm_has_our_order(k, k_weight))
+    return std::nullopt;
+  const Tensor q_out = allocate(kOp, q, q.sizes()), k_out = allocate(kOp, k, k.sizes());
+  job.tensors[0].out = heads_to_write(rows_to_write(q_out), q);
+  job.tensors[1].out = heads_to_write(rows_to_write(k_out), k);
+  if constexpr (kHasCuda) {
+    if (q.is_cuda()) cuda::forward(job, OnDevice(q).stream);
   }
-#endif
-  cpu::rotate_in_place(job);
-  return results;
+  return std::tuple{q_out, k_out};
 }
 
-// The gradients of q, k and their weights.
-auto backward(Tensor q_grad, Tensor k_grad, Tensor q, Tensor k, Tensor q_weight, Tensor k_weight,
-              Tensor cos, Tensor sin, double eps) {
+std::vector<Tensor> backward(Tensor q_grad, Tensor q, Tensor k, Tensor q_weight, Tensor k_weight,
+                             Tensor cos, Tensor sin, Tensor k_grad, double eps, int64_t wanted) {
   const Leading leading(kOp, "q", q, 4, kAxes);
   QueryKey job = describe(leading, k, q_weight, k_weight, cos, sin, eps);
   leading.require("q's gradient", q_grad, q.sizes());
   leading.require("k's gradient", k_grad, k.sizes());
-  const auto like = [&](const Tensor& tensor) { return allocate(kOp, q, tensor.sizes()); };
-  const Tensor of_x[] = {like(q), like(k)}, of_weight[] = {like(q_weight), like(k_weight)};
-  for (int i = 0; i < 2; ++i) {
-    job.tensors[i].out = heads_to_read(i ? k_grad : q_grad);
-    job.tensors[i].x_grad = heads_to_write(of_x[i]);
-    job.tensors[i].weight_grad = batch_to_write(of_weight[i]);
-  }
-  const auto results = std::make_tuple(of_x[0], of_x[1], of_weight[0], of_weight[1]);
-
-#ifdef CUDA_KERNEL
-  if (q.is_cuda()) {
-    const Tensor scratch = allocate(kOp, q, {cuda::scratch_bytes(job)}, ScalarType::Byte);
-    cuda::backward(job, scratch.mutable_data_ptr(), OnDevice(q).stream);
-    return results;
-  }
-#endif
-  cpu::backward(job);
-  return results;
+  Gradients of(leading, wanted);
+  auto& [of_q, of_k] = job.tensors;
+  of_q.out = heads_to_read(q_grad), of_k.out = heads_to_read(k_grad);
+  of_q.x_grad = heads_to_write(of.next_or_scratch(q), q);
+  of_k.x_grad = heads_to_write(of.next_or_scratch(k), k);
+  of_q.weight_grad = of.next_or_scratch(q_weight);
+  of_k.weight_grad = of.next_or_scratch(k_weight);
+  if constexpr (kHasCuda) cuda::backward(job, of.scratch(), OnDevice(q).stream);
+  return of.results;
 }
 
-void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("qk_norm_rotary", TORCH_BOX(&forward));
-  library.impl("qk_norm_rotary_backward", TORCH_BOX(&backward));
+void define(const Library& library) {
+  const std::string tensors =
+      "Tensor q, Tensor k, Tensor q_weight, Tensor k_weight, Tensor cos, Tensor sin, ";
+  library.forward<forward>(kOp, tensors + "float eps", "(Tensor, Tensor)");
+  library.backward<backward>(kOp, "Tensor q_grad, " + tensors + "Tensor k_grad, float eps");
+  library.limit("COLUMNS", kGroup);
+  library.limit("MAX_HEAD_SIZE", kMaxHeadSize);
 }
 
 }  // namespace
 }  // namespace samebits
 
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def(
-      "qk_norm_rotary(Tensor q, Tensor k, Tensor q_weight, Tensor k_weight, Tensor cos, Tensor "
-      "sin, float eps) -> (Tensor, Tensor)");
-  m.def(
-      "qk_norm_rotary_backward(Tensor q_grad, Tensor k_grad, Tensor q, Tensor k, Tensor q_weight, "
-      "Tensor k_weight, Tensor cos, Tensor sin, float eps) -> (Tensor, Tensor, Tensor, Tensor)");
-}
-
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) { samebits::implement(m); }
-
-#ifdef CUDA_KERNEL
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) { samebits::implement(m); }
-#endif
-
-REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+SAMEBITS_REGISTER(samebits::define)

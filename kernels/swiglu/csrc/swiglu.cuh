@@ -1,4 +1,4 @@
-// out = r(value * r(silu(gate))),  silu(v) = v / (1 + expf(-v))
+// out = r(value * r(silu(gate)))
 // value.grad = r(g * r(silu(gate)))
 // gate.grad = r(r(g * value) * s * fma(gate, 1 - s, 1)),  s = 1 / (1 + expf(-gate))
 //
@@ -9,6 +9,7 @@
 
 #include "swiglu.h"
 #include "vendor/core/warp.cuh"
+#include "vendor/rows/formulas.cuh"
 
 namespace samebits::swiglu {
 
@@ -24,8 +25,8 @@ __global__ void __launch_bounds__(kThreads, 4)
   const auto value = read_once<T, N, kPacked>(job.x.value, 0, strip.task, strip.column);
   auto silu = convert<float>(read_once<T, N, kPacked>(job.x.gate, 0, strip.task, strip.column));
 #pragma unroll
-  for (int i = 0; i < N; ++i) silu.at[i] /= 1 + expf(-silu.at[i]);
-  write<kPacked>(out, 0, strip.task, strip.column, value * convert<T>(silu));
+  for (int i = 0; i < N; ++i) silu.at[i] = formula::silu(silu.at[i]);
+  write<kPacked>(out, 0, strip.task, strip.column, formula::gated(silu, value));
 }
 
 template <typename T, bool kPacked>
@@ -43,11 +44,11 @@ __global__ void __launch_bounds__(kThreads, 4)
   Pack<float, N> silu, gate_grad = convert<float>(g * value);
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    const float denominator = 1 + expf(-gate.at[i]), s = 1 / denominator;
-    silu.at[i] = gate.at[i] / denominator;
+    const float s = 1 / (1 + expf(-gate.at[i]));
+    silu.at[i] = formula::silu(gate.at[i]);
     gate_grad.at[i] = gate_grad.at[i] * s * fmaf(gate.at[i], 1 - s, 1);
   }
-  write<kPacked>(x_grad.value, 0, strip.task, strip.column, g * convert<T>(silu));
+  write<kPacked>(x_grad.value, 0, strip.task, strip.column, formula::gated(silu, g));
   write<kPacked>(x_grad.gate, 0, strip.task, strip.column, convert<T>(gate_grad));
 }
 

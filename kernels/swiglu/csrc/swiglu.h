@@ -1,4 +1,4 @@
-// A SwiGLU with its arguments checked, and the functions that run it on each device.
+// A SwiGLU with its arguments checked, and the functions that run it on a GPU.
 #pragma once
 
 #include "vendor/rows/batch.h"
@@ -15,11 +15,6 @@ struct SwiGlu {
   int64_t rows;
   Halves x;
 };
-
-namespace cpu {
-// out = a * b. The CPU's silu and its backward are torch's own, so this is all that is left.
-void multiply(Dtype dtype, int64_t rows, const Batch& a, const Batch& b, const Batch& out);
-}  // namespace cpu
 
 // `stream` is a cudaStream_t.
 namespace cuda {

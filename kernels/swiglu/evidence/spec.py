@@ -1,24 +1,14 @@
 """What swiglu is equal to, and the cases that show it."""
 
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits.spec import (
-    Arguments,
-    Case,
-    Claim,
-    Control,
-    Draw,
-    Function,
-    Refusal,
-    Spec,
-)
+from samebits.spec import Arguments, Case, Claim, Control, Draw, Function, Spec
+from samebits.spec_parts.fused import BF16, FP16, FP32, refusals_of
 
-BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 WIDTH = 14336
 TENSORS = ["out", "x.grad"]
 
@@ -52,7 +42,7 @@ def case(
     gate_first: bool = False,
     **marks: Any,
 ) -> Case:
-    """`shape` is the result's."""
+    """Makes a case whose result has `shape`."""
 
     def make(draw: Draw) -> Arguments:
         x = draw.normal(*shape[:2], 2 * shape[2], dtype=dtype, scale=3)
@@ -69,12 +59,7 @@ def every_value(name: str, dtype: torch.dtype) -> Case:
     return Case(name, dtype, make)
 
 
-def refusal(name: str, mentions: str, **edits: Callable[[Tensor], Tensor]) -> Refusal:
-    def make(draw: Draw) -> Arguments:
-        arguments = case("", (2, 5, 8)).make(draw)
-        return arguments | {key: edit(arguments[key]) for key, edit in edits.items()}
-
-    return Refusal(name, make, ValueError, mentions)
+refusal = refusals_of(case("", (2, 5, 8)))
 
 
 SWIGLU = Function(

@@ -1,15 +1,14 @@
 // Checks the arguments, allocates the results, and registers the ops with torch.
-#include <torch/csrc/stable/library.h>
-
 #include "registration.h"
 #include "swiglu.h"
-#include "vendor/core/aten.h"
-#include "vendor/rows/batch_checks.h"
+#include "vendor/core/library.h"
+#include "vendor/rows/operands.h"
 
 namespace samebits {
 namespace {
 
 constexpr const char* kOp = "swiglu";
+constexpr const char* kAxes = "(..., 2 * width)";
 
 Halves halves(const Tensor& x, Batch first, bool gate_first) {
   first.width /= 2;
@@ -24,67 +23,43 @@ SwiGlu describe(const Leading& x, bool gate_first) {
   return {x.dtype, x.tensor.size(0), halves(x.tensor, batch_to_read(x.tensor), gate_first)};
 }
 
-// As eager sees it: the CPU's silu has other last bits where a contiguous stretch ends.
-Tensor gate_view(Tensor x, bool gate_first) {
-  return torch::stable::narrow(x, 1, gate_first ? 0 : x.size(1) / 2, x.size(1) / 2);
+// The shape of the result.
+std::vector<int64_t> halved(const Tensor& x) {
+  std::vector<int64_t> sizes = x.sizes().vec();
+  sizes.back() /= 2;
+  return sizes;
 }
 
-Tensor forward(Tensor x, bool gate_first) {
-  const SwiGlu job = describe({kOp, "x", x, 2, "(..., 2 * width)"}, gate_first);
-  const Tensor out = allocate(kOp, x, {job.rows, job.x.gate.width});
-  if (nothing_to_compute(out)) return out;
-
-#ifdef CUDA_KERNEL
-  if (x.is_cuda()) {
-    cuda::forward(job, batch_to_write(out), OnDevice(x).stream);
-    return out;
+Optional forward(Tensor x, bool gate_first) {
+  const Leading leading(kOp, "x", flattened(x, 2), 2, kAxes);
+  const SwiGlu job = describe(leading, gate_first);
+  if (!is_row_major(x)) return std::nullopt;
+  const Tensor out = allocate(kOp, x, halved(x));
+  if constexpr (kHasCuda) {
+    if (x.is_cuda() && out.numel()) cuda::forward(job, rows_to_write(out), OnDevice(x).stream);
   }
-#endif
-  const Tensor silu = aten("aten::silu", gate_view(torch::stable::contiguous(x), gate_first));
-  cpu::multiply(job.dtype, job.rows, job.x.value, batch_to_read(silu), batch_to_write(out));
   return out;
 }
 
-Tensor backward(Tensor grad, Tensor x, bool gate_first) {
-  const Leading leading(kOp, "x", x, 2, "(..., 2 * width)");
+std::vector<Tensor> backward(Tensor grad, Tensor x, bool gate_first, int64_t wanted) {
+  const Leading leading(kOp, "x", flattened(x, 2), 2, kAxes);
   const SwiGlu job = describe(leading, gate_first);
-  const Batch g = leading.checked("the gradient", grad, {job.rows, job.x.gate.width});
-  const Tensor result = allocate(kOp, x, x.sizes());
-  if (result.numel() == 0) return result;
-  const Halves x_grad = halves(result, batch_to_write(result), gate_first);
-
-#ifdef CUDA_KERNEL
-  if (x.is_cuda()) {
-    cuda::backward(job, g, x_grad, OnDevice(x).stream);
-    return result;
+  leading.require("the gradient", grad, halved(x));
+  const Tensor rows = flattened(grad, 2);
+  Gradients of(leading, wanted);
+  const Halves x_grad = halves(x, of.next_or_scratch(x), gate_first);
+  if constexpr (kHasCuda) {
+    if (x.numel()) cuda::backward(job, batch_to_read(rows), x_grad, OnDevice(x).stream);
   }
-#endif
-  const Tensor gate = gate_view(torch::stable::contiguous(x), gate_first);
-  cpu::multiply(job.dtype, job.rows, g, batch_to_read(aten("aten::silu", gate)), x_grad.value);
-  const Tensor of_silu = allocate(kOp, x, grad.sizes());
-  cpu::multiply(job.dtype, job.rows, g, job.x.value, batch_to_write(of_silu));
-  Tensor of_gate = gate_view(result, gate_first);
-  torch::stable::copy_(of_gate, aten("aten::silu_backward", of_silu, gate));
-  return result;
+  return of.results;
 }
 
-void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("swiglu", TORCH_BOX(&forward));
-  library.impl("swiglu_backward", TORCH_BOX(&backward));
+void define(const Library& library) {
+  library.forward<forward>(kOp, "Tensor x, bool gate_first");
+  library.backward<backward>(kOp, "Tensor grad, Tensor x, bool gate_first");
 }
 
 }  // namespace
 }  // namespace samebits
 
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def("swiglu(Tensor x, bool gate_first) -> Tensor");
-  m.def("swiglu_backward(Tensor grad, Tensor x, bool gate_first) -> Tensor");
-}
-
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) { samebits::implement(m); }
-
-#ifdef CUDA_KERNEL
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) { samebits::implement(m); }
-#endif
-
-REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+SAMEBITS_REGISTER(samebits::define)

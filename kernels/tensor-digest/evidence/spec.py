@@ -14,7 +14,7 @@ INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def bytes_of(tensor: Tensor) -> Tensor:
-    """A row for each sample, with every NaN set to all ones."""
+    """Returns a row for each sample, with every NaN set to all ones."""
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor)
     bits = tensor.view(INTEGERS[tensor.element_size()])
@@ -53,7 +53,7 @@ def case(
     view: Callable[[Tensor], Tensor] = lambda tensor: tensor,
     **marks: Any,
 ) -> Case:
-    """Of random bits, among which are NaNs of many kinds."""
+    """Makes a case of random bits, among which are NaNs of many kinds."""
 
     def make(draw: Draw) -> Arguments:
         if marks.get("full"):

@@ -1,9 +1,7 @@
 // Checks the arguments, allocates the result, and registers the op with torch.
-#include <torch/csrc/stable/library.h>
-
 #include "digest.h"
 #include "registration.h"
-#include "vendor/core/tensor.h"
+#include "vendor/core/library.h"
 
 namespace samebits {
 namespace {
@@ -31,32 +29,19 @@ Tensor digest(Tensor tensor, int64_t largest) {
 
   const NanFinder nans(size, largest & INT64_MAX >> (64 - 8 * size));
   const Digest job{samples_of(tensor), nans, static_cast<uint64_t*>(out.mutable_data_ptr())};
-
-#ifdef CUDA_KERNEL
-  if (tensor.is_cuda()) {
+  if (tensor.is_cpu()) {
+    cpu::digest(job);
+  } else if constexpr (kHasCuda) {
     cuda::digest(job, OnDevice(tensor).stream);
-    return out;
   }
-#endif
-  cpu::digest(job);
   return out;
 }
 
-void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("digest", TORCH_BOX(&digest));
+void define(const Library& library) {
+  library.op<digest>(kOp, "(Tensor tensor, int largest) -> Tensor");
 }
 
 }  // namespace
 }  // namespace samebits
 
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def("digest(Tensor tensor, int largest) -> Tensor");
-}
-
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) { samebits::implement(m); }
-
-#ifdef CUDA_KERNEL
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) { samebits::implement(m); }
-#endif
-
-REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+SAMEBITS_REGISTER(samebits::define)

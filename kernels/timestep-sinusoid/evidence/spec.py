@@ -45,7 +45,7 @@ def frequencies(arguments: Arguments, dtype: torch.dtype) -> Tensor:
 
 
 def exact_gradient(inputs: Inputs) -> dict[str, Exact]:
-    """In fp64, from the float32 frequencies and angles that the forward is defined by."""
+    """Computes in fp64, from the float32 frequencies and angles that the forward is defined by."""
     arguments, grad = inputs.arguments, inputs.grads["out"]
     timesteps, frequency = arguments["timesteps"], frequencies(arguments, torch.float32)
     scale, half = float(torch.tensor(arguments.get("scale", 1)).float()), len(frequency)
@@ -64,7 +64,7 @@ def exact_gradient(inputs: Inputs) -> dict[str, Exact]:
 
 
 def in_float64(**arguments: Any) -> Tensor:
-    """More accurate than diffusers, and so not its bytes. For H3's options."""
+    """Embeds with H3's options more accurately than diffusers, and so without its bytes."""
     angle = arguments["timesteps"][:, None].double() * frequencies(arguments, torch.float64)
     return torch.cat([angle.cos(), angle.sin()], dim=1).float()
 
@@ -78,7 +78,7 @@ def uniform(count: int, high: float = 1, dtype: torch.dtype = torch.float32) -> 
 
 
 def bit_patterns(step: int, last: int) -> Timesteps:
-    """Subnormals and every exponent."""
+    """Draws subnormals and every exponent."""
     return lambda draw: torch.arange(0, last + 1, step).int().view(torch.float32).to(draw.device)
 
 
@@ -102,7 +102,7 @@ def typed(name: str, dtype: torch.dtype, high: float, width: int = 64, **marks: 
 
 
 def refusal(name: str, mentions: str, **edits: Callable[[Tensor], object]) -> Refusal:
-    """Each edit makes an argument from three good timesteps."""
+    """Makes a refusal. Each edit makes an argument from three good timesteps."""
 
     def make(draw: Draw) -> Arguments:
         good = draw.uniform(3)

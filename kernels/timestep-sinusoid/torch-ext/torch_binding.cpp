@@ -1,11 +1,9 @@
 // Checks the arguments, allocates the results, and registers the ops with torch.
-#include <torch/csrc/stable/library.h>
-
 #include <cmath>
 
 #include "registration.h"
 #include "sinusoid.h"
-#include "vendor/core/tensor.h"
+#include "vendor/core/library.h"
 
 namespace samebits {
 namespace {
@@ -44,14 +42,11 @@ Tensor forward(Tensor timesteps, int64_t width, bool flip, double shift, double 
   const Tensor embedding = allocate(kOp, timesteps, {s.timesteps.count, width}, ScalarType::Float);
   if (nothing_to_compute(embedding)) return embedding;
   s.embedding = matrix_to_write(embedding);
-
-#ifdef CUDA_KERNEL
-  if (timesteps.is_cuda()) {
+  if (timesteps.is_cpu()) {
+    cpu::embed(s);
+  } else if constexpr (kHasCuda) {
     cuda::embed(s, OnDevice(timesteps).stream);
-    return embedding;
   }
-#endif
-  cpu::embed(s);
   return embedding;
 }
 
@@ -68,38 +63,22 @@ Tensor backward(Tensor grad, Tensor timesteps, bool flip, double shift, double s
   const Tensor result = allocate(kOp, grad, {s.timesteps.count});
   if (s.timesteps.count == 0) return result;
   s.embedding = matrix_to_read(grad);
-
-#ifdef CUDA_KERNEL
-  if (grad.is_cuda()) {
+  if (grad.is_cpu()) {
+    cpu::embed_backward(s, result.mutable_data_ptr<float>());
+  } else if constexpr (kHasCuda) {
     cuda::embed_backward(s, result.mutable_data_ptr<float>(), OnDevice(grad).stream);
-    return result;
   }
-#endif
-  cpu::embed_backward(s, result.mutable_data_ptr<float>());
   return result;
 }
 
-void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("timestep_sinusoid", TORCH_BOX(&forward));
-  library.impl("timestep_sinusoid_backward", TORCH_BOX(&backward));
+void define(const Library& library) {
+  const std::string options =
+      "bool flip_sin_to_cos, float downscale_freq_shift, float scale, float max_period) -> Tensor";
+  library.op<forward>(kOp, "(Tensor timesteps, SymInt embedding_dim, " + options);
+  library.op<backward>("timestep_sinusoid_backward", "(Tensor grad, Tensor timesteps, " + options);
 }
 
 }  // namespace
 }  // namespace samebits
 
-STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
-  m.def(
-      "timestep_sinusoid(Tensor timesteps, SymInt embedding_dim, bool flip_sin_to_cos,"
-      " float downscale_freq_shift, float scale, float max_period) -> Tensor");
-  m.def(
-      "timestep_sinusoid_backward(Tensor grad, Tensor timesteps, bool flip_sin_to_cos,"
-      " float downscale_freq_shift, float scale, float max_period) -> Tensor");
-}
-
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CPU, m) { samebits::implement(m); }
-
-#ifdef CUDA_KERNEL
-STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) { samebits::implement(m); }
-#endif
-
-REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
+SAMEBITS_REGISTER(samebits::define)

@@ -1,7 +1,9 @@
 """For the spec of a fused op on rows: eager's bytes forward, and gradients within a bound."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,8 +28,16 @@ IN_FLOAT, IN_STEPS = "a half type with round_once", "a rounding to the dtype at 
 Sizes = Callable[..., Mapping[str, Tensor]]
 
 
+def constant(spec: str, header: str, name: str) -> int:
+    """Reads a limit from the header that has it, under csrc/ in the package of the file `spec`."""
+    path = Path(spec).parents[1] / "csrc" / header
+    if not (found := re.search(rf"\b{name} = (\d+);", path.read_text())):
+        raise LookupError(f"{path} defines no {name}")
+    return int(found[1])
+
+
 def named(**values: object) -> Any:
-    """Like a SimpleNamespace, which torch.compile cannot trace when it is timed as a peer."""
+    """Returns an object with these attributes. torch.compile cannot trace a SimpleNamespace."""
     found = _Named()
     for name, value in values.items():
         setattr(found, name, value)
@@ -41,8 +51,9 @@ class _Named:
 def bounded_gradients(
     names: Sequence[str], formula: Implementation, sizes: Sizes, *, round_once: bool = False
 ) -> list[Claim]:
-    """`formula` is the op with no rounding. With `round_once`, cases have the trait `rounding`.
+    """Claims that the gradients of `names` are within a bound of float64's.
 
+    `formula` is the op with no rounding. With `round_once`, cases have the trait `rounding`.
     `sizes` gets each output's absolute gradient and then the arguments, all in float64. It returns
     for each argument the sum of the sizes of its gradient's terms.
     """
@@ -79,7 +90,7 @@ def bounded_gradients(
 
 
 def rounding(dtype: torch.dtype, round_once: bool) -> str:
-    """A case's trait. Where eager itself works in float32, either may be the closer by chance."""
+    """Returns a case's trait. Where eager works in float32 too, either may be the closer."""
     return IN_FLOAT if round_once and dtype != FP32 else IN_STEPS
 
 
@@ -91,13 +102,33 @@ def per_vector(terms: Tensor, vectors: Tensor, choice: Tensor | None) -> Tensor:
 
 
 def per_row(vectors: Tensor, table: Tensor | None, choice: Tensor | None) -> Tensor:
-    """The vector of each row, as the models' own code makes it."""
+    """Returns the vector of each row, as the models' own code makes it."""
     summed = vectors if table is None else table + vectors
     return summed if choice is None else summed[:, 1:].where(choice[..., None], summed[:, :1])
 
 
+def table_indices(draw: Draw, positions: int, rows: int, long_runs: bool) -> Tensor:
+    """Draws a table's row for each position: uniformly, or in runs of 2%, 8% and 90%."""
+    if not long_runs:
+        return draw.integers(rows, positions)
+    position = torch.arange(positions, device=draw.device)
+    return (position < positions // 10).long() * (rows - 1) - (position < positions // 50).long()
+
+
+def per_table_row(terms: Tensor, indices: Tensor, rows: int) -> Tensor:
+    """Sums the sizes of the terms of the positions that read each row of a table."""
+    return terms.new_zeros(rows, terms.shape[-1]).index_add_(0, indices, terms.abs().sum(0))
+
+
+def torch_rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    """Runs torch's norm, or in float64 its formula, where CUDA makes NaN of a row with inf."""
+    if x.dtype == torch.float64:
+        return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight
+    return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)
+
+
 def refusals_of(case: Case) -> Callable[..., Refusal]:
-    """Each keyword of the function that it returns is a new value, or an edit of the case's."""
+    """Returns a maker of refusals, whose keywords are new values or edits of the case's."""
 
     def refusal(name: str, mentions: str, **edits: Any) -> Refusal:
         def make(draw: Draw) -> Arguments:
@@ -112,7 +143,7 @@ def refusals_of(case: Case) -> Callable[..., Refusal]:
 def both_ways(
     function: Function, name: str, tensors: tuple[float, float], **marks: Any
 ) -> list[Workload]:
-    """A case's forward and backward, which move `tensors` times the bytes of its first argument."""
+    """Returns a forward and a backward that move `tensors` times the first argument's bytes."""
     case = function.case(name)
     first = next(iter(case.make(_Shapes()).values()))
     return [
@@ -144,5 +175,5 @@ class _Shapes(Draw):
 
 
 def _is_per_row(gradient: Tensor) -> bool:
-    """A sample has at most two vectors that its rows share."""
+    """Whether it has a vector for each row. A sample has at most two that its rows share."""
     return gradient.dim() == 3 and gradient.shape[1] > 2

@@ -3,8 +3,7 @@
 from torch import Tensor
 
 from ._call import call
-from ._checks import as_batch
-from ._ops import ops
+from ._op import FORWARD
 
 
 def gate_residual(residual: Tensor, y: Tensor, gate: Tensor, indices: Tensor) -> Tensor:
@@ -16,10 +15,5 @@ def gate_residual(residual: Tensor, y: Tensor, gate: Tensor, indices: Tensor) ->
         gate: (R, H), of the same dtype.
         indices: (S,) in int32 or int64, each in [0, R).
     """
-    if residual.shape != y.shape:
-        raise ValueError(
-            f"gate_residual: residual has shape {tuple(residual.shape)}; "
-            f"expected {tuple(y.shape)}, like y"
-        )
-    out: Tensor = call(ops.gate_residual.default, (as_batch(residual), as_batch(y), gate, indices))
-    return out if y.dim() == 3 else out.view(y.shape)
+    out: Tensor = call(FORWARD, (residual, y, gate, indices))
+    return out

@@ -1,12 +1,9 @@
 """RMSNorm and MiniMax-H3's AdaLN modulation with its lookups: eager's bytes, in one launch."""
 
-from . import _fakes, _gradients
+from ._kernels import limit
 from .functions import norm_modulate
 
-_fakes.register()
-_gradients.register()
-
-COLUMNS = 4
-MAX_WIDTH = 8192
+COLUMNS: int = limit("COLUMNS")
+MAX_WIDTH: int = limit("MAX_WIDTH")
 
 __all__ = ["COLUMNS", "MAX_WIDTH", "norm_modulate"]

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ._call import call
-from ._ops import ops
+from ._op import ADALN_GATHER, GATHER
 
 
 def adaln_row_gather(
@@ -22,9 +22,7 @@ def adaln_row_gather(
         shift_msa, scale_msa, gate_msa, shift_mlp, scale_mlp and gate_mlp, each a contiguous (S, H):
         row `3 * timestep_indices + token_tags` of each sixth of the table's columns.
     """
-    parts: tuple[Tensor, ...] = call(
-        ops.adaln_row_gather.default, (table, timestep_indices, token_tags), check
-    )
+    parts: tuple[Tensor, ...] = call(ADALN_GATHER, (table, timestep_indices, token_tags), check)
     return parts
 
 
@@ -33,5 +31,5 @@ def row_gather(table: Tensor, indices: Tensor, *, check: bool = False) -> Tensor
 
     Dtypes, strides and `check` are as for `adaln_row_gather`.
     """
-    rows: Tensor = call(ops.row_gather.default, (table, indices), check)
+    rows: Tensor = call(GATHER, (table, indices), check)
     return rows

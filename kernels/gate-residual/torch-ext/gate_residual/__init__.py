@@ -1,11 +1,8 @@
 """A gated residual connection: eager's bytes, in one launch."""
 
-from . import _cpu, _gradients
+from ._kernels import limit
 from .functions import gate_residual
 
-_cpu.register()
-_gradients.register()
-
-COLUMNS = 8
+COLUMNS: int = limit("COLUMNS")
 
 __all__ = ["COLUMNS", "gate_residual"]

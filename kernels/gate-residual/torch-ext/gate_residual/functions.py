@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from ._kernels import run
-from ._ops import ops
+from ._call import call
+from ._op import FORWARD
 
 
 def gate_residual(
@@ -18,7 +18,7 @@ def gate_residual(
     """Returns `residual + gate * y`.
 
     Args:
-        residual: (B, S, H) in bfloat16, float16 or float32. H is a multiple of 8.
+        residual: (B, S, H) in bfloat16, float16 or float32. H is a multiple of COLUMNS.
         y: Like residual.
         gate: (B, 1, H), or (B, S, H) for a vector per row, of the same dtype.
         table: (H,), which is added to gate first.
@@ -27,5 +27,5 @@ def gate_residual(
         round_once: Compute in float32, and round only the result to the dtype of residual. The
             table is then float32; otherwise it is like residual.
     """
-    out: Tensor = run(ops.gate_residual.default, (residual, y, gate, table, choice), round_once)
+    out: Tensor = call(FORWARD, (residual, y, gate, table, choice), round_once)
     return out

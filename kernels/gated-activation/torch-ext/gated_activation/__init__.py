@@ -1,11 +1,8 @@
 """A SiLU or GELU, its product and a concatenation: eager's bytes, in one launch."""
 
-from . import _cpu, _gradients
+from ._kernels import limit
 from .functions import gated_activation
 
-_cpu.register()
-_gradients.register()
-
-COLUMNS = 8
+COLUMNS: int = limit("COLUMNS")
 
 __all__ = ["COLUMNS", "gated_activation"]

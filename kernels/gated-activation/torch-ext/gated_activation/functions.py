@@ -2,10 +2,9 @@
 
 from torch import Tensor
 
-from ._kernels import code_of, run
-from ._ops import ops
-
-ACTIVATIONS = ("silu", "gelu_tanh")
+from ._call import call
+from ._checks import unknown_option
+from ._op import ACTIVATIONS, FORWARD
 
 
 def gated_activation(
@@ -18,11 +17,12 @@ def gated_activation(
     """Returns `torch.cat([prefix, activation(x) * value], -1)`, without the parts that are None.
 
     Args:
-        x: (B, S, F) in bfloat16, float16 or float32. F is a multiple of 8.
+        x: (B, S, F) in bfloat16, float16 or float32. F is a multiple of COLUMNS.
         value: Like x. The two may be slices of one projection.
         activation: "silu", or "gelu_tanh" for `gelu(x, approximate="tanh")`.
-        prefix: (B, S, P), of the same dtype. P is a multiple of 8.
+        prefix: (B, S, P), of the same dtype. P is a multiple of COLUMNS.
     """
-    code = code_of("gated_activation", "activation", activation, ACTIVATIONS)
-    out: Tensor = run(ops.gated_activation.default, (x, value, prefix), code)
+    if activation not in ACTIVATIONS:
+        raise unknown_option("gated_activation", "activation", activation, ACTIVATIONS)
+    out: Tensor = call(FORWARD, (x, value, prefix), ACTIVATIONS.index(activation))
     return out

@@ -5,12 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._checks import refuse_autocast_norm
-from ._gradients import NormModulateBesideResidual
-from ._kernels import code_of, run, trains_eagerly
-from ._ops import ops
-
-NORMS = ("layer", "rms", "diffusers_rms")
+from ._call import call
+from ._checks import refuse_autocast, unknown_option
+from ._op import FORWARD, NORMS, NormModulateBesideResidual
+from ._torch import any_requires_grad, in_forward_mode, in_functorch_transform
 
 
 def norm_modulate(
@@ -32,7 +30,7 @@ def norm_modulate(
     """Returns `norm(x) * (1 + scale) + shift`, without the parts that are None.
 
     Args:
-        x: (B, S, H) in bfloat16, float16 or float32. H is a multiple of 8, up to 8192.
+        x: (B, S, H) in bfloat16, float16 or float32. H is a multiple of COLUMNS, up to MAX_WIDTH.
         shift: (B, 1, H), or (B, S, H) for a vector per row, in the dtype of x.
         scale: Likewise.
         eps: Added to the variance, or to the mean of the squares.
@@ -49,21 +47,20 @@ def norm_modulate(
         return_residual: Return the result and x. Use that x for the residual connection, and the
             backward adds its two gradients with no further launch or rounding.
     """
+    if norm not in NORMS:
+        raise unknown_option("norm_modulate", "norm", norm, NORMS)
     if not round_once and torch.is_autocast_enabled():
-        _refuse_autocast(norm, x)
+        refuse_autocast("norm_modulate", norm, x)
     tensors = x, weight, bias, shift, scale, shift_table, scale_table, choice
-    options = code_of("norm_modulate", "norm", norm, NORMS), eps, add_one, round_once
-    if return_residual and trains_eagerly((x,)):
+    options = NORMS.index(norm), eps, add_one, round_once
+    if return_residual and torch.is_grad_enabled() and _trains_eagerly(x):
         return NormModulateBesideResidual.apply(*tensors, *options)
-    out = run(ops.norm_modulate.default, tensors, *options)
+    out = call(FORWARD, tensors, *options)
     return (out, x) if return_residual else out
 
 
-def _refuse_autocast(norm: str, x: Tensor) -> None:
-    if norm == "rms":
-        refuse_autocast_norm("norm_modulate", x)
-    elif norm == "layer" and x.is_cuda and x.element_size() < 4:
-        raise ValueError(
-            "norm_modulate: under CUDA autocast torch computes LayerNorm and what follows in "
-            "float32; pass float32 tensors, or call it outside autocast"
-        )
+def _trains_eagerly(x: Tensor) -> bool:
+    """Whether x requires a gradient, with no compiler or transform around the call."""
+    if torch.compiler.is_compiling() or not any_requires_grad(x):
+        return False
+    return not (in_functorch_transform() or in_forward_mode())

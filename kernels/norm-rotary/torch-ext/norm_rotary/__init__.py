@@ -1,13 +1,10 @@
 """The norm and rotary embedding of queries or keys: eager's bytes, in one launch."""
 
-from . import _cpu, _gradients
+from ._kernels import limit
 from .functions import norm_rotary
 
-_cpu.register()
-_gradients.register()
-
-COLUMNS = 8
-HEAD_SIZES = (16, 32, 64, 128)
-MAX_WIDTH = 8192
+COLUMNS: int = limit("COLUMNS")
+HEAD_SIZES: tuple[int, ...] = tuple(limit("HEAD_SIZES"))
+MAX_WIDTH: int = limit("MAX_WIDTH")
 
 __all__ = ["COLUMNS", "HEAD_SIZES", "MAX_WIDTH", "norm_rotary"]

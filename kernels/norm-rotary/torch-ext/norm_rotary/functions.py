@@ -3,12 +3,9 @@
 import torch
 from torch import Tensor
 
-from ._checks import refuse_autocast_norm
-from ._kernels import code_of, run
-from ._ops import ops
-
-NORMS = ("rms", "diffusers_rms")
-ROTATIONS = ("pairs", "complex", "halves")
+from ._call import call
+from ._checks import refuse_autocast, unknown_option
+from ._op import FORWARD, NORMS, ROTATIONS
 
 
 def norm_rotary(
@@ -26,13 +23,13 @@ def norm_rotary(
     """Returns the queries or keys `x`, normalised and rotated, as (B, S, heads, head_size).
 
     Args:
-        x: (B, S, heads * head_size) in bfloat16, float16 or float32, at most 8192 wide.
+        x: (B, S, heads * head_size) in bfloat16, float16 or float32, at most MAX_WIDTH wide.
         weight: As wide as x for a norm across heads, or (128,) for a norm of each head of 128.
         cos: float32, (S, E) or (B or 1, S, heads or 1, E), with E = head_size / 2. "pairs" also
             takes an entry for each channel, and needs that beside an axis of heads, which
             "complex" cannot have. With None, x is not rotated.
         sin: Like cos. The two get no gradient.
-        head_size: 16, 32, 64 or 128.
+        head_size: One of HEAD_SIZES.
         eps: Added to the mean of the squares.
         norm: torch's "rms" norm, or "diffusers_rms" for diffusers' RMSNorm of each head.
         rotation: "pairs" turns neighbouring channels in real arithmetic, and "complex" as one
@@ -41,15 +38,13 @@ def norm_rotary(
     """
     if then is not None and (isinstance(then, Tensor) or len(then) != 4):
         raise ValueError("norm_rotary: then is no tuple of four; expected (x, weight, cos, sin)")
-    if norm == "rms" and torch.is_autocast_enabled():
-        refuse_autocast_norm("norm_rotary", x)
-    then_x, then_weight, then_cos, then_sin = then or (None, None, None, None)
-    out: Tensor = run(
-        ops.norm_rotary.default,
-        (x, weight, cos, sin, then_x, then_weight, then_cos, then_sin),
-        head_size,
-        code_of("norm_rotary", "norm", norm, NORMS),
-        code_of("norm_rotary", "rotation", rotation, ROTATIONS),
-        eps,
-    )
+    if norm not in NORMS:
+        raise unknown_option("norm_rotary", "norm", norm, NORMS)
+    if rotation not in ROTATIONS:
+        raise unknown_option("norm_rotary", "rotation", rotation, ROTATIONS)
+    if torch.is_autocast_enabled():
+        refuse_autocast("norm_rotary", norm, x)
+    tensors = x, weight, cos, sin, *(then or (None, None, None, None))
+    options = head_size, NORMS.index(norm), ROTATIONS.index(rotation), eps
+    out: Tensor = call(FORWARD, tensors, *options)
     return out

@@ -1,12 +1,9 @@
 """RMSNorm and MiniMax-H3's rotary embedding of q and k: eager's bytes, in one launch."""
 
-from . import _fakes, _gradients
+from ._kernels import limit
 from .functions import qk_norm_rotary
 
-_fakes.register()
-_gradients.register()
-
-COLUMNS = 4
-MAX_HEAD_SIZE = 512
+COLUMNS: int = limit("COLUMNS")
+MAX_HEAD_SIZE: int = limit("MAX_HEAD_SIZE")
 
 __all__ = ["COLUMNS", "MAX_HEAD_SIZE", "qk_norm_rotary"]

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from ._call import call
-from ._checks import refuse_autocast_norm
-from ._ops import ops
+from ._checks import refuse_autocast
+from ._op import FORWARD
 
 
 def qk_norm_rotary(
@@ -14,7 +14,7 @@ def qk_norm_rotary(
     """Returns new, contiguous q and k: each head normalised, and its first channels rotated.
 
     Args:
-        q: (B, S, heads, D) in bfloat16, float16 or float32, with any strides. D is at most 512.
+        q: (B, S, heads, D) in bfloat16, float16 or float32. D is at most MAX_HEAD_SIZE.
         k: Like q. The number of heads may differ.
         q_weight: (D,), of the same dtype.
         k_weight: Like q_weight.
@@ -23,7 +23,8 @@ def qk_norm_rotary(
         sin: Like cos.
         eps: Added to the mean of the squares.
     """
-    refuse_autocast_norm("qk_norm_rotary", q)
+    if torch.is_autocast_enabled():
+        refuse_autocast("qk_norm_rotary", "rms", q)
     if not (cos.is_floating_point() and sin.is_floating_point()):
         raise ValueError(
             f"qk_norm_rotary: the tables are {cos.dtype} and {sin.dtype}; expected real floats"
@@ -31,5 +32,5 @@ def qk_norm_rotary(
     if torch.is_grad_enabled() and (cos.requires_grad or sin.requires_grad):
         raise ValueError("qk_norm_rotary: cos or sin requires a gradient, which it does not make")
     tensors = (q, k, q_weight, k_weight, cos.float(), sin.float())
-    rotated: tuple[Tensor, Tensor] = call(ops.qk_norm_rotary.default, tensors, eps)
+    rotated: tuple[Tensor, Tensor] = call(FORWARD, tensors, eps)
     return rotated

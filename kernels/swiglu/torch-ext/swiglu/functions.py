@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ._call import call
-from ._ops import ops
+from ._op import FORWARD
 
 
 def swiglu(x: Tensor, *, gate_first: bool = False) -> Tensor:
@@ -13,6 +13,5 @@ def swiglu(x: Tensor, *, gate_first: bool = False) -> Tensor:
         x: (..., 2F) in bfloat16, float16 or float32, with any strides.
         gate_first: x is [gate, value], as serving engines pack it. diffusers packs [value, gate].
     """
-    rows = x.flatten(0, -2) if x.dim() > 1 else x[None]
-    out: Tensor = call(ops.swiglu.default, (rows,), gate_first)
-    return out.view(*x.shape[:-1], out.shape[1])
+    out: Tensor = call(FORWARD, (x,), gate_first)
+    return out

@@ -4,9 +4,7 @@ import torch
 from torch import Tensor
 
 from ._call import call
-from ._ops import ops
-
-_DIGEST = ops.digest.default
+from ._op import FORWARD
 
 # The largest magnitude that is no NaN, as bits. Any other dtype has one NaN at the most.
 _LARGEST = {
@@ -32,5 +30,5 @@ def digest(tensor: Tensor) -> Tensor:
     tensor = tensor.detach()
     if tensor.is_complex() and tensor.dim():
         tensor = torch.view_as_real(tensor.resolve_conj())
-    digests: Tensor = call(_DIGEST, (tensor,), _LARGEST.get(tensor.dtype, -1))
+    digests: Tensor = call(FORWARD, (tensor,), _LARGEST.get(tensor.dtype, -1))
     return digests

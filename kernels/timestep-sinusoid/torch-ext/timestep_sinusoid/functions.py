@@ -3,9 +3,7 @@
 from torch import Tensor
 
 from ._call import call
-from ._ops import ops
-
-_EMBED = ops.timestep_sinusoid.default
+from ._op import FORWARD
 
 
 def timestep_sinusoid(
@@ -28,13 +26,6 @@ def timestep_sinusoid(
     """
     if type(scale) not in (int, float) and isinstance(scale, Tensor) and scale.requires_grad:
         raise ValueError("timestep_sinusoid: scale requires a gradient; expected a plain number")
-    embedding: Tensor = call(
-        _EMBED,
-        (timesteps,),
-        embedding_dim,
-        flip_sin_to_cos,
-        downscale_freq_shift,
-        scale,
-        max_period,
-    )
+    options = flip_sin_to_cos, downscale_freq_shift, scale, max_period
+    embedding: Tensor = call(FORWARD, (timesteps,), embedding_dim, *options)
     return embedding

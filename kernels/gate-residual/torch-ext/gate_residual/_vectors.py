@@ -1,1 +1,0 @@
-../../../_shared/op/_vectors.py
