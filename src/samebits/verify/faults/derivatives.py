@@ -25,7 +25,10 @@ def _missing_gradients(subject: Subject) -> None:
             zeros = changed(inputs, torch.zeros_like, set(inputs.grads) - {name})
             with during(f"with only the gradient of {name}"):
                 alone = subject.run(Inputs(inputs.arguments, {name: grad}))
-                require_as_good(subject, case, zeros, alone, subject.run(zeros))
+                expected = subject.run(zeros)
+                # An argument that gets None has +0 here, where products with zeros have both signs.
+                expected |= {k: v for k, v in alone.items() if not (v.any() or expected[k].any())}
+                require_as_good(subject, case, zeros, alone, expected)
 
     if len(subject.function.outputs) < 2 or not subject.function.differentiable:
         raise Skip("the function does not take several gradients")

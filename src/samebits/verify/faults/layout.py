@@ -1,12 +1,14 @@
-"""The same values in another layout give the same bytes: inputs, indices and gradients alike."""
+"""Another layout of inputs, indices or gradients changes bytes only as it does the reference's."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from ...spec import Case, Inputs
+from ..compare import compare
 from ..measure import require_as_good
 from ..outcome import Skip, during, needing_memory
 from ..subject import Subject, changed, floating, tensors_of
@@ -50,7 +52,14 @@ _LAYOUTS: dict[str, list[Layout]] = {
 
 def _require_as_contiguous(subject: Subject, case: Case, inputs: Inputs) -> None:
     plain = changed(inputs, lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
-    require_as_good(subject, case, plain, subject.run(inputs), subject.run(plain))
+    expected = subject.run(plain)
+    # torch's own bytes can depend on the layout, and a bitwise tensor must then follow them.
+    if bitwise := [name for name in subject.claimed(case, "bitwise") if name in expected]:
+        reference = subject.function.reference
+        with suppress(RuntimeError):  # The reference takes no such layout.
+            theirs, usual = subject.run(inputs, reference), subject.run(plain, reference)
+            expected |= {k: theirs[k] for k in bitwise if not compare(theirs[k], usual[k]).equal}
+    require_as_good(subject, case, plain, subject.run(inputs), expected)
 
 
 def _laid_out(subject: Subject, layouts: list[Layout]) -> None:
