@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 import torch
 from patched import same
-from torch import nn
+from torch import distributed, nn
 from torch._dynamo.utils import counters
 from torch._inductor import config, lowering
 from torch.nn import functional
@@ -195,3 +195,19 @@ def test_a_cuda_graph_of_later_calls_replays_eagers_bytes():
     x.mul_(3).add_(vectors[0])
     graph.replay()
     assert same(out, block(x, *vectors))
+
+
+def test_each_part_of_a_graph_that_ddp_splits_is_checked(monkeypatch):
+    class Wide(nn.Sequential):
+        def forward(self, x):
+            return self[1](self[0](x).sin())
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        model, x = Wide(nn.Linear(8, 1024), nn.Linear(1024, 512)), drawn(3, 8).float()
+        shared = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1.5)
+        assert same(compiled(shared)(x), model(x))
+    finally:
+        distributed.destroy_process_group()
+    assert [graph.checked for graph in samebits.compile_report().graphs] == [True, True]

@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 from ..errors import SamebitsError, VerificationError
 from ..loading import get_kernel
 from ..support.dynamo_private import SIGNALS, surround_frames
-from ..support.torch_private import count_dispatch_modes, has_mode_for_every_op
+from ..support.torch_private import count_dispatch_modes, has_mode_for_every_op, stands_for_plain
 from ..verify.outcome import summary
 from .capture import COMPILER, as_eager, guard_settings, is_as_eager
 from .culprit import culprit
@@ -102,6 +102,8 @@ class _Graph:
     def _first_call(self, *inputs: Any) -> Any:
         """Compares the compiled graph with eager, and runs the one that later calls will get."""
         report = self._report
+        if any(map(stands_for_plain, inputs)):  # DDP calls each part of a graph to get its shapes.
+            return (self._eager if report.refused else self._compiled.call)(*inputs)
         reasons = map(_why_not_package, (COMPILER, *self._matched))
         report.refused = report.refused or next(filter(None, reasons), None)
         opaque = [] if report.refused else self._compiled.opaque
