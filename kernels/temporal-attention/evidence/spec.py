@@ -392,7 +392,7 @@ def common(*, gradients: bool = False) -> list[Case]:
     return [
         one("short", (3, 2, 77), "short", probe=True),
         one("portable", (1, 3, 53), "recorded small", FP16, options=PORTABLE, probe=True),
-        one("no policy", (1, 2, 150), None),
+        one("no policy", (1, 2, 150), None, probe=True),
         one("no policy, portable", (2, 2, 150), None, options=PORTABLE),
         *recorded(gradients=gradients),
         one("H3 times", (1, 2, 700), "H3 times", values=projected),
