@@ -1,12 +1,12 @@
 # Written by `samebits sync` from the packages, and pinned by `samebits publish`.
-format: 2
+format: 3
 ops:
   adaln-gate-residual:
     path: kernels/adaln-gate-residual
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: f0309458da9f5c3afd160ee9c3d101ce87e4d9ac7db1568c570a82b026210e24
+        source_hash: ff0ea397ef18a29a4a17a84b699007ff999c7d7241543d8f10202d72cd6508fb
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -29,13 +29,13 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: (max(16, B * S / 512 + 1) + 528) * 2^-24 * sum(|term|), then one rounding;
                 an RMS error no larger than eager''s'
-        records: [kernels/adaln-gate-residual/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/adaln-gate-residual/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/adaln-gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   adaln-norm-modulate:
     path: kernels/adaln-norm-modulate
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: 5b0993dc22b29ec17d563d8f12e203ec3e7dcce1f58459041c94259398a6f689
+        source_hash: 970852148ed0928de8574b10f3da495ae8f6d762a3863e5a6146c61b4f7791b0
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -43,16 +43,7 @@ ops:
             claims:
             - kind: bitwise
               tensors: [out]
-              devices: [cpu]
-            - kind: bitwise
-              tensors: [out]
-              devices: [cuda]
-              unless: [a width that 4 does not divide]
-            - kind: bounded
-              tensors: [out]
               devices: [cpu, cuda]
-              bound: 'against fp64: eager''s four roundings, of the sum of the terms'' sizes'
-              unless: [a width that 4 divides]
             - kind: batch-invariant
               tensors: [out, x.grad]
               devices: [cpu, cuda]
@@ -64,13 +55,13 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for x and
                 2 * max(16, B * S / 256 + 1) + 320 for the others; an RMS error no larger than eager''s'
-        records: [kernels/adaln-norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/adaln-norm-modulate/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/adaln-norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   adaln-row-gather:
     path: kernels/adaln-row-gather
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: e9f51a94d68c2d609d7c37251752a8b85249b8206fee194eba8079546c7b547f
+        source_hash: 065061868ab54c15fae87f4a6982274cee63a9b4ef32dd596aea2ece8238cf8d
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -115,13 +106,13 @@ ops:
               bound: 'against the fp64 sum of a row''s n terms: (min(n, 32) + ceil(log2(ceil(n / 32))))
                 * 2^-24 * sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each
                 case is correctly rounded'
-        records: [kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/adaln-row-gather/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/adaln-row-gather/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   attention:
     path: kernels/attention
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: 5568fb710c917b166744a2ab516412bdf07d9efcc73904c0f42f48efdfc9f3e1
+        source_hash: c3feeb268a021bf36b576fa3e9c6a7322efd4416e685d0bfef6866d31bbdcdc4
         backends: [cpu, cuda]
         functions:
           attention:
@@ -144,13 +135,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   exact-inductor:
     path: kernels/exact-inductor
     repo_id: samebits/exact-inductor
     versions:
       1:
-        source_hash: 6afcd3b45f082f2a5dbdbdbf30eaf1a45c40e01ae0c46ecbadba0c09620e35b8
+        source_hash: 6b37df602f37c8e094139310e50796d7ffc3bea0c2d378d74b6951f18149f106
         backends: [cpu, cuda]
         functions:
           allowed:
@@ -164,14 +155,14 @@ ops:
               tensors: [sum, difference, product, quotient, with numbers, plus zero, square, negation,
                 silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, convolved, moved]
               devices: [cpu, cuda]
-        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
+        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
           kernels/exact-inductor/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   gate-residual:
     path: kernels/gate-residual
     repo_id: samebits/gate-residual
     versions:
       1:
-        source_hash: 8b38eb1d8b921f535b55d9fff6c17a741ba09192bf21e1ad437a5a2bd4da016e
+        source_hash: 25101d0eacff6642803331a39410ec6734a0c79fad65a11252ddf6f01d35a169
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -221,13 +212,13 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows'
               unless: [a rounding to the dtype at each step]
-        records: [kernels/gate-residual/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/gate-residual/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   gated-activation:
     path: kernels/gated-activation
     repo_id: samebits/gated-activation
     versions:
       1:
-        source_hash: 537b5efbd8ad9e7972939ca22784f74317cfb2e1dde4a77824fa770b0b9c48bc
+        source_hash: 1044796e8fa43995fbdf7d749cf0790dfa5bf19c621a2ab61cae36f15e448a28
         backends: [cpu, cuda]
         functions:
           gated_activation:
@@ -264,13 +255,13 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
-        records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/gated-activation/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/gated-activation/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   norm-modulate:
     path: kernels/norm-modulate
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: eaf15cb24eaedf965985963f24da1a9805469e831d386016ebbd082cc3440d35
+        source_hash: b53ce19ebcb7ac144b347a65668687c8db5b357579c378d524ae153de00edd91
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -278,13 +269,16 @@ ops:
             claims:
             - kind: bitwise
               tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
               devices: [cpu]
-            - kind: bitwise
+            - kind: batch-invariant
               tensors: [out]
               devices: [cuda]
-              unless: ['diffusers'' RMSNorm of fewer than 16 rows, or outside 128 to 8160 columns']
+              unless: [diffusers' RMSNorm at a size where torch's sum depends on the number of rows]
             - kind: batch-invariant
-              tensors: [out, x.grad]
+              tensors: [x.grad]
               devices: [cpu, cuda]
             - kind: repeatable
               tensors: [out, x.grad, shift.grad, scale.grad]
@@ -299,13 +293,16 @@ ops:
             claims:
             - kind: bitwise
               tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
               devices: [cpu]
-            - kind: bitwise
+            - kind: batch-invariant
               tensors: [out]
               devices: [cuda]
-              unless: ['diffusers'' RMSNorm of fewer than 16 rows, or outside 128 to 8160 columns']
+              unless: [diffusers' RMSNorm at a size where torch's sum depends on the number of rows]
             - kind: batch-invariant
-              tensors: [out, x.grad]
+              tensors: [x.grad]
               devices: [cpu, cuda]
             - kind: repeatable
               tensors: [out, x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
@@ -327,13 +324,16 @@ ops:
             claims:
             - kind: bitwise
               tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
               devices: [cpu]
-            - kind: bitwise
+            - kind: batch-invariant
               tensors: [out]
               devices: [cuda]
-              unless: ['diffusers'' RMSNorm of fewer than 16 rows, or outside 128 to 8160 columns']
+              unless: [diffusers' RMSNorm at a size where torch's sum depends on the number of rows]
             - kind: batch-invariant
-              tensors: [out, x.grad]
+              tensors: [x.grad]
               devices: [cpu, cuda]
             - kind: repeatable
               tensors: [out, x.grad, weight.grad, bias.grad]
@@ -355,13 +355,16 @@ ops:
             claims:
             - kind: bitwise
               tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
               devices: [cpu]
-            - kind: bitwise
+            - kind: batch-invariant
               tensors: [out]
               devices: [cuda]
-              unless: ['diffusers'' RMSNorm of fewer than 16 rows, or outside 128 to 8160 columns']
+              unless: [diffusers' RMSNorm at a size where torch's sum depends on the number of rows]
             - kind: batch-invariant
-              tensors: [out, x.grad]
+              tensors: [x.grad]
               devices: [cpu, cuda]
             - kind: repeatable
               tensors: [out, x.grad, shift.grad, scale.grad, weight.grad]
@@ -376,13 +379,16 @@ ops:
             claims:
             - kind: bitwise
               tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
               devices: [cpu]
-            - kind: bitwise
+            - kind: batch-invariant
               tensors: [out]
               devices: [cuda]
-              unless: ['diffusers'' RMSNorm of fewer than 16 rows, or outside 128 to 8160 columns']
+              unless: [diffusers' RMSNorm at a size where torch's sum depends on the number of rows]
             - kind: batch-invariant
-              tensors: [out, x.grad]
+              tensors: [x.grad]
               devices: [cpu, cuda]
             - kind: repeatable
               tensors: [out, x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
@@ -402,13 +408,13 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows'
               unless: [a rounding to the dtype at each step]
-        records: [kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   norm-rotary:
     path: kernels/norm-rotary
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: e81f9785153c02c7932de15e64a07a1fc45620598fe46a5c50e36cb630fbfbb3
+        source_hash: d3b22479c28d453240fe92d32a5167e0894a3e5178b57b31c71b9ce5d9081749
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -477,13 +483,13 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
-        records: [kernels/norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/norm-rotary/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   qk-norm-rotary:
     path: kernels/qk-norm-rotary
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: b4835d95ae49fd1ff1b033a87ed37e4fcb861120402f09c169df47ef5e9da3a7
+        source_hash: d899c4a73d80b6b8ec23edfd182d77fba6baeed32df1021b2fd062eb8daa7edf
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -491,16 +497,7 @@ ops:
             claims:
             - kind: bitwise
               tensors: [q_out, k_out]
-              devices: [cpu]
-            - kind: bitwise
-              tensors: [q_out, k_out]
-              devices: [cuda]
-              unless: [a head size that 4 does not divide]
-            - kind: bounded
-              tensors: [q_out, k_out]
               devices: [cpu, cuda]
-              bound: 'against fp64: eager''s roundings, of the sum of the terms'' sizes'
-              unless: [a head size that 4 divides]
             - kind: batch-invariant
               tensors: [q_out, k_out, q.grad, k.grad]
               devices: [cpu, cuda]
@@ -512,13 +509,13 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for q and
                 k and heads + B * S / 128 + 64 for the weights; an RMS error no larger than eager''s'
-        records: [kernels/qk-norm-rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/qk-norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/qk-norm-rotary/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/qk-norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   rotary:
     path: kernels/rotary
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: d355747b8263e09ef5453d474b875f6f3e7675c5aa39f571d5f3c03635b7dac0
+        source_hash: 1b1fa10dc2d05e206a4e628596cdbfd170c95666de0b2786d9cb574044ff6696
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -582,13 +579,13 @@ ops:
             - kind: portable
               tensors: [out1, out2]
               devices: [cpu, cuda]
-        records: [kernels/rotary/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/rotary/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   swiglu:
     path: kernels/swiglu
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: b19e6183b0280ea8db2278fb09c1530e2b83d0c126441b6f10538a1828655fba
+        source_hash: 3cba3df852658189d3015ba0b629a6c824ef356a4f18298772749d07ea08c8da
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -603,7 +600,7 @@ ops:
             - kind: repeatable
               tensors: [out, x.grad]
               devices: [cuda]
-        records: [kernels/swiglu/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/swiglu/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/swiglu/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/swiglu/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   temporal-attention:
     path: kernels/temporal-attention
     repo_id: samebits/temporal-attention
@@ -686,7 +683,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: cd3c43e64fc79943c0fe37a62b607282dfe5fd261a90819aff350feb0615aec4
+        source_hash: 93160a07a24844359fff6ec0b1057022ae95dc51784c86bfbf0a30c3959e797d
         backends: [cpu, cuda]
         functions:
           attention:
@@ -782,13 +779,13 @@ ops:
               tensors: [out, mask]
               devices: [cpu, cuda]
               unless: [exact rows]
-        records: [kernels/temporal-attention/evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/temporal-attention/evidence/records/v2-cpu-x86_64-avx512-torch2.13.json, kernels/temporal-attention/evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   tensor-digest:
     path: kernels/tensor-digest
     repo_id: samebits/tensor-digest
     versions:
       1:
-        source_hash: 4548c84523e0d2a1eed77372f05f012a425151029bd9930070588da6c62768b0
+        source_hash: e6f1c3b93a6ca21a716ce22d822c9699b256a82086b32c87325856687394d75b
         backends: [cpu, cuda]
         functions:
           digest:
@@ -806,13 +803,13 @@ ops:
             - kind: repeatable
               tensors: [digests]
               devices: [cpu, cuda]
-        records: [kernels/tensor-digest/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/tensor-digest/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/tensor-digest/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/tensor-digest/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   timestep-sinusoid:
     path: kernels/timestep-sinusoid
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: c67a91c71a0dd7b7d98714203088897e601ec6b33891aadefebd549db59ff135
+        source_hash: 590983e695bc61355bfc0cc4ff39442bb977b63f91757e1e35b9cbb7e6ce78b9
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -832,13 +829,13 @@ ops:
               devices: [cpu, cuda]
               bound: 'against fp64 at the forward''s float32 frequencies and angles: (ceil(half / 32)
                 + 13) * 2^-24 * sum(|term|) short of overflow and underflow, then one rounding'
-        records: [kernels/timestep-sinusoid/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/timestep-sinusoid/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [kernels/timestep-sinusoid/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/timestep-sinusoid/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux:
     path: models/flux
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 82bcce1bdead3151195a9a6eb5e68b696f92aa42215f0d6309c92aa2fc0b8f49
+        source_hash: e092799ac51572f182a0404a26237ef79cb37aa7cdca85c72cc72b9074157a7f
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -862,13 +859,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/flux/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/flux/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [models/flux/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/flux/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux2:
     path: models/flux2
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: e0a307122f9a323340f5f78e4358aabb1ddde6dc5b39998812d3ce8f4462b736
+        source_hash: d4a4dcc440b1b64e304622e07d661691685e4cfd1dca43c98d2109413dcbf0c6
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -891,13 +888,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/flux2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [models/flux2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   hunyuan-video15:
     path: models/hunyuan-video15
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 9275413c3883fb9a61b6403ccecb18f70e75cd53cb86c9cb7ce71f75e38f950f
+        source_hash: ad2c0534be4da665423ebb3f73638e56ad5c687c08338cdb43f03f38519e2db6
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -920,13 +917,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [models/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   ltx2:
     path: models/ltx2
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 6c947d3eae5d552ffec8973d9496f2f9a6c1ff4bda35da344808f018efe51dca
+        source_hash: 8fde6712b67988814884d88372adc9ae49ba815caf879cfa3cdbafb04f684188
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -950,13 +947,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/ltx2/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/ltx2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [models/ltx2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/ltx2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   qwen-image:
     path: models/qwen-image
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 747f0f3797da6f064d2cbecc5bab69ae7a77c15bed026584ace5adde91af4286
+        source_hash: 087520b2b894f4826f77c2c86bcd16a08b01a7b8d32bd8512c8060949f1b69bc
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -979,13 +976,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/qwen-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [models/qwen-image/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   wan:
     path: models/wan
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: c83f9fded533a6b6fdaa4eee8acb889507fed8a675c5345fa40646e781f20785
+        source_hash: e6063f072d8a6946e210ef2b7f9976ed1a679a9d96ab60e71df42b9f8620c10e
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1007,13 +1004,13 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/wan/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [models/wan/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   z-image:
     path: models/z-image
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: dcbc8ca17d46143007e6b3e2e43dd40b028d36c5b06b0f36917444e88c156342
+        source_hash: 56169333859ebcf0a01428f13a94f633ce8b5fbecefd7a11fb8f32dfe14879e3
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1035,7 +1032,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/z-image/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, models/z-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [models/z-image/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/z-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   minimax-h3:
     path: .
     repo_id: samebits/minimax-h3
@@ -1088,7 +1085,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 12526b16e03498c1bdff64f1df165eac68b249063dc1146c2c5946e4c79616db
+        source_hash: eeaadb77a16563f34659d3bb0ac7afc7b7cae68e0f25544cc552780d4deec6ea
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
@@ -1122,4 +1119,4 @@ ops:
             - kind: repeatable
               tensors: [gradients, weights]
               devices: [cpu, cuda]
-        records: [evidence/records/v3-cpu-x86_64-avx2-torch2.13.json, evidence/records/v3-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [evidence/records/v3-cpu-x86_64-avx512-torch2.13.json, evidence/records/v3-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]

@@ -1,12 +1,16 @@
 """For tests of patched models: comparing bytes, counting ops, and offloading that hides nothing."""
 
+import pkgutil
+import sys
 from contextlib import contextmanager
 from functools import partial
+from types import CodeType
 
 import pytest
 import torch
 
 import samebits
+from samebits.stock.comparing import code_of
 
 patch = partial(samebits.patch, verify=False)
 
@@ -23,6 +27,30 @@ def count_ops(call, ops):
         if name in counts and event.start_ns() >= busy_until[name]:  # Autograd calls it again.
             counts[name], busy_until[name] = counts[name] + 1, event.end_ns()
     return result, {name: count for name, count in counts.items() if count}
+
+
+def calls_in(run):
+    """The code of each Python call that `run` makes."""
+    codes = []
+    sys.setprofile(lambda frame, event, _: event == "call" and codes.append(frame.f_code))
+    try:
+        run()
+    finally:
+        sys.setprofile(None)
+    return codes
+
+
+def skipped_functions(model, run, family):
+    """diffusers' functions that no longer run once the model is patched, and those not named."""
+    run(model)
+    by_stock = {code for code in calls_in(lambda: run(model)) if "/diffusers/" in code.co_filename}
+    samebits.patch(model, family=family)
+    skipped = by_stock - set(calls_in(lambda: run(model)))
+    functions = map(pkgutil.resolve_name, code_of(family))
+    named = [function.__code__ for function in functions if hasattr(function, "__code__")]
+    for code in named:
+        named += [each for each in code.co_consts if isinstance(each, CodeType)]
+    return skipped, skipped - set(named)
 
 
 def same(a, b):

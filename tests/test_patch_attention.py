@@ -98,8 +98,8 @@ def test_patching_again_replaces_the_earlier_choice(h3):
     assert h3.attentions(copy.deepcopy(model))[1] == {"sol_attention": 2}
     with pytest.raises(pickle.PicklingError, match="unpatch the model first"):
         pickle.dumps(model)
-    assert REFINER in patch(model, repeatable=True).swapped
-    assert REFINER in patch(model).left
+    assert REFINER in patch(model, attention=False, repeatable=True).swapped
+    assert REFINER in patch(model, repeatable=False).left
     assert (h3.attentions(model)[1], first.approximate) == ({}, False)
     patch(model, repeatable=True)
     samebits.unpatch(model)

@@ -15,7 +15,7 @@ from test_patch import EVERY_FUSION, Doubling, fusions, patch, same, tiny  # noq
 from torch import nn
 
 import samebits
-from samebits import SamebitsError, patching
+from samebits import SamebitsError
 from samebits.formats.model import Model
 from samebits.patching import families
 
@@ -153,17 +153,31 @@ def test_a_component_that_was_compiled_and_run_follows_the_patch(h3):
     assert h3.fusions(compiled) == {}
 
 
-def test_each_component_gets_the_layers_of_its_own_family(h3, kernel, monkeypatch):
-    """Both families have a layer for SwiGLU, and the first has one for Timesteps."""
-    ours = kernel("minimax-h3").FAMILY
+@pytest.fixture
+def with_a_decoder(registry, kernel, monkeypatch):
+    """A package for the VAE. Like H3's it has a layer for SwiGLU, but none for Timesteps."""
+    ours, op = kernel("minimax-h3").FAMILY, registry.op("minimax-h3")
     swiglu = next(layer for layer in ours.layers if layer.name == "SwiGLU")
-    theirs = replace(ours, layers=(replace(swiglu, forward=lambda module, x: "theirs"),))
+    theirs = replace(ours, layers=(replace(swiglu, forward=lambda module, call, x: "theirs"),))
+    classes = ["diffusers.models.embeddings:Timesteps"]
+    decoder, load = registry.op("wan"), families._family
+    stated = {op: op.entry.model, decoder: Model(title="A VAE", role="decoder", classes=classes)}
+    monkeypatch.setattr(families, "_stated", lambda _: stated)
     monkeypatch.setattr(
-        patching, "load_families", lambda *_: {"transformer": [ours], "vae": [theirs]}
+        families, "_family", lambda v, on: theirs if v.metadata.name == "wan" else load(v, on)
     )
-    pipeline = h3.experts()
-    assert [name for name in patch(pipeline).swapped if name.startswith("vae")] == ["vae.1"]
-    assert (pipeline.vae[1](None), h3.fusions(pipeline.transformer)) == ("theirs", EVERY_FUSION)
+
+
+@pytest.mark.usefixtures("with_a_decoder")
+def test_each_component_gets_its_own_layers_and_only_a_denoiser_the_options(h3):
+    pipeline = h3.experts(transformer_2=None)
+    pipeline.transformer.time_proj = nn.Identity()  # Or the decoder's package would serve it too.
+    report = patch(pipeline, attention="int8", exact_steps=1, batch_invariant=True)
+    assert [name for name in report.swapped if name.startswith("vae")] == ["vae.1"]
+    assert (pipeline.vae[1](None), report.batch_invariant) == ("theirs", ["transformer"])
+    assert report.approximate
+    with pytest.raises(SamebitsError, match="are for a denoiser, and Sequential has none"):
+        patch(pipeline.vae, attention="int8")
 
 
 def custom_processor(h3):
@@ -198,14 +212,16 @@ def test_if_one_component_cannot_be_unpatched_none_is(h3):
     assert h3.fusions(pipeline.transformer) == EVERY_FUSION
 
 
-def test_patching_again_warns_only_if_it_drops_repeatable(h3, capsys):
-    pipeline, warned = h3.experts(), []
-    patch(pipeline.transformer_2, repeatable=True)
-    for repeatable in (False, False, True, True, False):
-        capsys.readouterr()
-        patch(pipeline, repeatable=repeatable)
-        warned.append("repeatable=True, which this patch drops" in capsys.readouterr().err)
-    assert warned == [True, False, False, False, True]
+def test_a_component_that_is_loaded_later_gets_the_pipelines_options(h3):
+    pipeline = h3.experts(transformer_2=None)
+    patch(pipeline, repeatable=True)
+    pipeline.transformer_2 = h3.real_heads()
+    attention = patch(pipeline).attention
+    assert {name.partition(".")[0] for name in attention} == {"transformer", "transformer_2"}
+    patch(pipeline.transformer, repeatable=False)
+    assert {name.partition(".")[0] for name in patch(pipeline).attention} == {"transformer_2"}
+    samebits.unpatch(pipeline)
+    assert patch(pipeline).attention == {}
 
 
 @pytest.mark.parametrize("call", [patch, samebits.unpatch, samebits.measure])

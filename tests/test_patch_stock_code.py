@@ -1,5 +1,6 @@
 """Stock's bytes or a word, when the code that a layer stands in for is not what was proved."""
 
+import copy
 import inspect
 import json
 import os
@@ -8,20 +9,24 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
-from types import CodeType
+from types import SimpleNamespace
 
 import diffusers
 import pytest
 import torch
 from diffusers.models import attention_dispatch
 from diffusers.models.transformers import transformer_minimax_h3 as h3
+from patched import skipped_functions
 from test_patch import EVERY_FUSION, NO_NORMS, fusions, patch, same, tiny  # noqa: F401
 from torch.overrides import TorchFunctionMode
 
 import samebits
 from samebits.build import default_backend
+from samebits.verify import describe_environment, examine
+from samebits.verify.subject import Subject
 
 H3, ACTIVATIONS, EMBEDDINGS = (
     h3.__name__,
@@ -42,17 +47,18 @@ REPLACED = {
     "torch.nn.RMSNorm.forward": BLOCK,
     "torch.nn.functional.rms_norm": "norm_out",
     "torch.rms_norm": ATTENTION,
+    "torch.Tensor.index_select": BLOCK,
     "torch.nn.functional.silu": f"{BLOCK}.ff.net.0",
 }
 
 
 @pytest.fixture
 def halve(monkeypatch):
-    def replace(name):
+    def halved(name):
         stock = pkgutil.resolve_name(name)
         monkeypatch.setattr(name, wraps(stock)(lambda *given, **more: stock(*given, **more) / 2))
 
-    return replace
+    return halved
 
 
 @pytest.mark.parametrize("patched_first", [False, True])
@@ -115,7 +121,7 @@ def test_a_function_mode_keeps_running_unless_it_is_torchs_own(tiny):  # noqa: F
             True,
             False,
         )
-        assert "function mode HalvingNorms" in report.unfused[f"{BLOCK}.norm1"]
+        assert "function mode HalvingNorms" in report.unfused[BLOCK]
         with pytest.raises(RuntimeError, match="cannot be repeatable: the function mode"):
             tiny.run(repeatable)
     with tiny.device:
@@ -192,27 +198,41 @@ def test_a_norm_kernel_that_python_has_swapped_in_keeps_running(tiny, patched_fi
 
 
 def test_a_layer_names_every_function_that_it_keeps_from_running(tiny, kernel):  # noqa: F811
-    def called(model):
-        codes = set()
-        sys.setprofile(lambda frame, event, _: event == "call" and codes.add(frame.f_code))
-        try:
-            tiny.run(model)
-        finally:
-            sys.setprofile(None)
-        return codes
-
     model = tiny.model()
     # The refiner calls functions too that the layers skip, and would hide them.
     model.token_refiner = torch.nn.Identity()
-    tiny.run(model)
-    by_stock = called(model)
-    patch(model)
-    functions = map(pkgutil.resolve_name, kernel("minimax-h3").FAMILY.code)
-    named = {function.__code__ for function in functions if hasattr(function, "__code__")}
-    skipped = by_stock - called(model)
-    assert h3._apply_rotary_emb.__code__ in skipped
-    inner = {each for code in named for each in code.co_consts if isinstance(each, CodeType)}
-    assert skipped - named - inner == set()
+    skipped, unnamed = skipped_functions(model, tiny.run, kernel("minimax-h3").FAMILY)
+    assert (h3._apply_rotary_emb.__code__ in skipped, unnamed) == (True, set())
+
+
+def test_verify_lists_all_that_a_package_has_not_declared(tiny, kernel, registry):  # noqa: F811
+    family = kernel("minimax-h3").FAMILY
+    stock = copy.deepcopy(family.stock)
+    for kind, gone in (("MiniMaxH3TransformerBlock", ".ff()"), ("MiniMaxH3Attention", ".head_dim")):
+        del stock["layers"][f"{H3}:{kind}"][0]["operations"][gone]
+    function = registry.op("minimax-h3").spec.function("layers")
+    layers = function.through(replace(family, stock=stock))
+    subject = Subject(replace(function, cases=function.cases[:1]), layers, tiny.device, quick=True)
+    found = examine(
+        [subject], describe_environment(registry.op("minimax-h3").spec, tiny.device.type)
+    )
+    (failure,) = (verdict.detail for verdict in found.claims[:1] if verdict.status == "failed")
+    assert "MiniMaxH3TransformerBlock has gained `.ff()`" in failure
+    assert "MiniMaxH3Attention has gained `.head_dim`" in failure
+
+
+def test_a_package_for_another_engine_is_refused_with_the_cure(tiny):  # noqa: F811
+    with pytest.raises(samebits.SamebitsError, match=r"an earlier samebits\. CHANGELOG\.md has"):
+        samebits.patch(tiny.model(), family=SimpleNamespace(layers=()))
+
+
+def test_a_removed_operation_is_found_too(tiny, tmp_path, monkeypatch):  # noqa: F811
+    source = inspect.getsource(h3._apply_rotary_emb).replace(".contiguous()", "")
+    path, scope = tmp_path / "edited.py", dict(vars(h3))
+    path.write_text(source)
+    exec(compile(source, path, "exec"), scope)
+    monkeypatch.setattr(h3, "_apply_rotary_emb", scope["_apply_rotary_emb"])
+    assert patch(tiny.model()).left[ATTENTION] == "its stock code has lost `.contiguous()`"
 
 
 FF = "ff_output = self.ff(norm_hidden_states)"
@@ -221,14 +241,15 @@ FF = "ff_output = self.ff(norm_hidden_states)"
 @pytest.mark.parametrize(
     ("more", "unknown"),
     [
-        ("if residual.shape[1] > 4096: ff_output = ff_output.float()", "residual.shape[1] > 4096"),
-        ("ff_output = 2 * ff_output if len(temb) > 9 else ff_output", "len(temb) > 9"),
-        ("ff_output = ff_output * self.ff_scale", "ff_scale"),
-        ("ff_output = ff_output * getattr(self, 'gain', 1)", "getattr(self, 'gain', 1)"),
-        ("ff_output = helper(ff_output)", "x.is_cuda"),
+        ("if residual.shape[1] > 4096: ff_output = ff_output.float()", "if _.shape[1] > 4096"),
+        ("ff_output = 2 * ff_output if len(temb) > 9 else ff_output", "if len(_) > 9"),
+        ("ff_output = ff_output * self.ff_scale", ".ff_scale"),
+        ("ff_output = ff_output * getattr(self, 'gain', 1)", "getattr('gain', 1)"),
+        ("ff_output = helper(ff_output)", "helper()"),
+        ("ff_output = ff_output.clamp(max=1e4)", ".clamp(10000.0)"),
         ("if self.training and temb is None: raise ValueError(self.name)", None),
         ("if self.old: logger.warning('old')", None),
-        ("ff_output = ff_output.detach()", "ff_output.detach"),
+        ("ff_output = ff_output.detach()", ".detach()"),
         ("renamed = ff_output", None),
     ],
 )
@@ -246,15 +267,15 @@ def test_an_edit_that_a_small_model_would_not_show_is_found_in_the_source(
     exec(compile(path.read_text(), path, "exec"), scope)
     monkeypatch.setattr(h3.MiniMaxH3TransformerBlock, "forward", scope["forward"])
     reason = patch(tiny.model()).left.get(BLOCK)
-    assert f"depends on `{unknown}`" in reason if unknown else reason is None
+    assert f"has gained `{unknown}`" in reason if unknown else reason is None
 
 
 ATTN = "self.attn(norm_hidden_states, rotary_emb, attention_mask)"
 REFACTOR = {
     ATTN: "self.attn(hidden_states=norm_hidden_states, rotary_emb=rotary_emb, "
     "attention_mask=attention_mask)",
-    "gate_mlp.index_select(0, adaln_indices)": "gate_mlp[adaln_indices]",
-    "gate_msa.index_select(0, adaln_indices)": "torch.index_select(gate_msa, 0, adaln_indices)",
+    FF: "renamed = self.ff(norm_hidden_states)",
+    "adaln_indices) * ff_output": "adaln_indices) * renamed",
 }
 SCRIPT = """
 import json, sys, torch, samebits
@@ -274,8 +295,8 @@ print(json.dumps([torch.equal(run(), expected), report.left, report.unfused]))
 @pytest.mark.parametrize(
     ("edits", "harmless"),
     [
-        ({FF: f"{FF} * 1.5"}, False),
-        ({ATTN: ATTN.replace("attention_mask", "None")}, False),
+        ({FF: "ff_output = self.ff(residual)"}, False),
+        ({ATTN: ATTN.replace(", attention_mask", "")}, False),
         (REFACTOR, True),
     ],
 )

@@ -79,7 +79,7 @@ def test_every_clip_of_a_packed_sequence_is_found(kernel, text, references, targ
     assert {row for rows in found.others for row in rows} == others
     for guide, video in enumerate(found.videos):
         policy = op.h3_policy(position_ids, video.rows, found.clips[-1].rows)
-        assert (policy, found.against(policy)) == (packed.policy(op, guide), None)
+        assert (policy, found.why_not(policy)) == (packed.policy(op, guide), None)
 
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
@@ -139,13 +139,21 @@ def test_a_call_with_no_guide_has_stocks_bytes_and_the_report_says_so(h3, refere
     assert "the model (1): exact attention, with no bias, since there was no guide" in str(report)
 
 
-def test_patching_again_warns_if_it_drops_the_bias(h3, op, capsys):
-    model, warned = h3.model(), []
-    bias, policy = {"temporal_bias": True}, {"policy": Packed().policy(op)}
-    for options in (bias, policy, {"attention": "int8"}, bias, {"batch_invariant": True}, {}):
+def test_the_bias_stays_until_it_is_turned_off_or_replaced(h3, op):
+    model, policy = h3.model(), Packed().policy(op, strength=9)
+    stock, biased = h3.run(model), h3.by_hand(Packed(), Packed().policy(op))
+    for options, expected in [
+        ({"temporal_bias": True}, biased),
+        ({}, biased),
+        ({"repeatable": True}, biased),
+        ({"policy": policy}, h3.by_hand(Packed(), policy)),
+        ({"temporal_bias": True}, biased),
+        ({"temporal_bias": False}, stock),
+    ]:
         h3.patch(model, **options)
-        warned.append("a temporal bias, which this patch drops" in capsys.readouterr().err)
-    assert warned == [False, False, True, False, True, False]
+        assert same(h3.run(model), expected)
+        h3.patch(model.transformer_blocks[0])
+        assert same(h3.run(model), expected)
 
 
 def test_a_guide_that_the_call_lacks_is_an_error(h3):
@@ -233,7 +241,9 @@ def test_the_layout_passes_through_offloading_hooks(h3, op, tmp_path, feature, p
         assert same(h3.run(model), h3.by_hand(Packed(), Packed().policy(op)))
 
 
-@pytest.mark.parametrize("undo", [patch, samebits.unpatch])
+@pytest.mark.parametrize(
+    "undo", [partial(patch, attention=False, temporal_bias=False), samebits.unpatch]
+)
 def test_one_block_may_be_patched_otherwise_afterwards(h3, undo):
     model = h3.model()
     h3.patch(model, attention="sol", temporal_bias=True)
@@ -285,13 +295,13 @@ def test_a_policy_still_serves_a_forward_whose_layout_cannot_be_read(h3, op):
         assert same(model(inputs).sample, expected)
 
 
-def test_a_wrapper_that_hides_the_calls_is_reported(h3, op, capsys):
+def test_the_calls_are_followed_around_an_unknown_wrapper(h3, op):
     model = h3.model()
-    model.forward = wraps(forward := model.forward)(lambda **given: forward(**given))
-    assert "calls are not followed" in h3.patch(model, attention="sol").left[""]
-    assert "Sol keeps no row exact" in capsys.readouterr().err
-    with pytest.raises(SamebitsError, match="cannot follow each call"):
-        h3.patch(model, temporal_bias=True)
+    model.forward = theirs = wraps(forward := model.forward)(lambda **given: forward(**given))
+    h3.patch(model, temporal_bias=True)
+    assert same(h3.run(model), h3.by_hand(Packed(), Packed().policy(op)))
+    samebits.unpatch(model)
+    assert (model.forward, vars(model).keys()) == (theirs, {*vars(h3.model()), "forward"})
 
 
 def test_a_block_may_be_inside_a_module_of_the_users(h3):

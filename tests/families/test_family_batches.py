@@ -3,6 +3,7 @@
 import copy
 import importlib
 import pickle
+from types import MethodType
 
 import pytest
 import torch
@@ -151,7 +152,7 @@ def test_it_holds_through_accelerates_autocast_and_after_its_removal(tiny_of, pa
         """What `Accelerator.prepare` does to a model, which would also set a global state."""
         model._original_forward = model.forward
         cast = torch.autocast(family.device.type, torch.bfloat16)(model.forward.__func__)
-        model.forward = type(model.forward)(utils.convert_outputs_to_fp32(cast), model)
+        model.forward = MethodType(utils.convert_outputs_to_fp32(cast), model)
 
     if patched_first:
         invariant(family, model)
@@ -203,14 +204,16 @@ def test_it_raises_too_if_the_cause_comes_after_a_compiled_call(tiny_of, cause):
         compiled(**inputs)
 
 
-def test_it_is_never_dropped_without_a_word(tiny_of, capsys):
-    family = tiny_of("wan")
-    model, before = invariant(family), vars(family.model()).keys()
+def test_it_stays_until_it_is_turned_off(tiny_of):
+    family = tiny_of("wan", "fp32")
+    inputs, model = family.fixed | family.values, invariant(family)
+    alone = sample(family.model(), chosen(inputs, [0]), 0)
     with pytest.raises(pickle.PicklingError, match="unpatch the model first"):
         pickle.dumps(model)
-    family.patch(model)
-    assert "batch_invariant=True, which this patch drops" in capsys.readouterr().err
-    assert vars(model).keys() == before
+    assert family.patch(model).batch_invariant == [""]
+    assert same(sample(model, chosen(inputs, [0] * 8), 0), alone)
+    assert samebits.patch(model, batch_invariant=False, family=family.layers).batch_invariant == []
+    assert not same(sample(model, chosen(inputs, [0] * 8), 0), alone)
 
 
 def test_the_ratio_of_the_grpo_example_is_exactly_1(registry, monkeypatch, capsys):

@@ -1,5 +1,9 @@
 """attention="int8" in the families that have no temporal bias."""
 
+import asyncio
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -20,7 +24,7 @@ def test_measure_refuses_a_model_that_counts_steps(tiny_of):
     patch(model, attention="int8", exact_steps=np.int64(1), exact_blocks=np.array([0]))
     with pytest.raises(SamebitsError, match="with exact_steps"):
         measure(model, **tiny.values, **tiny.fixed)
-    patch(model, attention="int8")
+    patch(model, exact_steps=0, exact_blocks=[])
     assert 0 < measure(model, **tiny.values, **tiny.fixed).error < 0.03
 
 
@@ -81,3 +85,80 @@ def test_what_needs_a_layout_or_the_model_is_refused(tiny_of):
 def test_an_option_of_another_family_is_refused_with_that_familys_name(tiny_of):
     with pytest.raises(SamebitsError, match="temporal_bias=; it is for MiniMax-H3"):
         patch(tiny_of("flux").model(), temporal_bias=True)
+
+
+def step_of(tiny, model, index):
+    """Whether that step of a denoising was approximated."""
+    return calls(tiny, model, timestep=tiny.fixed["timestep"] - index)[1] > 0
+
+
+def test_threads_that_take_turns_count_for_themselves(tiny_of):
+    tiny = tiny_of("wan")
+    model, stock = tiny.model(), tiny.model()
+    patch(model, attention="int8", exact_steps=2)
+
+    def is_exact(timestep):
+        return same(tiny.run(model, timestep=timestep), tiny.run(stock, timestep=timestep))
+
+    first = tiny.fixed["timestep"]
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        turns = [
+            (thread, first - 10 * i - j) for i in range(3) for j, thread in enumerate([one, other])
+        ]
+        found = [thread.submit(is_exact, timestep).result() for thread, timestep in turns]
+    assert found == [True] * 4 + [False] * 2
+
+
+def test_tasks_that_take_turns_count_for_themselves(tiny_of):
+    tiny = tiny_of("wan")
+    model = tiny.model()
+    patch(model, attention="int8", exact_steps=2)
+
+    async def request(offset):
+        return [await asyncio.sleep(0, step_of(tiny, model, 10 * i + offset)) for i in range(3)]
+
+    async def serve():
+        return await asyncio.gather(request(0), request(1))
+
+    assert asyncio.run(serve()) == [[False, False, True]] * 2
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_counts_for_itself(tiny_of, duplicate):
+    tiny = tiny_of("wan")
+    model = tiny.model()
+    patch(model, attention="int8", exact_steps=2)
+    models = [model, duplicate(model)]
+    found = [step_of(tiny, each, 10 * i + j) for i in range(3) for j, each in enumerate(models)]
+    assert found == [False] * 4 + [True] * 2
+
+
+def test_a_compiled_block_follows_the_count(tiny_of):
+    tiny = tiny_of("wan")
+    model = tiny.model()
+    patch(model, attention="int8", exact_steps=1)
+    torch.compiler.reset()
+    model.compile_repeated_blocks(fullgraph=True, backend="eager")
+    stock, first = tiny.model(), tiny.fixed["timestep"]
+    runs = [[tiny.run(each, timestep=first - i) for each in (model, stock)] for i in (0, 1, 0)]
+    assert [same(*pair) for pair in runs] == [True, False, True]
+
+
+def test_an_option_stays_until_it_is_named(tiny_of):
+    tiny = tiny_of("wan")
+    model, fast = tiny.model(), "APPROXIMATE: in 8 bits, fast=True"
+
+    def kinds(part, **options):
+        patch(part, **options)
+        return list(patch(model).attention.values())[::2]
+
+    options = {"attention_options": {"fast": True}, "exact_steps": 1, "exact_blocks": [-1]}
+    assert kinds(model, attention="int8", **options) == [fast, "exact"]
+    assert [step_of(tiny, model, index) for index in (0, 1)] == [False, True]
+    assert kinds(model.blocks[1]) == kinds(model.blocks) == [fast, "exact"]
+    assert kinds(model, exact_blocks=[0]) == ["exact", fast]
+    assert kinds(model.blocks[0], attention=False) == [fast]
+    with pytest.raises(SamebitsError, match="pass repeatable=False or attention=False"):
+        patch(model, repeatable=True)
+    assert kinds(model, attention=False) == []
+    assert same(tiny.run(model), tiny.run(tiny.model()))

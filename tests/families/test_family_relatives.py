@@ -99,5 +99,5 @@ def test_the_text_connectors_of_ltx2_get_none_of_the_denoisers_options(tiny_of):
 
 
 def test_the_report_names_a_head_size_that_the_op_does_not_take():
-    report = patch(diffusers.WanTransformer3DModel(**WAN, attention_head_dim=24))
-    assert report.unfused["blocks.0.attn1.norm_q"] == "its head size is 24"
+    model = diffusers.WanTransformer3DModel(**WAN, attention_head_dim=24)
+    assert patch(model).unfused["blocks.0.attn1.norm_q"] == "its head size is 24"

@@ -4,7 +4,8 @@ import importlib
 
 import pytest
 import torch
-from patched import patch, same
+from patched import patch, same, skipped_functions
+from tiny_families import FAMILIES
 from torch import nn
 
 MODELS, F = "diffusers.models", "torch.nn.functional"
@@ -34,6 +35,8 @@ def replace(monkeypatch, module, path):
         ("wan", f"{MODELS}.normalization", "FP32LayerNorm.forward", "norm_modulate"),
         ("wan", f"{HOME}wan", "_get_qkv_projections", "norm_rotary"),
         ("flux", F, "layer_norm", "norm_modulate"),
+        ("flux", "torch", "stack", "norm_rotary"),
+        ("flux", "torch", "Tensor.__neg__", "norm_rotary"),
         ("flux", F, "gelu", "gated_activation"),
         ("flux", f"{HOME}flux", "apply_rotary_emb", "norm_rotary"),
         ("flux2", f"{HOME}flux2", "apply_rotary_emb", "norm_rotary"),
@@ -57,6 +60,13 @@ def test_a_function_that_is_replaced_after_the_patch_runs(
     assert op not in ran
     assert report.unfused
     assert all(f"{path} has been replaced" in reason for reason in report.unfused.values())
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_layers_name_every_function_that_they_keep_from_running(tiny_of, name):
+    tiny = tiny_of(name)
+    skipped, unnamed = skipped_functions(tiny.model(), tiny.run, tiny.layers)
+    assert (bool(skipped), unnamed) == (True, set())
 
 
 def test_a_function_that_was_replaced_before_the_patch_runs(tiny_of, monkeypatch):
@@ -103,8 +113,8 @@ class GeGLU(nn.Module):
     ("name", "path", "activation", "part"),
     [
         ("flux", "single_transformer_blocks.0.act_mlp", nn.GELU, ".act_mlp"),
-        ("flux2", "single_transformer_blocks.0.attn.mlp_act_fn", GeGLU, ""),
-        ("flux2", "transformer_blocks.0.ff.act_fn", GeGLU, ""),
+        ("flux2", "single_transformer_blocks.0.attn.mlp_act_fn", GeGLU, ".mlp_act_fn"),
+        ("flux2", "transformer_blocks.0.ff.act_fn", GeGLU, ".act_fn"),
     ],
 )
 def test_another_activation_runs(tiny_of, name, path, activation, part):

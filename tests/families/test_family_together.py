@@ -9,6 +9,7 @@ import pytest
 import torch
 from patched import same
 from test_family_batches import chosen, invariant, sample
+from tiny_families import fusions
 from torch import nn
 
 import samebits
@@ -88,6 +89,7 @@ def test_a_trial_that_differs_or_proves_nothing_keeps_the_samples_apart(last):
 def test_a_probe_does_not_trust_weights_of_zero(monkeypatch):
     linear = nn.functional.linear
     monkeypatch.setattr(together, "_MOST_PROBES", 2**17)
+    monkeypatch.setattr(together, "_has_dead_branch", lambda modules: False)  # As for a LoRA's.
     monkeypatch.setattr(nn.functional, "linear", lambda x, *a, **k: linear(x, *a, **k) * len(x))
     runner = Runner(Model())
     runner.model.swayed = nn.Linear(8, 8, bias=False)
@@ -95,6 +97,14 @@ def test_a_probe_does_not_trust_weights_of_zero(monkeypatch):
     runner.sizes(batch(2))
     runner.model.swayed.weight.copy_(batch(1, 8)[0])
     assert runner.sizes(batch(2)) == [2]
+
+
+def test_no_trial_runs_until_a_linear_of_zeros_has_learnt():
+    runner = Runner(Model())
+    runner.model.shared.weight.zero_()
+    assert runner.sizes(batch(2)) == [1, 1]
+    runner.model.shared.weight.fill_(0.5)
+    assert runner.sizes(batch(2)) == [1, 1, 2, 2]
 
 
 def test_no_trial_runs_under_grad_or_hooks():
@@ -164,14 +174,11 @@ def test_a_family_runs_a_batch_at_once_unless_it_is_too_small_to_try(
         monkeypatch.setattr(together, "_ENOUGH_RESULTS", 1)
     family = tiny_of(name)
     inputs, model = family.fixed | family.values, copy.deepcopy(invariant(family))
-    three, calls = chosen(inputs, [0, 1, 1]), []
+    three = chosen(inputs, [0, 1, 1])
     expected = sample(family.model(), chosen(inputs, [1]), 0)
     torch.testing.assert_close(sample(model, three, 2), expected, rtol=0.1, atol=0.1)
-    block = (model.blocks if name == "wan" else model.transformer_blocks)[0]
-    forward = block.forward
-    block.forward = lambda *args, **kwargs: calls.append(1) or forward(*args, **kwargs)
-    sample(model, three, 0)
-    assert len(calls) == (1 if is_large_enough else 3)
+    ran = fusions(lambda: sample(model, three, 0))[1]["gate_residual"]
+    assert ran == family.every_fusion["gate_residual"] * (1 if is_large_enough else 3)
     with samebits.trace(model) as run:
         model(**three)
     assert sum(call.parent is None for call in run.trace.calls) == 3

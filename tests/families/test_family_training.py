@@ -1,6 +1,5 @@
 """The gradients of patched models, and the work that a LoRA run is spared."""
 
-import sys
 import weakref
 from collections import defaultdict
 from functools import partial
@@ -9,7 +8,6 @@ import pytest
 import torch
 from patched import same, weight_gradients
 from tiny_families import FAMILIES, IN_FULL, Real, fusions
-from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from user_features import lora
@@ -45,67 +43,10 @@ def test_checkpointing_changes_no_gradient(tiny_of, name):
     torch.testing.assert_close(gradients(tiny, model), expected, rtol=1e-4, atol=1e-6)
 
 
-def watched_step(tiny, model):
-    """The gradients, and whether the result of each image stream's GELU outlived the forward."""
-    results = []
-    for block in model.transformer_blocks:
-        block.ff.net[0].register_forward_hook(
-            lambda _, __, out: results.append(weakref.ref(out.untyped_storage()))
-        )
-    loss = tiny.run(model.requires_grad_()).square().mean()
-    kept = {each() is not None for each in results}
-    weights = list(model.parameters())
-    first = torch.autograd.grad(loss, weights, retain_graph=True, materialize_grads=True)
-    assert all(map(same, first, torch.autograd.grad(loss, weights, materialize_grads=True)))
-    return first, kept
-
-
-@pytest.mark.parametrize("name", ["flux", "hunyuan-video15"])
-def test_a_gelu_that_is_made_again_is_freed_and_changes_no_gradient(tiny_of, name):
-    tiny = tiny_of(name)
-
-    def repeatable():
-        model = tiny.model()
-        samebits.patch(model, family=tiny.layers, repeatable=True)
-        return model
-
-    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
-        expected, kept = watched_step(tiny, repeatable())
-    assert kept == {True}
-    ours, kept = watched_step(tiny, repeatable())
-    assert kept == {False}
-    assert all(map(same, ours, expected))
-
-
-def test_a_gelu_is_made_again_after_its_own_backward_has_run(tiny_of):
-    def last_weights_gradient(model):
-        activation, _, linear = model.requires_grad_().transformer_blocks[0].ff.net
-        results = []
-        activation.register_forward_hook(lambda _, __, out: results.append(out))
-        loss = tiny.run(model).square().mean()
-        results[0].sum().backward(inputs=[activation.proj.weight])
-        return torch.autograd.grad(loss, linear.weight)
-
-    tiny = tiny_of("flux", "fp32")
-    ours, stock = map(last_weights_gradient, (tiny.patched(), tiny.model()))
-    torch.testing.assert_close(ours, stock, rtol=1e-3, atol=1e-6)
-
-
-def test_a_gelu_whose_result_was_edited_is_kept(tiny_of):
-    def silence(module, inputs, out):
-        out.detach()[..., 0] = 0
-
-    tiny = tiny_of("flux")
-    model = tiny.patched()
-    activation, _, linear = model.transformer_blocks[0].ff.net
-    activation.register_forward_hook(silence)
-    tiny.run(model.requires_grad_()).square().mean().backward()
-    assert linear.weight.grad[:, 0].eq(0).all()
-    assert linear.weight.grad[:, 1].ne(0).any()
-
-
 class Calls(TorchDispatchMode):
     """By op, the last arguments of its calls. `branches` has the y of each gate_residual."""
+
+    __module__ = "samebits.tests"  # Under another's mode, the stock code would run.
 
     def __init__(self):
         super().__init__()
@@ -171,15 +112,14 @@ def test_a_repeatable_model_keeps_its_bytes_and_gives_every_attention_to_the_op(
     tiny = tiny_of(name, RICHEST.get(name, "bf16"))
     model, asked = tiny.model(), []
     expected, stock_calls = count_attentions(lambda: tiny.run(model))
-    report = samebits.patch(model, family=tiny.layers, repeatable=True)
-    home = sys.modules[type(tiny.layers).__module__].attention
-    op = home._attention
+    op = tiny.layers.required["attention"].attention
 
     def noting(*arguments, **options):
         asked.append(options["repeatable"])
         return op(*arguments, **options)
 
-    monkeypatch.setattr(home, "_attention", noting)
+    monkeypatch.setattr(tiny.layers.required["attention"], "attention", noting)
+    report = samebits.patch(model, family=tiny.layers, repeatable=True)
     assert same(tiny.run(model), expected)
     assert (asked, set(report.attention.values())) == ([True] * stock_calls, {"exact, repeatable"})
 

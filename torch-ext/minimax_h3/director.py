@@ -1,15 +1,19 @@
 """Once for each forward of the model, decides what attention its blocks run."""
 
+import copy
+import threading
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._family.attention import FUNCTIONS
 from ._ops import add_op_namespace_prefix
+from ._steps.interface import Request, Wrapper
+from ._steps.requested import FUNCTIONS
 from .layout import Layout
 from .orders import given_to_rope
 
@@ -24,29 +28,26 @@ _UNREAD = (
 _directors: "weakref.WeakValueDictionary[int, Director]" = weakref.WeakValueDictionary()
 
 
-class Director:
-    """Surrounds the forward of one model.
+class Director(Wrapper):
+    """Wraps the forward of one model. `op` is temporal-attention."""
 
-    Attributes:
-        last_call: What the blocks were last told to do, for the report.
-        steps: The count for `exact_steps`, or None.
-    """
-
-    def __init__(self, op: Any, request: Any, policy: Any) -> None:
-        """`op` is temporal-attention, and `request` has the options of `patch`."""
+    def __init__(self, op: Any, request: Request, policy: Any) -> None:
         self._op, self._request, self._policy = op, request, policy
         self.steps = request.steps
         self._curve = dict(request.temporal_bias or {})
         self._guide = self._curve.pop("guide", 0)
-        self._tickets: Tensor | None = None
+        self._thread = threading.local()  # It has the tickets of its last call.
         self._id = torch.tensor([id(self)], device="cpu")
         _directors[id(self)] = self
         self.last_call = "it has not been called yet"
 
-    def __deepcopy__(self, memo: object) -> "Director":
-        return Director(self._op, self._request.afresh(), self._policy)
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Director":
+        request = replace(self._request, steps=copy.deepcopy(self.steps, memo))
+        return Director(self._op, request, self._policy)
 
-    def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(
+        self, module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         if _is_exporting():  # A ticket would mean nothing in another process.
             return forward(*args, **kwargs)
         inputs, compiling = _inputs(args, kwargs), torch.compiler.is_compiling()
@@ -58,32 +59,35 @@ class Director:
         if not compiling and inputs[0].untyped_storage().device.type == "meta":  # Or it is fake.
             return forward(*args, **kwargs)
         tickets = _decide(self._id, *inputs) if compiling else self.decide(*inputs)
-        return given_to_rope(tickets, forward, args, kwargs)
+        return given_to_rope(module, tickets, forward, args, kwargs)
 
     def decide(
         self, position_ids: Tensor, video_rows: Tensor, timestep: Tensor, timestep_rows: Tensor
     ) -> Tensor:
-        """The tickets of the blocks that run what was asked for, and of those that stay exact."""
+        """Returns the tickets of the blocks that run what was asked for, and of the exact ones."""
+        tickets: Tensor | None = getattr(self._thread, "tickets", None)
         capturing = position_ids.is_cuda and torch.cuda.is_current_stream_capturing()
-        if capturing and self._tickets is not None:  # Nothing can be read now: as in the warm-up.
-            return self._tickets
+        if capturing and tickets is not None:  # Nothing can be read now: as in the warm-up.
+            return tickets
         request, video_rows = self._request, video_rows.cpu()
         layout = Layout.of(position_ids.detach().cpu(), video_rows, self._op.h3_frame_times)
         policy, told = self._policy_for(layout)
-        kind = request.kind
+        kind = request.kind or "exact"
         if request.steps and layout.clips:
-            request.steps.count(float(timestep[timestep_rows[layout.clips[-1].rows.start]]))
-            kind = "exact" if request.steps.is_early else kind
-            told += f"; step {request.steps.index}"
-        self._tickets = torch.cat([self._ticket(each, policy, layout) for each in (kind, "exact")])
+            progress = float(timestep[timestep_rows[layout.clips[-1].rows.start]])
+            step = request.steps.advance(progress)
+            kind = "exact" if step < request.steps.exact else kind
+            told += f"; step {step}"
+        tickets = torch.cat([self._ticket(each, policy, layout) for each in (kind, "exact")])
         if kind != "exact" and request.exact_blocks:
             told += f"; exact in the blocks {list(request.exact_blocks)}"
         self.last_call = f"{kind} attention, {told}"
-        return self._tickets
+        self._thread.tickets = tickets
+        return tickets
 
     def _policy_for(self, layout: Layout) -> tuple[Any, str]:
         if self._policy is not None:
-            if misfit := layout.against(self._policy):
+            if misfit := layout.why_not(self._policy):
                 warnings.warn(
                     f"samebits: the policy does not fit, since {misfit}. It biases the wrong rows; "
                     "patch with temporal_bias=True, which follows each call.",
@@ -113,12 +117,12 @@ class Director:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_exporting() -> bool:
-    """Traced by torch 2.11, torch's own function says yes under torch.compile too."""
+    """Asks outside the trace, in which torch 2.11 says yes under torch.compile too."""
     return torch.compiler.is_exporting()
 
 
 def _before(spans: Any, policy: Any) -> list[range]:
-    """A policy of the user's may begin its target anywhere."""
+    """Cuts the spans at the target, which a policy of the user's may begin anywhere."""
     if policy is None:
         return list(spans)
     stop = policy.target_start
@@ -126,7 +130,7 @@ def _before(spans: Any, policy: Any) -> list[range]:
 
 
 def _inputs(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor] | None:
-    """Those of `decide`, among the arguments of the model's forward. A subclass may take others."""
+    """Finds those of `decide` among the forward's arguments. A subclass may take others."""
     given = dict(zip(_PARAMETERS, args, strict=False)) | dict(kwargs)
     names = "position_ids", "video_indices", "timestep", "timestep_indices"
     found = [given[name].detach() for name in names if isinstance(given.get(name), Tensor)]
@@ -143,7 +147,7 @@ def _decide(
     timestep: Tensor,
     timestep_rows: Tensor,
 ) -> Tensor:
-    """For a model that is compiled whole, whose graph can read no tensor's values."""
+    """Decides for a model that is compiled whole, whose graph can read no tensor's values."""
     return _directors[int(director)].decide(position_ids, video_rows, timestep, timestep_rows)
 
 

@@ -26,7 +26,7 @@ class Clip(NamedTuple):
         return f"rows {self.rows.start} to {self.rows.stop}, {self.frames} frames of {each}"
 
     def begins(self, start: int, stop: int, frame_rows: int) -> bool:
-        """Whether those rows are its first frames, or all of them."""
+        """Tells whether those rows are its first frames, or all of them."""
         fits = start == self.rows.start and stop <= self.rows.stop
         return fits and frame_rows * self.frames == len(self.rows)
 
@@ -43,7 +43,7 @@ class Layout:
     def of(
         cls, position_ids: Tensor, video_rows: Tensor, clock: Callable[[int], Sequence[float]]
     ) -> "Layout":
-        """From tensors on the CPU. `clock` gives the seconds at which so many frames begin."""
+        """Reads tensors on the CPU. `clock` gives the seconds at which so many frames begin."""
         times = position_ids[:, 0].double()
         is_video = torch.zeros_like(times, dtype=torch.bool).index_fill_(0, video_rows, True)
         runs = _runs(times.where(is_video, torch.inf))
@@ -54,11 +54,11 @@ class Layout:
 
     @property
     def videos(self) -> list[Clip]:
-        """Among the references."""
+        """Lists those among the references."""
         return [clip for clip in self.clips[:-1] if clip.frames > 1]
 
-    def against(self, policy: Any) -> str | None:
-        """Why a policy would bias other rows than its maker meant."""
+    def why_not(self, policy: Any) -> str | None:
+        """Says why a policy would bias other rows than its maker meant."""
         if not self.videos:
             return "this call has no guide video"
         target = policy.target_start, policy.target_stop, policy.target_frame_rows
@@ -77,7 +77,7 @@ def _runs(values: Tensor) -> list[range]:
 
 
 def _clips(frames: list[range], times: list[float], ticks: list[float]) -> Iterator[Clip]:
-    """`ticks` are those from a clip's start to each of its frames."""
+    """Groups frames into clips. `ticks` are those from a clip's start to each of its frames."""
     while frames:
         first, count = frames[0], 0
         origin = times[first.start]

@@ -7,21 +7,20 @@ the choice of its own forward, whatever the model has been called or patched wit
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._family.attention import Attention
-from ._family.diffusers_private import is_divided
+from ._steps.interface import Wrapper
+from ._steps.requested import RequestedAttention
 
 _forward = threading.local()  # From the model's forward to that of its rotary embedding.
 
 
 @dataclass
 class Rotary:
-    """To stock code it is the pair (cos, sin). FSDP2 casts a dataclass as it does a tuple."""
+    """Tables with tickets. To stock code they are (cos, sin). FSDP2 casts a dataclass too."""
 
     cos: Tensor
     sin: Tensor
@@ -34,68 +33,91 @@ class Rotary:
         return (self.cos, self.sin)[index]
 
     def to(self, *args: Any, **kwargs: Any) -> "Rotary":
-        """Offloading hooks call it. The tickets stay on the CPU."""
+        """Moves the tables, for offloading hooks. The tickets stay on the CPU."""
         return Rotary(self.cos.to(*args, **kwargs), self.sin.to(*args, **kwargs), self.tickets)
 
 
 Tables = tuple[Tensor, ...] | Rotary
 
 
-def directed(plan: Any, tables: Tables | None) -> Callable[..., Any] | None:
-    """The attention that came with these tables, if one did."""
-    if not isinstance(plan.attention, Directed) or tables is None:
-        return None
-    tickets = [tables.tickets] if isinstance(tables, Rotary) else tables[2:]
-    return partial(plan.attention.by_ticket, tickets[0]) if len(tickets) else None
-
-
 def given_to_rope(
-    tickets: Tensor, forward: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    model: Any,
+    tickets: Tensor,
+    forward: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
 ) -> Any:
-    _forward.tickets = tickets
+    """Runs the model's forward, whose rotary embedding then adds the tickets to its tables."""
+    is_divided = getattr(model._parallel_config, "context_parallel_config", None) is not None
+    _forward.orders = tickets, is_divided
     try:
         return forward(*args, **kwargs)
     finally:
-        _forward.tickets = None
+        _forward.orders = None
 
 
-def with_tickets(model: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tables:
-    """Surrounds the forward of the model's rotary embedding."""
-    cos, sin = forward(*args, **kwargs)
-    tickets = getattr(_forward, "tickets", None)
-    if tickets is None:
-        return cos, sin
-    # The hook that divides the tables among ranks takes only a tuple.
-    return (cos, sin, tickets) if is_divided(model) else Rotary(cos, sin, tickets)
+class WithTickets(Wrapper):
+    """Wraps the forward of the model's rotary embedding."""
+
+    def __call__(
+        self, module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Tables:
+        cos, sin = forward(*args, **kwargs)
+        orders = getattr(_forward, "orders", None)
+        if orders is None:
+            return cos, sin
+        tickets, is_divided = orders
+        # The hook that divides the tables among ranks takes only a tuple.
+        return (cos, sin, tickets) if is_divided else Rotary(cos, sin, tickets)
 
 
 @dataclass(frozen=True)
-class Directed(Attention):
+class Directed:
     """The attention of a block that was patched together with its model.
 
     Attributes:
-        curve: The options of a bias that follows each call, if there is one.
+        fixed: What runs if no ticket came with the tables, unless it `needs_layout`.
         plain: What stands in for the ticket of exact attention with no bias, whose number is
             `plain_ticket`. It has the same bytes, and is faster.
     """
 
+    fixed: RequestedAttention
     run_ticket: Callable[..., Tensor]
-    curve: Mapping[str, Any] | None
-    plain: Attention | None
+    needs_layout: bool
+    plain: RequestedAttention | None
     plain_ticket: int
 
-    def by_ticket(
-        self, tickets: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seen: None
-    ) -> Any:
-        ticket = tickets[1:] if self.kind == "exact" else tickets[:1]
-        if not torch.compiler.is_compiling() and self.plain and int(ticket) == self.plain_ticket:
-            return self.plain(q, k, v, mask)
-        return self.run_ticket(q, k, v, ticket, mask)
+    @property
+    def head_sizes(self) -> tuple[int, ...]:
+        return self.fixed.head_sizes
 
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **more: Any) -> Any:
-        if self.curve is not None:
+    def why_not(self, v: Tensor, mask: Tensor | None) -> str | None:
+        return self.fixed.why_not(v, mask)
+
+    def __call__(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None,
+        *,
+        seen: Tensor | None = None,
+        scale: float | None = None,
+        context: Tables | None = None,
+    ) -> Tensor:
+        found = [context.tickets] if isinstance(context, Rotary) else (context or ())[2:]
+        if len(found):
+            ticket = found[0][1:] if self.fixed.kind == "exact" else found[0][:1]
+            if (
+                not torch.compiler.is_compiling()
+                and self.plain
+                and int(ticket) == self.plain_ticket
+            ):
+                return self.plain(q, k, v, mask)
+            return self.run_ticket(q, k, v, ticket, mask)
+        if self.needs_layout:
             raise RuntimeError(
                 "temporal_bias reads its layout in the model's forward, which did not make this "
                 "call; call the whole model, or patch with policy="
             )
-        return super().__call__(q, k, v, mask, **more)
+        return self.fixed(q, k, v, mask, seen=seen, scale=scale)

@@ -1,54 +1,46 @@
 """What H3 adds to a family: a bias and approximations that follow each call's packed sequence."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from ._family import Family
-from ._family.attention import SDPA, TEMPORAL, Attention
+from torch import nn
+
+from ._steps.interface import SDPA, Attention, Family, Request, Wrapper
+from ._steps.requested import TEMPORAL, RequestedAttention, own_policy
 from .director import Director
-from .orders import Directed, with_tickets
+from .orders import Directed, WithTickets
 
 _MODEL = "MiniMaxH3Transformer3DModel"
 _CURVE = ("strength", "window", "falloff", "cap")
 
 
-class TemporalFamily(Family):
-    def surroundings(
-        self, modules: Mapping[str, Any], request: Any
-    ) -> dict[str, Callable[..., Any]]:
-        if "attention" not in request.needs and "temporal_bias" not in request.needs:
-            return {}
-        op = self.optional[TEMPORAL]
-        policy = request.policy and op.TemporalPolicy(**asdict(request.policy))
-        _check_curve(op, request.temporal_bias or {})
-        found: dict[str, Callable[..., Any]] = {}
-        for name, module in modules.items():
-            if any(kind.__name__ == _MODEL for kind in type(module).__mro__):
-                found[name] = Director(op, request, policy)
-                found[f"{name}.rope".lstrip(".")] = partial(with_tickets, module)
-        if request.temporal_bias is not None and not found:
-            raise ValueError(
-                f"temporal_bias reads the inputs of a {_MODEL}; patch that or its pipeline, or "
-                "give these blocks a policy="
-            )
-        return found
+def follow(family: Family, module: nn.Module, request: Request) -> dict[str, Wrapper]:
+    """Gives a whole model the wrappers that read each call's layout and hand it to the blocks."""
+    is_model = any(kind.__name__ == _MODEL for kind in type(module).__mro__)
+    if not (is_model and (request.changes_attention or request.temporal_bias is not None)):
+        return {}
+    op = family.optional[TEMPORAL]
+    _check_curve(op, request.temporal_bias or {})
+    return {"": Director(op, request, own_policy(op, request)), "rope": WithTickets()}
 
-    def _attention(self, request: Any, processors: tuple[str, ...]) -> Attention:
-        """The director counts the steps here, since an early one keeps its bias."""
-        asked = replace(super()._attention(request, processors), steps=None)
-        if not request.is_surrounded or (asked.temporal is None and request.temporal_bias is None):
-            return asked
-        op = self.optional[TEMPORAL]
-        plain = replace(asked, temporal=None, kind="exact", policy=None, options={})
-        return Directed(
-            **vars(replace(asked, temporal=asked.temporal or op.attention)),
-            run_ticket=op.run_ticket,
-            curve=request.temporal_bias,
-            plain=None if SDPA.op in self.refused else plain,
-            plain_ticket=int(op.ticket_for(op.attention)),
-        )
+
+def attention_for(family: Family, request: Request) -> Attention:
+    asked = RequestedAttention.of(family, request)
+    if not request.is_followed or not (asked.is_temporal or request.temporal_bias is not None):
+        return asked
+    op = family.optional[TEMPORAL]
+    if not asked.is_temporal:
+        asked = replace(asked, function=op.attention, is_temporal=True, head_sizes=op.HEAD_SIZES)
+    return Directed(
+        asked,
+        op.run_ticket,
+        needs_layout=request.temporal_bias is not None,
+        plain=None
+        if SDPA.op in family.refused
+        else RequestedAttention.of(family, Request("exact")),
+        plain_ticket=int(op.ticket_for(op.attention)),
+    )
 
 
 def _check_curve(op: Any, given: Mapping[str, Any]) -> None:

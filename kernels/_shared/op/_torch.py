@@ -18,12 +18,6 @@ NORM_AUTOCASTS: bool = torch._C._dispatch_has_kernel_for_dispatch_key(
     "aten::rms_norm", "AutocastCUDA"
 )
 
-# What scaled_dot_product_attention chooses with, and among.
-attention_choice = torch._fused_sdp_choice
-cudnn_attention = torch.ops.aten._scaled_dot_product_cudnn_attention
-flash_attention = torch.ops.aten._scaled_dot_product_flash_attention
-flash_attention_for_cpu = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-
 
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from ..formats.variant import PROVENANCE
-from ..hosts.torch_settings import kernel_settings
+from ..hosts.torch_settings import settings_read_by_tracing
 from ..support.dynamo_private import guard
 from .graphs import parts_of
 from .patterns import op_named
@@ -26,8 +26,8 @@ _KEEP_BYTES = (
 )
 _PASSES_THE_QUESTION_ON = "transformers.utils.import_utils"
 
-# Files that mark a built package as ours. Nix's builds have only the second.
-_MARKS = (PROVENANCE, "*/_call.py")
+# Files that mark a built package as ours. Nix's builds lack the first.
+_MARKS = (PROVENANCE, "*/_call.py", "*/_steps/interface.py")
 
 is_as_eager = ContextVar("is_as_eager", default=False)
 
@@ -48,14 +48,14 @@ def guard_settings(graph: GraphModule) -> None:
     parts = parts_of(graph)
     values = (node.meta.get("example_value") for part in parts for node in part.graph.nodes)
     has_attention = any("attention" in part.code for part in parts)
-    read = kernel_settings if has_attention else _settings_without_attention
+    read = settings_read_by_tracing if has_attention else _settings_without_attention
     for device in {value.device.type for value in values if isinstance(value, Tensor)}:
         guard(partial(read, device), f"torch's settings that pick kernels on {device}")
 
 
 def _settings_without_attention(device: str) -> dict[str, object]:
     """Leaves out the order of attention's kernels, which torch changes at its first attention."""
-    settings = kernel_settings(device)
+    settings = settings_read_by_tracing(device)
     settings.pop("SDPA priority", None)
     return settings
 

@@ -8,11 +8,12 @@ import pydantic
 from .documents import Number, Schema
 from .manifest import OpName
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "model.toml"
 FAMILY = "FAMILY"  # What such a package calls the object that `patch` works with.
 
 Option = Literal["attention", "temporal_bias", "repeatable"]
+Role = Literal["denoiser", "decoder", "text encoder"]
 ClassName = Annotated[str, pydantic.Field(pattern=r"^[\w.]+:\w+$")]
 
 
@@ -40,18 +41,25 @@ class Model(Schema):
 
     Attributes:
         title: What people call the model.
+        role: What it does in a pipeline. Without one it is a denoiser.
         classes: The package serves whatever holds a module of one of these, as "MODULE:CLASS".
         options: For each option of `patch`, the versions of the ops that only it needs.
         batches: For `batch_invariant`, the arguments of each whole model's forward.
     """
 
     title: str
+    role: Role | None = None
     classes: Annotated[list[ClassName], pydantic.Field(min_length=1)]
     options: dict[Option, dict[OpName, Number]] = pydantic.Field(default_factory=dict)
     batches: dict[ClassName, Batch] | None = None
 
+    @property
+    def is_denoiser(self) -> bool:
+        """Tells whether the options of `patch` concern it."""
+        return self.role in (None, "denoiser")
+
     def ops(self, options: Collection[Option] | None = None) -> dict[str, int]:
-        """Those that some options need, or any."""
+        """Lists those that some options need, or any."""
         chosen = (ops for name, ops in self.options.items() if options is None or name in options)
         return {name: version for ops in chosen for name, version in ops.items()}
 

@@ -12,7 +12,7 @@ from .manifest import Backend, OpName, RepoId
 from .model import Model
 from .record import ClaimKind
 
-FORMAT = 2
+FORMAT = 3
 FILE_NAME = "registry.yaml"
 _HEADER = "# Written by `samebits sync` from the packages, and pinned by `samebits publish`.\n"
 

@@ -30,19 +30,35 @@ def kernel_settings(device_type: str) -> dict[str, object]:
         "default dtype": torch.get_default_dtype(),
         "deterministic algorithms": torch.are_deterministic_algorithms_enabled(),
         "SDPA function": torch.nn.functional.scaled_dot_product_attention,
-        "SDPA backends": tuple(name for name, is_on in _SDPA_BACKENDS.items() if is_on()),
-        "16-bit sums in math SDPA": _cuda.fp16_bf16_reduction_math_sdp_allowed(),
         "fast path of nn.MultiheadAttention": _backends.mha.get_fastpath_enabled(),
-        "opt_einsum": _backends.opt_einsum.enabled and _backends.opt_einsum.strategy,
+        **settings_read_by_tracing(device_type),
         **of_device(),
     }
+
+
+def settings_read_by_tracing(device_type: str) -> dict[str, object]:
+    """Returns those whose choice a compiled graph keeps, and that Dynamo does not guard itself."""
+    found: dict[str, object] = {
+        "SDPA backends": tuple(name for name, is_on in _SDPA_BACKENDS.items() if is_on()),
+        "16-bit sums in math SDPA": _cuda.fp16_bf16_reduction_math_sdp_allowed(),
+        "opt_einsum": _backends.opt_einsum.enabled and _backends.opt_einsum.strategy,
+    }
+    if device_type == "cuda":
+        found |= {
+            "SDPA priority": _sdpa_priority(),
+            "flash attention": attention.current_flash_attention_impl(),
+            "cudnn.enabled": _cudnn.enabled,
+            "cudnn.benchmark": _cudnn.benchmark,
+            "cudnn.deterministic": _cudnn.deterministic,
+        }
+    elif device_type == "cpu":
+        found["mkldnn.enabled"] = _onednn.enabled
+    return found
 
 
 def _of_cuda() -> dict[str, object]:
     products = _cuda.matmul
     return {
-        "SDPA priority": _sdpa_priority(),
-        "flash attention": attention.current_flash_attention_impl(),
         "TF32 in products": products.fp32_precision == "tf32",
         "TF32 in convolutions": _cudnn.conv.fp32_precision == "tf32",
         "TF32 in RNNs": _cudnn.rnn.fp32_precision == "tf32",
@@ -53,9 +69,6 @@ def _of_cuda() -> dict[str, object]:
         "split-K in bfloat16": products.allow_bf16_reduced_precision_reduction_split_k,
         "BLAS library": _cuda.preferred_blas_library().name,
         "linalg library": _cuda.preferred_linalg_library().name,
-        "cudnn.enabled": _cudnn.enabled,
-        "cudnn.benchmark": _cudnn.benchmark,
-        "cudnn.deterministic": _cudnn.deterministic,
     }
 
 
@@ -63,7 +76,6 @@ def _of_cpu() -> dict[str, object]:
     return {
         "CPU threads": torch.get_num_threads(),
         "flush denormal": sys.float_info.min / 2 == 0,  # torch has no getter for it.
-        "mkldnn.enabled": _onednn.enabled,
         "mkldnn.deterministic": _onednn.deterministic,
         "float32 in CPU products": _precision(_onednn.matmul),
         "float32 in CPU convolutions": _precision(_onednn.conv),

@@ -170,7 +170,7 @@ def _key(op: Op, variant: Variant, environment: Environment, without: Sequence[s
 def _tool_hashes() -> list[str]:
     """Hashes the code that checks, so that a stricter tool checks again."""
     tool = Path(__file__).parents[1]
-    folders = ("verify", "patching", "hosts", "spec_parts")
+    folders = ("verify", "patching", "hosts", "stock", "contract", "spec_parts")
     paths = (path for name in folders for path in files_in(tool / name, "**/*.py"))
     return [sha256_hex(path.read_bytes()) for path in (*paths, tool / "loading/child_main.py")]
 

@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from ..errors import SamebitsError
-from ..patching.diffusers_hooks import stateful
-from ..patching.surroundings import counts_steps
+from ..hosts.diffusers import stateful
+from ..patching.forward_wrappers import counts_steps
 from .values import unlike
 
 _ABSENT = object()

@@ -9,8 +9,8 @@ import torch
 
 from ..errors import SamebitsError
 from ..patching import patch, unpatch
-from ..patching.forwards import plan_on
-from ..patching.swaps import lifted
+from ..patching.binding import binding_of
+from ..patching.swaps import temporarily_unpatched
 from .replay import Replay
 from .result import Measurement
 from .state import State, refuse_caches
@@ -25,7 +25,7 @@ def measure_in_turns(model: Any, args: Sequence[Any], inputs: Mapping[str, Any])
     modules = dict(model.named_modules())
     refuse_caches(modules)
     with ExitStack() as afterwards:
-        if not any(map(plan_on, modules.values())):
+        if not any(map(binding_of, modules.values())):
             patch(model)
             afterwards.callback(unpatch, model)
         replay = Replay(model, args, inputs)
@@ -38,7 +38,7 @@ def _take_turns(replay: Replay, modules: Mapping[str, Any]) -> Measurement:
         outputs, ms = replay.run()
         return count_unlike(outputs, expected), ms
 
-    with lifted(modules):
+    with temporarily_unpatched(modules):
         at_first = State(modules)
         expected, _ = replay.run()
         settled = State(modules)  # A first call may set things up, such as a rotary table.
@@ -57,7 +57,7 @@ def _take_turns(replay: Replay, modules: Mapping[str, Any]) -> Measurement:
     del outputs
     patched = [run()]
     while not _is_enough(len(stock), sum(ms for _, ms in stock + patched)):
-        with lifted(modules):
+        with temporarily_unpatched(modules):
             stock.append(run())
         patched.append(run())
     return Measurement(

@@ -5,14 +5,16 @@ from itertools import combinations
 from pathlib import Path
 
 from ..formats import fingerprints
-from . import vendoring
+from . import stock_file, vendoring
 from .freezing import broken_promises
+from .locate import packages_of
 from .lockfile import expected_contents, update_registry
+from .package import Package
 from .registry import Op, Registry
 
 
 def check(registry: Registry) -> list[str]:
-    """Everything that is out of date, each with its cure."""
+    """Lists everything that is out of date, each with its cure."""
     copies = [
         f"{copy} {'differs from' if copy.exists() else 'is missing; it stands for'} {original}; "
         "run `samebits sync`"
@@ -21,6 +23,11 @@ def check(registry: Registry) -> list[str]:
     copies += [
         f"{path} is in a folder of shared files, but sync does not write it; delete or move it"
         for path in vendoring.stray_files(registry)
+    ]
+    copies = copies or [
+        f"{stock_file.path_of(package)} lacks the installed stock code; run `samebits sync`"
+        for package in _with_steps(registry)
+        if stock_file.is_outdated(package)
     ]
     if copies:
         return copies
@@ -35,11 +42,17 @@ def check(registry: Registry) -> list[str]:
 
 def sync(registry: Registry) -> list[Path]:
     """Mends what can be mended without running an op. Returns the files that it wrote."""
-    return vendoring.refresh(registry) + update_registry(registry)
+    written = vendoring.refresh(registry)
+    written += [path for package in _with_steps(registry) for path in stock_file.update(package)]
+    return written + update_registry(registry)
+
+
+def _with_steps(registry: Registry) -> Iterator[Package]:
+    return filter(vendoring.has_steps, packages_of(registry))
 
 
 def _record_problems(op: Op) -> Iterator[str]:
-    """A stale GPU record is none: it takes a GPU to renew, and `list` shows it."""
+    """Yields them. A stale GPU record is none: it takes a GPU to renew, and `list` shows it."""
     on_cpu = {status for device, status in op.statuses() if device == "cpu"}
     if on_cpu == {"stale"}:
         yield f"{op.name}: the CPU record is stale; run `samebits verify --device cpu --record`"

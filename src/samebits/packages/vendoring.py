@@ -12,10 +12,11 @@ from ..support.files import files_in, read_source, write_atomic
 from .locate import packages_of
 from .package import MODELS, OPS, Package
 from .registry import Registry
+from .shipped import shipped_path
 
 SHARED, SHARED_BY_MODELS = f"{OPS}/_shared", f"{MODELS}/_shared"
 VENDOR = "csrc/vendor/"
-FAMILY, BLOCKS = "family", "blocks"
+STEPS = "_steps"  # The folder in which a model package has the files of models/_shared.
 
 
 def outdated_files(registry: Registry) -> Iterator[tuple[Path, Path]]:
@@ -28,8 +29,9 @@ def stray_files(registry: Registry) -> Iterator[Path]:
     """Yields those in a folder of shared files that `refresh` does not write."""
     for package in packages_of(registry):
         shared = _shared_files(registry, package)
-        folders = [f"{package.python_dir}/_{name}" for name in (FAMILY, BLOCKS) if package.model]
-        for folder in (VENDOR, *folders):
+        for folder in (
+            (VENDOR, f"{package.python_dir}/{STEPS}") if has_steps(package) else (VENDOR,)
+        ):
             yield from (
                 path for path in files_in(package.root / folder, "**/*") if path not in shared
             )
@@ -39,15 +41,38 @@ def refresh(registry: Registry) -> list[Path]:
     """Links the outdated files, or copies them into a package that has copies. Returns them."""
     written = []
     for package in packages_of(registry):
+        if has_steps(package) and not (registry.root / SHARED_BY_MODELS).exists():
+            written += copy_shipped(registry.root, SHARED_BY_MODELS)
         shared = _shared_files(registry, package)
-        has_copies = any(path.is_file() and not path.is_symlink() for path in shared)
+        has_copies = any(map(Path.is_file, shared)) and not any(map(Path.is_symlink, shared))
         for original, place in _outdated(shared):
-            if has_copies and not place.is_symlink():
+            if has_copies:
                 write_atomic(place, read_source(original))
+            elif place.exists() and not place.is_symlink():
+                raise SamebitsError(
+                    f"{place} should be a link, but is a file that differs from {original}; "
+                    "move your edits there, and delete it"
+                )
             else:
                 link(place, original)
             written.append(place)
     return written
+
+
+def has_steps(package: Package) -> bool:
+    """Tells whether it is a model package that imports the shared steps."""
+    entry = f"{package.python_dir}/__init__.py"
+    return package.model is not None and f".{STEPS}".encode() in package.read(entry)
+
+
+def copy_shipped(root: Path, folder: str) -> list[Path]:
+    """Gives a registry those of samebits' shared files that it lacks. Returns them."""
+    shipped = shipped_path().parent
+    copies = {root / path.relative_to(shipped): path for path in files_in(shipped / folder, "**/*")}
+    lacking = [copy for copy in copies if not copy.exists()]
+    for copy in lacking:
+        write_atomic(copy, copies[copy].read_bytes())
+    return lacking
 
 
 def link(place: Path, original: Path) -> None:
@@ -66,8 +91,7 @@ def _outdated(shared: dict[Path, Path]) -> Iterator[tuple[Path, Path]]:
 def _shared_files(registry: Registry, package: Package) -> dict[Path, Path]:
     """Maps each place in the package to its original.
 
-    Those are the headers in csrc/vendor, Python modules with a shared one's name, and a model's
-    folders. Every model package has `_family`, and `_blocks` once its author has made that folder.
+    Those are the headers in csrc/vendor, Python modules with a shared one's name, and the steps.
     """
     found = {
         name: f"{SHARED}/{name.removeprefix(VENDOR)}"
@@ -76,13 +100,14 @@ def _shared_files(registry: Registry, package: Package) -> dict[Path, Path]:
     }
     shared = registry.root / SHARED
     for path in (*files_in(shared, "op/*.py"), *files_in(shared, "*.py")):
-        if (relative := f"{package.python_dir}/{path.name}") in package.python_files:
+        relative = f"{package.python_dir}/{path.name}"
+        is_linked = relative in found and (package.root / relative).is_symlink()
+        if relative in package.python_files and not is_linked:
             found[relative] = path.relative_to(registry.root).as_posix()
-    for folder in (FAMILY, BLOCKS) if package.model else ():
-        there = f"{package.python_dir}/_{folder}"
-        if folder == FAMILY or (package.root / there).is_dir():
-            names = (p.name for p in files_in(registry.root / SHARED_BY_MODELS / folder, "*.py"))
-            found |= {f"{there}/{name}": f"{SHARED_BY_MODELS}/{folder}/{name}" for name in names}
+    if has_steps(package):
+        names = [path.name for path in files_in(registry.root / SHARED_BY_MODELS, "*.py")]
+        there = f"{package.python_dir}/{STEPS}"
+        found |= {f"{there}/{n}": f"{SHARED_BY_MODELS}/{n}" for n in names or ["__init__.py"]}
     for relative, original in found.items():
         if not registry.resolve(original).is_file():
             raise SamebitsError(

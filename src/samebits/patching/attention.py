@@ -1,162 +1,139 @@
-"""Which attention `patch` was asked for."""
+"""Runs the attention that `patch` was asked for, or raises where it cannot."""
 
-import math
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from numbers import Integral
-from typing import Any, TypeGuard
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from ..errors import SamebitsError
-from ..formats.model import Option
+import torch
+from torch import Tensor
 
-DESCRIPTIONS = {
+from ..contract.guards import CUSTOM_PROCESSOR
+from ..contract.interface import SDPA, Attention, Call, Request, head_size
+from ..hosts import diffusers
+from ..stock.snapshot import FunctionSnapshot
+from .ulysses import across_ranks, why_not_across_ranks
+
+_DESCRIPTIONS = {
     "exact": "exact",
     "int8": "APPROXIMATE: in 8 bits",
     "sol": "APPROXIMATE: sparse (Sol)",
 }
 
 
-@dataclass(eq=False)
-class Steps:
-    """Which step of a denoising it is. A pipeline's models share one, as two experts must."""
+@dataclass(frozen=True)
+class Requirement:
+    """What a module must do, as in "be repeatable". It does that or raises."""
 
-    exact: int
-    index: int = 0
-    is_early: bool = True
-    _progress: float = math.inf
+    name: str
+    goal: str
 
-    def count(self, progress: float) -> None:
-        """It rises from step to step, so a fall begins another video. Guidance repeats one."""
-        if progress != self._progress:
-            self.index = self.index + 1 if progress > self._progress else 0
-        self._progress, self.is_early = progress, self.index < self.exact
+    def refusal(self, reason: str) -> str:
+        return f"{self.name or 'the model'} cannot {self.goal}: {reason}"
 
-    def __deepcopy__(self, memo: object) -> "Steps":
-        return self  # A copy of a model shares its plans, which hold this.
+    def raise_if_required(self, reason: str | None) -> None:
+        if reason is not None:
+            raise RuntimeError(self.refusal(reason))
 
 
 @dataclass(frozen=True)
-class Request:
-    """The options of `patch` that a model package reads.
+class AskedAttention:
+    """A package's attention, for one module.
 
     Attributes:
-        kind: None where the denoiser keeps its own attention.
-        temporal_bias: The fields that were given for it, or None if there is no such bias.
-        steps: None if no step is kept exact.
-        is_surrounded: The module that is being planned lies inside one that its family surrounds.
+        processors: The stock ones, each as its module and its class's name.
+        on_a_share: The code that stock runs on a rank's share of the heads.
+        follows_steps: It stays exact while a `StepCounter` says so.
     """
 
-    kind: str | None
-    policy: Any
-    options: Mapping[str, Any]
-    repeatable: bool
-    temporal_bias: Mapping[str, Any] | None = None
-    steps: Steps | None = None
-    exact_blocks: tuple[int, ...] = ()
-    is_surrounded: bool = False
+    function: Attention
+    request: Request
+    requirement: Requirement
+    processors: list[tuple[str, ...]]
+    on_a_share: FunctionSnapshot
+    follows_steps: bool
 
-    @classmethod
-    def of(
-        cls,
-        kind: str | None,
-        policy: Any,
-        options: Mapping[str, Any] | None,
-        repeatable: bool,
-        temporal_bias: bool | Mapping[str, Any] | None = False,
-        exact_steps: int = 0,
-        exact_blocks: Collection[int] = (),
-    ) -> "Request":
-        if kind not in (None, *DESCRIPTIONS):
-            raise SamebitsError(f"attention is {kind!r}; choose from {', '.join(DESCRIPTIONS)}")
-        require_flag("repeatable", repeatable)
-        approximates = kind not in (None, "exact")
-        if repeatable and approximates:
-            raise SamebitsError(f"{kind} attention has no gradient, so it cannot be repeatable")
-        curve = _curve(temporal_bias, policy)
-        if options is not None and not isinstance(options, Mapping):
-            raise SamebitsError(f"attention_options is {options!r}; expected a dict")
-        if kind is None and (repeatable or policy is not None or curve is not None):
-            kind = "exact"
-        if kind is None and options:
-            raise SamebitsError("attention_options needs attention=; choose one")
-        exact = _exact_parts(exact_steps, exact_blocks, approximates)
-        return cls(kind, policy, dict(options or {}), bool(repeatable), curve, *exact)
-
-    @property
-    def needs(self) -> list[Option]:
-        """The options of a model package that it takes."""
-        asked: dict[Option, bool] = {
-            "temporal_bias": self.temporal_bias is not None,
-            "attention": self.kind not in (None, "exact") or self.policy is not None,
-            "repeatable": self.repeatable,
-        }
-        return [option for option, chosen in asked.items() if chosen]
-
-    def afresh(self) -> "Request":
-        """With a count of steps of its own."""
-        return replace(self, steps=self.steps and Steps(self.steps.exact))
-
-    def only_repeatable(self) -> "Request":
-        """For a module that is neither biased nor approximated."""
-        return Request("exact", None, {}, repeatable=True)
-
-    def exactly(self) -> "Request":
-        """For a step or a block that is not approximated. It keeps any bias."""
-        shared = {name: value for name, value in self.options.items() if name == "portable"}
-        return replace(self, kind="exact", options=shared, steps=None)
-
-
-def require_flag(name: str, value: object) -> None:
-    """The text "false", as a configuration file may give it, would count as true."""
-    if isinstance(value, str):
-        raise SamebitsError(f"{name} is {value!r}; expected True or False")
-
-
-def _curve(temporal_bias: object, policy: object) -> dict[str, Any] | None:
-    if policy is not None and type(policy).__name__ != "TemporalPolicy":
-        raise SamebitsError(f"policy has type {type(policy).__name__}; expected a TemporalPolicy")
-    if temporal_bias is None or temporal_bias is False:
-        return None
-    if temporal_bias is not True and not isinstance(temporal_bias, Mapping):
-        raise SamebitsError(
-            f"temporal_bias is {temporal_bias!r}; expected True, False or a dict of its fields"
+    def why_not(self, module: Any, why_not_native: str | None) -> str | None:
+        """Says why the module cannot have it. A repeatable one stands only for torch's SDPA."""
+        processor = type(module.processor)
+        if (processor.__module__, processor.__name__) not in self.processors:
+            return CUSTOM_PROCESSOR
+        sizes = self.function.head_sizes
+        if (size := head_size(module)) not in sizes:
+            return f"its head size is {size}, and not {' or '.join(map(str, sizes))}"
+        is_parallel = (config := diffusers.parallel_config(module.processor)) is not None
+        if is_parallel and (reason := why_not_across_ranks(config)):
+            return reason
+        if not self.request.repeatable:
+            return None
+        is_compiling = torch.compiler.is_compiling()
+        return why_not_native or (
+            self.on_a_share.why_changed(is_compiling) if is_parallel else None
         )
-    if policy is not None:
-        raise SamebitsError("temporal_bias makes a policy for each call; pass it or policy=")
-    return dict(temporal_bias) if isinstance(temporal_bias, Mapping) else {}
+
+    def __call__(
+        self,
+        call: Call,
+        config: Any,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None,
+        seen: Tensor | None,
+        context: Any,
+    ) -> Any:
+        """Attends on (B, N, heads, head size), across the ranks of `config` if there is one."""
+        self.require_fit(call, v, mask)
+        here = partial(self._by_head, seen, context)
+        return here(q, k, v, mask) if config is None else across_ranks(here, config, q, k, v, mask)
+
+    def require_fit(self, call: Call, v: Tensor, mask: Tensor | None) -> None:
+        reason = self.function.why_not(v, mask)
+        if reason is None and self.request.repeatable:
+            reason = call.refused[v.is_cuda].get(SDPA.op)
+        self.requirement.raise_if_required(reason)
+
+    def describe(self) -> str:
+        request = self.request
+        follows_guide = request.temporal_bias is not None and request.is_followed
+        parts = [
+            _DESCRIPTIONS[request.kind or "exact"],
+            *(f"{name}={value!r}" for name, value in request.options.items()),
+            *["with a temporal bias"] * (request.policy is not None),
+            *["with a temporal bias wherever a call has a guide video"] * follows_guide,
+            *["repeatable"] * request.repeatable,
+        ]
+        return ", ".join(parts)
+
+    def _by_head(
+        self, seen: Tensor | None, context: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any
+    ) -> Tensor:
+        tensors = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+        return self.function(*tensors, mask, seen=seen, context=context).transpose(1, 2)
 
 
-def _exact_parts(
-    steps: object, blocks: object, approximates: bool
-) -> tuple[Steps | None, tuple[int, ...]]:
-    if not _is_whole(steps) or steps < 0:
-        raise SamebitsError(f"exact_steps is {steps!r}; expected a whole number from 0")
-    if not isinstance(blocks, Collection) or not all(map(_is_whole, blocks)):
-        raise SamebitsError(f"exact_blocks is {blocks!r}; expected indices, such as [0, 1, -1]")
-    if (steps or len(blocks)) and not approximates:
-        name = "exact_steps" if steps else "exact_blocks"
-        raise SamebitsError(f'{name} needs an approximation, such as attention="int8"')
-    return Steps(int(steps)) if steps else None, tuple(map(int, blocks))
+class Redirection(torch.overrides.TorchFunctionMode):
+    """Sends a stock processor's calls of torch's SDPA to the attention that was asked for."""
 
+    def __init__(self, attention: AskedAttention, call: Call) -> None:
+        super().__init__()
+        self._attention, self._call = attention, call
 
-def _is_whole(number: object) -> TypeGuard[int]:
-    return isinstance(number, Integral) and not isinstance(number, bool)
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_sdpa = func is torch.nn.functional.scaled_dot_product_attention
+        return (self._attend if is_sdpa else func)(*args, **(kwargs or {}))
 
-
-def has_bias(attention: Any) -> bool:
-    return attention.policy is not None or _follows_calls(attention)
-
-
-def _follows_calls(attention: Any) -> bool:
-    return getattr(attention, "curve", None) is not None
-
-
-def describe(attention: Any) -> str:
-    parts = [
-        DESCRIPTIONS[attention.kind],
-        *(f"{name}={value!r}" for name, value in attention.options.items()),
-        *["with a temporal bias"] * (attention.policy is not None),
-        *["with a temporal bias wherever a call has a guide video"] * _follows_calls(attention),
-        *["repeatable"] * attention.repeatable,
-    ]
-    return ", ".join(parts)
+    def _attend(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        *,
+        scale: float | None = None,
+        **others: Any,
+    ) -> Tensor:
+        attention = self._attention
+        reasons = (f"it sets {name}" for name in others if others[name])
+        attention.requirement.raise_if_required(next(reasons, None))
+        attention.require_fit(self._call, value, attn_mask)
+        return attention.function(query, key, value, attn_mask, scale=scale)

@@ -5,26 +5,66 @@ together.py has a faster way for most calls that need no gradient.
 """
 
 import inspect
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..contract.interface import Wrapper
+from ..errors import SamebitsError
 from ..formats.model import Batch
+from ..hosts import diffusers
 from ..support.nested import leaves
 from ..support.torch_private import modules_of
-from .diffusers_hooks import stateful
-from .surroundings import counts_steps
-from .together import Arguments, Modules, Together, can_try
+from .attention import Requirement
+from .choosing import Asked, Choice, classes_of
+from .foreign_code import State, first_change, foreign_code, state_of, stateful_wrapper
+from .forward_wrappers import counts_steps, wrappers_of
+from .target import Target
+from .together import Arguments, Modules, Together, are_known, can_try
 
 _PLAIN = (bool, int, float, str, type(None))
 
 
-def against_modules(modules: Modules) -> str | None:
-    """What would make one sample's bytes depend on those before it."""
-    for hook in stateful(modules):
+def add_splits(
+    choice: Choice,
+    target: Target,
+    asked: Mapping[str, Asked],
+    known_batches: Callable[[], Mapping[str, Batch]],
+) -> None:
+    """Gives each whole model that is to be batch-invariant its wrapper, or raises."""
+    wanted = {c: [n for n, o in a.options.items() if o.batch_invariant] for c, a in asked.items()}
+    known = known_batches() if any(wanted.values()) else {}
+    for component, names in wanted.items():
+        modules = target.modules(component)
+        models = {
+            name: known[kind]
+            for name in names
+            for kind, base in classes_of(modules[name]).items()
+            if kind in known and base.forward is type(modules[name]).forward
+        }
+        if component in names and not models:
+            listed = ", ".join(sorted(kind.partition(":")[2] for kind in known))
+            raise SamebitsError(
+                f"{component or target.title} cannot be batch-invariant: samebits knows the "
+                f"samples only in the forward of a {listed}"
+            )
+        for name, batch in models.items():
+            split = SampleBySample(name, modules[name], batch)
+            if reason := _why_not_apart(list(modules[name].modules())):
+                raise SamebitsError(split.requirement.refusal(reason))
+            choice.wrappers.setdefault(name, []).append(split)
+
+
+def is_batch_invariant(module: Any) -> bool:
+    return any(isinstance(wrapper, SampleBySample) for wrapper in wrappers_of(module))
+
+
+def _why_not_apart(modules: Modules) -> str | None:
+    """Says what would make one sample's bytes depend on those before it."""
+    for hook in diffusers.stateful(modules):
         return f"the hook {hook} keeps state between calls; call disable_cache()"
     for module in modules:
         if isinstance(module, torch.nn.Dropout) and module.training and module.p:
@@ -33,53 +73,82 @@ def against_modules(modules: Modules) -> str | None:
     return None
 
 
-@dataclass(frozen=True, eq=False)
-class SampleBySample:
-    """Surrounds the forward of `model`, whose arguments `batch` describes."""
+class SampleBySample(Wrapper):
+    """Wraps the forward of a model, whose arguments `batch` describes."""
 
-    name: str
-    model: Any
-    batch: Batch
-    parameters: tuple[str, ...]
-    together: Together = field(default_factory=Together)
+    def __init__(self, name: str, model: Any, batch: Batch) -> None:
+        self.requirement, self.batch = Requirement(name, "be batch-invariant"), batch
+        self._parameters = tuple(inspect.signature(type(model).forward).parameters)[1:]
+        self._model, self._together = weakref.ref(model), Together()
 
-    @classmethod
-    def of(cls, name: str, model: Any, batch: Batch) -> "SampleBySample":
-        _, *parameters = inspect.signature(type(model).forward).parameters
-        return cls(name, model, batch, tuple(parameters))
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SampleBySample":
+        model = self._model()
+        duplicate = SampleBySample(self.requirement.name, memo.get(id(model), model), self.batch)
+        duplicate._parameters = self._parameters
+        return duplicate
 
-    def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        given = dict(zip(self.parameters, args, strict=False)) | kwargs
-        first = given.get(self.parameters[0])
-        if first is None or len(first) <= 1 or len(args) > len(self.parameters):
+    def __call__(
+        self, model: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        given = dict(zip(self._parameters, args, strict=False)) | kwargs
+        first = given.get(self._parameters[0])
+        if first is None or len(first) <= 1 or len(args) > len(self._parameters):
             return forward(*args, **kwargs)
         size, is_eager = len(first), not torch.compiler.is_compiling()
-        modules = modules_of(self.model) if is_eager else list(self.model.modules())
-        if reason := against_modules(modules):
-            raise RuntimeError(self.refusal(reason))
+        modules = modules_of(model) if is_eager else list(model.modules())
+        self.requirement.raise_if_required(_why_not_apart(modules))
+        foreign = self._foreign_code(modules) if is_eager or self._has_foreign_code() else []
 
         def whole(values: Arguments) -> Any:
-            by_place = [values[name] for name in self.parameters[: len(args)]]
+            by_place = [values[name] for name in self._parameters[: len(args)]]
             return forward(*by_place, **{name: values[name] for name in kwargs})
 
         def apart(values: Arguments) -> Any:
             parts = {name: self._split(name, value, size) for name, value in values.items()}
-            samples = [{name: each[i] for name, each in parts.items()} for i in range(size)]
-            return self._join([whole(sample) for sample in samples])
+            before, outputs = self._state(foreign, None) if foreign else None, []
+            for index in range(size):
+                outputs.append(whole({name: each[index] for name, each in parts.items()}))
+                if foreign and index in (0, size - 1):
+                    self._state(foreign, before)
+            return self._join(outputs)
 
-        if is_eager and self._may_run_together(given):
-            return self.together.run(modules, given, size, whole, apart)
+        if is_eager and not foreign and self._may_run_together(modules, given):
+            return self._together.run(modules, given, size, whole, apart)
         return apart(given)
 
-    def refusal(self, reason: str) -> str:
-        return f"{self.name or 'the model'} cannot be batch-invariant: {reason}"
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _foreign_code(self, modules: Modules) -> list[Any]:
+        """Lists the code whose state must be watched. Raises for what cannot be watched."""
+        if name := stateful_wrapper(modules[0]):
+            self.requirement.raise_if_required(
+                f"{name} has wrapped its forward since, and may keep state between calls; "
+                "remove it, or patch again to run each sample through it"
+            )
+        return foreign_code(modules)
 
-    def _may_run_together(self, given: Arguments) -> bool:
-        """A trial sees one kind of attention. Of a stack, some models read only the first."""
-        if not self.batch.together or counts_steps(self.model) or not can_try():
+    @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+    def _has_foreign_code(self) -> bool:
+        """Spares the graph of a model that has none a break."""
+        model: Any = self._model()
+        return bool(stateful_wrapper(model) or foreign_code(modules_of(model)))
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _state(self, code: list[Any], before: State | None) -> State:
+        """Returns the state that the code reaches, and raises unless it is as before."""
+        now = state_of(code)
+        if before is not None and (change := first_change(before, now)):
+            self.requirement.raise_if_required(
+                f"{change} in each call, which the next sample could see; turn that off"
+            )
+        return now
+
+    def _may_run_together(self, modules: Modules, given: Arguments) -> bool:
+        """Rules out attention that changes between steps, and samples with their own positions."""
+        if not self.batch.together or counts_steps(modules[0]) or not can_try():
             return False
         stacks = (given.get(name) for name in self.batch.matrices)
-        return all((x == x[0]).all() for x in stacks if isinstance(x, Tensor) and x.dim() == 3)
+        are_alike = all((x == x[0]).all() for x in stacks if isinstance(x, Tensor) and x.dim() == 3)
+        return are_alike and are_known(modules)
 
     def _split(self, name: str, value: Any, size: int) -> Sequence[Any]:
         if name in self.batch.lists and isinstance(value, list | tuple) and len(value) == size:
@@ -91,13 +160,18 @@ class SampleBySample:
             for path, leaf in leaves(value, name):
                 if not isinstance(leaf, _PLAIN):
                     reason = f"it is not known whether {path} has a part for each sample"
-                    raise RuntimeError(self.refusal(reason))
+                    raise RuntimeError(self.requirement.refusal(reason))
         return [value] * size
 
     def _parts(self, path: str, value: Any, size: int) -> Sequence[Any]:
-        """Of every tensor in it, by the first axis. One that has a single part serves all."""
+        """Splits every tensor in it by the first axis. One that has a single part serves all."""
         if isinstance(value, Mapping):
-            parts = {key: self._parts(f"{path}[{key!r}]", value[key], size) for key in value}
+            parts = {
+                key: [each] * size
+                if key == diffusers.SDPA_MASK and _serves_all(each, size)
+                else self._parts(f"{path}[{key!r}]", each, size)
+                for key, each in value.items()
+            }
             return [{key: each[i] for key, each in parts.items()} for i in range(size)]
         if isinstance(value, list | tuple):
             items = [self._parts(f"{path}[{i}]", each, size) for i, each in enumerate(value)]
@@ -108,13 +182,20 @@ class SampleBySample:
             return [value] * size
         if not isinstance(value, Tensor) or len(value) != size:
             found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
-            raise RuntimeError(self.refusal(f"{path} is {found}; expected {size} samples"))
+            raise RuntimeError(
+                self.requirement.refusal(f"{path} is {found}; expected {size} samples")
+            )
         # Copies, since kernels are also picked by a tensor's alignment.
         return [part.clone() for part in value.split(1)]
 
     def _join(self, outputs: Sequence[Any]) -> Any:
-        """A list inside the output has an item for each sample."""
+        """Joins the samples' outputs. A list among them has an item for each sample."""
         first = outputs[0]
+        if isinstance(first, Tensor | list) and any(len(each) != 1 for each in outputs):
+            self.requirement.raise_if_required(
+                f"it returns {max(map(len, outputs))} results for one sample, so it holds a "
+                "setting for each sample outside its arguments; use one setting for all"
+            )
         if isinstance(first, Tensor):
             return torch.cat(list(outputs))
         if isinstance(first, Mapping):
@@ -127,4 +208,11 @@ class SampleBySample:
             return [item for each in outputs for item in each]
         if first is None:
             return None
-        raise RuntimeError(self.refusal(f"it returns a {type(first).__name__} for a whole batch"))
+        raise RuntimeError(
+            self.requirement.refusal(f"it returns a {type(first).__name__} for a whole batch")
+        )
+
+
+def _serves_all(mask: Any, size: int) -> bool:
+    """Tells whether a mask for SDPA lacks the axis of the samples, which only (B, keys) adds."""
+    return isinstance(mask, Tensor) and mask.dim() < 4 and (mask.dim(), len(mask)) != (2, size)

@@ -1,123 +1,238 @@
-"""Which module of a model gets which layer. Nothing here changes a model."""
+"""Decides which module of a model gets which layer and wrappers. Nothing here changes a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
+from ..contract.interface import SDPA, Family, Layer, Request, Wrapper, head_size
 from ..errors import SamebitsError
-from .attention import Request
-from .forwards import Slot, innermost, is_ours
-from .surroundings import Step
-from .swaps import Swap
+from ..formats.stock import FILE_NAME
+from ..hosts.diffusers import NATIVE_ON_A_SHARE
+from ..hosts.forwards import innermost, name_of
+from ..stock.snapshot import FunctionSnapshot
+from .attention import AskedAttention, Requirement
+from .binding import Binding, BoundLayer, forward
+from .options import OF_ATTENTION, Options
+from .steps import StepCounter, Steps
 from .target import Target
 
-WRAPPED = "its forward is wrapped in a way that samebits does not know"
-UNFOLLOWED = (
-    f"{WRAPPED}, so its calls are not followed. Sol keeps no row exact, and a checkpointed block "
-    "runs again with the latest policy"
-)
+_WRAPPED = "its forward is wrapped in a way that samebits does not know"
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What one component is asked for.
+
+    Attributes:
+        options: Those of each module.
+        named: Those that this call of `patch` has named.
+        is_new: The component has had no patch so far.
+    """
+
+    options: Mapping[str, Options]
+    named: Mapping[str, Any]
+    is_new: bool
 
 
 @dataclass(frozen=True)
 class Choice:
-    """By module name: the swaps, why each other module that has a layer is left, and the steps that
-    the families want around a forward."""
+    """By module name: the layers, why each other module that has one is left, and the wrappers."""
 
-    swaps: dict[str, Swap] = field(default_factory=dict)
+    bindings: dict[str, Binding] = field(default_factory=dict)
     left: dict[str, str] = field(default_factory=dict)
-    around: dict[str, Step] = field(default_factory=dict)
+    wrappers: dict[str, list[Wrapper]] = field(default_factory=dict)
 
 
 def classes_of(module: Any) -> dict[str, Any]:
-    """Its class and that one's bases, by "MODULE:CLASS"."""
-    return {f"{kind.__module__}:{kind.__qualname__}": kind for kind in type(module).__mro__}
+    """Returns its class and that one's bases, by "MODULE:CLASS"."""
+    return {name_of(each): each for each in type(module).__mro__}
 
 
-def choose(target: Target, families: Mapping[str, Sequence[Any]], request: Request) -> Choice:
-    """`families` has those of each component that is served.
-
-    It changes nothing, and raises if one of these components cannot meet the request.
-    """
-    names = target.modules(*families)
-    found = Choice()
+def choose(
+    target: Target, asked: Mapping[str, Asked], families: Mapping[str, Sequence[Family]]
+) -> Choice:
+    """Decides for each component that has families, or raises if one cannot do what is asked."""
+    names, counts, found = target.modules(*families), cache(Steps), Choice()
     for component, serving in families.items():
         try:
-            more = _choose_in(target, component, serving, request)
+            more = _Chooser(target, component, serving, asked[component], counts).choose()
         except ValueError as error:
             raise SamebitsError(str(error)) from None
-        for field_name, entries in vars(more).items():
-            getattr(found, field_name).update({n: v for n, v in entries.items() if n in names})
+        for kind, entries in vars(more).items():
+            getattr(found, kind).update({n: each for n, each in entries.items() if n in names})
     return found
 
 
-def _choose_in(target: Target, component: str, families: Sequence[Any], request: Request) -> Choice:
-    modules, found = target.modules(component), Choice()
-    for family in families:
-        _surround(found, family.surroundings(modules, request), modules, request)
+class _Chooser:
+    """Decides for one component. `counts` gives the count of steps that all components share."""
 
-    def plan(name: str, family: Any, layer: Any, asked: Request) -> None:
-        module = modules[name]
-        parent = module if name == component else target.module(name.rpartition(".")[0])
-        is_inside = any(f"{name}.".startswith(f"{each}.".lstrip(".")) for each in found.around)
-        asked, slot = replace(asked, is_surrounded=is_inside), innermost(module)
-        plan, reason = family.plan(layer, name, module, parent, asked)
-        reason = _against_slot(slot, classes_of(module)[layer.kind]) or reason
-        if reason and plan.promise:
-            raise SamebitsError(plan.refusal(reason))
-        if reason:
-            found.left[name] = reason
-        elif slot:
-            found.swaps[name] = Swap(slot, layer, plan)
+    def __init__(
+        self,
+        target: Target,
+        component: str,
+        families: Sequence[Family],
+        asked: Asked,
+        counts: Callable[[int], Steps],
+    ) -> None:
+        self._modules, self._component = target.modules(component), component
+        self._title = component or "the model"
+        self._families, self._asked, self._counts = families, asked, counts
+        self._bound, self._found = cache(BoundLayer.of), Choice()
+        self._on_a_share = FunctionSnapshot([NATIVE_ON_A_SHARE])
 
-    candidates = _candidates(modules, families)
-    for name, (family, layer) in candidates.items():
-        plan(name, family, layer, request)
-    attending = [name for name, swap in found.swaps.items() if swap.plan.attention]
-    if request.kind and not attending:
-        served = " with heads of 128" * (request.kind == "int8")
-        raise SamebitsError(
-            f"{component or 'the model'} has no attention module{served} to replace"
-        )
-    if not found.swaps:
-        causes = (f"{name or 'the model'}: {reason}" for name, reason in found.left.items())
-        raise SamebitsError(f"nothing could be swapped; {next(causes, 'no module has a layer')}")
-    blocks = list(dict.fromkeys(name.rpartition(".")[0] for name in attending))
-    for index in request.exact_blocks:
-        if not -len(blocks) <= index < len(blocks):
+    def choose(self) -> Choice:
+        found, whole = self._found, self._asked.options[self._component]
+        self._follow_calls()
+        layers = {layer.kind: (f, layer) for f in reversed(self._families) for layer in f.layers}
+        candidates = {}
+        for name, module in self._modules.items():
+            if kinds := [each for each in classes_of(module).items() if each[0] in layers]:
+                family, layer = layers[kinds[0][0]]
+                candidates[name] = family, self._bound(family, layer, kinds[0][1])
+        _require_proved(candidates.values())
+        for name, (family, bound) in candidates.items():
+            self._bind(name, family, bound, self._asked.options[name])
+
+        attending = [name for name, binding in found.bindings.items() if binding.attention]
+        is_asked_now = self._asked.is_new or self._asked.named
+        if whole.kind and is_asked_now and not attending:
+            served = " with heads of 128" * (whole.kind == "int8")
+            raise SamebitsError(f"{self._title} has no attention module{served} to replace")
+        if not found.bindings:
+            causes = (f"{name or 'the model'}: {reason}" for name, reason in found.left.items())
             raise SamebitsError(
-                f"exact_blocks has {index}; {component or 'the model'} has {len(blocks)} blocks"
+                f"nothing could be swapped; {next(causes, 'no module has a layer')}"
             )
-        for name in (name for name in attending if name.rpartition(".")[0] == blocks[index]):
-            plan(name, *candidates[name], request.exactly())
-    return found
+        blocks = list(dict.fromkeys(name.rpartition(".")[0] for name in attending))
+        for name in attending:
+            options = found.bindings[name].options
+            if options.is_exact_block is None and options.exact_blocks:
+                is_exact = name.rpartition(".")[0] in self._picked(blocks, options.exact_blocks)
+                self._bind(name, *candidates[name], replace(options, is_exact_block=is_exact))
+        return found
+
+    def _picked(self, blocks: list[str], indices: Sequence[int]) -> list[str]:
+        if wrong := [index for index in indices if not -len(blocks) <= index < len(blocks)]:
+            raise ValueError(f"exact_blocks has {wrong[0]}; {self._title} has {len(blocks)} blocks")
+        return [blocks[index] for index in indices]
+
+    def _follow_calls(self) -> None:
+        """Finds the wrappers that a bias or a count of steps needs."""
+        wrappers = self._found.wrappers
+        for family in self._families:
+            for name, module in self._modules.items():
+                if (options := self._asked.options[name]).kind:
+                    for path, each in _wrappers_for(family, module, self._request(options)).items():
+                        wrappers.setdefault(f"{name}.{path}".strip("."), []).append(each)
+        whole = self._asked.options[self._component]
+        if wrappers or not (self._asked.is_new or OF_ATTENTION & self._asked.named.keys()):
+            return
+        if whole.temporal_bias is not None:
+            raise ValueError(
+                "temporal_bias reads the inputs of the whole model; patch that or its pipeline, or "
+                "give these blocks a policy="
+            )
+        if whole.exact_steps:
+            raise ValueError("exact_steps reads the model's timestep; patch the whole model")
+
+    def _request(self, options: Options) -> Request:
+        steps = self._counts(options.exact_steps) if options.exact_steps else None
+        request = Request(
+            options.kind,
+            options.policy,
+            options.attention_options,
+            options.repeatable,
+            options.temporal_bias,
+            steps,
+            options.exact_blocks,
+            options.is_followed,
+        )
+        return request.exactly() if options.is_exact_block else request
+
+    def _bind(self, name: str, family: Family, bound: BoundLayer, options: Options) -> None:
+        module, layer = self._modules[name], bound.layer
+        parent = module if name == self._component else self._modules[name.rpartition(".")[0]]
+        no_gain = layer.no_gain(parent) if layer.no_gain else None
+        is_inside = any(
+            f"{name}.".startswith(f"{each}.".lstrip(".")) for each in self._found.wrappers
+        )
+        options = replace(
+            options, batch_invariant=False, is_followed=options.is_followed or is_inside
+        )
+        request = self._request(options)
+        requirement = attention = None
+        if options.repeatable and (layer.has_atomics or layer.processors):
+            requirement = Requirement(name, "be repeatable")
+        if layer.processors and request.kind:
+            # INT8 leaves narrow heads exact, such as those of audio beside a video's heads of 128.
+            if not no_gain and not (request.kind == "int8" and head_size(module) == 64):
+                requirement = requirement or Requirement(name, f"run {request.kind} attention")
+            elif requirement:
+                request = Request("exact", repeatable=True)
+            if requirement:
+                attention = self._attention(family, layer, request, requirement)
+        call = bound.call._replace(attention=attention, repeatable=options.repeatable)
+        binding = Binding(bound, options, call, requirement, attention)
+
+        reason = _why_not_swapping(module, bound.stock) or family.refused.get(layer.name)
+        if attention and not reason:
+            reason = attention.why_not(module, binding.why_not_native(module))
+            reason = reason or (None if request.changes_attention else family.refused.get(SDPA.op))
+        reason = reason or bound.functions.why_changed()
+        if reason and requirement:
+            raise SamebitsError(requirement.refusal(reason))
+        if reason := reason or (None if requirement else no_gain):
+            self._found.left[name] = reason
+        else:
+            self._found.bindings[name] = binding
+
+    def _attention(
+        self, family: Family, layer: Layer, request: Request, requirement: Requirement
+    ) -> AskedAttention:
+        return AskedAttention(
+            family.attention(family, request),
+            request,
+            requirement,
+            [tuple(each.split(":")) for each in (*layer.processors, *layer.other_processors)],
+            self._on_a_share,
+            follows_steps=request.steps is not None and family.follow is None,
+        )
 
 
-def _surround(
-    found: Choice, around: Mapping[str, Step], modules: Mapping[str, Any], request: Request
-) -> None:
-    """Only a bias or a count of steps cannot do without them."""
-    hidden = [name for name in around if innermost(modules[name]) is None]
-    if not hidden:
-        found.around.update(around)
-    elif request.temporal_bias is not None or request.steps:
-        raise SamebitsError(f"{hidden[0] or 'the model'} cannot follow each call: {WRAPPED}")
-    else:
-        found.left[hidden[0]] = UNFOLLOWED
+def _wrappers_for(family: Family, module: Any, request: Request) -> Mapping[str, Wrapper]:
+    if family.follow:
+        return family.follow(family, module, request)
+    if request.kind == "sol" or request.policy is not None:
+        raise ValueError(
+            'attention="sol" and policy= need the layout of the rows, which is not known for '
+            'this model; it takes attention="int8"'
+        )
+    if request.steps is None or request.kind is None:
+        return {}
+    counter = StepCounter.of(module, request.steps, request.kind, family.timestep)
+    return {"": counter} if counter else {}
 
 
-def _candidates(modules: Mapping[str, Any], families: Sequence[Any]) -> dict[str, tuple[Any, Any]]:
-    """Each module's family and layer. Where several have one for its class, the first serves it."""
-    layers = {layer.kind: (each, layer) for each in reversed(families) for layer in each.layers}
-    return {
-        name: layers[kind]
-        for name, module in modules.items()
-        if (kind := next((kind for kind in classes_of(module) if kind in layers), None))
-    }
+def _require_proved(candidates: Iterable[tuple[Family, BoundLayer]]) -> None:
+    """Refuses layers whose stock code is not as their package says, and lists each difference."""
+    lines = [
+        f"  {bound.layer.name} {difference}"
+        for family, bound in dict.fromkeys(candidates)
+        if bound.layer.name not in family.refused
+        for difference in bound.differences
+    ]
+    if lines:
+        raise SamebitsError(
+            f"the installed stock code is not what the package's {FILE_NAME} describes. Make the "
+            "layers do the same, and run `samebits sync`:\n" + "\n".join(lines)
+        )
 
 
-def _against_slot(slot: Slot | None, kind: Any) -> str | None:
+def _why_not_swapping(module: Any, stock: Any) -> str | None:
+    slot = innermost(module)
     if slot is None:
-        return WRAPPED
+        return _WRAPPED
     # Beneath our layer there may be a subclass's forward that has come since.
-    stock = type(slot.module).forward if is_ours(slot.function) else slot.function
-    return None if stock is kind.forward else "it has a forward of its own"
+    own = type(module).forward if slot.function is forward else slot.function
+    return None if own is stock.forward else "it has a forward of its own"

@@ -1,12 +1,15 @@
 """Finds the model packages that serve each model, and loads as much of each as holds here."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..build import Variant, default_backend
 from ..build.importer import import_variant
+from ..contract.guards import Guards
+from ..contract.interface import INTERFACE, Family
 from ..errors import SamebitsError
 from ..formats.manifest import Backend
 from ..formats.model import FAMILY, Batch, Model, Option
@@ -15,104 +18,110 @@ from ..loading.layers import proved
 from ..loading.resolver import Resolution
 from ..loading.trust import Checker
 from ..packages.registry import Op, Registry
+from ..stock.comparing import compare
 from ..support.console import one_bar
 from ..support.forks import LOADING
-from .choosing import classes_of
+from .choosing import Asked, classes_of
 from .target import Target
 
-Families = dict[str, list[Any]]  # By the name of each component that is served.
+Families = dict[str, list[Family]]  # By the name of each component that is served.
 
 _ASKED_BY: dict[Option, str] = {
-    "attention": "an approximate attention or a policy=",
     "temporal_bias": "temporal_bias=",
+    "attention": "an approximate attention or a policy=",
     "repeatable": "repeatable=",
 }
 
 
-def load_families(
-    target: Target,
-    registry_path: str | os.PathLike[str] | None,
-    options: Sequence[Option],
-    verify: bool,
-    try_out: Callable[[Families], object],
-) -> Families:
-    """`try_out` gets them before any check, so that it can refuse without that wait."""
-    registry = open_registry(registry_path)
-    serving = _serving(target, registry, options)
-    packages = list(dict.fromkeys(op for ops in serving.values() for op in ops))
-    with LOADING:
-        device = default_backend()
-    resolution = Resolution(packages, device, pinned=True, options=options, ops_from=registry)
+@dataclass(frozen=True)
+class Packages:
+    """The model packages of each component that has any, and what every package states."""
 
-    def by_component(families: Mapping[Op, Any]) -> Families:
-        return {name: [families[op] for op in ops] for name, ops in serving.items()}
+    registry: Registry
+    components: Mapping[str, list[Op]]
+    stated: Mapping[Op, Model]
 
-    def try_with(op: Op, family: Any) -> None:
-        try_out(by_component(families | {op: family}))
-
-    with one_bar(resolution.steps), Checker(device) as checker:
-        meanwhile = (checker.check_early, checker.warm_up) if verify else ()
-        built = {op.name: (op, each) for op, each in resolution.variants(*meanwhile)}
-        families = {op: _family(built[op.name][1], device) for op in packages}
-        try_out(by_component(families))
-        for op in packages if verify else ():
-            families[op] = proved(checker, families[op], op.name, built, partial(try_with, op))
-    return by_component(families)
-
-
-def batches_of(
-    target: Target, components: Iterable[str], registry_path: str | os.PathLike[str] | None
-) -> dict[str, Batch]:
-    """By module name, the arguments of each model's forward. Every component needs one."""
-    stated = reversed(_stated(open_registry(registry_path)).values())
-    known = {kind: batch for model in stated for kind, batch in (model.batches or {}).items()}
-    found: dict[str, Batch] = {}
-    for component in components:
-        own = {
-            name: known[kind]
-            for name, module in target.modules(component).items()
-            for kind, base in classes_of(module).items()
-            if kind in known and base.forward is type(module).forward
+    @classmethod
+    def serving(cls, target: Target, path: Path | None) -> "Packages":
+        registry = open_registry(path)
+        stated = _stated(registry)
+        components = {
+            name: ops
+            for name in target.components
+            if (ops := _packages_for(target.modules(name).values(), stated))
         }
-        if not own:
-            listed = ", ".join(sorted(kind.partition(":")[2] for kind in known))
-            raise SamebitsError(
-                f"{component or target.title} cannot be batch-invariant: samebits knows the "
-                f"samples only in the forward of a {listed}"
-            )
-        found |= own
-    return found
+        if not components:
+            raise SamebitsError(_unserved(target, {each.title for each in stated.values()}))
+        return cls(registry, components, stated)
+
+    def is_denoiser(self, component: str) -> bool:
+        return any(self.stated[op].is_denoiser for op in self.components[component])
+
+    def load(
+        self, asked: Mapping[str, Asked], verify: bool, try_out: Callable[[Families], object]
+    ) -> Families:
+        """Loads them. `try_out` gets them before any check, so it can refuse without that wait."""
+        options = {option for each in asked.items() for option in self._offered(*each)}
+        packages = list(dict.fromkeys(op for ops in self.components.values() for op in ops))
+        with LOADING:
+            device = default_backend()
+        resolution = Resolution(packages, device, True, options, ops_from=self.registry)
+
+        def by_component(families: Mapping[Op, Family]) -> Families:
+            return {name: [families[op] for op in ops] for name, ops in self.components.items()}
+
+        def try_with(op: Op, family: Family) -> None:
+            try_out(by_component(families | {op: family}))
+
+        with one_bar(resolution.steps), Checker(device) as checker:
+            meanwhile = (checker.check_early, checker.warm_up) if verify else ()
+            built = {op.name: (op, each) for op, each in resolution.variants(*meanwhile)}
+            families = {op: _family(built[op.name][1], device) for op in packages}
+            for op in packages if verify else ():
+                try_with(op, families[op])
+                families[op] = proved(checker, families[op], op.name, built, partial(try_with, op))
+        return by_component(families)
+
+    def _offered(self, component: str, asked: Asked) -> set[Option]:
+        """Returns the options that a component needs, or raises if a package lacks one."""
+        needs = {option for each in set(asked.options.values()) for option in each.needs}
+        for op in self.components[component]:
+            for option in (n for n in _ASKED_BY if n in needs and n not in self.stated[op].options):
+                where = f"{component}: " if component else ""
+                offering = {each.title for each in self.stated.values() if option in each.options}
+                others = f"; it is for {', '.join(sorted(offering))}" if offering else ""
+                raise SamebitsError(f"{where}{op.name} does not offer {_ASKED_BY[option]}{others}")
+        return needs
+
+
+def batches_in(path: Path | None) -> dict[str, Batch]:
+    """Returns the arguments of each whole model's forward, by its class."""
+    stated = reversed(_stated(open_registry(path)).values())
+    return {kind: batch for model in stated for kind, batch in (model.batches or {}).items()}
+
+
+def require_interface(family: Any, source: str) -> Family:
+    """Refuses a FAMILY that was written for another engine."""
+    interface = getattr(family, "interface", 1)
+    if interface > INTERFACE:
+        raise SamebitsError(f"{source} was made for a later samebits; upgrade samebits")
+    if interface < INTERFACE:
+        raise SamebitsError(
+            f"{source} was made for an earlier samebits. CHANGELOG.md has the steps that upgrade a "
+            "model package; if it is pinned, publish it again afterwards"
+        )
+    checked: Family = family
+    return checked
 
 
 def _stated(registry: Registry) -> dict[Op, Model]:
-    """The registry's own packages come first."""
+    """Returns what each model package states. The registry's own come first."""
     known = [*registry.select(None), *registry.shipped.select(None)]
     return {op: op.entry.model for op in known if op.entry.model}
 
 
-def _serving(target: Target, registry: Registry, options: Sequence[Option]) -> dict[str, list[Op]]:
-    """The packages of each component that has any."""
-    stated = _stated(registry)
-    serving = {
-        name: ops
-        for name in target.components
-        if (ops := _packages_for(target.modules(name).values(), stated))
-    }
-    if not serving:
-        raise SamebitsError(_unserved(target, {each.title for each in stated.values()}))
-    for name, ops in serving.items():
-        for op in ops:
-            if lacking := [option for option in options if option not in stated[op].options]:
-                where = f"{name}: " if name else ""
-                offering = {each.title for each in stated.values() if lacking[0] in each.options}
-                others = f"; it is for {', '.join(sorted(offering))}" if offering else ""
-                asked = _ASKED_BY[lacking[0]]
-                raise SamebitsError(f"{where}{op.name} does not offer {asked}{others}")
-    return serving
-
-
 def _packages_for(modules: Iterable[Any], stated: Mapping[Op, Model]) -> list[Op]:
-    """The registry's own packages, and the shipped ones for classes that those do not serve."""
+    """Picks the registry's own packages, and the shipped ones for the remaining classes."""
     unserved = {kind for module in modules for kind in classes_of(module)}
     found = []
     for op, model in stated.items():
@@ -137,7 +146,17 @@ def _unserved(target: Target, titles: Iterable[str]) -> str:
     )
 
 
-def _family(variant: Variant, device: Backend) -> Any:
+def _family(variant: Variant, device: Backend) -> Family:
+    """Imports a package's, without what no check could vouch for, such as replaced code."""
+    exported = getattr(import_variant(variant), FAMILY, None)
+    family = require_interface(exported, f"the model package {variant.metadata.name}")
+    reasons = {}
+    for layer in family.layers:
+        functions, differences = compare(family, layer)
+        changed = (f"its stock code {each}" for each in differences)
+        if reason := functions.why_changed() or next(changed, None):
+            reasons[layer.name] = reason
+        replaced = Guards(layer, ()).replaced_kernels()
+        reasons |= {op: why for op, on_gpu, why in replaced if on_gpu == (device == "cuda")}
     optional = {name: import_variant(each) for name, each in variant.optional.items()}
-    family = getattr(import_variant(variant), FAMILY)
-    return family.using(optional).without_replaced(device == "cuda")
+    return family.using(optional).without(reasons)

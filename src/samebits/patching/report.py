@@ -5,62 +5,78 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
-from .attention import describe
-from .forwards import innermost, is_ours, plan_on
-from .surroundings import is_batch_invariant, steps_around
-from .target import Target
+import torch
+from torch import Tensor
+
+from ..contract.guards import CUSTOM_PROCESSOR
+from ..hosts.forwards import innermost
+from .attention import AskedAttention
+from .batches import is_batch_invariant
+from .binding import Binding, binding_of, forward
+from .choosing import Choice
+from .forward_wrappers import wrappers_of
 
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")  # A whole part of a dotted name.
 
 
 @dataclass(frozen=True)
 class Report:
-    """By module name: `swapped` has the layer that each got, and `left` why one got none."""
+    """By module name: `swapped` has the layer that each got, and `left` why one got none.
+
+    It keeps no module alive.
+    """
 
     swapped: dict[str, str]
     left: dict[str, str]
-    _target: Target = field(repr=False, compare=False)
-    _layers: Mapping[str, Any] = field(repr=False, compare=False)
+    _modules: Mapping[str, Any] = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, choice: Choice, modules: Mapping[str, Any]) -> "Report":
+        swapped = {name: each.bound.layer.name for name, each in choice.bindings.items()}
+        return cls(swapped, choice.left, WeakValueDictionary(modules))
 
     @property
     def unfused(self) -> dict[str, str]:
-        """The parts of swapped modules for which stock code runs, and why, as things stand now.
+        """Says which parts of swapped modules run as stock code, and why, as things stand now.
 
         Read it again after adding hooks, or inside an autocast block.
         """
         return {
             f"{name}.{part}".strip("."): reason
-            for name in self.swapped
-            for part, reason in self._parts_of(name).items()
+            for name, module in self._modules.items()
+            if name in self.swapped
+            for part, reason in _unfused(module).items()
+            if reason
         }
 
     @property
     def attention(self) -> dict[str, str]:
-        """The modules that run one of samebits' attentions now, and which kind."""
-        return {name: describe(attention) for name, attention in self._attentions().items()}
+        """Describes the attention of each module that runs one of samebits' now."""
+        return {name: attention.describe() for name, attention in self._attentions().items()}
 
     @property
     def approximate(self) -> bool:
-        """Whether any of them runs an approximation."""
-        return any(attention.kind != "exact" for attention in self._attentions().values())
+        """Tells whether any of them runs an approximation."""
+        return any(each.request.kind != "exact" for each in self._attentions().values())
 
     @property
     def last_call(self) -> dict[str, str]:
-        """For each model with a bias or an approximation, what its blocks ran in its last call."""
+        """Says what the blocks ran last, for each model with a bias or a count of steps."""
         attending = self._attentions()
         return {
-            name: step.last_call
-            for name, module in self._target.modules().items()
-            for step in steps_around(module)
-            if hasattr(step, "last_call")
+            name: wrapper.last_call
+            for name, module in self._modules.items()
+            for wrapper in wrappers_of(module)
+            if wrapper.last_call
             and any(each.startswith(f"{name}.".lstrip(".")) for each in attending)
         }
 
     @property
     def batch_invariant(self) -> list[str]:
-        """The models that give each sample of a batch the bytes that it gets alone."""
-        return [name for name, each in self._target.modules().items() if is_batch_invariant(each)]
+        """Lists the models that give each sample of a batch the bytes that it gets alone."""
+        return [name for name, module in self._modules.items() if is_batch_invariant(module)]
 
     def __str__(self) -> str:
         lines = []
@@ -79,18 +95,13 @@ class Report:
             lines += [f"  {name} ({count}): {text}" for (name, text), count in alike.items()]
         return "\n".join(lines)
 
-    def _attentions(self) -> dict[str, Any]:
-        modules = {name: self._target.module(name) for name in self.swapped}
-        plans = {name: plan_on(module) for name, module in modules.items() if not _idle(module)}
-        return {name: plan.attention for name, plan in plans.items() if plan.attention}
-
-    def _parts_of(self, name: str) -> Mapping[str, str]:
-        module = self._target.module(name)
-        return {"": reason} if (reason := _idle(module)) else self._layers[name].unfused(module)
+    def _attentions(self) -> dict[str, AskedAttention]:
+        found = {name: _active(self._modules.get(name)) for name in self.swapped}
+        return {n: b.attention for n, b in found.items() if isinstance(b, Binding) and b.attention}
 
 
 def _groups(names: Collection[str]) -> dict[str, str]:
-    """Each name with * for its first index, and for any later one that varies."""
+    """Writes each name with * for its first index, and for any later one that varies."""
 
     def container(index: re.Match[str]) -> str:
         return _INDEX.sub("*", index.string[: index.start()])
@@ -106,9 +117,44 @@ def _groups(names: Collection[str]) -> dict[str, str]:
     return {name: _INDEX.sub(starred, name) for name in names}
 
 
-def _idle(module: Any) -> str | None:
-    """Why its layer is not called at all. An unknown wrapper is taken to call what it wraps."""
-    if not plan_on(module):
+def _active(module: Any) -> Binding | str:
+    """Returns its binding, or why its layer is not called. A wrapper is taken to call it."""
+    binding = None if module is None else binding_of(module)
+    if binding is None:
         return "it is no longer patched"
     slot = innermost(module)
-    return "its forward has been replaced since" if slot and not is_ours(slot.function) else None
+    is_replaced = slot is not None and slot.function is not forward
+    return "its forward has been replaced since" if is_replaced else binding
+
+
+def _unfused(module: Any) -> dict[str, str | None]:
+    """Asks what a call would ask. The whole module is the part ""."""
+    binding = _active(module)
+    if isinstance(binding, str):
+        return {"": binding}
+    call = binding.examine(module)
+    if isinstance(call, str):
+        return {"processor": "it is a custom one"} if call == CUSTOM_PROCESSOR else {"": call}
+    call, x, found = call._replace(load_weights=None), _like_input(module), {}
+    inside = dict(module.named_modules(remove_duplicate=False))
+    for path, part in binding.bound.layer.parts.items():
+        if part.kind is None or path in inside:
+            found[path] = part.why_not(call, module, inside[path] if part.kind else None, x)
+    return found
+
+
+def _like_input(module: Any) -> Tensor:
+    """Makes an empty tensor with the dtype of the projections, or the one that autocast gives them.
+
+    Projections that are kept in 8 bits say nothing, and offloaded ones not where they run.
+    """
+    weights = sorted(module.parameters(), key=lambda weight: -weight.dim())
+    weight = next((w for w in weights if w.is_floating_point() and w.element_size() > 1), None)
+    if weight is not None and weight.is_cuda:
+        device = weight.device
+    else:
+        device = torch.device("cuda" if torch.is_autocast_enabled("cuda") else "cpu")
+    dtype = torch.float32 if weight is None else weight.dtype
+    if torch.is_autocast_enabled(device.type):
+        dtype = torch.get_autocast_dtype(device.type)
+    return torch.empty(0, dtype=dtype, device=device)

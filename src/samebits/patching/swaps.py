@@ -1,69 +1,64 @@
-"""Putting layers into a model, and taking them out."""
+"""Puts layers into a model, and takes them out."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from ..errors import SamebitsError
-from .forwards import PLAN, Slot, innermost, is_ours, plan_on
-from .surroundings import steps_around, uncover, with_steps
+from ..hosts.forwards import innermost
+from ..support import weak_methods
+from .binding import ATTRIBUTE, Binding, binding_of, forward
+from .forward_wrappers import temporarily_wrapped, unwrap, wrappers_of
 
 
-@dataclass(frozen=True)
-class Swap:
-    slot: Slot
-    layer: Any
-    plan: Any
-
-    def make(self) -> None:
-        setattr(self.slot.module, PLAN, self.plan)
-        self.slot.put_layer(self.layer.forward)
+def swap(module: Any, binding: Binding) -> None:
+    """Gives a layer to a module whose innermost forward is known."""
+    slot = innermost(module)
+    assert slot
+    vars(module)[ATTRIBUTE] = binding
+    slot.put(forward)
 
 
 def restore(module: Any) -> None:
-    """A layer that a wrapper hides has to stay, but with none of the options that it was given."""
-    uncover(module)
-    if is_hidden(module):
-        setattr(module, PLAN, plan_on(module).without_options())
+    """Makes a module stock. A layer that a wrapper hides has to stay, but loses its options."""
+    unwrap(module)
+    if (binding := binding_of(module)) and is_hidden(module):
+        vars(module)[ATTRIBUTE] = binding.without_options()
         return
-    slot = innermost(module)
-    if slot and is_ours(slot.function):
+    if "forward" in vars(module) and (slot := innermost(module)) and slot.function is forward:
         slot.put(type(module).forward)
-    vars(module).pop(PLAN, None)
+    vars(module).pop(ATTRIBUTE, None)
+    weak_methods.release(module)
 
 
-def restore_all(modules: Mapping[str, Any]) -> None:
-    """Or raises, and restores none."""
+def require_unhidden(modules: Mapping[str, Any]) -> None:
     for name, module in modules.items():
         if is_hidden(module):
             raise SamebitsError(f"{name}: a wrapper hides its patched forward; remove that first")
-    for module in modules.values():
-        restore(module)
 
 
 @contextmanager
-def lifted(modules: Mapping[str, Any]) -> Iterator[None]:
-    """Inside it they are stock modules. Afterwards they have the very layers and plans again."""
-    plans = {module: plan for module in modules.values() if (plan := plan_on(module))}
-    slots = filter(None, map(innermost, modules.values()))
-    layers = {slot.module: slot.function for slot in slots if is_ours(slot.function)}
+def temporarily_unpatched(modules: Mapping[str, Any]) -> Iterator[None]:
+    """Makes them stock modules. Afterwards they have the very layers and wrappers again."""
+    require_unhidden(modules)
+    bindings = {module: each for module in modules.values() if (each := binding_of(module))}
+    slots = filter(None, map(innermost, bindings))
+    swapped = [slot.module for slot in slots if slot.function is forward]
     with ExitStack() as stack:
-        for module in filter(steps_around, modules.values()):
-            stack.enter_context(with_steps(module, ()))
-        restore_all(modules)
+        for module in filter(wrappers_of, modules.values()):
+            stack.enter_context(temporarily_wrapped(module, ()))
+        for module in swapped:
+            restore(module)
         try:
             yield
         finally:
-            for module, plan in plans.items():
-                setattr(module, PLAN, plan)
-            for module, layer in layers.items():
-                if slot := innermost(module):  # Anew, since a hook may remove itself once it runs.
-                    slot.put(layer)
+            # The slot is found anew, since a hook may remove itself once it runs.
+            for module in filter(innermost, swapped):
+                swap(module, bindings[module])
 
 
 def is_hidden(module: Any) -> bool:
-    if not plan_on(module):
+    if not binding_of(module):
         return False
     slot = innermost(module)
-    return not (slot and (is_ours(slot.function) or slot.function is type(module).forward))
+    return not (slot and slot.function in (forward, type(module).forward))

@@ -10,7 +10,7 @@ from ..support.forks import LOADING
 
 @dataclass(frozen=True)
 class Target:
-    """`components` has a pipeline's models by name. A model alone has the name ""."""
+    """A pipeline's models by name, in `components`. A model alone has the name ""."""
 
     title: str
     components: Mapping[str, Any]
@@ -39,7 +39,7 @@ class Target:
         return "" not in self.components
 
     def modules(self, *components: str) -> dict[str, Any]:
-        """Those of some components, or of all. One that is shared has only its first name."""
+        """Lists those of some components, or of all. One that is shared has only its first name."""
         seen: set[Any] = set()
         return {
             name: module
@@ -47,13 +47,9 @@ class Target:
             for name, module in self.components[component].named_modules(seen, component)
         }
 
-    def module(self, name: str) -> Any:
-        component, _, rest = name.partition(".") if self.is_pipeline else ("", "", name)
-        return self.components[component].get_submodule(rest)
-
 
 def _unwrapped(model: Any) -> Any:
-    """The user's own class, inside any of torch's wrappers."""
+    """Returns the user's own module, from inside any of torch's wrappers."""
     with LOADING:
         from ..support.torch_private import wrapped_by  # It imports torch.
     inner = wrapped_by(model)

@@ -14,13 +14,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..hosts import diffusers, peft
+from ..hosts.forwards import name_of
+from ..hosts.torch_settings import kernel_settings
 from ..support import intercept
-from ..support.diffusers_private import attention_backend, is_context_parallel
 from ..support.nested import leaves
-from ..support.peft_private import adapter_state
 from ..support.torch_private import (
-    SDPA_BACKENDS,
-    SHARDING_WRAPPER,
     any_has_hooks,
     global_module_hooks,
     tree_map_only,
@@ -30,17 +29,27 @@ from ..support.torch_private import (
 Arguments = Mapping[str, Any]
 Modules = Sequence[nn.Module]  # All of a model's, beginning with itself.
 Run = Callable[[Arguments], Any]
-Splits = dict[nn.Module, set[torch.Size]]  # The inputs that each module takes sample by sample.
+Splits = dict[int, set[torch.Size]]  # By a module's index, the inputs that it takes one by one.
 
 # On a CPU, even an elementwise function can depend on an element's place, and too rarely to find.
 DEVICES = ("cuda",)
 # Another order of a sum changes about one 16-bit result in a thousand.
 _ENOUGH_RESULTS, _MOST_PROBES = 2**17, 32
-_ROWS_OF_A_STEADY_MEAN = 16  # With fewer, torch's mean sums a row in another order.
+MIN_ROWS_FOR_FIXED_SUM_ORDER = 16  # With fewer, torch's mean sums a row in another order.
+_KNOWN_HOMES = ("torch.nn.modules.", "diffusers.")
+
+
+def are_known(modules: Modules) -> bool:
+    """Tells whether all are of classes that leave every sum to a module which a trial can judge."""
+    others = {name_of(kind) for kind in set(map(type, modules))}
+    others = {name for name in others if not name.startswith(_KNOWN_HOMES)}
+    if others == {peft.LORA_LINEAR}:
+        return all(map(peft.is_plain_lora, filter(peft.is_adapted, modules)))
+    return not others
 
 
 def can_try() -> bool:
-    """Not where gradients, a CUDA graph or hooks on every module would take in a trial's calls."""
+    """Tells whether a trial's calls would escape autograd, CUDA graphs and global hooks."""
     is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
     return not (torch.is_grad_enabled() or is_capturing or any(global_module_hooks()))
 
@@ -56,15 +65,15 @@ class Together:
         return Together()
 
     def run(self, modules: Modules, given: Arguments, size: int, whole: Run, apart: Run) -> Any:
-        """`whole` is the model's forward, and `apart` is that forward once for each sample."""
+        """Runs the forward `whole`, or else `apart`, which is that once for each sample."""
         if not self._busy.acquire(blocking=False):
             return apart(given)
         try:
             kind = _kind_of(modules, given)
-            if kind is not None and kind not in self._found:
+            if kind is not None and kind not in self._found and not _has_dead_branch(modules):
                 self._found[kind] = _trial(modules, given, size, whole, apart)
             if (splits := self._found.get(kind)) is not None:
-                arounds = {m: partial(_in_parts, size, shapes) for m, shapes in splits.items()}
+                arounds = {modules[i]: partial(_in_parts, size, each) for i, each in splits.items()}
                 with suppress(torch.OutOfMemoryError), _around(arounds):
                     return whole(given)
                 self._found[kind] = None
@@ -74,14 +83,13 @@ class Together:
 
 
 def _kind_of(modules: Modules, given: Arguments) -> Hashable | None:
-    """All that picks the kernels. None if something would notice a trial, or hide its calls."""
+    """Returns all that picks the kernels, or None if a trial would be noticed or be blind."""
     values = dict(leaves(given))
     device = next((x.device for x in values.values() if isinstance(x, Tensor)), None)
-    if device is None or device.type not in DEVICES or is_context_parallel(modules[0]):
+    if device is None or device.type not in DEVICES or diffusers.parallel_config(modules[0]):
         return None
     inner = modules[1:]
-    is_sharded = SHARDING_WRAPPER in {kind.__name__ for kind in set(map(type, inner))}
-    if is_sharded or any_has_hooks(inner) or intercept.any_is_taken(inner):
+    if any_has_hooks(inner) or intercept.any_is_taken(inner):
         return None
     parts: list[object] = [*map(id, modules)]
     for module in inner:
@@ -89,38 +97,26 @@ def _kind_of(modules: Modules, given: Arguments) -> Hashable | None:
         if type(module) is nn.Linear:
             parts += type(weight := weight_of(module)), weight.dtype
         elif "processor" in own:
-            parts += type(own["processor"]), attention_backend(module)
+            parts += type(own["processor"]), diffusers.attention_backend(module)
         elif "merged_adapters" in own:
-            parts.append(adapter_state(module))
+            parts.append(peft.adapter_state(module))
     layouts = [
         (path, x.shape, x.stride(), x.dtype, x.device) if isinstance(x, Tensor) else (path, repr(x))
         for path, x in values.items()
     ]
-    return *parts, *layouts, *_settings(device.type)
-
-
-def _settings(device: str) -> Iterator[object]:
-    backends: Any = torch.backends
-    yield torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
-    yield torch.are_deterministic_algorithms_enabled()
-    yield torch.nn.functional.scaled_dot_product_attention
-    for name in SDPA_BACKENDS:
-        yield getattr(backends.cuda, f"{name}_sdp_enabled")()
-    if device == "cuda":
-        products = backends.cuda.matmul
-        yield from (products.fp32_precision, products.allow_fp16_accumulation)
-        yield products.allow_bf16_reduced_precision_reduction
-        yield products.allow_fp16_reduced_precision_reduction
-        yield backends.cuda.preferred_blas_library()
+    return *parts, *layouts, *kernel_settings(device.type).values()
 
 
 def _trial(modules: Modules, given: Arguments, size: int, whole: Run, apart: Run) -> Splits | None:
-    """On noise, since the caller's first inputs may be zeros. None if the batch still differs."""
+    """Finds what must run sample by sample, or returns None if the batch differs regardless.
+
+    It runs on noise, since the caller's first inputs may be zeros.
+    """
     noise = _Noise()
     given = tree_map_only(Tensor, noise.in_place_of_states, dict(given))
     judged = [m for m in modules if not any(True for _ in m.children()) and _computes(m)]
     alone: dict[nn.Module, list[torch.Size]] = {module: [] for module in judged}
-    splits: Splits = {}
+    splits: dict[nn.Module, set[torch.Size]] = {}
     verdicts: dict[Hashable, bool] = {}
 
     def note(module: nn.Module, call: Any, args: tuple[Any, ...], kwargs: Arguments) -> Any:
@@ -154,17 +150,29 @@ def _trial(modules: Modules, given: Arguments, size: int, whole: Run, apart: Run
     except Exception:  # Also for too little memory, or an argument that only the samples can take.
         return None
     agree = len(found) == len(expected) > 0 and all(map(torch.equal, found, expected))
-    return splits if agree else None
+    return {i: splits[m] for i, m in enumerate(modules) if m in splits} if agree else None
+
+
+def _has_dead_branch(modules: Modules) -> bool:
+    """Tells whether a Linear of zeros hides from a trial what comes before it, until it learns.
+
+    A LoRA's own does no harm, since all before it is a Linear, which `_probe` judges on noise.
+    """
+    tables = (getattr(m, peft.ZERO_AT_FIRST, {}) for m in modules if peft.is_adapted(m))
+    harmless = {each for table in tables for each in table.values()}
+    weights = (weight_of(m) for m in modules if type(m) is nn.Linear and m not in harmless)
+    plain = (w for w in weights if type(w) is nn.Parameter and not w.is_meta)
+    return not all(weight.view(torch.uint8).any() for weight in plain if weight.is_contiguous())
 
 
 class _Noise:
-    """It leaves torch's own generators alone."""
+    """Draws from generators of its own."""
 
     def __init__(self) -> None:
         self._generators: dict[torch.device, torch.Generator] = {}
 
     def like(self, x: Tensor) -> Tensor:
-        """With x's strides, even where they overlap."""
+        """Draws a tensor with x's strides, even where they overlap."""
         if x.device not in self._generators:
             self._generators[x.device] = torch.Generator(x.device).manual_seed(0)
         span = 1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
@@ -172,12 +180,12 @@ class _Noise:
         return values.as_strided(x.shape, x.stride())
 
     def in_place_of_states(self, x: Tensor) -> Tensor:
-        """Timesteps and masks have fewer axes."""
+        """Replaces hidden states. Timesteps and masks have fewer axes."""
         return self.like(x) if x.is_floating_point() and x.dim() > 2 and x.numel() else x
 
 
 def _computes(module: nn.Module) -> bool:
-    """Whether it may sum. An activation does not, and the last comparison covers the rest."""
+    """Tells whether it may sum. An activation does not, and the last comparison has the rest."""
     return hasattr(module, "weight")
 
 
@@ -186,7 +194,7 @@ def _is_invariant(
 ) -> bool:
     weight: Any = module.weight
     if type(module).__name__.endswith("Norm"):
-        return math.prod(x.shape[:-1]) >= size * _ROWS_OF_A_STEADY_MEAN
+        return math.prod(x.shape[:-1]) >= size * MIN_ROWS_FOR_FIXED_SUM_ORDER
     is_plain = type(module) is nn.Linear and type(weight) is nn.Parameter
     if not (is_plain and weight.device == x.device and weight.element_size() > 1 and x.numel()):
         return False
@@ -198,7 +206,7 @@ def _is_invariant(
 
 
 def _probe(x: Tensor, weight: Tensor, bias: Tensor | None, size: int, noise: _Noise) -> bool:
-    """With noise for the weights too: those of a LoRA begin as zeros, and then change."""
+    """Compares a batch with its samples, on noise for the weights too, which training changes."""
     count = math.ceil(_ENOUGH_RESULTS / (math.prod(x.shape[:-1]) * len(weight)))
     linear = partial(
         nn.functional.linear,
@@ -222,7 +230,7 @@ def _in_parts(
 
 @contextmanager
 def _around(arounds: Mapping[nn.Module, intercept.Around]) -> Iterator[None]:
-    """For this thread's calls alone."""
+    """Intercepts this thread's calls of the modules."""
     owner = threading.get_ident()
 
     def if_own(around: intercept.Around, call: Any, args: Any, kwargs: Any) -> Any:
@@ -236,7 +244,7 @@ def _around(arounds: Mapping[nn.Module, intercept.Around]) -> Iterator[None]:
 
 
 def _bytes_of(output: Any) -> list[Tensor]:
-    """Empty if a comparison of them could prove nothing."""
+    """Returns those of each tensor, or nothing if comparing them could prove nothing."""
     tensors = [x for _, x in leaves(output) if isinstance(x, Tensor) and x.numel()]
     if not all(x.isfinite().all() and x.min() < x.max() for x in tensors):
         return []

@@ -13,8 +13,7 @@ from ..packages import upkeep
 from ..packages.locate import nearest_folder, start_registry
 from ..packages.package import OPS
 from ..packages.registry import Registry
-from ..packages.shipped import shipped_path
-from ..packages.vendoring import SHARED, SHARED_BY_MODELS, link
+from ..packages.vendoring import SHARED, copy_shipped, link
 from ..support.files import files_in, write_atomic
 from ..support.platforms import require_linux
 
@@ -53,11 +52,7 @@ def create(name: str, org: str | None, language: Language = "cuda") -> Path:
         raise SamebitsError(f"{root} has {name} already; choose another name")
     org = org or next((entry.repo_id.partition("/")[0] for entry in ops.values()), DEFAULT_ORG)
 
-    shipped = shipped_path().parent
-    for shared in (SHARED, SHARED_BY_MODELS):
-        for original in files_in(shipped / shared, "**/*"):
-            if not (copy := root / original.relative_to(shipped)).exists():
-                write_atomic(copy, original.read_bytes())
+    copy_shipped(root, SHARED)
     # Beside the packages rather than among them, so that no half-written one is ever seen.
     with tempfile.TemporaryDirectory(dir=root, prefix=".new-") as staging:
         for part in (TEMPLATE / each for each in _FOLDERS[language]):

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from ..bench import Benchmark, Workload
+from ..hosts.diffusers import kept_in_float32, use_native_attention
 from ..patching import patch
 from ..spec import Arguments, Case, Claim, Control, Draw, Function, Implementation, Spec
-from ..support.diffusers_private import kept_in_float32, use_native_attention
 
 Normal = Callable[..., Tensor]  # Takes a shape, and draws in the case's dtype.
 

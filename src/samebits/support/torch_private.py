@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 __all__ = ["TorchDispatchMode", "tree_map_only"]
 
 STOCK_ATTENTION = torch._C._nn.scaled_dot_product_attention
-SDPA_BACKENDS = ("cudnn", "flash", "mem_efficient", "math")  # As torch.backends.cuda names them.
+
 
 # What a module's __call__ runs, hooks and all: the second if `module.compile()` has set it.
 CALL, COMPILED_CALL = "_call_impl", "_compiled_call_impl"

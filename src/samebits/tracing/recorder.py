@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..contract.interface import Wrapper
 from ..formats.trace import PIPELINE, TRAINABLE, weight_name
-from ..patching.surroundings import is_batch_invariant, steps_around, with_steps
+from ..patching.batches import is_batch_invariant
+from ..patching.forward_wrappers import temporarily_wrapped, wrappers_of
 from ..patching.target import Target
 from ..support.intercept import Around, intercepted
 from ..support.nested import leaves
@@ -45,15 +47,17 @@ def recording(model: Any, digest: Callable[[Tensor], Tensor]) -> Iterator[Log]:
 def _watched(module: Any, around: Around) -> AbstractContextManager[None]:
     """Has `around` make each call. Under batch_invariant, each sample is one."""
     if is_batch_invariant(module) and not getattr(module, COMPILED_CALL):
-        return with_steps(module, (*steps_around(module), _EachSample(around)))
+        return temporarily_wrapped(module, (*wrappers_of(module), _EachSample(around)))
     return intercepted(module, around)
 
 
 @dataclass(frozen=True)
-class _EachSample:
+class _EachSample(Wrapper):
     around: Around | None
 
-    def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(
+        self, module: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         if torch.compiler.is_compiling() or self.around is None:
             return forward(*args, **kwargs)
         return self.around(forward, args, kwargs)

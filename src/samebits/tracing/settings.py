@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
+from ..hosts.diffusers import attention_backend
 from ..hosts.torch_settings import kernel_settings
-from ..patching.attention import describe
-from ..patching.forwards import plan_on
-from ..support.diffusers_private import attention_backend
+from ..patching.binding import binding_of
 from ..support.torch_private import STOCK_ATTENTION, overridden_kernels
 from ..support.transformers_private import attention_implementation
 from .tree import Node
@@ -88,7 +87,7 @@ def _adapters(module: Any) -> str | None:
 
 
 def _patch(module: Any) -> str | None:
-    plan = plan_on(module)
-    if plan is None:
+    binding = binding_of(module)
+    if binding is None:
         return None
-    return f"attention is {describe(plan.attention)}" if plan.attention else "on"
+    return f"attention is {binding.attention.describe()}" if binding.attention else "on"

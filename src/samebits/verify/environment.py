@@ -12,6 +12,7 @@ from ..formats.manifest import Backend
 from ..formats.model import FAMILY
 from ..formats.record import Environment
 from ..spec import Spec
+from ..stock.comparing import code_of
 from ..support.torch_private import overridden_kernels
 from . import library_code
 
@@ -31,7 +32,8 @@ def describe_environment(
 
     A model package's `module` names the functions that its layers stand in for.
     """
-    functions = getattr(getattr(module, FAMILY, None), "code", ())
+    family = getattr(module, FAMILY, None)
+    functions = code_of(family) if family and hasattr(family, "stock") else []
     code = {name: library_code.of_module(name) for name in spec.modules}
     code |= {name: library_code.of_function(name) for name in functions}
     libraries = ["kernels", *spec.libraries]

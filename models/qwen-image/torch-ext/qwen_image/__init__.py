@@ -1,6 +1,8 @@
 """Layers for diffusers' Qwen-Image: fused kernels, and the stock model's bytes."""
 
 from . import layers
-from .description import FAMILY
+from ._steps import family_of
+
+FAMILY = family_of(layers)
 
 __all__ = ["FAMILY", "layers"]

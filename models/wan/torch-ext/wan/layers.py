@@ -1,29 +1,28 @@
-"""Layers for `kernels`: each `forward` runs with one of diffusers' modules as `self`."""
+"""The layers. Each runs in place of the forward of diffusers' class of the same name."""
 
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ._blocks import (
+from ._steps import (
     FLOAT_LAYER,
+    GATES,
     RMS,
+    Call,
     Heads,
     Vectors,
     attend,
-    branch_off,
     gate_residual,
+    layer,
+    norm_modulate,
     norm_rotate,
     project_out,
     queries_and_keys,
-    run_stock,
-    runs_stock,
 )
-from ._blocks.rotary import NO_ANGLES
-from ._family import plan_of
+from ._steps.rotary import NO_ANGLES
 
 HOME = "diffusers.models.transformers.transformer_wan"
-PROCESSOR = f"{HOME}:WanAttnProcessor"
 TEXT_ROWS = 512  # With an image, the context is its rows and then these.
 
 
@@ -41,33 +40,30 @@ def _rotate(x: Tensor, embedding: tuple[Tensor, Tensor]) -> Tensor:
 HEADS = Heads(RMS, across=True, rotation="pairs", rotate=_rotate, tables=_tables)
 
 
-class WanTransformerBlock(nn.Module):
-    has_backward = True
-    can_torch_compile = True
-
-    def forward(
-        self: Any,
-        hidden_states: Tensor,
-        encoder_hidden_states: Tensor,
-        temb: Tensor,
-        rotary_emb: Any,
-    ) -> Any:
-        plan, x = plan_of(self), hidden_states
-        # Stock rounds one branch of a float64 model to float32, and not the other.
-        if plan.must_run_stock(self) or x.dtype == torch.float64:
-            return type(self).forward(self, x, encoder_hidden_states, temb, rotary_emb)
-        # The kernels add the table to each row's embedding, which in TI2V-5B saves 2 GB.
-        embeddings = (temb if temb.dim() == 4 else temb.unsqueeze(1)).unbind(2)
-        shift, scale, gate, ff_shift, ff_scale, ff_gate = [
-            Vectors(*pair)
-            for pair in zip(embeddings, self.scale_shift_table[0].unbind(), strict=True)
-        ]
-        branch, x = branch_off(plan, FLOAT_LAYER, self.norm1, x, shift, scale)
-        x = gate_residual(plan, x, self.attn1(branch, None, None, rotary_emb), gate, in_float=True)
-        branch, x = branch_off(plan, FLOAT_LAYER, self.norm2, x)
-        x = x + self.attn2(branch, encoder_hidden_states, None, None)
-        branch, x = branch_off(plan, FLOAT_LAYER, self.norm3, x, ff_shift, ff_scale)
-        return gate_residual(plan, x, self.ffn(branch), ff_gate, in_float=True)
+@layer(HOME, {**dict.fromkeys(("norm1", "norm2", "norm3"), FLOAT_LAYER), "gates": GATES})
+def WanTransformerBlock(
+    self: Any,
+    call: Call,
+    hidden_states: Tensor,
+    encoder_hidden_states: Tensor,
+    temb: Tensor,
+    rotary_emb: Any,
+) -> Any:
+    x = hidden_states
+    # Stock rounds one branch of a float64 model to float32, and not the other.
+    if x.dtype == torch.float64:
+        return NotImplemented
+    # The kernels add the table to each row's embedding, which in TI2V-5B saves 2 GB.
+    embeddings = (temb if temb.dim() == 4 else temb.unsqueeze(1)).unbind(2)
+    shift, scale, gate, ff_shift, ff_scale, ff_gate = [
+        Vectors(*pair) for pair in zip(embeddings, self.scale_shift_table[0].unbind(), strict=True)
+    ]
+    branch, x = norm_modulate(call, FLOAT_LAYER, self.norm1, x, shift, scale, forks=True)
+    x = gate_residual(call, x, self.attn1(branch, None, None, rotary_emb), gate, in_float=True)
+    branch, x = norm_modulate(call, FLOAT_LAYER, self.norm2, x, forks=True)
+    x = x + self.attn2(branch, encoder_hidden_states, None, None)
+    branch, x = norm_modulate(call, FLOAT_LAYER, self.norm3, x, ff_shift, ff_scale, forks=True)
+    return gate_residual(call, x, self.ffn(branch), ff_gate, in_float=True)
 
 
 def _projected(attention: Any, x: Tensor, context: Tensor) -> Any:
@@ -84,31 +80,32 @@ def _projected_image(attention: Any, image: Tensor) -> Any:
     return attention.add_k_proj(image), attention.add_v_proj(image)
 
 
-class WanAttention(nn.Module):
-    has_backward = True
-    can_torch_compile = True
-
-    def forward(
-        self: Any,
-        hidden_states: Tensor,
-        encoder_hidden_states: Any = None,
-        attention_mask: Tensor | None = None,
-        rotary_emb: Any = None,
-        **others: Any,
-    ) -> Any:
-        plan, x, context, image = plan_of(self), hidden_states, encoder_hidden_states, None
-        if runs_stock(plan, self, PROCESSOR, others):
-            return run_stock(self, x, context, attention_mask, rotary_emb, **others)
-        if self.add_k_proj is not None:
-            rows = context.shape[1] - TEXT_ROWS
-            image, context = context[:, :rows], context[:, rows:]
-        q, k, v = _projected(self, x, x if context is None else context)
-        size = q.shape[2] // self.heads
-        q, k = queries_and_keys(plan, HEADS, self, size, q, k, rotary_emb)
-        if image is not None:
-            image_k, image_v = _projected_image(self, image)
-            image_k = norm_rotate(plan, HEADS, size, (self.norm_added_k, image_k, NO_ANGLES))
-            image = attend(self, q, image_k, image_v, None, parallel_config=None)
-        alone = {} if context is None else {"parallel_config": None}
-        attended = attend(self, q, k, v, attention_mask, **alone)
-        return project_out(self, attended if image is None else attended + image)
+@layer(
+    HOME,
+    dict.fromkeys(("norm_q", "norm_k", "norm_added_k"), HEADS),
+    processors=(f"{HOME}:WanAttnProcessor",),
+)
+def WanAttention(
+    self: Any,
+    call: Call,
+    hidden_states: Tensor,
+    encoder_hidden_states: Any = None,
+    attention_mask: Tensor | None = None,
+    rotary_emb: Any = None,
+    **others: Any,
+) -> Any:
+    x, context, image = hidden_states, encoder_hidden_states, None
+    if others:
+        return NotImplemented
+    if self.add_k_proj is not None:
+        rows = context.shape[1] - TEXT_ROWS
+        image, context = context[:, :rows], context[:, rows:]
+    q, k, v = _projected(self, x, x if context is None else context)
+    size = q.shape[2] // self.heads
+    q, k = queries_and_keys(call, HEADS, self, size, q, k, rotary_emb)
+    if image is not None:
+        image_k, image_v = _projected_image(self, image)
+        image_k = norm_rotate(call, HEADS, size, (self.norm_added_k, image_k, NO_ANGLES))
+        image = attend(call, self, q, image_k, image_v, None, is_local=True)
+    attended = attend(call, self, q, k, v, attention_mask, is_local=context is not None)
+    return project_out(self, attended if image is None else attended + image)

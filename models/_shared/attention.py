@@ -1,0 +1,66 @@
+"""What stock processors have in common around their norms and rotations."""
+
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .interface import SDPA, Call
+
+GENERIC = "diffusers.models.attention_processor"  # Its `Attention` serves several families.
+
+
+def projected(module: Any, x: Tensor) -> Any:
+    """Returns the queries, keys and values of a stream that attends to itself."""
+    if module.fused_projections:
+        return module.to_qkv(x).chunk(3, dim=-1)
+    return module.to_q(x), module.to_k(x), module.to_v(x)
+
+
+def attend(
+    call: Call,
+    module: Any,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    *,
+    seen: Tensor | None = None,
+    is_local: bool = False,
+    context: Any = None,
+) -> Any:
+    """Runs attention. q and k are (B, S, heads, head size); v and the result are (B, S, width).
+
+    Args:
+        seen: (B, S), for a mask that hides both the rows and the columns of its Falses.
+        is_local: The keys are not divided among ranks under context parallelism.
+        context: For the attention that `patch` was asked for.
+    """
+    processor, v = module.processor, torch.unflatten(v, 2, (-1, q.shape[3]))
+    config = None if is_local else getattr(processor, "_parallel_config", None)
+    is_ours = call.is_native and config is None and SDPA.op not in call.refused[v.is_cuda]
+    if (is_ours or call.attention) and mask is not None and mask.shape == k.shape[:2]:
+        mask = mask[:, None, None]  # As diffusers reads it.
+    if call.attention:
+        out = call.attention(call, config, q, k, v, mask, seen, context)
+    elif is_ours:
+        by_head = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+        out = call.ops[SDPA.op].attention(*by_head, mask, seen=seen).transpose(1, 2)
+    else:
+        out = sys.modules[type(processor).__module__].dispatch_attention_fn(
+            *(q, k, v),
+            attn_mask=mask if seen is None else seen[:, None, None] & seen[:, None, :, None],
+            dropout_p=0.0,
+            is_causal=False,
+            backend=getattr(processor, "_attention_backend", None),
+            parallel_config=config,
+        )
+    # `to` takes ten times as long to find that it has nothing to do.
+    return out.flatten(2, 3) if out.dtype == q.dtype else out.flatten(2, 3).to(q.dtype)
+
+
+def project_out(module: Any, attended: Tensor) -> Any:
+    projection, *others = module.to_out
+    out = projection(attended)
+    return others[0](out) if others else out

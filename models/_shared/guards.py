@@ -1,0 +1,1 @@
+../../src/samebits/contract/guards.py

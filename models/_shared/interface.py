@@ -1,0 +1,1 @@
+../../src/samebits/contract/interface.py

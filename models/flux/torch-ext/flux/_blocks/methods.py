@@ -1,1 +1,0 @@
-../../../../_shared/blocks/methods.py

@@ -1,1 +1,0 @@
-../../../../_shared/family/torch_private.py

@@ -1,1 +1,0 @@
-../../../../_shared/family/fusion.py

@@ -1,1 +1,0 @@
-../../../../_shared/blocks/adaptive_norms.py

@@ -1,0 +1,140 @@
+"""Checks what users can change about a module, once at the start of its forward.
+
+These guards hold under any loader. The engine adds those that need the tool.
+"""
+
+from collections.abc import Mapping
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules import module as every_module
+
+from .interface import Call, Layer
+
+WRAPPED, CUSTOM_PROCESSOR = "its forward is wrapped", "its processor is a custom one"
+
+# The kernels that Python has registered, as "NAMESPACE/OP.OVERLOAD/DISPATCH_KEY".
+_PYTHON_KERNELS: set[str] = torch.library._impls
+_SHARED_KEYS = ("Autograd", "CompositeImplicitAutograd", "CompositeExplicitAutograd", "")
+_HARMLESS_MODES = ("torch.", "samebits.")  # Such as a default device, or a count of FLOPs.
+_count_function_modes = torch._C._len_torch_function_stack
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+
+
+class Guards:
+    """Those of one layer. `methods` are the stock class's whose work the layer does."""
+
+    def __init__(self, layer: Layer, methods: tuple[str, ...]) -> None:
+        self._methods = methods
+        self._processors = [tuple(name.split(":")) for name in layer.processors]
+        self._skipped = [
+            (path.split("."), *part.kind.partition(":")[::2])
+            for path, part in layer.parts.items()
+            if part.kind
+        ]
+        self._kernels = [
+            (f"aten/{kernel}/{key}", fusion.op, device == "CUDA")
+            for fusion in layer.fusions
+            for kernel in fusion.kernels
+            for device in ("CPU", "CUDA")
+            for key in (device, f"Autograd{device}", *_SHARED_KEYS)
+        ]
+        self._entries = {entry for entry, _, _ in self._kernels}
+
+    def examine(self, module: Any, stock: Any, call: Call, is_compiling: bool) -> Call | str:
+        """Returns `call` less what the module rules out now, or why the layer cannot run at all.
+
+        `stock` is the class that the layer serves.
+        """
+        kind, own = type(module), module.__dict__
+        for name in self._methods:
+            is_own = name != "forward" and name in own
+            if is_own or (kind is not stock and getattr(kind, name) is not getattr(stock, name)):
+                return f"it has its own {name}"
+        if _count_function_modes() or (not is_compiling and _count_dispatch_modes()):  # noqa: SIM102
+            if reason := why_not_under_modes():
+                return reason
+        if self._processors:
+            processor = type(module.processor)
+            if (processor.__module__, processor.__name__) not in self._processors:
+                return CUSTOM_PROCESSOR
+
+        unskippable = {}
+        for path, home, name in self._skipped:
+            part = module
+            for step in path:
+                part = None if part is None else part._modules.get(step)
+            if part is None:
+                continue
+            if type(part).__name__ != name or type(part).__module__ != home:
+                unskippable[part] = f"it is not a plain {name}"
+            elif (
+                part._forward_pre_hooks
+                or part._forward_hooks
+                or part._backward_pre_hooks
+                or part._backward_hooks
+                or every_module._global_forward_pre_hooks
+                or every_module._global_forward_hooks
+                or every_module._global_backward_pre_hooks
+                or every_module._global_backward_hooks
+            ):
+                unskippable[part] = "it has hooks"
+            elif part._compiled_call_impl is not None:
+                unskippable[part] = "it is compiled"
+            elif "forward" in part.__dict__ and not _has_class_forward(part):
+                unskippable[part] = WRAPPED
+        if unskippable:
+            call = call._replace(unskippable=unskippable)
+        if is_compiling or not _PYTHON_KERNELS.isdisjoint(self._entries):
+            call = also_refusing(call, self.replaced_kernels())
+        return call
+
+    @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+    def replaced_kernels(self) -> tuple[tuple[str, bool, str], ...]:
+        """Lists each op that covers a replaced kernel, whether that is CUDA's, and the reason.
+
+        torch itself swaps in other kernels where it finds packages like nvidia-cutlass-dsl.
+        """
+        return tuple(
+            (op, on_gpu, f"torch's {entry.split('/')[1]} kernel has been replaced by another's")
+            for entry, op, on_gpu in self._kernels
+            if entry in _PYTHON_KERNELS
+        )
+
+
+def why_not_under_modes() -> str | None:
+    """Names an active mode that could change the result of an op that a fusion covers."""
+    modes = [("function", each) for each in torch.overrides._get_current_function_mode_stack()]
+    if not torch.compiler.is_compiling():
+        count = _count_dispatch_modes()
+        modes += [("dispatch", torch._C._get_dispatch_stack_at(i)) for i in range(count)]
+    for level, mode in modes:
+        if not type(mode).__module__.startswith(_HARMLESS_MODES):
+            return f"the {level} mode {type(mode).__name__} may change what torch computes"
+    return None
+
+
+def also_refusing(call: Call, reasons: tuple[tuple[str, bool, str], ...]) -> Call:
+    if not reasons:
+        return call
+    refused = dict(call.refused[0]), dict(call.refused[1])
+    for op, on_gpu, reason in reasons:
+        refused[on_gpu].setdefault(op, reason)
+    return call._replace(refused=refused)
+
+
+def _has_class_forward(module: nn.Module) -> bool:
+    """Tells whether a wrapper that was removed has left the class's own method on the instance."""
+    forward = module.forward
+    is_method = isinstance(forward, MethodType) and forward.__func__ is type(module).forward
+    return is_method and getattr(forward, "__self__", None) is module
+
+
+def methods_of(stock: Mapping[str, Any], layer: Layer) -> tuple[str, ...]:
+    """Lists the methods of the layer's class that it stands in for, by a package's stock.json."""
+    variants = stock["layers"].get(layer.kind, ())
+    names = (name for variant in variants for name in variant["functions"])
+    own = (name.removeprefix(f"{layer.kind}.") for name in names if f"{layer.kind}." in name)
+    return tuple(sorted({"forward", *own}))

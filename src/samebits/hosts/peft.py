@@ -1,0 +1,24 @@
+"""What is known of peft's layers, which keep their state in plain and private attributes."""
+
+from typing import Any
+
+LORA_LINEAR = "peft.tuners.lora.layer:Linear"
+ZERO_AT_FIRST = "lora_B"  # The attribute of a LoRA's second matrices.
+
+
+def is_adapted(module: Any) -> bool:
+    """Tells whether it is one of peft's layers."""
+    return "merged_adapters" in module.__dict__
+
+
+def adapter_state(layer: Any) -> str:
+    """Describes which adapters of a layer are active, disabled or merged."""
+    names = "_active_adapter", "_disable_adapters", "merged_adapters"
+    return str([vars(layer).get(name) for name in names])
+
+
+def is_plain_lora(layer: Any) -> bool:
+    """Tells whether a LoRA layer only calls its Linears, and has one scale for all samples."""
+    own = layer.__dict__
+    scales = own["scaling"].values()
+    return not own.get("lora_variant") and all(isinstance(each, int | float) for each in scales)

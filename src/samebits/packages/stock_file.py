@@ -1,0 +1,93 @@
+"""Keeps a model package's stock.json in step with its layers and the installed library."""
+
+import importlib
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from ..errors import SamebitsError
+from ..formats import documents, stock
+from ..formats.stock import StockCode, StockFile
+from ..support.console import warn
+from ..support.files import write_atomic
+from .package import Package
+
+if TYPE_CHECKING:
+    from ..contract.interface import Layer
+
+_SHOWN = 12  # Of the differences, in a warning.
+
+
+def path_of(package: Package) -> Path:
+    return package.root / package.python_dir / stock.FILE_NAME
+
+
+def is_outdated(package: Package) -> bool:
+    written = _written(package)
+    return _expected(package, written) != written
+
+
+def update(package: Package) -> list[Path]:
+    """Adds the installed code, and says how that differs. Returns the file if it wrote it."""
+    from ..stock.comparing import differences  # It imports torch.
+
+    written = _written(package)
+    expected = _expected(package, written)
+    if expected == written:
+        return []
+    for kind, known in written.layers.items() if written else ():
+        if known and (new := expected.layers.get(kind, known)[-1]) not in known:
+            changes = differences(new.operations, known[-1].operations)
+            if changes:
+                listed = ", ".join(changes[:_SHOWN])
+                warn(f"{kind} {listed}. Make the layer of {package.name} do likewise.")
+    write_atomic(path_of(package), expected.to_json())
+    return [path_of(package)]
+
+
+def _written(package: Package) -> StockFile | None:
+    path = path_of(package)
+    return documents.read(path, StockFile, format=stock.FORMAT) if path.exists() else None
+
+
+def _expected(package: Package, written: StockFile | None) -> StockFile:
+    from ..stock.deriving import derive  # It imports torch.
+
+    if "json" not in package.manifest.python.pyext:
+        raise SamebitsError(
+            f"{package.manifest_path}: a build would lack {stock.FILE_NAME}; "
+            'add pyext = ["py", "json"] under [torch-noarch]'
+        )
+    known = written.layers if written else {}
+    layers = sorted(_layers_of(package), key=lambda layer: layer.kind)
+    return StockFile(
+        layers={each.kind: _including(derive(each), known.get(each.kind, [])) for each in layers}
+    )
+
+
+def _including(found: StockCode, known: list[StockCode]) -> list[StockCode]:
+    """Keeps the code of other releases, which the layer serves too."""
+    if any(
+        (each.functions, each.operations) == (found.functions, found.operations) for each in known
+    ):
+        return known
+    return [*(each for each in known if each.first_seen != found.first_seen), found]
+
+
+def _layers_of(package: Package) -> tuple["Layer", ...]:
+    """Imports layers.py from the sources. `__init__.py` is passed over, since it loads the ops."""
+    from ..contract.interface import layers_in
+
+    name = f"_samebits_sources_{package.python_name}"
+    parent = sys.modules[name] = ModuleType(name)
+    parent.__path__ = [str(package.root / package.python_dir)]
+    try:
+        return layers_in(importlib.import_module(f"{name}.layers"))
+    except Exception as error:  # The author's own Python runs here, and may raise anything.
+        raise SamebitsError(
+            f"{parent.__path__[0]}/layers.py: {type(error).__name__}: {error}"
+        ) from error
+    finally:
+        for each in [each for each in sys.modules if each.partition(".")[0] == name]:
+            del sys.modules[each]

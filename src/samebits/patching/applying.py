@@ -1,0 +1,101 @@
+"""The steps of `patch` and `unpatch`. Nothing changes in a model until all of it is decided."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ..contract.interface import Family
+from ..errors import SamebitsError
+from .batches import add_splits
+from .binding import binding_of
+from .choosing import Asked, choose
+from .families import Packages, batches_in, require_interface
+from .forward_wrappers import wrap
+from .options import Options, as_flag, parse
+from .report import Report
+from .swaps import require_unhidden, restore, swap
+from .target import Target
+
+_KEPT = "_samebits_options"  # On a module that was patched as a whole, or has wrappers.
+_of_pipelines: WeakKeyDictionary[Any, Options] = WeakKeyDictionary()  # For new components.
+
+
+def apply(
+    given: Any, target: Target, arguments: Mapping[str, Any], verify: bool, family: Family | None
+) -> Report:
+    named, verify = parse(arguments), as_flag("verify", verify)
+    outermost = _of_pipelines.get(given, Options()) if target.is_pipeline else Options()
+    asked_of = partial(_asked, target, named, outermost)
+    kept = (each.registry for each in map(_kept, target.modules().values()) if each)
+    registry = named.get("registry", outermost.registry or next(filter(None, kept), None))
+
+    if family is None:
+        packages = Packages.serving(target, registry)
+        asked = {name: asked_of(name, packages.is_denoiser(name)) for name in packages.components}
+        if not any(map(packages.is_denoiser, asked)) and _has_options(named):
+            raise SamebitsError(f"these options are for a denoiser, and {target.title} has none")
+        families = packages.load(asked, verify, partial(choose, target, asked))
+    elif target.is_pipeline:
+        raise SamebitsError("family= does not say which components it serves; pass one model")
+    else:
+        asked, families = {"": asked_of("", True)}, {"": [require_interface(family, "family=")]}
+    choice = choose(target, asked, families)
+    add_splits(choice, target, asked, partial(batches_in, registry))
+
+    modules = target.modules(*families)
+    options = {name: each for part in asked.values() for name, each in part.options.items()}
+    for name, module in modules.items():
+        restore(module)
+        if name in choice.bindings:
+            swap(module, choice.bindings[name])
+        if name in choice.wrappers:
+            wrap(module, choice.wrappers[name])
+        is_whole = name in families and bool(named or target.is_pipeline)
+        if is_whole or name in choice.wrappers or _KEPT in vars(module):
+            vars(module)[_KEPT] = replace(options[name], is_exact_block=None, is_followed=False)
+    if target.is_pipeline:
+        _of_pipelines[given] = outermost.updated(named)
+    return Report.of(choice, modules)
+
+
+def remove(given: Any, target: Target) -> None:
+    """Restores every module, or raises and restores none."""
+    modules = target.modules()
+    require_unhidden(modules)
+    for module in modules.values():
+        restore(module)
+        vars(module).pop(_KEPT, None)
+    _of_pipelines.pop(given, None)
+
+
+def _asked(
+    target: Target, named: Mapping[str, Any], outermost: Options, component: str, is_denoiser: bool
+) -> Asked:
+    """Gives each module the options that it had, or else its parent's, with the named ones."""
+    modules, before = target.modules(component), dict[str, Options]()
+    if not is_denoiser:
+        named = {name: value for name, value in named.items() if name == "registry"}
+        outermost = Options(registry=outermost.registry)
+    for name, module in modules.items():
+        above = outermost if name == component else before[name.rpartition(".")[0]]
+        before[name] = _kept(module) or above
+    whole = before[component].updated(named)
+    after = {each: each.updated(named, is_part=True) for each in set(before.values())}
+    after[before[component]] = whole
+    is_new = _kept(modules[component]) is None
+    return Asked({name: after[each] for name, each in before.items()}, named, is_new)
+
+
+def _kept(module: Any) -> Options | None:
+    own: Options | None = vars(module).get(_KEPT)
+    binding = binding_of(module)
+    if binding is None:
+        return own
+    return replace(binding.options, batch_invariant=own.batch_invariant) if own else binding.options
+
+
+def _has_options(named: Mapping[str, Any]) -> bool:
+    options = Options().updated(named)
+    return bool(options.kind or options.batch_invariant)

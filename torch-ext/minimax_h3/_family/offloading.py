@@ -1,1 +1,0 @@
-../../../models/_shared/family/offloading.py

@@ -1,1 +1,0 @@
-../../../models/_shared/family/timesteps.py
