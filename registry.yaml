@@ -1,5 +1,5 @@
 # Written by `samebits sync` from the packages, and pinned by `samebits publish`.
-format: 3
+format: 2
 ops:
   adaln-gate-residual:
     path: kernels/adaln-gate-residual
@@ -830,12 +830,33 @@ ops:
               bound: 'against fp64 at the forward''s float32 frequencies and angles: (ceil(half / 32)
                 + 13) * 2^-24 * sum(|term|) short of overflow and underflow, then one rounding'
         records: [kernels/timestep-sinusoid/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/timestep-sinusoid/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  transpose:
+    path: kernels/transpose
+    repo_id: samebits/transpose
+    versions:
+      1:
+        source_hash: a85f2f87b98f6e1ec454b5ba477ea86cd015709bb1809eb5d248c6879de8b5cb
+        backends: [cpu, cuda]
+        functions:
+          transpose:
+            reference: x.mT.contiguous()
+            claims:
+            - kind: bitwise
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
+        records: []
   flux:
     path: models/flux
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: e092799ac51572f182a0404a26237ef79cb37aa7cdca85c72cc72b9074157a7f
+        source_hash: 314888660927c777fad2b254bdef1f3c4de4fdc8f2b7894b173193b92a6ef39b
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -865,7 +886,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: d4a4dcc440b1b64e304622e07d661691685e4cfd1dca43c98d2109413dcbf0c6
+        source_hash: bcdd8d9c2fca0972b0dc404cd0065f685db5e07e9564793f2a475d76d3c7b679
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -894,7 +915,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: ad2c0534be4da665423ebb3f73638e56ad5c687c08338cdb43f03f38519e2db6
+        source_hash: 09db8bb1acd486fc913c47383f10cc4a19518aa97ffc5923187ccfeeac9d9086
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -923,7 +944,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 8fde6712b67988814884d88372adc9ae49ba815caf879cfa3cdbafb04f684188
+        source_hash: e1a28e4a5a8f1cefbca4608352fc7e3d3819fe97ed8df346c70d44b01c8a9671
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -953,7 +974,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 087520b2b894f4826f77c2c86bcd16a08b01a7b8d32bd8512c8060949f1b69bc
+        source_hash: 99600bc5433fba006c578ae5ae2e553484fa4a94956662695ca6b77c5ebe732d
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -982,7 +1003,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: e6063f072d8a6946e210ef2b7f9976ed1a679a9d96ab60e71df42b9f8620c10e
+        source_hash: e2b966fbb844de3cc6a9fd01e4bddc5ddce4ef603c71f9964e1241f492eb394c
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1010,7 +1031,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 56169333859ebcf0a01428f13a94f633ce8b5fbecefd7a11fb8f32dfe14879e3
+        source_hash: c4dbf732d5bac23c11fa74599b31426f2a689de6a5c171ad1c30f66459ad125d
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1085,7 +1106,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: eeaadb77a16563f34659d3bb0ac7afc7b7cae68e0f25544cc552780d4deec6ea
+        source_hash: ae7f8d9fbbb22f963755c88f615fff43cd1cd3d27da8a515a131c32700fa48b0
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

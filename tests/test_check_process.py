@@ -101,7 +101,9 @@ def in_the_check(unchecked):
     def add(statement):
         with (unchecked.op / "evidence/spec.py").open("a") as spec:
             spec.write("\nimport os, sys, time\n")
-            spec.write(f"if 'samebits.loading.child_main' in sys.modules:\n    {statement}\n")
+            spec.write(
+                f"if 'samebits.loading.child_main' in sys.modules and 'pytest' not in sys.modules:\n    {statement}\n"
+            )
 
     return add
 

@@ -43,7 +43,7 @@ def test_a_resaved_file_reads_the_same(checkout, cli, name, saved_as):
         ("manifest", "version = 1", "version = 1\nversion = 2", "duplicate key"),
         ("manifest", "[torch]", "[general.hub]\n[torch]", "duplicate key"),
         ("cpu_record", '"format": 2,', '"format": 2, "op": "x",', "duplicate key 'op'"),
-        ("registry", "format: 2", "format: 3\nnovelty: 1", "format 3 is newer"),
+        ("registry", "format: 2", "format: 4\nnovelty: 1", "format 4 is newer"),
         ("manifest", "edition = 6", "edition = 7\nnovelty = 1", "edition 7 is newer"),
         ("cpu_record", '"format": 2,', '"format": 3, "novelty": 1,', "format 3 is newer"),
         ("registry", "format: 2\n", "", "format: missing"),

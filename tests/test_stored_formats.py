@@ -9,7 +9,7 @@ import pytest
 import torch
 import yaml
 
-from samebits.formats import documents, model
+from samebits.formats import documents, model, stock
 from samebits.formats.record import read_record
 from samebits.formats.results import read_results
 from samebits.formats.variant import FORMAT, Provenance
@@ -22,8 +22,9 @@ FORMAT_1 = Path(__file__).parent / "data/format-1"
 every_format = pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_1.with_name("format-2")])
 
 
-@every_format
-def test_a_registry_opens_whole(folder):
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_a_registry_opens_whole(number):
+    folder = FORMAT_1.with_name(f"format-{number}")
     stored = yaml.safe_load((folder / "registry.yaml").read_text())
     assert Registry(folder).contents.model_dump(exclude_none=True) == stored
 
@@ -48,8 +49,14 @@ def test_a_variant_description_opens_whole(folder):
     assert opened.model_dump(exclude_unset=True) == json.loads(path.read_text())
 
 
-def test_a_model_file_opens_whole():
-    path = FORMAT_1 / "model.toml"
+def test_a_packages_stock_code_opens_whole():
+    path = FORMAT_1 / "stock.json"
+    assert documents.read(path, stock.StockFile, format=stock.FORMAT).to_json() == path.read_text()
+
+
+@every_format
+def test_a_model_file_opens_whole(folder):
+    path = folder / "model.toml"
     opened = documents.read(path, model.ModelFile, format=model.FORMAT)
     assert opened.model_dump(exclude_unset=True) == tomllib.loads(path.read_text())
 

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from .interface import Call
+from .layouts import TRANSPOSITION
 from .loader import layer
 from .modulation import gate_residual, norm_modulate
 from .norms import LAYER
@@ -50,4 +51,6 @@ def AdaLayerNormZeroSingle(self: Any, call: Call, x: Tensor, emb: Any = None) ->
 @layer(_HOME, {"norm": LAYER})
 def AdaLayerNormContinuous(self: Any, call: Call, x: Tensor, conditioning_embedding: Tensor) -> Any:
     scale, shift = self.linear(self.silu(conditioning_embedding).to(x.dtype)).chunk(2, dim=1)
+    if x.stride(-1) != 1 and not call.unskippable:  # torch's norm would make this copy itself.
+        x = TRANSPOSITION.to_rows(call, x)
     return norm_modulate(call, LAYER, self.norm, x, shift.unsqueeze(1), scale.unsqueeze(1))

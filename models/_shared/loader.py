@@ -19,7 +19,7 @@ from .requested import RequestedAttention
 _PACKAGE = Path(__file__).parents[1]
 _ops: dict[str, ModuleType] = {}
 _guards: dict[str, Guards] = {}
-_CALL = Call(_ops, ({}, {}), {})
+_CALL = Call(_ops, {False: {}, True: {}}, {})
 
 
 def layer(

@@ -119,7 +119,7 @@ def why_not_under_modes() -> str | None:
 def also_refusing(call: Call, reasons: tuple[tuple[str, bool, str], ...]) -> Call:
     if not reasons:
         return call
-    refused = dict(call.refused[0]), dict(call.refused[1])
+    refused = {False: dict(call.refused[False]), True: dict(call.refused[True])}
     for op, on_gpu, reason in reasons:
         refused[on_gpu].setdefault(op, reason)
     return call._replace(refused=refused)

@@ -31,7 +31,7 @@ class Call(NamedTuple):
 
     Attributes:
         ops: The modules of the package's ops, by name.
-        refused: For the CPU and for CUDA, the ops that must not run, and why.
+        refused: By whether a tensor is on CUDA, the ops that must not run, and why.
         unskippable: The parts that must be called as modules, and why.
         load_weights: Fetches a part's weights to a tensor's device. None if they are in place.
         is_native: The stock processor would simply call torch's SDPA.
@@ -40,7 +40,7 @@ class Call(NamedTuple):
     """
 
     ops: Mapping[str, Any]
-    refused: tuple[Mapping[str, str], Mapping[str, str]]
+    refused: Mapping[bool, Mapping[str, str]]
     unskippable: Mapping[nn.Module, str]
     load_weights: Callable[[nn.Module, Tensor], Weights] | None = None
     is_native: bool = False

@@ -12,7 +12,7 @@ from .manifest import Backend, OpName, RepoId
 from .model import Model
 from .record import ClaimKind
 
-FORMAT = 3
+FORMAT, _WITHOUT_ROLES = 3, 2
 FILE_NAME = "registry.yaml"
 _HEADER = "# Written by `samebits sync` from the packages, and pinned by `samebits publish`.\n"
 
@@ -75,10 +75,16 @@ class OpEntry(Schema):
 
 
 class Contents(Schema):
-    format: Number = FORMAT
+    format: Number = _WITHOUT_ROLES
     ops: dict[OpName, OpEntry]
 
+    @property
+    def least_format(self) -> int:
+        """Returns the number of the oldest format that holds it, which most releases read."""
+        models = (version.model for op in self.ops.values() for version in op.versions.values())
+        return FORMAT if any(model and model.role for model in models) else _WITHOUT_ROLES
+
     def write(self, path: Path, *, replace: bool = True) -> None:
-        data = self.model_dump(exclude_none=True) | {"format": FORMAT}
+        data = self.model_dump(exclude_none=True) | {"format": self.least_format}
         text = yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=100)
         write_atomic(path, _HEADER + text, replace=replace)

@@ -29,7 +29,9 @@ def pin(op: Op, published: Pin) -> None:
 def _change(path: Path, change: Callable[[Registry], Contents]) -> list[Path]:
     """Applies a change to the file as it is now, so that it undoes no other writer's work."""
     registry = Registry(path)
-    if change(registry) == registry.contents:  # Then even a read-only checkout will do.
+    stored, changed = registry.contents, change(registry)
+    # Then even a read-only checkout will do.
+    if (changed.ops, changed.least_format) == (stored.ops, stored.format):
         return []
     with sole_writer(path):
         change(Registry(path)).write(path)

@@ -62,7 +62,7 @@ class BoundLayer:
             *compare(family, layer),
             Guards(layer, methods_of(family.stock, layer)),
             FunctionSnapshot(native) if native else None,
-            Call(ops, (refused, refused), {}, is_native=True),
+            Call(ops, {False: refused, True: refused}, {}, is_native=True),
         )
 
 

@@ -19,6 +19,7 @@
           module = builtins.replaceStrings [ "-" ] [ "_" ] name;
           sections = [ (manifest.torch or { }) ] ++ attrValues (manifest.kernel or { });
           listed = [ "build.toml" ] ++ concatMap (each: each.src or [ ]) sections;
+          pyext = (manifest.torch or manifest.torch-noarch).pyext or [ "py" "pyi" ];
           has = file: pathExists (path + "/${file}");
 
           # The listed files and the Python package alone. A link stays a link, and so dangles.
@@ -34,7 +35,7 @@
               if type == "directory" then
                 match "torch-ext(/.*)?" relative != null || any leadsTo listed
               else
-                elem relative listed || match "torch-ext/.*\\.pyi?" relative != null;
+                elem relative listed || any (end: match "torch-ext/.*\\.${end}" relative != null) pyext;
           };
 
           variantsOn =

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ._steps import (
@@ -19,6 +18,7 @@ from ._steps.adaptive_norms import AdaLayerNormZero as AdaLayerNormZero
 from ._steps.adaptive_norms import after_attention
 from ._steps.attention import GENERIC
 from ._steps.joint import NORMS, heads_in_pairs, joined, projected_text
+from ._steps.layouts import TRANSPOSITION
 
 HOME = "diffusers.models.transformers.transformer_hunyuan_video15"
 HEADS = heads_in_pairs("diffusers.models.embeddings", DIFFUSERS_RMS)
@@ -30,7 +30,7 @@ def _in_refiner(parent: nn.Module) -> str | None:
     return "it has no norm and no rotary embedding" if refines else None
 
 
-@layer(HOME, {"norm2": LAYER, "norm2_context": LAYER, "gates": GATES})
+@layer(HOME, {"norm2": LAYER, "norm2_context": LAYER, "gates": GATES, "layout": TRANSPOSITION})
 def HunyuanVideo15TransformerBlock(
     self: Any,
     call: Call,
@@ -43,7 +43,7 @@ def HunyuanVideo15TransformerBlock(
     **keywords: Any,
 ) -> Any:
     # The model keeps its video transposed, which each op would copy.
-    x, text = hidden_states.contiguous(), encoder_hidden_states
+    x, text = TRANSPOSITION.to_rows(call, hidden_states), encoder_hidden_states
     normed, *vectors = self.norm1(x, emb=temb)
     normed_text, *text_vectors = self.norm1_context(text, emb=temb)
     attended, attended_text = self.attn(
@@ -53,8 +53,7 @@ def HunyuanVideo15TransformerBlock(
         image_rotary_emb=freqs_cis,
     )
     x = after_attention(call, self.norm2, self.ff, x, attended, *vectors)
-    if not hidden_states.is_contiguous():
-        x = torch.empty_like(hidden_states, dtype=x.dtype).copy_(x)
+    x = TRANSPOSITION.laid_out_like(call, hidden_states, x)
     modules = self.norm2_context, self.ff_context
     return x, after_attention(call, *modules, text, attended_text, *text_vectors)
 
