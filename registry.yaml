@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: c3feeb268a021bf36b576fa3e9c6a7322efd4416e685d0bfef6866d31bbdcdc4
+        source_hash: d92a881072907e73257d4b56f915946cf3f290f74d9495d0500215f151fabaa9
         backends: [cpu, cuda]
         functions:
           attention:
@@ -856,7 +856,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 314888660927c777fad2b254bdef1f3c4de4fdc8f2b7894b173193b92a6ef39b
+        source_hash: 2ce802dde53f6139c96757f73e914ed4d78e911bc5eaffefc64c42011552ae1f
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -886,7 +886,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: bcdd8d9c2fca0972b0dc404cd0065f685db5e07e9564793f2a475d76d3c7b679
+        source_hash: 2e45cb0c991e087a10bab3ccbe9b450295ca0c36a7a17ae1043ec60ca726e270
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -915,7 +915,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 09db8bb1acd486fc913c47383f10cc4a19518aa97ffc5923187ccfeeac9d9086
+        source_hash: 05f8d9885ed844b8fe3cc6e060331c9c028ae6377f5789a4651798ef9f04ac99
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -944,7 +944,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: e1a28e4a5a8f1cefbca4608352fc7e3d3819fe97ed8df346c70d44b01c8a9671
+        source_hash: cf3c03f95639a15cd251a327ce81e007f659bc5119987927b2f838d7e0075008
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -974,7 +974,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 99600bc5433fba006c578ae5ae2e553484fa4a94956662695ca6b77c5ebe732d
+        source_hash: 8cdb0b350abf16e436be39f2680e00bd44fe7716c7ea24bcb5d616d421ffc428
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1003,7 +1003,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: e2b966fbb844de3cc6a9fd01e4bddc5ddce4ef603c71f9964e1241f492eb394c
+        source_hash: 2ebd3f9d6e108b9423eacb64f8167cba95228a466a3f5bac1330177dcb208a42
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1031,7 +1031,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: c4dbf732d5bac23c11fa74599b31426f2a689de6a5c171ad1c30f66459ad125d
+        source_hash: 531ae0d586125720a6768f8aef3b17b588e5e44ca191fb32f1ab6c6f99dcfc55
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1106,7 +1106,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: ae7f8d9fbbb22f963755c88f615fff43cd1cd3d27da8a515a131c32700fa48b0
+        source_hash: 7671170e75c30b161bfc0c4df3ef43e46bb463bf5a8c9eaf1018ac91a95b2545
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -46,6 +46,7 @@ def with_own_plan(q: Tensor, k: Tensor, v: Tensor, *arguments: Any, **options: A
     out = sdpa(q, k, _spaced(v), *arguments, **options)
     if out.grad_fn is not None:
         out.grad_fn.register_prehook(_space_first)
+        out.grad_fn.register_hook(_drop_unwritten)
     return out
 
 
@@ -72,6 +73,11 @@ def _spaced(x: Tensor) -> Tensor:
 
 def _space_first(grads: tuple[Any, ...]) -> tuple[Any, ...] | None:
     return None if grads[0] is None else (_spaced(grads[0]), *grads[1:])
+
+
+def _drop_unwritten(grads: tuple[Any, ...], incoming: tuple[Any, ...]) -> tuple[None, ...] | None:
+    """Gives None for no incoming gradient, where cuDNN's backward returns unwritten memory."""
+    return (None,) * len(grads) if incoming[0] is None else None
 
 
 @torch.library.custom_op(add_op_namespace_prefix("copy"), mutates_args=())

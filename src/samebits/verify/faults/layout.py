@@ -11,7 +11,7 @@ from ...spec import Case, Inputs
 from ..compare import compare
 from ..measure import require_as_good
 from ..outcome import Skip, during, needing_memory
-from ..subject import Subject, changed, floating, tensors_of
+from ..subject import Results, Subject, changed, floating, tensors_of
 
 Layout = Callable[[Tensor], Tensor]
 
@@ -55,11 +55,21 @@ def _require_as_contiguous(subject: Subject, case: Case, inputs: Inputs) -> None
     expected = subject.run(plain)
     # torch's own bytes can depend on the layout, and a bitwise tensor must then follow them.
     if bitwise := [name for name in subject.claimed(case, "bitwise") if name in expected]:
-        reference = subject.function.reference
         with suppress(RuntimeError):  # The reference takes no such layout.
-            theirs, usual = subject.run(inputs, reference), subject.run(plain, reference)
-            expected |= {k: theirs[k] for k in bitwise if not compare(theirs[k], usual[k]).equal}
+            expected |= _changed_by_layout(subject, inputs, plain, bitwise)
     require_as_good(subject, case, plain, subject.run(inputs), expected)
+
+
+def _changed_by_layout(
+    subject: Subject, inputs: Inputs, plain: Inputs, names: list[str]
+) -> Results:
+    """Returns those of the reference's results that the layout changes."""
+    if set(names) <= set(
+        subject.function.outputs
+    ):  # cuDNN's backward can fault on an odd gradient.
+        inputs, plain = Inputs(inputs.arguments, {}), Inputs(plain.arguments, {})
+    theirs, usual = (subject.run(each, subject.function.reference) for each in (inputs, plain))
+    return {name: theirs[name] for name in names if not compare(theirs[name], usual[name]).equal}
 
 
 def _laid_out(subject: Subject, layouts: list[Layout]) -> None:
