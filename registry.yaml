@@ -1106,7 +1106,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 7671170e75c30b161bfc0c4df3ef43e46bb463bf5a8c9eaf1018ac91a95b2545
+        source_hash: eeac56ce4fd74e48ff919d030e631f6141dde8b4ec4bf80faa1c18b728e6e81b
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -291,8 +291,10 @@ def test_a_policy_still_serves_a_forward_whose_layout_cannot_be_read(h3, op):
     samebits.unpatch(model)
     model.__class__ = OneArgument
     h3.patch(model, policy=policy)
-    with pytest.warns(UserWarning, match="its layout is unknown"):
-        assert same(model(inputs).sample, expected)
+    assert same(model(inputs).sample, expected)
+    h3.patch(model, attention="int8", exact_steps=1)
+    with pytest.raises(RuntimeError, match="this forward takes others"):
+        model(inputs)
 
 
 def test_the_calls_are_followed_around_an_unknown_wrapper(h3, op):

@@ -22,8 +22,8 @@ _PARAMETERS = (
     *("timestep_indices", "token_tags", "position_ids", "video_indices"),
 )
 _UNREAD = (
-    "this forward does not take the arguments of MiniMax-H3's, so its layout is unknown. No step "
-    "and no row is kept exact, and a checkpointed block runs again with the latest policy."
+    "exact_steps and Sol read the layout from the arguments of MiniMax-H3's forward, and this "
+    "forward takes others; turn them off, or patch the blocks alone"
 )
 _directors: "weakref.WeakValueDictionary[int, Director]" = weakref.WeakValueDictionary()
 
@@ -52,9 +52,9 @@ class Director(Wrapper):
             return forward(*args, **kwargs)
         inputs, compiling = _inputs(args, kwargs), torch.compiler.is_compiling()
         if inputs is None:
+            if self.steps or self._request.kind == "sol":
+                raise RuntimeError(_UNREAD)
             self.last_call = "its layout could not be read"
-            if not compiling:
-                warnings.warn(f"samebits: {_UNREAD}", stacklevel=1)
             return forward(*args, **kwargs)
         if not compiling and inputs[0].untyped_storage().device.type == "meta":  # Or it is fake.
             return forward(*args, **kwargs)
