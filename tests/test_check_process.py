@@ -21,11 +21,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 import samebits
-from samebits.build import default_backend, store
+from samebits.build import build, default_backend, store
 from samebits.errors import VerificationError
 from samebits.formats.record import read_record
 from samebits.hosts.torch_settings import kernel_settings
 from samebits.loading import child, child_main
+from samebits.loading.trust import Checker
+from samebits.packages.registry import Registry
 from samebits.spec import Draw
 from samebits.support.cache import cache_dir
 from samebits.verify import library_code
@@ -101,9 +103,7 @@ def in_the_check(unchecked):
     def add(statement):
         with (unchecked.op / "evidence/spec.py").open("a") as spec:
             spec.write("\nimport os, sys, time\n")
-            spec.write(
-                f"if 'samebits.loading.child_main' in sys.modules and 'pytest' not in sys.modules:\n    {statement}\n"
-            )
+            spec.write(f"if sys.argv[0] == '-c' and sys.flags.safe_path:\n    {statement}\n")
 
     return add
 
@@ -184,6 +184,27 @@ def test_the_process_starts_beside_the_compiler(load, started, monkeypatch, tmp_
     monkeypatch.setenv("SAMEBITS_CACHE", str(tmp_path / "empty"))
     load()
     assert (len(started), len(list(cache_dir().glob("checks/*")))) == (1, 1)
+
+
+def test_two_processes_share_the_checks_and_a_crash_costs_only_its_own(
+    registry, unchecked, in_the_check, started, monkeypatch
+):
+    monkeypatch.setattr(child, "_CORES_FOR_TWO", 1)
+    in_the_check("os.kill(os.getpid(), 11)")
+    crashing = Registry(unchecked.root).op(OP)
+    ops = [crashing, *map(registry.op, ["transpose", "tensor-digest"])]
+    built = {op: build(op.package, default_backend()) for op in ops}
+    for op in ops[1:]:
+        monkeypatch.setitem(vars(op), "records", [])
+    with Checker(default_backend()) as checker:
+        checker.warm_up(ops)
+        for op, variant in built.items():
+            checker.check_early(op, variant)
+        with pytest.raises(VerificationError, match="killed by signal 11"):
+            checker.confirm(crashing, built.pop(crashing))
+        for op, variant in built.items():
+            checker.confirm(op, variant)
+    assert (len(started), len(list(cache_dir().glob("checks/*")))) == (3, 2)
 
 
 def test_the_warm_up_runs_every_case_on_a_gpu_and_only_imports_on_a_cpu(

@@ -31,6 +31,7 @@ if os.getppid() == int(parent):
     serve(int(channel), device)
 """
 _GPU_BYTES = 4 * 2**30  # Enough for a CUDA context and the small cases.
+_CORES_FOR_TWO = 12
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,14 @@ class Child:
         self._printed.seek(0)
         printed = self._printed.read().decode(errors="replace").strip()
         return f"exited with status {code}: {' '.join(printed.splitlines()[-1:])}"
+
+
+def has_room_for_two(device: Backend) -> bool:
+    """Tells whether a second process would take nothing from the compilers or the caller."""
+    import torch
+
+    has_memory = device != "cuda" or torch.cuda.mem_get_info()[0] >= 4 * _GPU_BYTES
+    return len(os.sched_getaffinity(0)) >= _CORES_FOR_TWO and has_memory
 
 
 def _share_gpu() -> dict[str, str]:

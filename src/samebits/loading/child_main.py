@@ -1,10 +1,14 @@
 """What the process of a load's checks runs."""
 
+import os
+import pickle
 import sys
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from types import SimpleNamespace
 
 import torch
@@ -34,8 +38,18 @@ def serve(descriptor: int, device: Backend) -> None:
     except Exception as error:
         sys.exit(summary(error))
     channel.send(True)
+    calls: SimpleQueue[bytes] = SimpleQueue()
+
+    def listen() -> None:
+        """Takes each call at once, since a parent that waits to send one reads no answer."""
+        with suppress(EOFError):
+            while True:
+                calls.put(channel.recv_bytes())
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
     while True:
-        function, arguments = channel.recv()
+        function, arguments = pickle.loads(calls.get())
         if function == "warm_up":
             with suppress(Exception), check_settings():  # The check meets any error again.
                 warm_up(device, *arguments)
