@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: 970852148ed0928de8574b10f3da495ae8f6d762a3863e5a6146c61b4f7791b0
+        source_hash: bebe4f764d6e17f73b00bb93d150a38f8d7fc8ecc9939a9c179f71d693c174dc
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -261,7 +261,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: b53ce19ebcb7ac144b347a65668687c8db5b357579c378d524ae153de00edd91
+        source_hash: ec9bb4ea68bcd910ad35bf23e0014ff9392b0e7bfdb53c99dc2dfedffd058995
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -414,7 +414,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: d3b22479c28d453240fe92d32a5167e0894a3e5178b57b31c71b9ce5d9081749
+        source_hash: f83223fd59e2dc5475f8a2014e34c977a4f9aee47d9424bab3c4ada17255783a
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -489,7 +489,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: d899c4a73d80b6b8ec23edfd182d77fba6baeed32df1021b2fd062eb8daa7edf
+        source_hash: e0c48903d0bcf4767d29d43f93cf7595aed719ce78856e6c9d365f5526b2f9b0
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -850,13 +850,13 @@ ops:
             - kind: repeatable
               tensors: [out, x.grad]
               devices: [cpu, cuda]
-        records: []
+        records: [kernels/transpose/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   flux:
     path: models/flux
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 2ce802dde53f6139c96757f73e914ed4d78e911bc5eaffefc64c42011552ae1f
+        source_hash: 246745ec3da56e266a5e5a2c503a6ffa05c81a9f43bde50aefdb1dcfae755401
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -886,7 +886,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 2e45cb0c991e087a10bab3ccbe9b450295ca0c36a7a17ae1043ec60ca726e270
+        source_hash: ddeff19a94c2672bd4b7e90c3d53638e1db8d38f46dde1091f3e69b959c21520
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -915,7 +915,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 05f8d9885ed844b8fe3cc6e060331c9c028ae6377f5789a4651798ef9f04ac99
+        source_hash: 712f05e5a42c8f3e02ca9fcc77adbac8ffd1298170bdd8e0e867875e57613216
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -944,7 +944,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: cf3c03f95639a15cd251a327ce81e007f659bc5119987927b2f838d7e0075008
+        source_hash: d4db0b92ecbe38b668d331669dcae644e7a25f4e4c77127aaa39b9e689bdce96
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -974,7 +974,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 8cdb0b350abf16e436be39f2680e00bd44fe7716c7ea24bcb5d616d421ffc428
+        source_hash: d90fc8a78a0ba1a84730b852c0708cfa41ffbe53beda28b3cc079b733b96ced3
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1003,7 +1003,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 2ebd3f9d6e108b9423eacb64f8167cba95228a466a3f5bac1330177dcb208a42
+        source_hash: 3d429c411a26cf913447591ae86e747d56d0799986d85cf29564d255da0b7443
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1031,7 +1031,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 531ae0d586125720a6768f8aef3b17b588e5e44ca191fb32f1ab6c6f99dcfc55
+        source_hash: 38c87230785821e3cb2ccebeb2db3ce9c52e9dd002bbdad835fa65ff3f475211
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1106,7 +1106,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: eeac56ce4fd74e48ff919d030e631f6141dde8b4ec4bf80faa1c18b728e6e81b
+        source_hash: 70c2f4a1a9ebb96b7013bab763c74413cc0fd011ce8ea801916450b35cf8c76e
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -251,6 +251,7 @@ FF = "ff_output = self.ff(norm_hidden_states)"
         ("if self.old: logger.warning('old')", None),
         ("ff_output = ff_output.detach()", ".detach()"),
         ("renamed = ff_output", None),
+        ("ff_output = residual", "passes its values along otherwise in forward"),
     ],
 )
 def test_an_edit_that_a_small_model_would_not_show_is_found_in_the_source(
@@ -267,7 +268,7 @@ def test_an_edit_that_a_small_model_would_not_show_is_found_in_the_source(
     exec(compile(path.read_text(), path, "exec"), scope)
     monkeypatch.setattr(h3.MiniMaxH3TransformerBlock, "forward", scope["forward"])
     reason = patch(tiny.model()).left.get(BLOCK)
-    assert f"has gained `{unknown}`" in reason if unknown else reason is None
+    assert reason.endswith((f"has gained `{unknown}`", unknown)) if unknown else reason is None
 
 
 ATTN = "self.attn(norm_hidden_states, rotary_emb, attention_mask)"
@@ -295,8 +296,8 @@ print(json.dumps([torch.equal(run(), expected), report.left, report.unfused]))
 @pytest.mark.parametrize(
     ("edits", "harmless"),
     [
-        ({FF: "ff_output = self.ff(residual)"}, False),
-        ({ATTN: ATTN.replace(", attention_mask", "")}, False),
+        # The source has all that it had, in the same order. Only the check can tell.
+        ({"   key,\n            value,\n": "   value=key,\n            key=value,\n"}, False),
         (REFACTOR, True),
     ],
 )
@@ -317,5 +318,5 @@ def test_an_edit_to_the_installed_diffusers_is_checked(tiny, tmp_path, edit, edi
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "Checking minimax-h3" in done.stderr
     equal, left, unfused = json.loads(done.stdout)
-    assert (equal, BLOCK in left, ATTENTION in left) == (True, not harmless, False)
-    assert unfused == {} if harmless else "differs from the installed" in left[BLOCK]
+    assert (equal, ATTENTION in left, BLOCK in left) == (True, not harmless, False)
+    assert unfused == {} if harmless else "differs from the installed" in left[ATTENTION]

@@ -48,7 +48,7 @@ def AdaLayerNormZeroSingle(self: Any, call: Call, x: Tensor, emb: Any = None) ->
     return norm_modulate(call, LAYER, self.norm, x, shift.unsqueeze(1), scale.unsqueeze(1)), gate
 
 
-@layer(_HOME, {"norm": LAYER})
+@layer(_HOME, {"norm": LAYER, "layout": TRANSPOSITION})
 def AdaLayerNormContinuous(self: Any, call: Call, x: Tensor, conditioning_embedding: Tensor) -> Any:
     scale, shift = self.linear(self.silu(conditioning_embedding).to(x.dtype)).chunk(2, dim=1)
     if x.stride(-1) != 1 and not call.unskippable:  # torch's norm would make this copy itself.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .interface import SDPA, Call
+from .interface import SDPA, Call, parallel_config
 
 GENERIC = "diffusers.models.attention_processor"  # Its `Attention` serves several families.
 
@@ -38,7 +38,7 @@ def attend(
         context: For the attention that `patch` was asked for.
     """
     processor, v = module.processor, torch.unflatten(v, 2, (-1, q.shape[3]))
-    config = None if is_local else getattr(processor, "_parallel_config", None)
+    config = None if is_local else parallel_config(processor)
     is_ours = call.is_native and config is None and SDPA.op not in call.refused[v.is_cuda]
     if (is_ours or call.attention) and mask is not None and mask.shape == k.shape[:2]:
         mask = mask[:, None, None]  # As diffusers reads it.

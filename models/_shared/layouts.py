@@ -18,10 +18,10 @@ class Transposition:
     fusions = (Fusion(_OP, ()),)
 
     def why_not(self, call: Call, owner: Any, module: Any, x: Tensor) -> str | None:
-        return why_not_op(call, _OP, x) if _OP in call.ops else f"the package lacks {_OP}"
+        return why_not_op(call, _OP, x) if _OP in call.ops else None
 
     def to_rows(self, call: Call, x: Tensor) -> Any:
-        if x.is_contiguous() or x.dim() != 3 or self.why_not(call, None, None, x):
+        if x.is_contiguous() or not _fits(call, x):
             return x.contiguous()
         return call.ops[_OP].transpose(x.mT)
 
@@ -29,9 +29,14 @@ class Transposition:
         """Returns x with the strides that a sum with `given` has."""
         if given.is_contiguous() or (given.stride(-1) == 1 and given.stride(0) >= given.stride(1)):
             return x
-        if x.dim() == 3 and given.mT.is_contiguous() and not self.why_not(call, None, None, x):
+        if _fits(call, x) and given.mT.is_contiguous():
             return call.ops[_OP].transpose(x).mT
         return torch.empty_like(given, dtype=x.dtype).copy_(x)
 
 
 TRANSPOSITION = Transposition()
+
+
+def _fits(call: Call, x: Tensor) -> bool:
+    """Tells whether the op takes x. A package without that op uses torch's copy."""
+    return _OP in call.ops and x.dim() == 3 and not why_not_op(call, _OP, x)

@@ -1,5 +1,8 @@
 """`batch_invariant=True` beside code of the user's: each sample's own bytes, or an error."""
 
+import itertools
+from contextvars import ContextVar
+from dataclasses import make_dataclass
 from functools import partial
 from types import MethodType, SimpleNamespace
 
@@ -143,6 +146,58 @@ def cache_in_a_processor(model, monkeypatch):
     attention.set_processor(Keeping())
 
 
+def cache_that_writes_into_the_output(model, monkeypatch):
+    kept = {}
+
+    def hook(module, given, out):
+        out[1][:] = kept.setdefault(0, out[1].clone())
+
+    model.transformer_blocks[0].register_forward_hook(hook)
+
+
+def cache_that_changes_the_keywords(model, monkeypatch):
+    kept = {}
+
+    def hook(module, given, keywords):
+        keywords["temb"] = kept.setdefault(0, keywords["temb"])
+
+    model.transformer_blocks[0].register_forward_pre_hook(hook, with_kwargs=True)
+
+
+def cache_on_a_child(model, monkeypatch):
+    class Cached(type(model.transformer_blocks[0])):
+        def forward(self, *args, **kwargs):
+            self.attn.kept = getattr(self.attn, "kept", None) or super().forward(*args, **kwargs)
+            return self.attn.kept
+
+    model.transformer_blocks[0].__class__ = Cached
+
+
+def cache_in_slots(model, monkeypatch):
+    state = make_dataclass("State", ["kept"], slots=True)(None)
+
+    def hook(module, given, out):
+        state.kept = state.kept or out
+        return state.kept
+
+    model.transformer_blocks[0].register_forward_hook(hook)
+
+
+def cache_in_a_context_variable(model, monkeypatch):
+    kept = ContextVar("kept", default=None)
+
+    def hook(module, given, out):
+        kept.set(kept.get() or out)
+        return kept.get()
+
+    model.transformer_blocks[0].register_forward_hook(hook)
+
+
+def count_in_an_iterator(model, monkeypatch):
+    calls = itertools.count(1)
+    model.proj_out.register_forward_hook(lambda module, given, out: out * next(calls))
+
+
 @pytest.mark.parametrize("is_compiled", [False, True])
 @pytest.mark.parametrize(
     "enable",
@@ -152,6 +207,12 @@ def cache_in_a_processor(model, monkeypatch):
         cache_around_the_model,
         cache_in_a_hook,
         cache_in_a_processor,
+        cache_that_writes_into_the_output,
+        cache_that_changes_the_keywords,
+        cache_on_a_child,
+        cache_in_slots,
+        cache_in_a_context_variable,
+        count_in_an_iterator,
     ],
 )
 def test_a_cache_of_any_make_raises(flux, monkeypatch, enable, is_compiled):
@@ -171,6 +232,37 @@ def test_a_cache_raises_too_once_the_patch_has_gone_around_it(flux, monkeypatch)
     flux.patch(model)
     with pytest.raises(RuntimeError, match=r"forward changes kept\[0\].* in each call"):
         model(**flux.inputs([0, 1]))
+
+
+def test_a_cache_that_was_on_the_class_before_the_patch_raises(flux, monkeypatch):
+    model = flux.model()
+    cache_on_the_class(model, monkeypatch)
+    with pytest.raises(RuntimeError, match=r"cannot be batch-invariant: .*in each call"):
+        invariant(flux, model)(**flux.inputs([0, 1]))
+
+
+def test_a_class_forward_that_names_no_argument_is_split_by_keywords(flux, monkeypatch):
+    model, inputs = flux.model(), flux.inputs([0, 1])
+    alone, stock = sample(model, flux.inputs([1]), 0), type(model).forward
+    monkeypatch.setattr(type(model), "forward", lambda self, *a, **k: stock(self, *a, **k))
+    invariant(flux, model)
+    assert same(sample(model, inputs, 1), alone)
+    assert fusions(lambda: model(**inputs))[1]["gate_residual"] == 2 * 10
+    with pytest.raises(RuntimeError, match="use keywords"):
+        model(inputs.pop("hidden_states"), **inputs)
+
+
+def test_a_flag_that_is_set_on_the_first_call_is_no_obstacle(flux):
+    class Lazy(nn.Linear):
+        is_ready = False
+
+        def forward(self, x):
+            self.is_ready = True
+            return super().forward(x)
+
+    model = invariant(flux)
+    model.proj_out.__class__ = Lazy
+    assert same(sample(model, flux.inputs([0, 1]), 1), sample(flux.model(), flux.inputs([1]), 0))
 
 
 def test_hooks_that_only_log_are_no_obstacle(flux):
@@ -193,10 +285,11 @@ def test_a_setting_for_each_sample_raises(flux):
         model(**flux.inputs([0, 1, 1]))
 
 
-def test_a_loras_scale_for_each_sample_is_not_known(flux):
-    model = flux.model()
+def test_a_loras_scale_for_each_sample_raises(flux):
+    model = invariant(flux)
     scales_for_each_sample(model)
-    assert not together.are_known(list(model.modules()))
+    with pytest.raises(RuntimeError):
+        model(**flux.inputs([0, 1, 1]))
 
 
 @pytest.mark.parametrize("shape", [(23, 23), (1, 23, 23), (1, 1, 23, 23), (2, 23), (2, 1, 23, 23)])

@@ -10,9 +10,10 @@ from types import MethodType
 import diffusers
 import pytest
 import torch
-from patched import calls_in, same
+from patched import calls_in, patch, same
 from tiny_families import FAMILIES, IN_FULL
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -74,12 +75,54 @@ def test_torchs_own_modes_cost_no_fusion(tiny_of):
         assert report.unfused == {}
 
 
-def test_an_approximation_still_runs_under_a_mode(tiny_of):
-    class Idle(TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
-            return op(*arguments, **(keywords or {}))
+class Idle(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+        return op(*arguments, **(keywords or {}))
 
-    tiny = tiny_of("wan")
+
+def test_a_checkpoint_is_recomputed_as_it_ran_under_a_mode(tiny_of):
+    tiny, gradients = tiny_of("flux"), []
+    for model in (tiny.model(), tiny.patched()):
+        model.requires_grad_().enable_gradient_checkpointing()
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+            with Idle():
+                loss = tiny.run(model).float().sum()
+            loss.backward()
+        gradients.append(model.x_embedder.weight.grad)
+    assert same(*gradients)
+
+
+def test_a_function_in_the_place_of_a_norm_runs(tiny_of):
+    def change(model):
+        del model.get_submodule(BLOCK).norm2
+        model.get_submodule(BLOCK).norm2 = torch.tanh
+
+    tiny = tiny_of("flux")
+    stock, model, _ = both(tiny, change)
+    assert same(tiny.run(model), tiny.run(stock))
+
+
+def test_a_copy_under_a_hook_of_diffusers_outlives_the_original(tiny_of):
+    tiny, hooks = tiny_of("flux"), diffusers.hooks
+    model = tiny.patched()
+    registry = hooks.HookRegistry.check_if_exists_or_initialize(model.get_submodule(BLOCK))
+    registry.register_hook(hooks.ModelHook(), "idle")
+    model, registry = copy.deepcopy(model), None
+    gc.collect()
+    assert same(tiny.run(model), tiny.run(tiny.model()))
+
+
+def test_a_part_of_a_batch_invariant_model_can_be_patched_again(tiny_of):
+    model = tiny_of("flux").model()
+    patch(model, batch_invariant=True)
+    assert patch(model.transformer_blocks).swapped
+    assert patch(model).batch_invariant == [""]
+
+
+@pytest.mark.parametrize("name", ["wan", "hunyuan-video15"])
+@torch.no_grad()
+def test_an_approximation_still_runs_under_a_mode(tiny_of, name):
+    tiny = tiny_of(name)
     model = tiny.model()
     samebits.patch(model, attention="int8", verify=False)
     expected = tiny.run(model)

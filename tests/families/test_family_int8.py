@@ -65,10 +65,24 @@ def test_exact_blocks_counts_blocks_and_not_their_attentions(tiny_of):
     assert (approximate, calls(tiny, model)[1]) == (["blocks.0.attn1", "blocks.0.attn2"], 2)
 
 
+def test_a_subclass_that_passes_its_arguments_along_counts_steps(tiny_of):
+    tiny = tiny_of("wan")
+    model, first = tiny.model(), tiny.fixed["timestep"]
+
+    class Passing(type(model)):
+        def forward(self, *args, **kwargs):
+            return super().forward(*args, **kwargs)
+
+    model.__class__ = Passing
+    patch(model, attention="int8", exact_steps=1)
+    assert [calls(tiny, model, timestep=first - i)[1] for i in range(2)] == [0, 4]
+
+
 def test_two_experts_count_their_steps_together(tiny_of):
     tiny = tiny_of("wan")
     high, low = tiny.model(), tiny.model()
     patch(torch.nn.ModuleList([high, low]), attention="int8", exact_steps=2)
+    patch(low)
     first = tiny.fixed["timestep"]
     ran = [calls(tiny, each, timestep=first - i)[1] for i, each in enumerate([high] * 3 + [low])]
     assert ran == [0, 0, 4, 4]

@@ -76,7 +76,8 @@ def fusions(call):
 
 def cases_of(name):
     cases = REGISTRY.op(name).spec.function("layers").cases
-    return {case.name: case for case in cases if not case.full and "autocast" not in case.name}
+    derived = ("under autocast", "with hooks")
+    return {case.name: case for case in cases if not case.full and not case.name.endswith(derived)}
 
 
 @cache

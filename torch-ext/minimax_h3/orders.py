@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._steps.interface import Wrapper
+from ._steps.interface import Wrapper, parallel_config
 from ._steps.requested import RequestedAttention
 
 _forward = threading.local()  # From the model's forward to that of its rotary embedding.
@@ -48,7 +48,7 @@ def given_to_rope(
     kwargs: Mapping[str, Any],
 ) -> Any:
     """Runs the model's forward, whose rotary embedding then adds the tickets to its tables."""
-    is_divided = getattr(model._parallel_config, "context_parallel_config", None) is not None
+    is_divided = getattr(parallel_config(model), "context_parallel_config", None) is not None
     _forward.orders = tickets, is_divided
     try:
         return forward(*args, **kwargs)

@@ -23,7 +23,7 @@ from samebits.spec_parts.fused import (
     BF16,
     FP16,
     FP32,
-    constant,
+    WIDEST,
     per_table_row,
     refusals_of,
     table_indices,
@@ -31,7 +31,6 @@ from samebits.spec_parts.fused import (
 )
 
 HIDDEN, EPS = 5376, 1e-5
-WIDEST = constant(__file__, "vendor/rows/widths.h", "kMaxWidth")
 INPUTS = ["x", "weight", "shift", "scale"]
 GRADS = [f"{name}.grad" for name in INPUTS]
 

@@ -13,8 +13,8 @@ from samebits.spec_parts.fused import (
     BF16,
     FP16,
     FP32,
+    WIDEST,
     bounded_gradients,
-    constant,
     named,
     per_row,
     per_vector,
@@ -22,7 +22,6 @@ from samebits.spec_parts.fused import (
     rounding,
 )
 
-WIDEST = constant(__file__, "vendor/rows/widths.h", "kMaxWidth")
 BY_ROW_COUNT = "diffusers' RMSNorm at a size where torch's sum depends on the number of rows"
 NAMES = ("shift", "scale", "weight", "bias", "shift_table", "scale_table", "choice")
 DEFAULTS = dict.fromkeys(NAMES) | {"norm": "layer", "add_one": True, "round_once": False}

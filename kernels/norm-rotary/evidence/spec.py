@@ -13,13 +13,12 @@ from samebits.spec_parts.fused import (
     BF16,
     FP16,
     FP32,
+    WIDEST,
     bounded_gradients,
-    constant,
     named,
     refusals_of,
 )
 
-WIDEST = constant(__file__, "vendor/rows/widths.h", "kMaxWidth")
 STREAM = ("x", "weight", "cos", "sin")
 
 

@@ -17,10 +17,10 @@ from samebits.spec import (
     Inputs,
     Spec,
 )
-from samebits.spec_parts.fused import BF16, FP16, FP32, constant, refusals_of, torch_rms_norm
+from samebits.spec_parts.fused import BF16, FP16, FP32, refusals_of, torch_rms_norm
 
 HEADS, HEAD_SIZE, ROTATED, EPS = 56, 128, 96, 1e-5
-WIDEST = constant(__file__, "qk.h", "kMaxHeadSize")
+WIDEST = 512
 OUTPUTS, INPUTS = ["q_out", "k_out"], ["q", "k", "q_weight", "k_weight"]
 GRADS = [f"{name}.grad" for name in INPUTS]
 

@@ -53,19 +53,20 @@ class Guards:
             is_own = name != "forward" and name in own
             if is_own or (kind is not stock and getattr(kind, name) is not getattr(stock, name)):
                 return f"it has its own {name}"
-        if _count_function_modes() or (not is_compiling and _count_dispatch_modes()):  # noqa: SIM102
-            if reason := why_not_under_modes():
-                return reason
         if self._processors:
             processor = type(module.processor)
             if (processor.__module__, processor.__name__) not in self._processors:
                 return CUSTOM_PROCESSOR
+        if _count_function_modes() or (not is_compiling and _count_dispatch_modes()):  # noqa: SIM102
+            if reason := why_not_under_modes():
+                return reason
 
         unskippable = {}
         for path, home, name in self._skipped:
             part = module
-            for step in path:
-                part = None if part is None else part._modules.get(step)
+            for step in path:  # A function may have taken a module's place.
+                inside = getattr(part, "__dict__", {})
+                part = inside.get(step, inside.get("_modules", {}).get(step))
             if part is None:
                 continue
             if type(part).__name__ != name or type(part).__module__ != home:

@@ -225,6 +225,11 @@ def layers_in(module: ModuleType) -> tuple[Layer, ...]:
     return tuple(forward.layer for forward in forwards if forward and hasattr(forward, "layer"))
 
 
+def parallel_config(holder: Any) -> Any:
+    """Returns a model's or a processor's, which is None without context parallelism."""
+    return getattr(holder, "_parallel_config", None)
+
+
 def head_size(attention: Any) -> int:
     """Returns that of one of diffusers' attention modules. The generic one has no `head_dim`."""
     size: int = getattr(attention, "head_dim", None) or attention.inner_dim // attention.heads

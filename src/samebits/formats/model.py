@@ -1,5 +1,6 @@
 """model.toml: what makes a package a model package. build.toml has no room for other keys."""
 
+import re
 from collections.abc import Collection
 from typing import Annotated, Literal
 
@@ -14,7 +15,15 @@ FAMILY = "FAMILY"  # What such a package calls the object that `patch` works wit
 
 Option = Literal["attention", "temporal_bias", "repeatable"]
 Role = Literal["denoiser", "decoder", "text encoder"]
-ClassName = Annotated[str, pydantic.Field(pattern=r"^[\w.]+:\w+$")]
+
+
+def _class_name(text: str) -> str:
+    if not re.fullmatch(r"[\w.]+:\w+", text):
+        raise ValueError(f"expected MODULE:CLASS, not {text!r}")
+    return text
+
+
+ClassName = Annotated[str, pydantic.AfterValidator(_class_name)]
 
 
 class Batch(Schema):
@@ -34,6 +43,12 @@ class Batch(Schema):
     matrices: list[str] = pydantic.Field(default_factory=list)
     shared: list[str] = pydantic.Field(default_factory=list)
     together: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _has_samples(self) -> "Batch":
+        if not (self.tensors or self.lists):
+            raise ValueError("list the arguments that have the samples, in tensors or lists")
+        return self
 
 
 class Model(Schema):

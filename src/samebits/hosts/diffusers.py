@@ -80,11 +80,6 @@ def native_code(processor: str) -> list[str]:
     ]
 
 
-def parallel_config(holder: Any) -> Any:
-    """Returns a model's or a processor's, which is None without context parallelism."""
-    return getattr(holder, "_parallel_config", None)
-
-
 def trading_rows_for_heads(config: Any, forward: Any, backward: Any, *tensors: Any) -> Any:
     """Runs an attention between the two exchanges of Ulysses."""
     return sys.modules[_DISPATCH]._templated_context_parallel_attention(

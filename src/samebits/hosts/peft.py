@@ -3,12 +3,13 @@
 from typing import Any
 
 LORA_LINEAR = "peft.tuners.lora.layer:Linear"
+MARK = "merged_adapters"  # An attribute of each of its layers.
 ZERO_AT_FIRST = "lora_B"  # The attribute of a LoRA's second matrices.
 
 
 def is_adapted(module: Any) -> bool:
     """Tells whether it is one of peft's layers."""
-    return "merged_adapters" in module.__dict__
+    return MARK in module.__dict__
 
 
 def adapter_state(layer: Any) -> str:
@@ -22,3 +23,16 @@ def is_plain_lora(layer: Any) -> bool:
     own = layer.__dict__
     scales = own["scaling"].values()
     return not own.get("lora_variant") and all(isinstance(each, int | float) for each in scales)
+
+
+def describe_adapters(module: Any) -> str | None:
+    """Describes the adapters of one of peft's layers."""
+    if not is_adapted(module):
+        return None
+    if module.disable_adapters:
+        return "disabled"
+    state = "merged" if module.merged_adapters else "not merged"
+    scaling = getattr(module, "scaling", {})
+    names = module.merged_adapters or module.active_adapters
+    named = (f"{name} at scale {scaling[name]}" if name in scaling else name for name in names)
+    return f"{state} ({', '.join(named)})"

@@ -20,6 +20,7 @@ from ..support.console import progress, warn
 from ..support.files import content_hash, files_in, sha256_hex, write_atomic
 from ..support.forks import LOADING
 from .child import Child, Crash, Outcome, has_room_for_two
+from .pinned import PinnedOp
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,9 +210,12 @@ def _cause(record: Record) -> str:
 def _refusal(op: Op, environment: Environment, cause: str) -> VerificationError:
     theirs = [name for name in environment.libraries if name != "kernels"]
     beside = f", with the installed {' and '.join(theirs)}" if theirs else ""
+    cure = f"`samebits verify {op.name}` shows every check"
+    if isinstance(op, PinnedOp):
+        cure = "That is its pinned build. Its owner can verify today's sources and publish those"
     return VerificationError(
         f"{op.name} does not hold on {environment.device}{beside}: {cause}\n"
-        f"`samebits verify {op.name}` shows every check; verify=False loads it regardless"
+        f"{cure}; verify=False loads it regardless"
     )
 
 

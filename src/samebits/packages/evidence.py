@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TypeVar
 
@@ -20,6 +21,17 @@ def run_spec(path: Path, source: bytes) -> ModuleType:
 
 def run_beside(spec: ModuleType, path: Path, source: bytes) -> ModuleType:
     return _run(f"{spec.__package__}.{path.stem}", path, source)
+
+
+def require_alone(name: str, source: bytes) -> None:
+    """Raises if a spec needs its package's other files. A hub gets none of them."""
+    with TemporaryDirectory() as empty:
+        try:
+            _run("_samebits_alone", Path(empty, "evidence/spec.py"), source)
+        except SamebitsError as error:
+            raise SamebitsError(
+                f"the spec of {name} is published alone, and so does not run: {error.__cause__}"
+            ) from None
 
 
 def value(module: ModuleType, attribute: str, kind: type[T]) -> T:

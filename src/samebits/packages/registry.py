@@ -67,7 +67,7 @@ class Op:
             f"{self.name} version {self.version} cannot be built: {package.root} holds version "
             f"{package.version}, and {pin if self.entry.published else 'it has no pin'}\n"
             "An earlier version loads from its pin, or from a checkout that has it, given as "
-            "registry="
+            "registry=. If it fails a check that came after it, add verify=False"
         )
 
     @property

@@ -1,7 +1,10 @@
 """Keeps a model package's stock.json in step with its layers and the installed library."""
 
 import importlib
+import pkgutil
 import sys
+from collections.abc import Iterator
+from inspect import signature
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -48,7 +51,10 @@ def update(package: Package) -> list[Path]:
 
 def _written(package: Package) -> StockFile | None:
     path = path_of(package)
-    return documents.read(path, StockFile, format=stock.FORMAT) if path.exists() else None
+    try:
+        return documents.read(path, StockFile, format=stock.FORMAT) if path.exists() else None
+    except SamebitsError as error:
+        raise SamebitsError(f"{error}\nRestore it, or delete it and run `samebits sync`") from None
 
 
 def _expected(package: Package, written: StockFile | None) -> StockFile:
@@ -61,9 +67,30 @@ def _expected(package: Package, written: StockFile | None) -> StockFile:
         )
     known = written.layers if written else {}
     layers = sorted(_layers_of(package), key=lambda layer: layer.kind)
+    if problems := list(_mistakes(package, layers)):
+        raise SamebitsError(f"{package.root}: {'; '.join(problems)}")
     return StockFile(
         layers={each.kind: _including(derive(each), known.get(each.kind, [])) for each in layers}
     )
+
+
+def _mistakes(package: Package, layers: list["Layer"]) -> Iterator[str]:
+    """Describes each that would otherwise show only in a call, or never."""
+    model = package.model
+    assert model is not None
+    for name in (*model.classes, *(model.batches or ())):
+        try:
+            pkgutil.resolve_name(name)
+        except (AttributeError, ImportError):
+            yield f"model.toml names {name}, which is missing"
+    depends = (each.repo_id.partition("/")[2] for each in package.manifest.general.kernel_depends)
+    listed = {*depends, *model.ops()}
+    for layer in layers:
+        if list(signature(layer.forward).parameters)[1:2] != ["call"]:
+            yield f"the second parameter of the layer {layer.name} must be `call`"
+        needed = {each.op for each in layer.fusions if each.kernels}  # A mere copy is optional.
+        for op in sorted(needed - listed):
+            yield f"the layer {layer.name} calls {op}, which kernel-depends lacks"
 
 
 def _including(found: StockCode, known: list[StockCode]) -> list[StockCode]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from ..contract.interface import Family
 from ..errors import SamebitsError
@@ -18,15 +17,16 @@ from .report import Report
 from .swaps import require_unhidden, restore, swap
 from .target import Target
 
-_KEPT = "_samebits_options"  # On a module that was patched as a whole, or has wrappers.
-_of_pipelines: WeakKeyDictionary[Any, Options] = WeakKeyDictionary()  # For new components.
+# On a module that was patched as a whole or has wrappers, and on a pipeline for new components.
+_KEPT = "_samebits_options"
 
 
 def apply(
     given: Any, target: Target, arguments: Mapping[str, Any], verify: bool, family: Family | None
 ) -> Report:
     named, verify = parse(arguments), as_flag("verify", verify)
-    outermost = _of_pipelines.get(given, Options()) if target.is_pipeline else Options()
+    of_pipeline = getattr(given, "__dict__", {}) if target.is_pipeline else {}
+    outermost: Options = of_pipeline.get(_KEPT) or Options()
     asked_of = partial(_asked, target, named, outermost)
     kept = (each.registry for each in map(_kept, target.modules().values()) if each)
     registry = named.get("registry", outermost.registry or next(filter(None, kept), None))
@@ -56,7 +56,7 @@ def apply(
         if is_whole or name in choice.wrappers or _KEPT in vars(module):
             vars(module)[_KEPT] = replace(options[name], is_exact_block=None, is_followed=False)
     if target.is_pipeline:
-        _of_pipelines[given] = outermost.updated(named)
+        of_pipeline[_KEPT] = outermost.updated(named)
     return Report.of(choice, modules)
 
 
@@ -67,7 +67,7 @@ def remove(given: Any, target: Target) -> None:
     for module in modules.values():
         restore(module)
         vars(module).pop(_KEPT, None)
-    _of_pipelines.pop(given, None)
+    getattr(given, "__dict__", {}).pop(_KEPT, None)
 
 
 def _asked(

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from ..contract.guards import CUSTOM_PROCESSOR
-from ..contract.interface import SDPA, Attention, Call, Request, head_size
-from ..hosts import diffusers
+from ..contract.interface import SDPA, Attention, Call, Request, head_size, parallel_config
 from ..stock.snapshot import FunctionSnapshot
 from .ulysses import across_ranks, why_not_across_ranks
 
@@ -60,7 +59,7 @@ class AskedAttention:
         sizes = self.function.head_sizes
         if (size := head_size(module)) not in sizes:
             return f"its head size is {size}, and not {' or '.join(map(str, sizes))}"
-        is_parallel = (config := diffusers.parallel_config(module.processor)) is not None
+        is_parallel = (config := parallel_config(module.processor)) is not None
         if is_parallel and (reason := why_not_across_ranks(config)):
             return reason
         if not self.request.repeatable:

@@ -4,7 +4,6 @@ Whichever kernel torch picks for a shape, each sample then meets the one that it
 together.py has a faster way for most calls that need no gradient.
 """
 
-import inspect
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -22,10 +21,12 @@ from .attention import Requirement
 from .choosing import Asked, Choice, classes_of
 from .foreign_code import State, first_change, foreign_code, state_of, stateful_wrapper
 from .forward_wrappers import counts_steps, wrappers_of
+from .steps import parameters_of
 from .target import Target
-from .together import Arguments, Modules, Together, are_known, can_try
+from .together import Arguments, Modules, Run, Together, are_known, can_try
 
 _PLAIN = (bool, int, float, str, type(None))
+_state_of, _first_change = map(torch.compiler.disable, (state_of, first_change))
 
 
 def add_splits(
@@ -45,11 +46,12 @@ def add_splits(
             for kind, base in classes_of(modules[name]).items()
             if kind in known and base.forward is type(modules[name]).forward
         }
-        if component in names and not models:
+        is_asked_now = asked[component].is_new or "batch_invariant" in asked[component].named
+        if component in names and is_asked_now and not models:
             listed = ", ".join(sorted(kind.partition(":")[2] for kind in known))
             raise SamebitsError(
                 f"{component or target.title} cannot be batch-invariant: samebits knows the "
-                f"samples only in the forward of a {listed}"
+                f"samples only in the forward of a {listed}. Others need [batches] in model.toml"
             )
         for name, batch in models.items():
             split = SampleBySample(name, modules[name], batch)
@@ -78,7 +80,7 @@ class SampleBySample(Wrapper):
 
     def __init__(self, name: str, model: Any, batch: Batch) -> None:
         self.requirement, self.batch = Requirement(name, "be batch-invariant"), batch
-        self._parameters = tuple(inspect.signature(type(model).forward).parameters)[1:]
+        self._parameters = parameters_of(model)
         self._model, self._together = weakref.ref(model), Together()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SampleBySample":
@@ -91,8 +93,12 @@ class SampleBySample(Wrapper):
         self, model: Any, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
         given = dict(zip(self._parameters, args, strict=False)) | kwargs
-        first = given.get(self._parameters[0])
-        if first is None or len(first) <= 1 or len(args) > len(self._parameters):
+        listed = (*self.batch.tensors, *self.batch.lists)
+        first = given.get(next(name for name in (*self._parameters[:1], *listed) if name in listed))
+        if first is None or len(args) > len(self._parameters):
+            reason = "this call does not name the arguments as the stock forward does; use keywords"
+            raise RuntimeError(self.requirement.refusal(reason))
+        if len(first) <= 1:
             return forward(*args, **kwargs)
         size, is_eager = len(first), not torch.compiler.is_compiling()
         modules = modules_of(model) if is_eager else list(model.modules())
@@ -105,12 +111,10 @@ class SampleBySample(Wrapper):
 
         def apart(values: Arguments) -> Any:
             parts = {name: self._split(name, value, size) for name, value in values.items()}
-            before, outputs = self._state(foreign, None) if foreign else None, []
-            for index in range(size):
-                outputs.append(whole({name: each[index] for name, each in parts.items()}))
-                if foreign and index in (0, size - 1):
-                    self._state(foreign, before)
-            return self._join(outputs)
+            samples = [{name: each[i] for name, each in parts.items()} for i in range(size)]
+            if foreign:
+                return self._join(self._watched(foreign, whole, samples))
+            return self._join([whole(sample) for sample in samples])
 
         if is_eager and not foreign and self._may_run_together(modules, given):
             return self._together.run(modules, given, size, whole, apart)
@@ -132,15 +136,25 @@ class SampleBySample(Wrapper):
         model: Any = self._model()
         return bool(stateful_wrapper(model) or foreign_code(modules_of(model)))
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _state(self, code: list[Any], before: State | None) -> State:
-        """Returns the state that the code reaches, and raises unless it is as before."""
-        now = state_of(code)
-        if before is not None and (change := first_change(before, now)):
+    def _watched(self, code: list[Any], run: Run, samples: Sequence[Arguments]) -> list[Any]:
+        """Runs each sample, and raises if the state that the code reaches has changed."""
+        before, first = _state_of(code), run(samples[0])
+        settled = _state_of(code)
+        self._require_unchanged(before, settled, but_flags=True)
+        if change := _first_change(before, settled):  # The flag must not have mattered.
+            pairs = zip(leaves(first), leaves(run(samples[0])), strict=False)
+            if not all(a.equal(b) for (_, a), (_, b) in pairs if isinstance(a, Tensor)):
+                self.requirement.raise_if_required(f"{change}, and with it the result")
+            self._require_unchanged(settled, _state_of(code))
+        others = [run(sample) for sample in samples[1:]]
+        self._require_unchanged(settled, _state_of(code))
+        return [first, *others]
+
+    def _require_unchanged(self, before: State, after: State, but_flags: bool = False) -> None:
+        if change := _first_change(before, after, but_flags=but_flags):
             self.requirement.raise_if_required(
                 f"{change} in each call, which the next sample could see; turn that off"
             )
-        return now
 
     def _may_run_together(self, modules: Modules, given: Arguments) -> bool:
         """Rules out attention that changes between steps, and samples with their own positions."""

@@ -20,15 +20,17 @@ from ..contract.guards import (
     methods_of,
     why_not_under_modes,
 )
-from ..contract.interface import Call, Family, Layer
+from ..contract.interface import Call, Family, Layer, parallel_config
 from ..hosts import diffusers, forwards
 from ..stock.comparing import compare
 from ..stock.snapshot import FunctionSnapshot
+from ..support.torch_private import in_backward
 from .attention import AskedAttention, Redirection, Requirement
 from .options import Options
 from .steps import is_exact_step
 
 ATTRIBUTE = "_samebits_binding"
+UNDER_A_MODE = "_samebits_mode"  # The reason for which its last forward ran as stock code.
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +85,18 @@ class Binding:
             module, bound.stock, self.call, is_compiling
         )
         if isinstance(call, str):
-            return call
+            if self.attention is None or self.call.repeatable or call != why_not_under_modes():
+                return call
+            # The layer carries the attention that was asked for, and leaves the rest to torch.
+            refused = dict.fromkeys(self.call.ops, call)
+            call = self.call._replace(refused={False: refused, True: refused})
         if call.unskippable and not is_compiling:
             call = _through_offloading(call)
         if bound.native is None:
             return call
-        reason = self.why_not_native(module)
+        reason = bound.native.why_changed(is_compiling) or diffusers.why_not_native(
+            module.processor
+        )
         if self.attention is not None:
             if obstacle := self.attention.why_not(module, reason):
                 return obstacle
@@ -110,14 +118,12 @@ class Binding:
         `reason` is None if the layer itself has left the call to that forward.
         """
         attention, stock = self.attention, type(module).forward
-        if self.requirement is not None:
-            is_for_a_mode = reason == why_not_under_modes() and not self.call.repeatable
-            if attention is None or not (reason == CUSTOM_PROCESSOR or is_for_a_mode):
-                self.requirement.raise_if_required(reason)
+        if self.requirement is not None and (attention is None or reason != CUSTOM_PROCESSOR):
+            self.requirement.raise_if_required(reason)
         if attention is None or (attention.follows_steps and is_exact_step()):
             return stock(module, *args, **kwargs)
         reason = self.why_not_native(module)
-        if diffusers.parallel_config(module.processor) is not None:
+        if parallel_config(module.processor) is not None:
             reason = reason or "this call runs the stock processor, and context parallelism is on"
         attention.requirement.raise_if_required(attention.why_not(module, reason) or reason)
         with Redirection(attention, also_refusing(self.call, self.bound.guards.replaced_kernels())):
@@ -147,10 +153,26 @@ def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     if binding is None:
         return type(self).forward(self, *args, **kwargs)
     call = binding.examine(self)
+    if UNDER_A_MODE in self.__dict__ or isinstance(call, str):
+        call = _as_in_the_forward(self, call)
     if isinstance(call, str):
         return binding.run_stock(self, call, args, kwargs)
     out = binding.bound.layer.forward(self, call, *args, **kwargs)
     return binding.run_stock(self, None, args, kwargs) if out is NotImplemented else out
+
+
+def _as_in_the_forward(module: Any, call: Call | str) -> Call | str:
+    """Makes a checkpoint run stock code again, if a mode that has ended since made it do so."""
+    if torch.compiler.is_compiling():
+        return call
+    if in_backward():
+        reason: str | None = vars(module).get(UNDER_A_MODE)
+        return reason or call
+    if isinstance(call, str) and call == why_not_under_modes():
+        vars(module)[UNDER_A_MODE] = call
+    else:
+        vars(module).pop(UNDER_A_MODE, None)
+    return call
 
 
 def binding_of(module: Any) -> Binding | None:

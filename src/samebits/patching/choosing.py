@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from ..contract.interface import SDPA, Family, Layer, Request, Wrapper, head_size
+from ..contract.interface import SDPA, Family, Layer, Request, StepCount, Wrapper, head_size
 from ..errors import SamebitsError
 from ..formats.stock import FILE_NAME
 from ..hosts.diffusers import NATIVE_ON_A_SHARE
@@ -13,6 +13,7 @@ from ..hosts.forwards import innermost, name_of
 from ..stock.snapshot import FunctionSnapshot
 from .attention import AskedAttention, Requirement
 from .binding import Binding, BoundLayer, forward
+from .forward_wrappers import wrappers_of
 from .options import OF_ATTENTION, Options
 from .steps import StepCounter, Steps
 from .target import Target
@@ -53,7 +54,11 @@ def choose(
     target: Target, asked: Mapping[str, Asked], families: Mapping[str, Sequence[Family]]
 ) -> Choice:
     """Decides for each component that has families, or raises if one cannot do what is asked."""
-    names, counts, found = target.modules(*families), cache(Steps), Choice()
+    names, found = target.modules(*families), Choice()
+    is_afresh = any("exact_steps" in each.named for each in asked.values())
+    wrappers = () if is_afresh else (w for module in names.values() for w in wrappers_of(module))
+    kept = {wrapper.steps.exact: wrapper.steps for wrapper in wrappers if wrapper.steps}
+    counts = cache(lambda exact: kept.get(exact) or Steps(exact))
     for component, serving in families.items():
         try:
             more = _Chooser(target, component, serving, asked[component], counts).choose()
@@ -73,7 +78,7 @@ class _Chooser:
         component: str,
         families: Sequence[Family],
         asked: Asked,
-        counts: Callable[[int], Steps],
+        counts: Callable[[int], StepCount],
     ) -> None:
         self._modules, self._component = target.modules(component), component
         self._title = component or "the model"
@@ -134,7 +139,10 @@ class _Chooser:
                 "give these blocks a policy="
             )
         if whole.exact_steps:
-            raise ValueError("exact_steps reads the model's timestep; patch the whole model")
+            raise ValueError(
+                "exact_steps reads the model's timestep; patch the whole model, whose forward must "
+                "name that argument"
+            )
 
     def _request(self, options: Options) -> Request:
         steps = self._counts(options.exact_steps) if options.exact_steps else None

@@ -3,14 +3,14 @@
 Such code may carry something from one sample to the next, as a step cache does.
 """
 
-import dis
+import inspect
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
-from itertools import pairwise
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from torch import Tensor, nn
@@ -21,16 +21,17 @@ from ..stock.snapshot import home_of
 from ..support.torch_private import global_module_hooks
 from ..support.weak_methods import function_of, owner_of
 from .binding import ATTRIBUTE, forward
+from .bytecode import names_in, only_observes, stores_anything
 from .forward_wrappers import is_wrapping, wrapped_forward
 
 State = dict[str, object]  # By a path that a user can follow.
 
-_LIBRARIES = ("torch", "diffusers", "peft", "accelerate", "samebits", "builtins")
+_LIBRARIES = {"torch", "diffusers", "peft", "accelerate", "samebits", "builtins"}
+_LIBRARIES |= {"bitsandbytes", "torchao", "optimum"}  # Quantisers keep only what weights give.
 _SCALARS = (bool, int, float, complex, str, bytes, type(None))
 _CHANGING = (Tensor, list, dict, set, deque)
-_STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_DEREF"}
-_LOGGING = {"append", "extend", "update", "__setitem__", "setattr", "print"}
 _BOOKKEEPING = set(vars(nn.Module())) - {"_buffers"} | accelerate.ATTRIBUTES | diffusers.ATTRIBUTES
+_FLAGS = ("True", "False")
 _DEPTH = 10  # Of the references that are followed.
 
 
@@ -57,7 +58,7 @@ def foreign_code(modules: Sequence[Any]) -> list[Any]:
             processors.append(own["processor"])
         if own.get(ATTRIBUTE):
             layers.add(own[ATTRIBUTE].bound)
-    found += [hook for hook in hooks if not all(map(_only_observes, _functions_in(hook)))]
+    found += [hook for hook in hooks if not all(map(only_observes, _functions_in(hook)))]
     kinds = {kind for kind in set(map(type, processors)) if _functions_in(kind.__call__)}
     found += [each for each in processors if type(each) in kinds]
     for bound in layers:
@@ -73,7 +74,7 @@ def stateful_wrapper(model: Any) -> str | None:
         if any(isinstance(value, _CHANGING) for value in state_of([each], into=False).values()):
             return _name(each)
         for function in _functions_in(each):
-            if any(step.opname in _STORES for step in dis.get_instructions(function)):
+            if stores_anything(function):
                 return _name(function)
     return None
 
@@ -82,6 +83,7 @@ def state_of(code: Iterable[Any], *, into: bool = True) -> State:
     """Collects the values that the code can reach. With `into`, also those that modules hold."""
     found: State = {}
     seen: set[int] = set()
+    names: set[str] = set()  # Those that the code uses, by which it may reach a submodule.
     waiting = deque((f"{_name(each)}#{i}", each, _DEPTH) for i, each in enumerate(code))
     while waiting:
         path, value, depth = waiting.popleft()
@@ -94,19 +96,21 @@ def state_of(code: Iterable[Any], *, into: bool = True) -> State:
         elif depth and id(value) not in seen and (into or not isinstance(value, nn.Module)):
             seen.add(id(value))
             found.setdefault(path, value)
-            waiting += ((path + name, each, depth - 1) for name, each in _parts(value))
+            if isinstance(value, FunctionType):
+                names.update(names_in(value.__code__))
+            waiting += ((path + name, each, depth - 1) for name, each in _parts(value, names))
     return found
 
 
-def first_change(before: State, after: State) -> str | None:
-    """Names a number or a tensor that is not as it was."""
+def first_change(before: State, after: State, *, but_flags: bool = False) -> str | None:
+    """Names a number or a tensor that is not as it was. A first call may set flags."""
     for path in after | before:
         old, new = before.get(path), after.get(path)
         if isinstance(old, Tensor) or isinstance(new, Tensor):
-            is_changed = old is not new
+            is_changed, new = old is not new, None
         else:
             is_changed = (isinstance(old, str | int) or isinstance(new, str | int)) and old != new
-        if is_changed:
+        if is_changed and not (but_flags and new in _FLAGS):
             name, _, rest = path.partition("#")
             return f"{name} changes {rest.lstrip('0123456789').lstrip('.')}"
     return None
@@ -138,19 +142,7 @@ def _functions_in(code: Any) -> list[FunctionType]:
     return []
 
 
-def _only_observes(hook: FunctionType) -> bool:
-    """Tells whether a hook returns nothing and edits no tensor, as one that logs does."""
-    names = set(_names(hook.__code__))
-    if any(name.endswith("_") and not name.startswith("_") for name in names):
-        return False
-    steps = list(dis.get_instructions(hook))
-    if hook.__name__ == "<lambda>" and names & _LOGGING:
-        return not any("JUMP" in step.opname for step in steps)
-    returned = (before for before, after in pairwise(steps) if after.opname == "RETURN_VALUE")
-    return all(each.opname == "LOAD_CONST" for each in returned)
-
-
-def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+def _parts(value: Any, names: Set[str]) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping):
         yield from ((f"[{key!r}]", each) for key, each in list(value.items()))
     elif isinstance(value, list | tuple | deque | set):
@@ -165,6 +157,8 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         yield from (("", function_of(value)), (".self", owner_of(value)))
     elif isinstance(value, FunctionType):
         yield from _parts_of_function(value)
+    elif isinstance(value, ContextVar):
+        yield ".get()", value.get(None)
     elif isinstance(value, nn.Module) or _is_foreign_object(value):
         kind = value if isinstance(value, type) else type(value)
         shared = {
@@ -176,8 +170,19 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         for name, each in (shared | own).items():
             if name not in _BOOKKEEPING and not name.startswith(("__", "_samebits")):
                 yield f".{name}", each
-        if not isinstance(value, nn.Module | type):
+        if isinstance(value, nn.Module):
+            children = value.named_children()
+            yield from ((f".{n}", each) for n, each in children if n in names or n.isdigit())
+        elif not isinstance(value, type):
             yield ".__call__", vars(kind).get("__call__")
+            slots = [
+                n
+                for n, each in inspect.getmembers_static(kind)
+                if type(each) is MemberDescriptorType
+            ]
+            yield from ((f".{name}", getattr(value, name, None)) for name in slots)
+            if not slots and not hasattr(value, "__dict__"):  # Such as itertools.count.
+                yield ".repr", repr(value)
 
 
 def _parts_of_function(function: FunctionType) -> Iterator[tuple[str, Any]]:
@@ -189,7 +194,7 @@ def _parts_of_function(function: FunctionType) -> Iterator[tuple[str, Any]]:
     for name, cell in cells:
         with suppress(ValueError):  # It has no value yet.
             reached[name] = cell.cell_contents
-    names = list(_names(function.__code__))
+    names = list(names_in(function.__code__))
     reached |= {name: function.__globals__[name] for name in names if name in function.__globals__}
     reached |= {n: each for n, each in vars(function).items() if not n.startswith("__")}
     reached["defaults"] = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
@@ -204,12 +209,6 @@ def _is_foreign_object(value: Any) -> bool:
     kind = value if isinstance(value, type) else type(value)
     is_plumbing = isinstance(value, logging.Logger | ModuleType)
     return not (is_plumbing or _is_known(kind.__module__))
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        yield from _names(inner) if isinstance(inner, CodeType) else ()
 
 
 def _is_known(module: str) -> bool:

@@ -40,6 +40,17 @@ def is_exact_step() -> bool:
     return getattr(_forward, "is_exact", True)
 
 
+def parameters_of(module: Any) -> tuple[str, ...]:
+    """Names those of its forward in order, or of a base's where a subclass passes all along."""
+    for kind in type(module).__mro__:
+        forward = vars(kind).get("forward")
+        found = list(signature(forward).parameters.values()) if forward else []
+        named = [each.name for each in found if each.kind == each.POSITIONAL_OR_KEYWORD]
+        if names := tuple(name for name in named if name != found[0].name):
+            return names
+    return ()
+
+
 class StepCounter(Wrapper):
     """Wraps the forward of a model, and counts by the timestep among its arguments."""
 
@@ -52,7 +63,7 @@ class StepCounter(Wrapper):
     @classmethod
     def of(cls, module: Any, steps: StepCount, kind: str, timestep: Timestep) -> "Wrapper | None":
         """Returns None unless the module is a whole model."""
-        names = list(signature(type(module).forward).parameters)[1:]
+        names = parameters_of(module)
         is_model = hasattr(module, "config") and timestep.name in names
         return cls(steps, kind, timestep, names.index(timestep.name)) if is_model else None
 

@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import SamebitsError
 from ..hosts.forwards import innermost
 from ..support import weak_methods
-from .binding import ATTRIBUTE, Binding, binding_of, forward
+from .binding import ATTRIBUTE, UNDER_A_MODE, Binding, binding_of, forward
 from .forward_wrappers import temporarily_wrapped, unwrap, wrappers_of
 
 
@@ -27,7 +27,8 @@ def restore(module: Any) -> None:
         return
     if "forward" in vars(module) and (slot := innermost(module)) and slot.function is forward:
         slot.put(type(module).forward)
-    vars(module).pop(ATTRIBUTE, None)
+    for name in (ATTRIBUTE, UNDER_A_MODE):
+        vars(module).pop(name, None)
     weak_methods.release(module)
 
 

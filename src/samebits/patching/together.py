@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..contract.interface import parallel_config
 from ..hosts import diffusers, peft
 from ..hosts.forwards import name_of
 from ..hosts.torch_settings import kernel_settings
@@ -86,7 +87,7 @@ def _kind_of(modules: Modules, given: Arguments) -> Hashable | None:
     """Returns all that picks the kernels, or None if a trial would be noticed or be blind."""
     values = dict(leaves(given))
     device = next((x.device for x in values.values() if isinstance(x, Tensor)), None)
-    if device is None or device.type not in DEVICES or diffusers.parallel_config(modules[0]):
+    if device is None or device.type not in DEVICES or parallel_config(modules[0]):
         return None
     inner = modules[1:]
     if any_has_hooks(inner) or intercept.any_is_taken(inner):
@@ -98,7 +99,7 @@ def _kind_of(modules: Modules, given: Arguments) -> Hashable | None:
             parts += type(weight := weight_of(module)), weight.dtype
         elif "processor" in own:
             parts += type(own["processor"]), diffusers.attention_backend(module)
-        elif "merged_adapters" in own:
+        elif peft.MARK in own:
             parts.append(peft.adapter_state(module))
     layouts = [
         (path, x.shape, x.stride(), x.dtype, x.device) if isinstance(x, Tensor) else (path, repr(x))

@@ -11,6 +11,7 @@ from ..errors import SamebitsError
 from ..formats.record import Record, file_stem
 from ..formats.registry import PinnedVariant
 from ..formats.variant import METADATA, SIGNATURE
+from ..packages.evidence import require_alone
 from ..packages.package import SPEC
 from ..packages.registry import Op
 from ..support.files import sha256_hex
@@ -38,6 +39,7 @@ def assemble(
     op: Op, proved: Sequence[tuple[Variant, Sequence[Record]]], repo_ids: Mapping[str, str]
 ) -> Release:
     """Collects a release's files. `repo_ids` says, by name, where the dependencies go."""
+    require_alone(op.name, op.package.sources[SPEC])
     files, variants = {SPEC: op.package.sources[SPEC]}, {}
     for variant, records in proved:
         contents = _contents(op, variant, repo_ids)

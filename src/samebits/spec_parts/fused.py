@@ -1,9 +1,7 @@
 """For the spec of a fused op on rows: eager's bytes forward, and gradients within a bound."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,15 +23,8 @@ from ..spec import (
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 IN_FLOAT, IN_STEPS = "a half type with round_once", "a rounding to the dtype at each step"
+WIDEST = 8192  # The widest row that the norms promise. Their specs check it, and one more.
 Sizes = Callable[..., Mapping[str, Tensor]]
-
-
-def constant(spec: str, header: str, name: str) -> int:
-    """Reads a limit from the header that has it, under csrc/ in the package of the file `spec`."""
-    path = Path(spec).parents[1] / "csrc" / header
-    if not (found := re.search(rf"\b{name} = (\d+);", path.read_text())):
-        raise LookupError(f"{path} defines no {name}")
-    return int(found[1])
 
 
 def named(**values: object) -> Any:

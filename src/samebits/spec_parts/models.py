@@ -30,6 +30,7 @@ class Setting:
     fixed: Arguments = field(repr=False)
     trains: bool = field(default=False, repr=False)  # A call computes every gradient too.
     autocasts: bool = field(default=False, repr=False)
+    has_hooks: bool = field(default=False, repr=False)  # Every module notes that it was called.
     is_twin: bool = field(default=False, repr=False)
     twins: dict[object, "Setting"] = field(default_factory=dict, repr=False)
 
@@ -88,7 +89,15 @@ def after(change: Callable[[Any], object]) -> Implementation:
             model = copy.deepcopy(setting.model, {id(weight): weight for weight in weights})
             change(model)
             setting.twins[change] = replace(setting, model=model, is_twin=True, twins={})
-        return stock(setting.twins[change], **values)
+        out = stock(setting.twins[change], **values)
+        if setting.has_hooks:
+            stock(setting, **values)
+            if skipped := _called(setting.model) - _called(setting.twins[change].model):
+                raise AssertionError(
+                    f"a layer skips {', '.join(sorted(skipped))} in spite of hooks; "
+                    "name each among its layer's parts"
+                )
+        return out
 
     return call
 
@@ -96,7 +105,8 @@ def after(change: Callable[[Any], object]) -> Implementation:
 def family_spec(module: str, model: str, cases: Sequence[Case]) -> Spec:
     """That the patched `model`, a class of diffusers' `module`, has the stock one's bytes.
 
-    The first case in float32 also runs under autocast, as a trainer's master weights do.
+    The first case in float32 also runs under autocast, as a trainer's master weights do. The first
+    of all also runs with a hook on every module, none of which a layer may then skip.
     """
     masters = [_under_autocast(case) for case in cases if case.dtype == torch.float32][:1]
     layers = Function(
@@ -108,7 +118,7 @@ def family_spec(module: str, model: str, cases: Sequence[Case]) -> Spec:
         outputs=["out"],
         differentiable=[],
         batch_axes={},
-        cases=[*cases, *masters],
+        cases=[*cases, *masters, _with_hooks(cases[0])],
         claims=[Claim("bitwise", ["out"])],
         controls=[Control("queries one ULP off", after(_nudge), cases[0].name, "bitwise", "out")],
         exempt={
@@ -156,6 +166,20 @@ def _under_autocast(case: Case) -> Case:
         return arguments | {"setting": replace(arguments["setting"], autocasts=True)}
 
     return replace(case, name=f"{case.name} under autocast", make=make, probe=False)
+
+
+def _with_hooks(case: Case) -> Case:
+    def make(draw: Draw) -> Arguments:
+        arguments = case.make(draw)
+        for module in arguments["setting"].model.modules():
+            module.register_forward_pre_hook(lambda called, _: setattr(called, "was_called", True))
+        return arguments | {"setting": replace(arguments["setting"], has_hooks=True)}
+
+    return replace(case, name=f"{case.name} with hooks", make=make, probe=False)
+
+
+def _called(model: Any) -> set[str]:
+    return {name for name, module in model.named_modules() if "was_called" in vars(module)}
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from ..formats import documents, stock
 from ..formats.stock import StockCode, StockFile
 from ..hosts.diffusers import native_code
 from .deriving import operations_in
+from .operations import FLOW
 from .snapshot import FunctionSnapshot
 
 
@@ -39,10 +40,11 @@ def code_of(family: Family) -> list[str]:
 def differences(found: Mapping[str, int], proved: Mapping[str, int]) -> tuple[str, ...]:
     """Describes each operation that was added or removed, conditions and calls first."""
     added, removed = Counter(found) - Counter(proved), Counter(proved) - Counter(found)
-    in_order = sorted(
-        added, key=lambda text: (not text.startswith("if "), not text.endswith(")"), text)
-    )
-    return *(f"has gained `{t}`" for t in in_order), *(f"has lost `{t}`" for t in removed)
+    changes = [("gained", text) for text in added] + [("lost", text) for text in removed]
+    changes.sort(key=lambda c: (c[0], not c[1].startswith("if "), not c[1].endswith(")"), c[1]))
+    named = [f"has {how} `{text}`" for how, text in changes if not text.startswith(FLOW)]
+    functions = sorted({text.rpartition(" ")[2] for _, text in changes})
+    return tuple(named or (f"passes its values along otherwise in {name}" for name in functions))
 
 
 def _proved(family: Family) -> StockFile:

@@ -1,7 +1,7 @@
 """Lists what a function's source does, whatever its local variables are called.
 
 A check runs small models. It would miss an edit that acts only at a real size, on large values or
-on gradients. Such an edit adds or removes a condition, a call, an operator or an attribute.
+on gradients. Such an edit adds, removes or moves a condition, a call, an operator or an attribute.
 """
 
 import ast
@@ -12,6 +12,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from types import FunctionType
 
+from .dataflow import fingerprint
+
+FLOW = "the flow of values"
 _MESSAGES = ("logger.", "warnings.", "deprecate(")
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp, ast.Subscript, ast.AugAssign)
 _CONTAINERS = (ast.Tuple, ast.List, ast.Set, ast.Slice, ast.Starred)
@@ -53,6 +56,8 @@ class Source:
             )
         defaults = filter(None, (*arguments.defaults, *arguments.kw_defaults))
         yield from (f"default {ast.unparse(each)}" for each in defaults)
+        yield from (f"@{ast.unparse(each)}" for each in self._tree.decorator_list)
+        yield f"{FLOW} {fingerprint(self._tree, _has_no_result)} of {self._tree.name}"
         for node in self.nodes():
             yield from self._operations_of(node)
 

@@ -100,9 +100,13 @@ def _replicate(stand_in: _StandIn) -> Any:
 
 
 def _rebound(module: Any, duplicate: Any) -> Any:
-    for name, value in vars(module).items():
-        if _is_weak(value):
-            vars(duplicate)[name] = MethodType(value.__func__, _StandIn(duplicate))
+    weak = {name: value for name, value in vars(module).items() if _is_weak(value)}
+    vars(duplicate).update(
+        {n: MethodType(m.__func__, _StandIn(duplicate)) for n, m in weak.items()}
+    )
+    if weak.keys() <= _COPYING.keys():
+        # A wrapper has the forward in its closure, so the copy calls the original, as stock's does.
+        vars(duplicate)["_samebits_original"] = lambda: module
     return duplicate
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..hosts.diffusers import attention_backend
+from ..hosts.peft import describe_adapters
 from ..hosts.torch_settings import kernel_settings
 from ..patching.binding import binding_of
 from ..support.torch_private import STOCK_ATTENTION, overridden_kernels
@@ -41,7 +42,7 @@ def of_call(node: Node, device: str | None, parent: Mapping[str, str]) -> dict[s
         "class": type(node.inner).__name__.removeprefix("FSDP"),
         "mode": "train" if node.inner.training else "eval",
         "compiled": _text(node.is_compiled),
-        "LoRA": _adapters(node.inner),
+        "LoRA": describe_adapters(node.inner),
         "samebits patch": _patch(node.inner),
         "attention backend": attention_backend(node.inner) or attention_implementation(node.inner),
     }
@@ -71,19 +72,6 @@ def _text(value: object) -> str:
     if isinstance(value, tuple):
         return ", ".join(map(str, value))
     return str(value).removeprefix("torch.")
-
-
-def _adapters(module: Any) -> str | None:
-    """Describes the adapters of one of peft's layers."""
-    if "merged_adapters" not in vars(module):
-        return None
-    if module.disable_adapters:
-        return "disabled"
-    state = "merged" if module.merged_adapters else "not merged"
-    scaling = getattr(module, "scaling", {})
-    names = module.merged_adapters or module.active_adapters
-    named = (f"{name} at scale {scaling[name]}" if name in scaling else name for name in names)
-    return f"{state} ({', '.join(named)})"
 
 
 def _patch(module: Any) -> str | None:

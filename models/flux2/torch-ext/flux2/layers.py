@@ -37,9 +37,10 @@ def _swiglu_parts(name: str) -> dict[str, Activation]:
     return {name: replace(SILU, kind=f"{HOME}:Flux2SwiGLU"), f"{name}.gate_fn": SILU}
 
 
-def _must_call(call: Call, swiglu: Any, x: Tensor) -> bool:
+def _must_call(call: Call, swiglu: Any) -> bool:
     """Tells whether the activation has to get its two halves as stock's slices."""
-    return bool(SILU.why_not(call, None, swiglu, x) or SILU.why_not(call, None, swiglu.gate_fn, x))
+    is_unskippable = bool(call.unskippable) and swiglu in call.unskippable
+    return is_unskippable or getattr(swiglu.gate_fn, "inplace", False)
 
 
 @layer(HOME, {**dict.fromkeys(_BLOCK_NORMS, LAYER), "gates": GATES})
@@ -131,7 +132,7 @@ def Flux2ParallelSelfAttention(
     image_rotary_emb: Any = None,
     **others: Any,
 ) -> Any:
-    if others or _must_call(call, self.mlp_act_fn, hidden_states):
+    if others or _must_call(call, self.mlp_act_fn):
         return NotImplemented
     # Tensor parallelism leaves each rank the same share of every part.
     projected = self.to_qkv_mlp_proj(hidden_states)
@@ -146,7 +147,7 @@ def Flux2ParallelSelfAttention(
 
 @layer(HOME, _swiglu_parts("act_fn"))
 def Flux2FeedForward(self: Any, call: Call, x: Tensor) -> Any:
-    if _must_call(call, self.act_fn, x):
+    if _must_call(call, self.act_fn):
         return NotImplemented
     gate, value = self.linear_in(x).chunk(2, dim=-1)
     return self.linear_out(SILU(call, self.act_fn.gate_fn, gate, value))
