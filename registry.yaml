@@ -155,8 +155,7 @@ ops:
               tensors: [sum, difference, product, quotient, with numbers, plus zero, square, negation,
                 silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, convolved, moved]
               devices: [cpu, cuda]
-        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json,
-          kernels/exact-inductor/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   gate-residual:
     path: kernels/gate-residual
     repo_id: samebits/gate-residual
@@ -803,7 +802,7 @@ ops:
             - kind: repeatable
               tensors: [digests]
               devices: [cpu, cuda]
-        records: [kernels/tensor-digest/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/tensor-digest/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [kernels/tensor-digest/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/tensor-digest/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   timestep-sinusoid:
     path: kernels/timestep-sinusoid
     repo_id: samebits/timestep-sinusoid
@@ -850,7 +849,7 @@ ops:
             - kind: repeatable
               tensors: [out, x.grad]
               devices: [cpu, cuda]
-        records: [kernels/transpose/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [kernels/transpose/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/transpose/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux:
     path: models/flux
     repo_id: samebits/flux
