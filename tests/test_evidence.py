@@ -1,6 +1,7 @@
 """The committed registry and records hold for this checkout, on this machine."""
 
 import pytest
+import torch
 
 from samebits.build.importer import open_kernel
 from samebits.packages import upkeep
@@ -27,6 +28,15 @@ def test_every_claim_and_fault_check_holds(op, device):
     on_gpu = any(other.environment.device != "cpu" for other in op.verified_records())
     portable = {v.status for v in record.claims if v.check.startswith("portable")}
     assert portable <= {"passed" if on_gpu or device == "cuda" else "skipped"}
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_cpu_record_is_reproduced_with_any_number_of_threads(registry, request, threads):
+    op, before = registry.op("attention"), torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(before))
+    torch.set_num_threads(threads)
+    record = verify(op, *open_kernel(op.package, "cpu", None), "cpu", quick=True)
+    assert (record.failures, torch.get_num_threads()) == ([], threads)
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.entry.model], ids=lambda op: op.name)

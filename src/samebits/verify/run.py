@@ -22,7 +22,7 @@ from .claims import ClaimCheck
 from .controls import Rebuilder, check_control
 from .environment import describe_environment, torch_device
 from .outcome import Skip, judge
-from .settings import check_settings
+from .settings import check_settings, fixed_threads
 from .subject import Subject
 
 
@@ -82,7 +82,7 @@ def examine(
     rebuild: Rebuilder | None = None,
 ) -> Findings:
     found = Findings([], [], [], [])
-    with _keeping(found), check_settings():
+    with _keeping(found), check_settings(), fixed_threads(environment.device):
         # Compilation comes first: an eager call could set up something that it silently needs.
         for subject in subjects:
             found.faults.append(faults.before_any_call(subject))

@@ -21,3 +21,14 @@ def check_settings() -> Iterator[None]:
         stack.callback(setattr, deterministic, "fill_uninitialized_memory", fills)
         deterministic.fill_uninitialized_memory = False
         yield
+
+
+@contextmanager
+def fixed_threads(device: str) -> Iterator[None]:
+    """Gives a CPU's checks two threads anywhere, since torch's sums depend on their number."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2 if device == "cpu" else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
