@@ -850,6 +850,24 @@ ops:
               tensors: [out, x.grad]
               devices: [cpu, cuda]
         records: [kernels/transpose/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/transpose/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  weight-codec:
+    path: kernels/weight-codec
+    repo_id: samebits/weight-codec
+    versions:
+      1:
+        source_hash: 052938d18463e03b1d5886fc4d09ccc62f93f6107570ec8cd269cfc3bc28e2cd
+        backends: [cpu, cuda]
+        functions:
+          decode:
+            reference: a copy of the tensor that was encoded
+            claims:
+            - kind: bitwise
+              tensors: [decoded, decoded on the host]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [decoded, decoded on the host]
+              devices: [cpu, cuda]
+        records: [kernels/weight-codec/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   flux:
     path: models/flux
     repo_id: samebits/flux
