@@ -5,6 +5,7 @@ from .errors import SamebitsError, VerificationError
 from .loading import get_kernel
 from .measuring import measure
 from .patching import patch, unpatch
+from .placing import place, unplace
 from .tracing import diff, trace
 
 __all__ = [
@@ -15,6 +16,8 @@ __all__ = [
     "get_kernel",
     "measure",
     "patch",
+    "place",
     "trace",
     "unpatch",
+    "unplace",
 ]

@@ -10,4 +10,8 @@ def beneath(wrapper: Any, module: Any, name: str) -> tuple[Any, str, Any] | None
     """Returns the holder and the attribute of what a wrapper in `name` calls, and its hook."""
     if wrapper.__module__ != "accelerate.hooks" or name == "_old_forward":
         return None
-    return module, "_old_forward", getattr(module, "_hf_hook", None)
+    return module, "_old_forward", hook_of(module)
+
+
+def hook_of(module: Any) -> Any:
+    return vars(module).get("_hf_hook")

@@ -64,6 +64,14 @@ def is_offloaded(module: Any) -> bool:
     return slot is not None and slot.function is type(module).forward and slot.only_offloads
 
 
+def has_offloading(module: Any) -> bool:
+    """Tells whether one of its hooks moves weights, whatever else it has."""
+    if accelerate.hook_of(module):
+        return True
+    slot = innermost(module) if "forward" in vars(module) else None
+    return slot is not None and any(name_of(type(hook)) in _OFFLOADING_HOOKS for hook in slot.hooks)
+
+
 def load_weights(module: Any, x: Any) -> tuple[Any, Any]:
     """Copies a module's weight and bias to x's device, from between its offloading hooks."""
     slot = innermost(module)

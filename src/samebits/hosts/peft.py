@@ -12,6 +12,11 @@ def is_adapted(module: Any) -> bool:
     return MARK in module.__dict__
 
 
+def adapters_in(layer: Any) -> list[Any]:
+    """Returns the children of one of peft's layers, but for the layer that it wraps."""
+    return [child for name, child in layer.named_children() if name != "base_layer"]
+
+
 def adapter_state(layer: Any) -> str:
     """Describes which adapters of a layer are active, disabled or merged."""
     names = "_active_adapter", "_disable_adapters", "merged_adapters"

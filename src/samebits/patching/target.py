@@ -19,7 +19,7 @@ class Target:
     def of(cls, given: Any) -> "Target":
         title = type(given).__name__
         if _is_module(given):
-            return cls(type(_unwrapped(given)).__name__, {"": given})
+            return cls(type(unwrapped(given)).__name__, {"": given})
         try:
             components = getattr(given, "components", None)
         except ValueError as error:  # diffusers', for a pipeline that registers them wrongly.
@@ -48,12 +48,12 @@ class Target:
         }
 
 
-def _unwrapped(model: Any) -> Any:
+def unwrapped(model: Any) -> Any:
     """Returns the user's own module, from inside any of torch's wrappers."""
     with LOADING:
         from ..support.torch_private import wrapped_by  # It imports torch.
     inner = wrapped_by(model)
-    return _unwrapped(getattr(model, inner)) if inner else model
+    return unwrapped(getattr(model, inner)) if inner else model
 
 
 def _is_module(value: Any) -> bool:

@@ -27,24 +27,26 @@ def intercepted(module: nn.Module, around: Around) -> Iterator[None]:
     """Has `around` make each call. It gets the module's own call and its arguments."""
     if id(module) in _surrounded:
         raise SamebitsError("the model, or a part of it, is being traced already")
-    compiled = getattr(module, COMPILED_CALL)
+    name = call_attribute(module)
+    own = vars(module).get(name)  # That of a module which is compiled or placed.
 
-    def call_compiled(*args: Any, **kwargs: Any) -> Any:
-        return _through(module, compiled, args, kwargs)
+    def call_own(*args: Any, **kwargs: Any) -> Any:
+        return _through(module, own, args, kwargs)
 
     _surrounded[id(module)] = around
-    if compiled:
-        vars(module)[COMPILED_CALL] = call_compiled
-    else:
-        vars(module)[CALL] = MethodType(_call, module)
+    ours = vars(module)[name] = call_own if own else MethodType(_call, module)
     try:
         yield
     finally:
         del _surrounded[id(module)]
-        if not compiled:
-            vars(module).pop(CALL, None)
-        elif getattr(module, COMPILED_CALL) is call_compiled:
-            vars(module)[COMPILED_CALL] = compiled
+        if vars(module).get(name) is ours:
+            del vars(module)[name]
+            vars(module).update({name: own} if own else {})
+
+
+def call_attribute(module: nn.Module) -> str:
+    """Names the method that a call of the module runs."""
+    return COMPILED_CALL if getattr(module, COMPILED_CALL) else CALL
 
 
 def any_is_taken(modules: Collection[nn.Module]) -> bool:

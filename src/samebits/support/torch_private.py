@@ -3,21 +3,26 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch.nn.modules import module as _every_module
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-__all__ = ["TorchDispatchMode", "tree_map_only"]
+__all__ = ["TorchDispatchMode", "tree_leaves", "tree_map_only"]
 
 STOCK_ATTENTION = torch._C._nn.scaled_dot_product_attention
+STOCK_LINEAR = torch._C._nn.linear
+PARAMETER_MARK = "_is_param"  # With this attribute, a tensor of any subclass is an nn.Parameter.
 
+any_requires_grad = torch._C._any_requires_grad
+without_subclasses = torch._C.DisableTorchFunctionSubclass
 
 # What a module's __call__ runs, hooks and all: the second if `module.compile()` has set it.
 CALL, COMPILED_CALL = "_call_impl", "_compiled_call_impl"
+CONVERT = "_apply"  # What its `to`, `cuda` and `half` run.
 
 # By the name of a wrapper's class, its attribute that holds the wrapped module.
 COMPILED_WRAPPER, SHARDING_WRAPPER = "OptimizedModule", "FullyShardedDataParallel"
@@ -172,3 +177,53 @@ def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
 def written_arguments(op: Any) -> list[str]:
     """Returns the names of the arguments that one of `torch.ops` writes to."""
     return [x.name for x in op._schema.arguments if x.alias_info and x.alias_info.is_write]
+
+
+def wrapper_like(kind: type[torch.Tensor], like: torch.Tensor, device: torch.device) -> Any:
+    """Makes a tensor of a subclass, with another's layout and no memory."""
+    return torch.Tensor._make_wrapper_subclass(
+        kind, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=device
+    )
+
+
+def exchange(a: torch.Tensor, b: torch.Tensor) -> None:
+    """Swaps two tensors' classes and contents. Python looks for a Ctrl-C only after the call.
+
+    `torch.utils.swap_tensors` would refuse any parameter that a compiler or a graph has seen.
+    """
+    a.__class__, b.__class__ = b.__class__, a.__class__
+    torch._C._swap_tensor_impl(a, b)
+
+
+def version_of(tensor: torch.Tensor | None) -> int | None:
+    """Returns the count of a tensor's edits. Inference mode keeps none."""
+    return None if tensor is None or tensor.is_inference() else tensor._version
+
+
+def free_pinned_cache() -> None:
+    torch._C._host_emptyCache()
+
+
+def state_dict_hooks(module: torch.nn.Module) -> dict[Any, Callable[..., Any]]:
+    return module._state_dict_hooks
+
+
+def forward_hooks(module: torch.nn.Module) -> dict[Any, Callable[..., Any]]:
+    return module._forward_hooks
+
+
+@cache
+def in_parts(op: Any) -> Callable[..., Any] | None:
+    """Returns a `composite_kernel` that has a plain call's bytes in a mode or a subclass.
+
+    Inside their handlers a view forgets that its base requires a gradient, by which matmul chooses.
+    """
+    kernel = composite_kernel(op)
+    if kernel is None or torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CPU"):
+        return None
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
+            return kernel(*args, **kwargs)
+
+    return run

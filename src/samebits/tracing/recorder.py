@@ -15,6 +15,7 @@ from ..formats.trace import PIPELINE, TRAINABLE, weight_name
 from ..patching.batches import is_batch_invariant
 from ..patching.forward_wrappers import temporarily_wrapped, wrappers_of
 from ..patching.target import Target
+from ..placing.tensor import Placed, value_of
 from ..support.intercept import Around, intercepted
 from ..support.nested import leaves
 from ..support.torch_private import COMPILED_CALL, in_backward
@@ -147,12 +148,12 @@ class _Recorder:
         whole = not is_offloaded
         own = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
         for key, tensor in own:
-            name = weight_name(node.name, key)
-            if is_offloaded or not is_readable(tensor):
+            name, is_placed = weight_name(node.name, key), isinstance(tensor, Placed)
+            if is_offloaded or not (is_placed or is_readable(tensor)):
                 whole = False
                 weights.setdefault(name, Pending(TRAINABLE * tensor.requires_grad, (), None))
             elif name not in weights or weights[name].digests is None:
-                weights[name] = self.log.digests.of(tensor, whole=True)
+                weights[name] = self.log.digests.of(value_of(tensor), whole=True)
                 self.gradients.watch_weight(name, tensor)
         for child in () if is_offloaded else node.children:
             whole &= self._weigh(child, weights)

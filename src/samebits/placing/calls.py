@@ -1,0 +1,189 @@
+"""Runs each call of a placed model: makes room for it, and gets it its weights and tables."""
+
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..contract.guards import why_not_under_modes
+from ..errors import SamebitsError
+from ..support.torch_private import CALL, forward_hooks, global_module_hooks, mode_of_this_thread
+from .budget import Budget
+from .component import Component, Kind
+from .dataflow import TIMESTEP, Dataflow
+from .prefetch import Prefetcher
+from .schedule import Schedule
+from .sizes import format_size
+from .tables import PROMPTS, Lookup, Tables
+from .tensor import RUNNING, Placed, Running, linear
+from .watch import Need, Watch
+from .weight import is_out_of_memory
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class DoesNotFit(SamebitsError, torch.OutOfMemoryError):
+    """The device ran out of memory with every weight on the host."""
+
+
+class Caller:
+    """Makes the calls of one placement in turns, since its budget has room for one at a time."""
+
+    def __init__(self, budget: Budget, pipeline: Any) -> None:
+        self.budget, self.lock = budget, threading.RLock()
+        self._pipeline = (lambda: None) if pipeline is None else weakref.ref(pipeline)
+        self._schedule, self._calls, self._is_running = Schedule([]), PROMPTS, False
+
+    def run(self, component: Component, method: str, call: Any, arguments: Arguments) -> Any:
+        run = partial(call, *arguments[0], **arguments[1])
+        with self.lock:
+            if self._is_running:
+                return run()
+            try:
+                self._is_running = True
+                return self._run(component, method, run, arguments)
+            finally:
+                self._is_running = False
+
+    def _run(self, component: Component, method: str, run: Any, arguments: Arguments) -> Any:
+        budget, link = self.budget, self.budget.link
+        link.begin_call()
+        link.fetch = None
+        kind = component.kind_of(method, *arguments, link.device)
+        budget.require(budget.least([component], kind.need.peak), f"this call of {component.name}")
+        budget.begin(component)
+
+        can_keep = component.is_denoiser and method == CALL and not torch.is_grad_enabled()
+        # A request's first calls, one for each prompt, use the weights that have tables.
+        turn = min(self._count_call(), PROMPTS) if can_keep else PROMPTS
+        order = component.orders.setdefault((method, torch.is_grad_enabled(), turn), [])
+        link.fetch = Prefetcher(order, budget.prefetch_limit(component), link.stream()).fetch
+        if kind.is_known:
+            return self._run_known(component, kind, run, arguments if can_keep else None)
+        return self._run_watched(component, kind, run, arguments if can_keep else None)
+
+    def _run_watched(
+        self, component: Component, kind: Kind, run: Any, kept: Arguments | None
+    ) -> Any:
+        budget, need = self.budget, kind.need
+        budget.prepare(component, need.with_margins())
+        dataflow = kept and Dataflow(*component.inputs_of(*kept))
+        watch = Watch(need, budget.link.device, partial(budget.make_room, component), dataflow)
+        need.total = 0
+        try:
+            with _running(watch), mode_of_this_thread(watch):
+                out = run()
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            least = format_size(budget.least([component], need.peak))
+            raise DoesNotFit(
+                f"{budget.link.device} is out of memory with every weight on the host; "
+                f"this call of {component.name} needs more than {least}"
+            ) from error
+        budget.require(budget.least([component], need.peak), f"this call of {component.name}")
+        kind.is_known = True
+        if kept:
+            component.tables[kind.sample] = Tables(watch.uses, component.tables.get(kind.sample))
+        component.recent_needs.append(activations := _activations(component, need))
+        budget.make_room(component, activations)  # For a backward.
+        return out
+
+    def _run_known(self, component: Component, kind: Kind, run: Any, kept: Arguments | None) -> Any:
+        budget, activations = self.budget, _activations(component, kind.need)
+        tables = component.tables.get(kind.sample) if kept else None
+        room = budget.room_for_tables(component, activations) if tables else 0
+        can_serve = room > 0 and not why_not_under_modes()
+        lookup = (
+            self._lookup(component, tables, room, kept) if tables and kept and can_serve else None
+        )
+        if lookup is None:
+            component.serve(None)
+        budget.prepare(component, activations)
+        component.recent_needs.append(activations)
+        try:
+            with _running(_Known(lookup)):
+                out = run()
+        except RuntimeError as error:
+            if is_out_of_memory(error):  # The next such call is watched, and has more room.
+                kind.is_known = False
+                kind.need.grow_hidden()
+            raise
+        if tables and lookup and lookup.finish():
+            tables.note_state(budget.link.device)
+            kind.is_known = not tables.are_outdated
+        return out
+
+    def _lookup(
+        self, component: Component, tables: Tables, room: int, arguments: Arguments
+    ) -> Lookup:
+        inputs = component.inputs_of(*arguments)[1]
+        has_schedule = self._schedule.steps and TIMESTEP in inputs
+        following = self._schedule.after(inputs[TIMESTEP]) if has_schedule else None
+        steps = self._schedule.steps if following else 0
+        served = tables.worthwhile(steps, room)
+        component.serve(tables, {weight: size for weight, (_, size) in served.items()})
+        if served and not tables.is_hooked:
+            _hook_activations(component.module(), served)
+            tables.is_hooked = True
+        tables.clear_if_changed(self.budget.link.device)
+        return Lookup(served, steps, inputs, following)
+
+    def _count_call(self) -> int:
+        """Returns a denoiser's call's index in its request. The first frees the last's results."""
+        before, self._schedule = self._schedule, self._schedule.now_in(self._pipeline())
+        self._calls = self._calls + 1 if self._schedule is before else 0
+        if self._schedule is not before:
+            for component in self.budget.components:
+                component.recount()
+                for tables in component.tables.values():
+                    tables.clear()
+        return self._calls
+
+
+class _Known:
+    """A call that is not watched."""
+
+    def __init__(self, lookup: Lookup | None) -> None:
+        self.lookup = lookup
+
+    def linear(self, x: Tensor, parameter: Placed, bias: Tensor | None) -> Tensor:
+        kept = self.lookup.linear(x, parameter, bias) if self.lookup else None
+        return linear(x, parameter, bias) if kept is None else kept
+
+
+@contextmanager
+def _running(call: Running) -> Iterator[None]:
+    token = RUNNING.set(call)
+    try:
+        yield
+    finally:
+        RUNNING.reset(token)
+
+
+def _activations(component: Component, need: Need) -> int:
+    """Adds, under grad, what the backward of one checkpointed block makes again and holds."""
+    return need.with_margins() + torch.is_grad_enabled() * need.total // component.blocks
+
+
+def _hook_activations(model: Any, served: Any) -> None:
+    """Puts `note_activation` on each SiLU that stands beside a weight with a table."""
+    for parent in model.modules():
+        for child in parent.children():
+            is_new = type(child) is nn.SiLU and note_activation not in forward_hooks(child).values()
+            if is_new and any(each in served for each in parent.parameters()):
+                child.register_forward_hook(note_activation)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def note_activation(module: nn.SiLU, args: tuple[Tensor, ...], out: Tensor) -> None:
+    running = RUNNING.get()
+    is_alone = len(forward_hooks(module)) == 1 and not any(global_module_hooks())
+    is_pure = type(module) is nn.SiLU and not module.inplace and "forward" not in vars(module)
+    if isinstance(running, _Known) and running.lookup and args and is_alone and is_pure:
+        running.lookup.note_pure(nn.SiLU, args[0], out)

@@ -1,0 +1,156 @@
+"""One placed model: its weights, and what its earlier calls have shown."""
+
+import math
+import weakref
+from collections import deque
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import SamebitsError
+from ..hosts.forwards import has_offloading
+from ..patching.steps import parameters_of
+from ..patching.target import unwrapped
+from ..support.nested import leaves
+from ..support.torch_private import modules_of
+from .dataflow import TIMESTEP
+from .plan import spread
+from .prefetch import Order
+from .tables import Tables
+from .tensor import Placed
+from .watch import Need
+from .weight import Weight
+
+_TIMESTEP_NAMES = ("timestep", "t")
+_SIZES_IN_AN_OCTAVE = 8  # Inputs that are this close in size count as one kind.
+_MOST_KINDS = 256
+_LISTS = (nn.ModuleList, nn.Sequential)
+
+
+@dataclass
+class Kind:
+    """What is known of one kind of call.
+
+    Attributes:
+        sample: What it has in common with calls that differ only in their prompt.
+        is_known: One has been watched to its end.
+    """
+
+    sample: Hashable
+    need: Need = field(default_factory=Need)
+    is_known: bool = False
+
+
+class Component:
+    """The model's attributes hold this, and it holds the model only weakly.
+
+    Attributes:
+        origin: The device on which the model was found.
+        fixed: The size of each tensor that stays on the device as it is, by its id.
+        blocks: The length of its longest list of modules.
+        orders: In which each kind of call uses the weights.
+        recent_needs: The activations of its last calls.
+        tables: For a denoiser, by `Kind.sample`.
+    """
+
+    def __init__(self, name: str, module: nn.Module, origin: torch.device) -> None:
+        self.name, self.module, self.origin = name, weakref.ref(module), origin
+        self._arguments = parameters_of(unwrapped(module))
+        self._timestep = next((n for n in _TIMESTEP_NAMES if n in self._arguments[1:]), None)
+        self._kinds: dict[Hashable, Kind] = {}
+        self._parameters: list[Placed] = []
+        self.fixed: dict[int, int] = {}
+        self.orders: dict[Hashable, Order] = {}
+        self.recent_needs: deque[int] = deque(maxlen=2)
+        self.tables: dict[Hashable, Tables] = {}
+        self._serving: Tables | None = None
+        self.blocks = 1
+
+    @property
+    def is_denoiser(self) -> bool:
+        return self._timestep is not None
+
+    @property
+    def weights(self) -> list[Weight]:
+        """Lists them in the order in which they leave the device."""
+        return [each.weight for each in self._placed()]
+
+    @property
+    def result_bytes(self) -> int:
+        """Returns about what its tables hold now."""
+        tables = self._serving.all if self._serving else []
+        return sum(len(t.rows) * sum(t.sizes[each] for each in t.biases) for t in tables)
+
+    def recount(self) -> None:
+        """Looks at the model anew, which may have gained adapters or hooks."""
+        module: Any = self.module()
+        require_no_offloading(self.name, module)
+        tensors = [*module.parameters(), *module.buffers()]
+        self._parameters = spread([each for each in tensors if isinstance(each, Placed)])
+        self.fixed = {id(t): t.nbytes for t in tensors if not isinstance(t, Placed)}
+        lists = (len(each) for each in modules_of(module) if isinstance(each, _LISTS))
+        self.blocks = max([1, *lists])
+        for tables in self.tables.values():
+            tables.all = [each for each in tables.all if each.sizes.keys() <= {*self._parameters}]
+
+    def kind_of(self, method: Hashable, args: Any, kwargs: Any, device: torch.device) -> Kind:
+        """Tells calls apart by all that may change their memory. A change brings a recount."""
+        module: Any = self.module()
+        tensors = _tensors((args, kwargs))
+        first = _tensors(args[:1] or kwargs.get(next(iter(self._arguments), ""))) or tensors[:1]
+        modules = modules_of(module)
+        sample = (
+            *(method, torch.is_grad_enabled(), torch.is_autocast_enabled(device.type)),
+            *(_size_class(first), *(x.dtype for x in first)),
+            *(len(modules), sum(["forward" in each.__dict__ for each in modules])),
+            *(name for name, value in vars(unwrapped(module)).items() if value is True),
+            getattr(module, "is_gradient_checkpointing", False)
+            if torch.is_grad_enabled()
+            else None,
+        )
+        key = sample, _size_class(tensors), len(tensors)
+        is_as_before = bool(self._kinds) and next(reversed(self._kinds.values())).sample == sample
+        kind = self._kinds[key] = self._kinds.pop(key) if key in self._kinds else Kind(sample)
+        if not (is_as_before and kind.is_known):
+            self.recount()
+        if len(self._kinds) > _MOST_KINDS:
+            self.tables.pop(self._kinds.pop(next(iter(self._kinds))).sample, None)
+        return kind
+
+    def serve(self, tables: Tables | None, sizes: Mapping[Placed, int] = {}) -> None:
+        """Sets aside room for these tables' results, and frees those of any others."""
+        if self._serving and self._serving is not tables:
+            self._serving.clear()
+        self._serving = tables
+        for parameter in self._placed():
+            parameter.weight.table_bytes = sizes.get(parameter, 0)
+
+    def _placed(self) -> list[Placed]:
+        return [each for each in self._parameters if type(each) is Placed]  # Or it was unplaced.
+
+    def inputs_of(self, args: Any, kwargs: Any) -> tuple[list[Tensor], dict[str, Tensor]]:
+        """Splits the tensors of a denoiser's call into its sample and the others, by name."""
+        given = dict(zip(self._arguments, args, strict=False)) | kwargs
+        sample = _tensors(given.pop(self._arguments[0], None))
+        given[TIMESTEP] = given.pop(self._timestep, None)
+        named = (pair for name, value in given.items() for pair in leaves(value, name))
+        return sample, {name: x for name, x in named if type(x) is Tensor}
+
+
+def require_no_offloading(name: str, module: nn.Module) -> None:
+    if any(map(has_offloading, modules_of(module))):
+        raise SamebitsError(
+            f"{name} has offloading hooks or a device map, whose work place does; "
+            "load it without them"
+        )
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    return [each for _, each in leaves(value) if isinstance(each, Tensor)]
+
+
+def _size_class(tensors: list[Tensor]) -> int:
+    return int(math.log2(1 + sum(map(Tensor.numel, tensors))) * _SIZES_IN_AN_OCTAVE)

@@ -1,0 +1,68 @@
+"""Uploads streamed weights ahead of their use, in the order in which the last call used them."""
+
+import threading
+import weakref
+from collections import deque
+
+from torch import Tensor
+
+from .link import Link, Upload
+from .weight import Form, Weight
+
+Order = list["weakref.ref[Weight]"]
+
+
+class Prefetcher:
+    """Serves one call and its backward. A weight that it did not expect is copied when needed.
+
+    Args:
+        order: The last such call's, which this one's now replaces.
+        limit: The most bytes that wait on the device. One weight may be larger.
+        stream: The one that computes.
+    """
+
+    def __init__(self, order: Order, limit: int, stream: object) -> None:
+        self._limit, self._stream = limit, stream
+        self._expected, self._order = order.copy(), order
+        self._used = self._seen = self._waiting_bytes = 0
+        self._uploads: deque[tuple[int, Upload]] = deque()  # With their places in the order.
+        self._lock = threading.Lock()
+        order.clear()
+
+    def fetch(self, weight: Weight) -> Tensor:
+        """Returns a weight's value on the device."""
+        link = weight.link
+        with self._lock:
+            upload = self._take(weakref.ref(weight))
+            if upload and upload.source is weight.held[1] and link.stream() == self._stream:
+                whole: Tensor = link.codec.decode(upload.arrived())
+            else:
+                whole = weight.read(link.device)
+            del upload  # The next one takes its memory.
+            self._look_ahead(link)
+        return whole
+
+    def _take(self, used: "weakref.ref[Weight]") -> Upload | None:
+        """Goes on to this weight's place, and drops the uploads of any that were skipped."""
+        self._order.append(used)
+        try:
+            self._used = self._expected.index(used, self._used) + 1
+        except ValueError:
+            return None
+        place = upload = None
+        while self._uploads and self._uploads[0][0] < self._used:
+            place, upload = self._uploads.popleft()
+            self._waiting_bytes -= upload.source.nbytes
+        return upload if place == self._used - 1 else None
+
+    def _look_ahead(self, link: Link) -> None:
+        self._seen = max(self._seen, self._used)
+        while self._seen < len(self._expected):
+            weight = self._expected[self._seen]()
+            if weight and weight.form is Form.HOST and (source := weight.pinned):
+                is_full = self._uploads and self._waiting_bytes + source.nbytes > self._limit
+                if is_full or link.stream() != self._stream:
+                    return
+                self._uploads.append((self._seen, link.upload(source)))
+                self._waiting_bytes += source.nbytes
+            self._seen += 1
