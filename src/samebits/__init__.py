@@ -6,6 +6,7 @@ from .loading import get_kernel
 from .measuring import measure
 from .patching import patch, unpatch
 from .placing import place, unplace
+from .switches import register
 from .tracing import diff, trace
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "measure",
     "patch",
     "place",
+    "register",
     "trace",
     "unpatch",
     "unplace",

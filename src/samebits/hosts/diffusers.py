@@ -1,11 +1,14 @@
 """What is known of diffusers' hooks and attention backends, which have private names."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
+from importlib import import_module
 from typing import Any
 
 _DISPATCH = "diffusers.models.attention_dispatch"
 _HOOKS = "diffusers.hooks"
+_OURS = "samebits"  # The backend that is native with our op for torch's SDPA.
 
 DISPATCH_FUNCTION = "dispatch_attention_fn"
 NATIVE_ON_A_SHARE = f"{_DISPATCH}:_native_attention_forward_op"  # Of the heads, under Ulysses.
@@ -48,6 +51,35 @@ def use_native_attention(model: Any) -> None:
             module.processor._attention_backend = "native"
 
 
+def add_backend(around: Callable[..., Any]) -> None:
+    """Registers "samebits", whose calls are `around(the native backend, *arguments)`."""
+    dispatch = import_module(_DISPATCH)
+    names, registry = dispatch.AttentionBackendName, dispatch._AttentionBackendRegistry
+    if _OURS in registry._backends:
+        return
+    backends, native = registry._backends, names.NATIVE
+
+    @wraps(backends[native])  # diffusers passes the keywords that the signature has.
+    def backend(*args: Any, **kwargs: Any) -> Any:
+        return around(backends[native], *args, **kwargs)
+
+    constraints = registry._constraints[native]
+    registry.register(_add_name(names), constraints, supports_context_parallel=True)(backend)
+
+
+def _add_name(names: Any) -> Any:
+    """Adds a member to the enum of backends, since diffusers takes no name that it lacks."""
+    member: Any = str.__new__(names, _OURS)
+    key = _OURS.upper()
+    vars(member).update(_name_=key, _value_=_OURS, __objclass__=names)
+    # A process that has not registered it unpickles native, which has the same bytes.
+    member.__reduce_ex__ = lambda protocol: (getattr, (names, key, names.NATIVE))
+    setattr(names, key, member)
+    names._member_names_.append(key)
+    names._member_map_[key] = names._value2member_map_[_OURS] = member
+    return member
+
+
 def attention_backend(module: Any) -> str | None:
     """Names the backend, if the module is one of diffusers' attentions."""
     processor: Any = getattr(module, "processor", None)
@@ -63,7 +95,7 @@ def why_not_native(processor: Any) -> str | None:
     dispatch = sys.modules[_DISPATCH]
     registry = dispatch._AttentionBackendRegistry
     chosen = getattr(processor, "_attention_backend", None) or registry.get_active_backend()[0]
-    if (name := getattr(chosen, "value", chosen)) != "native":
+    if (name := getattr(chosen, "value", chosen)) not in ("native", _OURS):
         return f"its attention backend is {name}, and not native"
     if registry._backends[dispatch.AttentionBackendName.NATIVE] is not dispatch._native_attention:
         return "diffusers' native attention backend has been replaced"
