@@ -20,8 +20,10 @@ def add_implementation(around: Callable[..., Any]) -> None:
     if _OURS in functions:
         return
 
-    def attention(*args: Any, **kwargs: Any) -> Any:
-        return around(functions[_SDPA], *args, **kwargs)
+    def attention(module: Any, query: Any, *args: Any, **kwargs: Any) -> Any:
+        if query.shape[2] == 1:  # The host sets the pace of a step of generation.
+            return functions[_SDPA](module, query, *args, **kwargs)
+        return around(functions[_SDPA], module, query, *args, **kwargs)
 
     _check_as_sdpa(PreTrainedModel)
     # With no mask function of its name, an attention would be given no mask at all.
