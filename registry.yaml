@@ -829,6 +829,33 @@ ops:
               bound: 'against fp64 at the forward''s float32 frequencies and angles: (ceil(half / 32)
                 + 13) * 2^-24 * sum(|term|) short of overflow and underflow, then one rounding'
         records: [kernels/timestep-sinusoid/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/timestep-sinusoid/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  transformers-layers:
+    path: kernels/transformers-layers
+    repo_id: samebits/transformers-layers
+    versions:
+      1:
+        source_hash: 929ee81f4664e62c6e64862fcd10e62994f63fe920a77be191835a63809eec45
+        backends: [cpu, cuda]
+        functions:
+          RMSNorm:
+            reference: transformers' LlamaRMSNorm, and Olmo2RMSNorm, which it leaves alone
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+          GatedMLP:
+            reference: transformers' LlamaMLP
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+          apply_rotary_transformers:
+            reference: transformers' apply_rotary_pos_emb of Llama
+            claims:
+            - kind: bitwise
+              tensors: [q_out, k_out, q.grad, k.grad]
+              devices: [cpu, cuda]
+        records: [kernels/transformers-layers/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   transpose:
     path: kernels/transpose
     repo_id: samebits/transpose
