@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from patched import count_ops, same
+from spied_attention import attended  # noqa: F401
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import samebits
@@ -36,21 +37,26 @@ STILL, SOUND, CLIP = ("ref_img", 5, 1, 6), ("ref_audio", 6, 3, 1), ("ref_img", 6
 GUIDED = layout_of(STILL, SOUND, CLIP)
 
 
-def backend(q, k, v, heads, **_):
-    return sdpa(q, k, v).transpose(1, 2).flatten(2)
+def attention_pytorch(q, k, v, heads, mask=None, **more):
+    return sdpa(q, k, v, mask, scale=more.get("scale")).transpose(1, 2).flatten(2)
 
 
-class MiniMaxH3Model:
+def attention_sage(*args, **kwargs):
+    return attention_pytorch(*args, **kwargs) * 2
+
+
+class MiniMaxH3Model(torch.nn.Module):
     """A refiner's attention and those of the blocks, each on the same q, k and v."""
 
     def __init__(self, is_early=False):
+        super().__init__()
         self.is_early = is_early
 
     def __call__(self, qkv, timestep, context, transformer_options, minimax_payload):
         if not self.is_early:
             transformer_options["minimax_h3_layout"] = minimax_payload["layout"]
         override = transformer_options.get(OVERRIDE)
-        attend = partial(override, backend) if override else backend
+        attend = partial(override, attention_pytorch) if override else attention_pytorch
         options = {"mask": None, "skip_reshape": True, "transformer_options": transformer_options}
         calls = [[x[:, :, :TEXT] for x in qkv], *[qkv] * BLOCKS]
         return [attend(*each, HEADS, **options) for each in calls]
@@ -93,14 +99,20 @@ def op(kernel):
 
 
 @pytest.fixture
-def node(op, monkeypatch):
-    """Imported by its path, and run with the defaults that it declares."""
+def nodes(monkeypatch):
+    """Imported by the pack's path."""
     path = Path(__file__).parents[1] / "comfyui/__init__.py"
     spec = importlib.util.spec_from_file_location("any-folder", path)
     monkeypatch.setitem(sys.modules, spec.name, importlib.util.module_from_spec(spec))
     spec.loader.exec_module(sys.modules[spec.name])
+    return sys.modules[spec.name].NODE_CLASS_MAPPINGS
+
+
+@pytest.fixture
+def node(nodes, op, monkeypatch):
+    """The temporal bias, run with the defaults that it declares."""
     monkeypatch.setattr(samebits, "get_kernel", partial(samebits.get_kernel, verify=False))
-    (kind,) = sys.modules[spec.name].NODE_CLASS_MAPPINGS.values()
+    kind = nodes["SamebitsH3TemporalBias"]
     declared = {name: each for group in kind.INPUT_TYPES().values() for name, each in group.items()}
     defaults = {n: each[-1]["default"] for n, each in declared.items() if "default" in each[-1]}
 
@@ -136,7 +148,7 @@ def test_each_block_calls_the_op_once_with_the_policy_made_by_hand(
     options = {"exact_rows": [(0, 5), (11, 14), (22, 26)]} if kind == "sol" else {}
     expected = getattr(op, name)(*tensors, policy, **options).transpose(1, 2).flatten(2)
     assert (ran, all(same(each, expected) for each in blocks)) == ({name: BLOCKS}, True)
-    assert same(refined, backend(*(x[:, :, :TEXT] for x in tensors), HEADS))
+    assert same(refined, attention_pytorch(*(x[:, :, :TEXT] for x in tensors), HEADS))
 
 
 def test_each_forward_has_its_own_layout_and_an_added_guide_its_place_in_time(node, op, qkv):
@@ -167,7 +179,7 @@ def test_an_earlier_override_gets_every_call_that_is_declined_and_the_model_is_u
     assert (original.model_options, original.wrappers, vars(original.network)) == (
         {"transformer_options": {OVERRIDE: earlier}},
         [],
-        {"is_early": False},
+        vars(MiniMaxH3Model()),
     )
 
 
@@ -218,3 +230,68 @@ def test_another_model_or_a_bad_curve_is_refused_at_the_node(node):
         node(Patcher(torch.nn.Linear(1, 1)))
     with pytest.raises(ValueError, match="falloff is 0"):
         node(falloff=0.0)
+
+
+@pytest.fixture
+def with_attention(nodes, attended, monkeypatch):  # noqa: F811
+    """The attention node. `comfy` stands for ComfyUI's module, and `calls` reach our op."""
+    comfy = SimpleNamespace(optimized_attention=attention_pytorch)
+    monkeypatch.setitem(sys.modules, "comfy.ldm.modules.attention", comfy)
+    kind = nodes["SamebitsAttention"]
+
+    def run(model):
+        (clone,) = getattr(kind(), kind.FUNCTION)(model=model)
+        return clone
+
+    run.comfy, run.calls = comfy, attended
+    return run
+
+
+def override_of(model):
+    return model.model_options["transformer_options"].get(OVERRIDE)
+
+
+def test_the_attention_node_runs_our_op_inside_torchs_backend_alone(with_attention, qkv):
+    original, tensors = Patcher(torch.nn.Identity()), qkv(GUIDED)
+    override = override_of(with_attention(with_attention(original)).clone())
+    options = {"heads": HEADS, "mask": tensors[0][0, 0, None, :, 0] > -1, "scale": 0.2}
+    for backend in (attention_pytorch, attention_sage):
+        assert same(override(backend, *tensors, **options), backend(*tensors, **options))
+    assert (len(with_attention.calls), override_of(original)) == (1, None)
+
+
+def test_an_earlier_override_keeps_every_call_and_gets_our_op_as_its_backend(with_attention, qkv):
+    seen, original = [], Patcher(MiniMaxH3Model())
+
+    def earlier(func, q, *args, **kwargs):
+        seen.append((func.__name__, sorted(kwargs)))
+        return (func if q.shape[2] == TEXT else attention_sage)(q, *args, **kwargs)
+
+    original.model_options["transformer_options"][OVERRIDE] = earlier
+    outputs = [model.forward(qkv(GUIDED), GUIDED) for model in (original, with_attention(original))]
+    assert (all(map(same, *outputs)), len(with_attention.calls)) == (True, 1)
+    assert seen == seen[:1] * 2 * (1 + BLOCKS)
+
+
+def test_the_two_nodes_work_in_either_order(with_attention, node, qkv):
+    expected = node().forward(qkv(GUIDED), GUIDED)
+    for model in (with_attention(node()), node(with_attention(Patcher(MiniMaxH3Model())))):
+        assert all(map(same, model.forward(qkv(GUIDED), GUIDED), expected))
+    assert len(with_attention.calls) == 2  # The refiner's, which the bias declines.
+
+
+@pytest.mark.parametrize("chooser", ["ComfyUI runs", "an earlier node", "its checkpoint"])
+def test_another_attention_that_an_override_would_turn_off_stays(
+    with_attention, monkeypatch, chooser
+):
+    original, warned, earlier = Patcher(torch.nn.Sequential(torch.nn.Identity())), [], None
+    monkeypatch.setattr("logging.warning", warned.append)
+    if chooser == "ComfyUI runs":
+        with_attention.comfy.optimized_attention = attention_sage
+    elif chooser == "an earlier node":
+        earlier = original.model_options["transformer_options"][OVERRIDE] = lambda *_: None
+        earlier.container_function = attention_sage
+    else:
+        original.network[0].comfy_attention = SimpleNamespace(function=attention_sage)
+    assert override_of(with_attention(original)) is earlier
+    assert [chooser in message for message in warned] == [True]
