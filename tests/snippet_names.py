@@ -3,6 +3,7 @@
 import diffusers
 import torch
 from h3_layouts import Packed
+from tiny_language import language_model
 
 import samebits
 from samebits.spec import Draw
@@ -69,6 +70,13 @@ def llama():
 
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
     return LlamaModel(LlamaConfig(vocab_size=8, num_hidden_layers=1, **sizes))
+
+
+def qwen3(name, **options):
+    """Loads a tiny model from the working directory, with the options given."""
+    model = language_model("qwen3")
+    model.save_pretrained("qwen3")
+    return type(model).from_pretrained("qwen3", **options)
 
 
 def tensors(names, *shape, dtype=torch.bfloat16):

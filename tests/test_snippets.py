@@ -1,18 +1,22 @@
 """Every Python snippet of the docs and cards runs. Those of a page share their names."""
 
+import os
 import re
 import textwrap
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import diffusers
 import pytest
 import snippet_names
 import torch
+import transformers
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import samebits
+from samebits.switches import attention
 
 ROOT = Path(__file__).parents[1]
 PATTERNS = ("*.md", "docs/*.md", "kernels/*/CARD.md", "models/*/CARD.md", "comfyui/*.md")
@@ -46,12 +50,27 @@ def contained(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 1)  # diffusers divides by it.
     for name in ("patch", "get_kernel"):  # Other tests run the checks of a first load.
         monkeypatch.setattr(samebits, name, partial(getattr(samebits, name), verify=False))
+    monkeypatch.setattr(attention, "get_kernel", samebits.get_kernel)
     monkeypatch.setattr(diffusers.DiffusionPipeline, "from_pretrained", snippet_names.flux_pipeline)
     embeddings = diffusers.models.embeddings
     monkeypatch.setattr(embeddings, "Timesteps", type("Timesteps", (embeddings.Timesteps,), {}))
     with torch._dynamo.config.patch(recompile_limit=8), torch.random.fork_rng([]):
         yield
     torch._dynamo.reset()
+
+
+@pytest.fixture
+def with_transformers(monkeypatch):
+    """Any name loads a tiny Qwen3, a KernelConfig takes a CPU, and no class keeps a new hook."""
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", snippet_names.qwen3)
+    monkeypatch.setattr("transformers.utils.kernel_config.KERNELS_SUPPORTED_DEVICE_TYPES", ["cpu"])
+    monkeypatch.setattr("kernels.replace_kernel_forward_from_hub", partial(hook, monkeypatch))
+    with mock.patch.dict(os.environ):
+        yield
+
+
+def hook(monkeypatch, kind, name):
+    monkeypatch.setattr(kind, "kernel_layer_name", name, raising=False)
 
 
 @contextmanager
@@ -66,7 +85,7 @@ def two_ranks():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=str)
-def test_the_snippets_run(page, contained, registry, cli):
+def test_the_snippets_run(page, contained, with_transformers, registry, cli):
     text = (ROOT / page).read_text()
     topic = page.parent.name if page.name == "CARD.md" else page.stem
     makers = snippet_names.EVERYWHERE | snippet_names.by_page(registry).get(topic, {})
@@ -77,6 +96,8 @@ def test_the_snippets_run(page, contained, registry, cli):
         code = compile("\n" * lines_before + source, ROOT / page, "exec")
         for name in re.findall(r'"builds/([\w-]+)', source):
             assert cli("build", name, "--out", "builds").code == 0
+        if 'Path("builds")' in source:
+            assert cli("build", "transformers-layers", "--out", "builds").code == 0
         if '"my-op"' in source:
             assert cli("new", "my-op", "--python").code == 0
         if not IN_A_PACKAGE.search(source):
