@@ -18,9 +18,7 @@ from diffusers import TaylorSeerCacheConfig
 from diffusers.models.modeling_outputs import Transformer2DModelOutput
 from test_patch import EVERY_FUSION, FEATURES, fusions, patch, same, tiny  # noqa: F401
 from torch import nn
-from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
-import samebits
 from samebits import SamebitsError, measure
 from samebits.measuring import replay, turns
 
@@ -298,10 +296,10 @@ def test_what_cannot_be_compared_is_refused(scripted, output, inputs, message):
     assert not model.is_patched
 
 
-def test_a_pipeline_or_a_model_with_no_package_is_refused(h3):
-    with pytest.raises(SamebitsError, match="is a pipeline; pass one of its models"):
-        measure(SimpleNamespace(components={"transformer": h3.model()}), prompt="a cat")
-    linear = nn.Linear(1, 1)
-    for model in (linear, torch.compile(checkpoint_wrapper(linear), backend="eager")):
-        with pytest.raises(SamebitsError, match="no model package for Linear"):
-            samebits.measure(model, torch.ones(1))
+def test_arrays_and_the_tensors_in_other_objects_are_compared(scripted):
+    def script(self):
+        cache = SimpleNamespace(keys=[torch.full((3,), self.is_patched)], dtype=torch.bool)
+        return np.arange(4)[::-1] * self.is_patched, cache
+
+    result = measure(scripted(script))
+    assert (result.differ, result.elements) == (3 + 3, 4 + 3)

@@ -1,6 +1,7 @@
 """One call of a model, which can be made again with the same inputs and random draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -9,33 +10,64 @@ from torch import Tensor
 from ..bench.timing import wall_ms
 from ..support.nested import leaves
 from .draws import Draws
-from .values import copy_of, tensors_of
+from .outputs import refuse_opaque, tensors_of
+from .values import copy_of
+
+Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one run took. `components` has the milliseconds of each call of each."""
+
+    ms: float
+    peak_bytes: int | None = None
+    components: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
 
 class Replay:
-    def __init__(self, model: Any, args: Sequence[Any], inputs: Mapping[str, Any]) -> None:
-        self._model, self._arguments = model, (args, inputs)
-        values = [*model.parameters(), *(leaf for _, leaf in leaves(self._arguments))]
-        self._gpus = {x.device.index for x in values if isinstance(x, Tensor) and x.is_cuda}
-        if not self._gpus and torch.cuda.is_available():  # A hook may move everything there.
-            self._gpus = {torch.cuda.current_device()}
-        self.draws = Draws(self._gpus)
+    def __init__(self, arguments: Arguments, gpus: set[int]) -> None:
+        self._arguments, self._gpus, self.draws = arguments, gpus, Draws(gpus)
 
-    def run(self) -> tuple[dict[str, Tensor], float]:
-        """Returns the outputs, and the milliseconds until every GPU had finished."""
-        args, inputs = copy_of(self._arguments)
+    @classmethod
+    def of(cls, model: Any, arguments: Arguments) -> "Replay":
+        return cls(arguments, gpus_of([model], arguments) or current_gpu())
+
+    def run(self, model: Any, side: str) -> tuple[dict[str, Tensor], Cost]:
+        """Calls the model, and returns its outputs. `side` names the run for a progress bar."""
+        output, ms = self._call(model, copy_of(self._arguments))
+        refuse_opaque(output)
+        return tensors_of(output), Cost(ms)
+
+    def put_back(self) -> None:
+        self.draws.rewind()
+
+    def _call(self, model: Any, arguments: Arguments) -> tuple[Any, float]:
+        """Returns the output, and the milliseconds until every GPU had finished."""
         outputs = []
 
         def call() -> None:
-            outputs.append(self._model(*args, **inputs))
+            outputs.append(model(*arguments[0], **arguments[1]))
             self._wait()
 
         self.draws.rewind()
         self._wait()
         with torch.no_grad():
             ms = wall_ms(call, torch.device("cpu"))
-        return tensors_of(outputs.pop()), ms
+        return outputs.pop(), ms
 
     def _wait(self) -> None:
         for gpu in self._gpus:
             torch.cuda.synchronize(gpu)
+
+
+def gpus_of(models: Iterable[Any], arguments: object = ()) -> set[int]:
+    """Returns those that hold a weight or an input."""
+    weights = (weight for model in models for weight in model.parameters())
+    values = [*weights, *(leaf for _, leaf in leaves(arguments))]
+    return {x.device.index for x in values if isinstance(x, Tensor) and x.is_cuda}
+
+
+def current_gpu() -> set[int]:
+    """Returns it if there is one, since a hook may move everything there."""
+    return {torch.cuda.current_device()} if torch.cuda.is_available() else set()

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -14,10 +14,15 @@ from ..verify.compare import compare
 
 T = TypeVar("T")
 
+_SLICE = 2**24  # Elements widened to float64 at a time. A whole video would take gigabytes.
 
-def copy_of(inputs: T) -> T:
-    """Copies the inputs, with their strides, their shared storage and their generators' states."""
-    memo: dict[int, Any] = {}
+
+def copy_of(inputs: T, shared: Iterable[object] = ()) -> T:
+    """Copies the inputs, with their strides, their shared storage and their generators' states.
+
+    The copy holds the very objects in `shared`.
+    """
+    memo: dict[int, Any] = {id(each): each for each in shared}
     try:
         for _, leaf in leaves(inputs):
             if isinstance(leaf, Tensor) and not leaf.is_leaf:  # deepcopy refuses these.
@@ -27,24 +32,6 @@ def copy_of(inputs: T) -> T:
         raise
     except (TypeError, RuntimeError) as error:
         raise SamebitsError(f"each run needs a copy of the inputs, which failed: {error}") from None
-
-
-def tensors_of(output: Any) -> dict[str, Tensor]:
-    """Copies, by path, since the next run may write to the same memory."""
-    found = {}
-    for path, leaf in leaves(output, "output"):
-        if isinstance(leaf, Tensor):
-            found[path] = _real(leaf.detach()).clone()
-        elif isinstance(leaf, int | float):
-            found[path] = torch.tensor(leaf, dtype=torch.float64)
-        elif not isinstance(leaf, str | None):
-            raise SamebitsError(
-                f"{path} has type {type(leaf).__name__}; "
-                "expected tensors, alone or in tuples, lists, dicts and dataclasses"
-            )
-    if not any(tensor.numel() for tensor in found.values()):
-        raise SamebitsError("the model's output has no elements to compare")
-    return found
 
 
 def count_unlike(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> int:
@@ -58,10 +45,12 @@ def relative_error(actual: Mapping[str, Tensor], expected: Mapping[str, Tensor])
         return math.inf
     difference, size = 0.0, 0.0
     for path in expected:
-        a, b = actual[path].double(), expected[path].double()
-        is_same = (a == b) | (a.isnan() & b.isnan())
-        difference += float((a - b).where(~is_same, 0).square().sum())
-        size += float(b.nan_to_num(0, 0, 0).square().sum())
+        slices = (each[path].flatten().split(_SLICE) for each in (actual, expected))
+        for ours, theirs in zip(*slices, strict=True):
+            a, b = ours.double(), theirs.double()
+            is_same = (a == b) | (a.isnan() & b.isnan())
+            difference += float((a - b).where(~is_same, 0).square().sum())
+            size += float(b.nan_to_num(0, 0, 0).square().sum())
     return math.sqrt(difference / size) if size else math.inf if difference else 0.0
 
 
@@ -72,9 +61,9 @@ def unlike(a: Tensor | None, b: Tensor | None) -> int:
     """
     if a is None or b is None or (a.shape, a.dtype) != (b.shape, b.dtype):
         return max(each.numel() for each in (a, b) if each is not None)
-    return compare(_real(a), _real(b)).differ
+    return compare(as_real(a), as_real(b)).differ
 
 
-def _real(tensor: Tensor) -> Tensor:
+def as_real(tensor: Tensor) -> Tensor:
     """Views each complex number as two elements."""
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
