@@ -19,12 +19,12 @@ def refuse_caches(modules: Mapping[str, Any]) -> None:
         for hook in stateful([module]):
             raise SamebitsError(
                 f"{name or 'the model'} has the hook {hook}, which keeps state between calls; "
-                "turn it off while you measure, as with model.disable_cache()"
+                "measure the whole pipeline, or turn it off, as with model.disable_cache()"
             )
         if counts_steps(module):
             raise SamebitsError(
                 "with exact_steps, what a call runs depends on the calls before it; "
-                "patch without that option while you measure"
+                "measure the whole pipeline, or patch without that option"
             )
 
 

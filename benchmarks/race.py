@@ -1,0 +1,116 @@
+"""Times the contenders of one row by the wall clock, and compares their bytes with stock's."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+
+import torch
+from torch import Tensor
+
+from samebits.bench.agreement import unlike_bytes
+from samebits.bench.timing import wall_ms
+from samebits.support.nested import leaves
+from samebits.verify.outcome import summary
+
+from .results import PATCHED, REPLAYED, STOCK, Figures
+
+Call = Callable[[], object]
+Outputs = dict[str, Tensor]
+
+_WARM_UPS = 3
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How every row runs.
+
+    Attributes:
+        backend: That of torch.compile.
+        without: The peers to leave out.
+        turn_ms: A contender's turn is as many calls as take so long, and at least one.
+    """
+
+    device: torch.device
+    tiny: bool
+    backend: str
+    without: Collection[str]
+    turns: int
+    turn_ms: float
+
+
+def race(makers: Mapping[str, Callable[[], Call]], settings: Settings) -> dict[str, Figures]:
+    """Makes each contender's call, and times them in turns. Stock must come first.
+
+    A turn's calls are back to back: the host waits for the GPU only after the last. Each turn
+    begins with another contender, since at its power limit a GPU is faster after a lighter one.
+    """
+    figures: dict[str, Figures] = {}
+    calls: dict[str, Call] = {}
+    loops: dict[str, int] = {}
+    for name, make in makers.items():
+        if name in settings.without:
+            continue
+        with excusing_a_peer(name, figures):
+            call = make()
+            loops[name] = _warm_up(call, settings)
+            calls[name] = call
+    order, times = list(calls), {name: list[float]() for name in calls}
+    for _ in range(settings.turns):
+        for name in order:
+            times[name].append(wall_ms(calls[name], settings.device, loops[name]))
+        order.append(order.pop(0))
+    expected = outputs_of(calls[STOCK]())
+    for name, call in calls.items():
+        reset_peak(settings.device)
+        outputs = outputs_of(call())
+        peak_bytes = (
+            None if name == REPLAYED else peak(settings.device)
+        )  # A graph has its own pool.
+        figures[name] = compared(median(times[name]), peak_bytes, outputs, expected)
+    return figures
+
+
+@contextmanager
+def excusing_a_peer(name: str, figures: dict[str, Figures]) -> Iterator[None]:
+    """Notes why a peer cannot run, and lets the row go on. A row needs stock and the patch."""
+    try:
+        yield
+    except Exception as error:
+        if name in (STOCK, PATCHED):
+            raise
+        figures[name] = Figures(missing=summary(error))
+
+
+def outputs_of(returned: object) -> Outputs:
+    """Copies the tensors to the host, where they add to no peak."""
+    found = {path: x for path, x in leaves(returned) if isinstance(x, Tensor)}
+    return {path: x.detach().to("cpu", copy=True) for path, x in found.items()}
+
+
+def compared(ms: float, peak_bytes: int | None, outputs: Outputs, expected: Outputs) -> Figures:
+    if not (expected and all(x.isfinite().all() for x in expected.values())):
+        raise ValueError("stock's outputs are absent or not finite, so equal bytes prove nothing")
+    differ, size = unlike_bytes(outputs, expected)
+    return Figures(ms=ms, peak_bytes=peak_bytes, differing_bytes=differ, output_bytes=size)
+
+
+def reset_peak(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+
+
+def peak(device: torch.device) -> int | None:
+    return torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None
+
+
+def _warm_up(call: Call, settings: Settings) -> int:
+    """Returns how many calls fill a turn. A call that fills one alone is warmed up only twice."""
+    timed = partial(wall_ms, call, settings.device)
+    timed()
+    for _ in range(_WARM_UPS - 1):
+        if (ms := timed()) > settings.turn_ms:
+            break
+    return max(math.ceil(settings.turn_ms / ms), 1)
