@@ -113,6 +113,7 @@ def test_a_forward_is_replayed_unless_it_waits_for_the_gpu(sweep):
     assert "synchronizing" in waiting.missing
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_lora", [False, True])
 def test_a_step_is_checkpointed_and_only_the_patched_one_is_fused(
     uncompiled, benchmarks, monkeypatch, has_lora
@@ -243,6 +244,7 @@ def test_a_deepened_model_has_weights_of_its_own_in_every_block(benchmarks, regi
     assert torch.equal(*outputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "gigabytes", "small"),
     [

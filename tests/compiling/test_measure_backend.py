@@ -1,5 +1,8 @@
 """`samebits.measure` on what has no package, where the compile backend stands in for the patch."""
 
+import gc
+import weakref
+
 import diffusers
 import pytest
 import torch
@@ -95,3 +98,14 @@ def test_each_model_of_a_pipeline_is_compiled_as_the_docs_advise(x, graph_calls)
     assert [each.calls for each in result.components.values()] == [1, 2, 1]
     assert len(graph_calls) == (1 + 2) * (1 + 2 * 2 + 1)
     assert attributes(*models) == before
+
+
+@pytest.mark.slow
+def test_torchs_cache_of_graphs_does_not_keep_the_model_alive(x):
+    model = Stack()
+    model.blocks.append(nn.Linear(64, 64).to(x))
+    held = [weakref.ref(each) for each in (model, *model.parameters())]
+    assert samebits.measure(model, x).differ == 0
+    del model
+    gc.collect()
+    assert [each() for each in held] == [None] * 3
