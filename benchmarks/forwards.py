@@ -1,7 +1,7 @@
 """The rows of one denoiser: a forward, or a checkpointed training step."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -46,7 +46,7 @@ class Forward:
             models.add_lora(model)
         for name, weight in model.named_parameters():
             weight.requires_grad_(self.trains and (not self.has_lora or ".lora_" in name))
-        call = partial(_step if self.trains else _forward, given=given)
+        call = partial(step if self.trains else forward, given=given)
         patched = models.twin(model)
         samebits.patch(patched)
         makers: dict[str, Callable[[], Call]] = {
@@ -56,7 +56,7 @@ class Forward:
         }
         if settings.device.type == "cuda" and not self.trains:
             makers[REPLAYED] = lambda: _replayed(call(patched))
-        with sdpa_kernel(_BUT_CUDNN) if self.trains else nullcontext():
+        with attention_for(trains=self.trains):
             return race(makers, settings)
 
     def inputs_for(self, denoiser: models.Denoiser) -> inputs.Inputs:
@@ -69,7 +69,7 @@ class Forward:
                 given = given if self.is_large else inputs.smaller(given)
                 given = inputs.one_sample(given, batch) if batch else given
                 given = inputs.padded_pair(given, batch) if batch and self.is_padded else given
-                _forward(denoiser.model, given)()
+                forward(denoiser.model, given)()
         except (RuntimeError, ValueError, LookupError) as error:
             raise Skip(f"the sweep cannot make such inputs for it: {summary(error)}") from None
         return given
@@ -79,23 +79,27 @@ def rows() -> Iterator[Forward]:
     return (Forward(*flags) for flags in product((False, True), repeat=4))
 
 
-def _forward(model: Any, given: inputs.Inputs) -> Call:
+def attention_for(*, trains: bool) -> AbstractContextManager[object]:
+    return sdpa_kernel(_BUT_CUDNN) if trains else nullcontext()
+
+
+def forward(model: Any, given: inputs.Inputs) -> Call:
     return torch.no_grad()(partial(model, **given, return_dict=False))
 
 
-def _step(model: Any, given: inputs.Inputs) -> Call:
+def step(model: Any, given: inputs.Inputs) -> Call:
     """Makes a call that computes each trained weight's gradient, and returns the outputs."""
     model.train().enable_gradient_checkpointing()
     trained = [weight for weight in model.parameters() if weight.requires_grad]
 
-    def step() -> list[Tensor]:
+    def run() -> list[Tensor]:
         returned = model(**given, return_dict=False)
         outputs = [x for _, x in leaves(returned) if isinstance(x, Tensor)]
         losses = [x.float().square().mean() for x in outputs if x.requires_grad]
         torch.autograd.grad(losses, trained, allow_unused=True)
         return [x.detach() for x in outputs]
 
-    return step
+    return run
 
 
 def _replayed(call: Call) -> Call:

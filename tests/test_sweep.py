@@ -271,3 +271,13 @@ def test_a_real_model_has_the_size_of_its_checkpoint(
     assert round(sum(each.nbytes for each in denoiser.model.parameters()) / 1e9, 1) == gigabytes
     inputs = benchmarks.inputs.smaller(denoiser.inputs)
     assert (inputs["x"][0] if "x" in inputs else inputs["hidden_states"]).shape == small
+
+
+@pytest.mark.parametrize("options", [["--offloaded"], ["--train"]])
+def test_budgets_are_timed_with_stocks_bytes(benchmarks, capsys, options):
+    main = importlib.import_module("benchmarks.budgets").main
+    assert main(["qwen-image", "2.4MB", "--tiny", "--steps", "3", *options]) == 0
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
+    assert [row[0][2:] for row in rows[:3]] == ["Stock", "Patched", "Placed in 2.4MB"]
+    assert len(rows) == 3 + (options == ["--offloaded"])
+    assert {row[2] for row in rows} == {"0"}
