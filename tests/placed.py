@@ -1,6 +1,7 @@
 """For tests of placed models: budgets, and counting what happens to weights."""
 
 import re
+import sys
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
@@ -10,6 +11,7 @@ import torch
 
 import samebits
 from samebits.placing.link import Link
+from samebits.placing.prefetch import Prefetcher
 from samebits.placing.sizes import parse_size
 from samebits.placing.weight import Form, Weight
 
@@ -41,9 +43,15 @@ def traffic():
 
         return run
 
+    def take(self, used, take=Prefetcher._take):
+        upload = take(self, used)
+        counts["used"] += bool(upload) and sys._getframe(1).f_code.co_name == "fetch"
+        return upload
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Link, "upload", counted("ahead", upload))
         patch.setattr(Weight, "read", counted("late", read, lambda w: w.form is Form.HOST))
+        patch.setattr(Prefetcher, "_take", take)
         patch.setattr(Weight, "_hold", counted("moved", hold))
         yield counts
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from patched import accelerate_offloading, offloading, patch, same
-from placed import forms, size_of
+from placed import forms, size_of, traffic
 from test_family_pipelines import PIPELINES
 from tiny_families import fusions
 from torch.utils._pytree import tree_leaves
@@ -96,7 +96,9 @@ def test_a_request_keeps_its_pixels_and_fusions_and_makes_each_table_once(scene,
         if torch.is_tensor(each) and each.is_floating_point():
             each.copy_(each.roll(1, -1))  # A new prompt.
     passes.clear()
-    output, ran = fusions(lambda: s.pixels(s.pipeline, seed=1))
+    with traffic() as counts:
+        output, ran = fusions(lambda: s.pixels(s.pipeline, seed=1))
+    assert counts["ahead"] <= counts["used"]  # Nothing crosses the link in vain.
     assert same(output, s.pixels(s.stock, seed=1))
     assert ran.keys() == s.tiny.every_fusion.keys()
     last = s.pipeline.transformer_2 if name == "wan" else s.pipeline.transformer
@@ -105,7 +107,8 @@ def test_a_request_keeps_its_pixels_and_fusions_and_makes_each_table_once(scene,
     assert passes[weight] == (2 if name in ("wan", "flux") else 1)  # These depend on the prompt.
 
 
-def test_a_step_reads_back_no_more_for_more_blocks(scene, monkeypatch):
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_step_reads_back_no_more_for_more_blocks(scene, monkeypatch, mode):
     s = scene("qwen-image")
     for pipeline in (s.pipeline, s.stock):
         blocks = pipeline.transformer.transformer_blocks
@@ -116,7 +119,9 @@ def test_a_step_reads_back_no_more_for_more_blocks(scene, monkeypatch):
     reads, read = [], tables._bytes_of
     monkeypatch.setattr(tables, "_bytes_of", lambda x: reads.append(1) or read(x))
     s.pipeline.transformer.register_forward_pre_hook(lambda *_: reads.clear())
-    s.pixels(s.pipeline, num_inference_steps=3)
+    with mode(), traffic() as counts:
+        s.pixels(s.pipeline, num_inference_steps=3)
+    assert counts["ahead"] > counts["late"]
     assert 0 < len(reads) <= 4  # The text, two of the timestep's embedding, and the blocks' one.
 
 
@@ -124,9 +129,9 @@ def modulation(pipeline):
     return pipeline.transformer.transformer_blocks[1].img_mod[1]
 
 
-def edit_the_embedding_between_blocks(pipeline):
+def edit_the_embedding_between_blocks(pipeline, part=lambda x: x):
     def edit(_module, _args, inputs):
-        inputs["temb"].mul_(2)
+        part(inputs["temb"]).mul_(2)
 
     pipeline.transformer.transformer_blocks[1].register_forward_pre_hook(edit, with_kwargs=True)
 
@@ -148,6 +153,7 @@ CHANGES = {
     ),
     "the timesteps": lambda pipeline: pipeline.scheduler.timesteps.mul_(0.9),
     "the embedding": edit_the_embedding_between_blocks,
+    "its data": lambda pipeline: edit_the_embedding_between_blocks(pipeline, lambda x: x.data),
     "the activation": hook_the_activation,
     "a result": edit_a_result,
 }

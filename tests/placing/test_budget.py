@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import threading
 import weakref
 
@@ -16,6 +17,7 @@ from samebits import SamebitsError
 from samebits.placing.link import Link
 from samebits.placing.sizes import format_size, parse_size
 from samebits.placing.weight import Weight
+from samebits.support.torch_private import count_dispatch_modes, in_parts
 
 pytestmark = pytest.mark.usefixtures("without_grad")
 
@@ -61,6 +63,47 @@ def test_weights_leave_while_the_first_large_call_runs(stack):
     stack.model.blocks[1].register_forward_hook(lambda *_: seen.append(placement.device_bytes))
     stack.model(stack.x.repeat(1, 200, 1))
     assert seen[0] < stack.size
+
+
+def test_weights_that_leave_during_a_call_share_a_few_buffers(stack):
+    placement = stack.place(1.1)
+    stack.model(stack.x.repeat(1, 300, 1))
+    pinned = [p.weight.pinned for p in stack.model.parameters() if hasattr(p, "weight")]
+    buffers = {each.data.untyped_storage() for each in pinned if each}
+    assert 4 * len(buffers) <= len(list(filter(None, pinned)))
+    assert sum(each.nbytes() for each in buffers) <= 1.25 * placement.host_bytes
+
+
+def test_a_weight_is_kept_only_once_the_memory_that_others_left_is_released(stack, monkeypatch):
+    events = []
+    for name in ("keep", "release_cache"):
+        monkeypatch.setattr(Link, name, logged(events, name, getattr(Link, name)))
+    stack.place(1.0)
+    assert events.count("keep") > 10
+    assert ("keep", "keep") not in set(itertools.pairwise(events[1:]))
+
+
+def logged(events, name, function):
+    return lambda *args: events.append(name) or function(*args)
+
+
+def test_an_op_with_a_kernel_for_cuda_alone_is_not_taken_apart():
+    with torch.library._scoped_library("only_cuda", "DEF") as library:
+        for name, keys in {"plain": [], "fused": ["CUDA"]}.items():
+            library.define(f"{name}(Tensor x) -> Tensor")
+            for key in ("CompositeImplicitAutograd", *keys):
+                library.impl(name, torch.neg, key)
+        assert in_parts(torch.ops.only_cuda.plain.default)
+        assert not in_parts(torch.ops.only_cuda.fused.default)
+
+
+def test_a_small_call_of_a_new_size_is_not_watched(stack):
+    modes = []
+    stack.model.register_forward_hook(lambda *_: modes.append(count_dispatch_modes()))
+    stack.place(1.5)
+    for rows in (2, 3, 1, 200):
+        stack.model(stack.x.repeat(1, rows, 1))
+    assert modes == [1, 0, 0, 1]
 
 
 def test_streamed_weights_come_ahead_and_lie_evenly(stack):
@@ -251,6 +294,9 @@ def test_a_gpu_with_half_the_room_keeps_to_it_and_does_not_wait(request):
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     others = torch.cuda.memory_reserved()
+    total = torch.cuda.mem_get_info()[1]
+    torch.cuda.set_per_process_memory_fraction((others + budget) / total)
+    request.addfinalizer(lambda: torch.cuda.set_per_process_memory_fraction(1.0))
     samebits.place(model, max_memory=budget)
     for stream in (None, None, torch.cuda.Stream(), None):
         with torch.cuda.stream(stream):

@@ -46,6 +46,11 @@ class Budget:
     def fixed_bytes(self) -> int:
         return sum({key: n for each in self.components for key, n in each.fixed.items()}.values())
 
+    @property
+    def negligible(self) -> int:
+        """Returns an amount that is not worth moving weights for."""
+        return self._total // _SPARE_SHARE
+
     def prefetch_limit(self, component: Component) -> int:
         return min(sum(weight.nbytes for weight in component.weights) // 16, _MOST_PREFETCHED)
 
@@ -99,7 +104,7 @@ class Budget:
         room, (planned_for, planned_room) = self._room(running, activations), self._planned
         tables = sum(weight.table_bytes for weight in _weights(running))
         key = [*map(id, running)], self.leads(component), tables
-        has_grown = room - planned_room > self._total // _SPARE_SHARE
+        has_grown = room - planned_room > self.negligible
         if key != planned_for or has_grown or held(self.weights) > max(room, 0):
             self._rearrange(running, room)
             self._planned = key, room

@@ -12,14 +12,21 @@ from torch import Tensor, nn
 
 from ..contract.guards import why_not_under_modes
 from ..errors import SamebitsError
-from ..support.torch_private import CALL, forward_hooks, global_module_hooks, mode_of_this_thread
+from ..patching.foreign_code import foreign_code
+from ..support.torch_private import (
+    CALL,
+    forward_hooks,
+    global_module_hooks,
+    mode_of_this_thread,
+    modules_of,
+)
 from .budget import Budget
 from .component import Component, Kind
 from .dataflow import TIMESTEP, Dataflow
 from .prefetch import Prefetcher
 from .schedule import Schedule
 from .sizes import format_size
-from .tables import PROMPTS, Lookup, Tables
+from .tables import Lookup, Tables
 from .tensor import RUNNING, Placed, Running, linear
 from .watch import Need, Watch
 from .weight import is_out_of_memory
@@ -37,7 +44,7 @@ class Caller:
     def __init__(self, budget: Budget, pipeline: Any) -> None:
         self.budget, self.lock = budget, threading.RLock()
         self._pipeline = (lambda: None) if pipeline is None else weakref.ref(pipeline)
-        self._schedule, self._calls, self._is_running = Schedule([]), PROMPTS, False
+        self._schedule, self._is_running = Schedule([]), False
 
     def run(self, component: Component, method: str, call: Any, arguments: Arguments) -> Any:
         run = partial(call, *arguments[0], **arguments[1])
@@ -53,26 +60,29 @@ class Caller:
     def _run(self, component: Component, method: str, run: Any, arguments: Arguments) -> Any:
         budget, link = self.budget, self.budget.link
         link.begin_call()
-        link.fetch = None
-        kind = component.kind_of(method, *arguments, link.device)
+        link.prefetcher, has_grad = None, torch.is_grad_enabled()
+        kind = component.kind_of(method, *arguments, budget.negligible)
         budget.require(budget.least([component], kind.need.peak), f"this call of {component.name}")
         budget.begin(component)
-
-        can_keep = component.is_denoiser and method == CALL and not torch.is_grad_enabled()
-        # A request's first calls, one for each prompt, use the weights that have tables.
-        turn = min(self._count_call(), PROMPTS) if can_keep else PROMPTS
-        order = component.orders.setdefault((method, torch.is_grad_enabled(), turn), [])
-        link.fetch = Prefetcher(order, budget.prefetch_limit(component), link.stream()).fetch
-        if kind.is_known:
-            return self._run_known(component, kind, run, arguments if can_keep else None)
-        return self._run_watched(component, kind, run, arguments if can_keep else None)
+        kept = arguments if component.is_denoiser and method == CALL and not has_grad else None
+        if kept:
+            self._follow_schedule()
+        order = component.orders.setdefault((method, has_grad), [])
+        try:
+            link.prefetcher = Prefetcher(order, budget.prefetch_limit(component), link.stream())
+            return (self._run_known if kind.is_known else self._run_watched)(
+                component, kind, run, kept
+            )
+        finally:
+            if not has_grad:
+                link.prefetcher = None
 
     def _run_watched(
         self, component: Component, kind: Kind, run: Any, kept: Arguments | None
     ) -> Any:
         budget, need = self.budget, kind.need
         budget.prepare(component, need.with_margins())
-        dataflow = kept and Dataflow(*component.inputs_of(*kept))
+        dataflow = Dataflow(*component.inputs_of(*kept)) if kept else None
         watch = Watch(need, budget.link.device, partial(budget.make_room, component), dataflow)
         need.total = 0
         try:
@@ -88,8 +98,9 @@ class Caller:
             ) from error
         budget.require(budget.least([component], need.peak), f"this call of {component.name}")
         kind.is_known = True
-        if kept:
-            component.tables[kind.sample] = Tables(watch.uses, component.tables.get(kind.sample))
+        if dataflow:
+            before = component.tables.get(kind.sample)
+            component.tables[kind.sample] = Tables(watch.uses, dataflow.has_edits, before)
         component.recent_needs.append(activations := _activations(component, need))
         budget.make_room(component, activations)  # For a backward.
         return out
@@ -122,6 +133,10 @@ class Caller:
     def _lookup(
         self, component: Component, tables: Tables, room: int, arguments: Arguments
     ) -> Lookup:
+        model: Any = component.module()
+        # An edit through `.data` leaves no mark, and in inference mode none does.
+        may_edit = tables.has_edits and torch.is_inference_mode_enabled()
+        is_sure = not may_edit and not foreign_code(modules_of(model))
         inputs = component.inputs_of(*arguments)[1]
         has_schedule = self._schedule.steps and TIMESTEP in inputs
         following = self._schedule.after(inputs[TIMESTEP]) if has_schedule else None
@@ -129,21 +144,21 @@ class Caller:
         served = tables.worthwhile(steps, room)
         component.serve(tables, {weight: size for weight, (_, size) in served.items()})
         if served and not tables.is_hooked:
-            _hook_activations(component.module(), served)
+            _hook_activations(model, served)
             tables.is_hooked = True
         tables.clear_if_changed(self.budget.link.device)
-        return Lookup(served, steps, inputs, following)
+        lookup = Lookup(served, steps, inputs, following, notices_edits=is_sure)
+        self.budget.link.prefetcher.will_use = lookup.will_use
+        return lookup
 
-    def _count_call(self) -> int:
-        """Returns a denoiser's call's index in its request. The first frees the last's results."""
+    def _follow_schedule(self) -> None:
+        """Frees the results of the last request, if another has begun."""
         before, self._schedule = self._schedule, self._schedule.now_in(self._pipeline())
-        self._calls = self._calls + 1 if self._schedule is before else 0
         if self._schedule is not before:
             for component in self.budget.components:
                 component.recount()
                 for tables in component.tables.values():
                     tables.clear()
-        return self._calls
 
 
 class _Known:

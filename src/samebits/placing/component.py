@@ -4,7 +4,7 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -35,11 +35,15 @@ class Kind:
     """What is known of one kind of call.
 
     Attributes:
-        sample: What it has in common with calls that differ only in their prompt.
-        is_known: One has been watched to its end.
+        setting: What it has in common with calls that differ only in size.
+        sample: The same for those that differ only in their prompt.
+        size: The elements of its first input.
+        is_known: It need not be watched.
     """
 
+    setting: Hashable
     sample: Hashable
+    size: int
     need: Need = field(default_factory=Need)
     is_known: bool = False
 
@@ -96,29 +100,49 @@ class Component:
         for tables in self.tables.values():
             tables.all = [each for each in tables.all if each.sizes.keys() <= {*self._parameters}]
 
-    def kind_of(self, method: Hashable, args: Any, kwargs: Any, device: torch.device) -> Kind:
-        """Tells calls apart by all that may change their memory. A change brings a recount."""
-        module: Any = self.module()
+    def kind_of(self, method: str, args: Any, kwargs: Any, negligible: int) -> Kind:
+        """Tells calls apart by all that may change their memory. A change brings a recount.
+
+        Args:
+            negligible: A call that can hardly need more than this is not worth watching.
+        """
         tensors = _tensors((args, kwargs))
         first = _tensors(args[:1] or kwargs.get(next(iter(self._arguments), ""))) or tensors[:1]
-        modules = modules_of(module)
-        sample = (
-            *(method, torch.is_grad_enabled(), torch.is_autocast_enabled(device.type)),
-            *(_size_class(first), *(x.dtype for x in first)),
-            *(len(modules), sum(["forward" in each.__dict__ for each in modules])),
-            *(name for name, value in vars(unwrapped(module)).items() if value is True),
-            getattr(module, "is_gradient_checkpointing", False)
-            if torch.is_grad_enabled()
-            else None,
-        )
-        key = sample, _size_class(tensors), len(tensors)
-        is_as_before = bool(self._kinds) and next(reversed(self._kinds.values())).sample == sample
-        kind = self._kinds[key] = self._kinds.pop(key) if key in self._kinds else Kind(sample)
+        setting, size = self._setting(method, first), 1 + sum(map(Tensor.numel, first))
+        sample = setting, _class_of(size)
+        # In rows, a prompt counts for as little as it adds to the activations.
+        key = sample, _class_of(1 + sum(math.prod(x.shape[:-1]) for x in tensors)), len(tensors)
+        is_as_before = bool(self._kinds) and next(reversed(self._kinds.values())).setting == setting
+        if key not in self._kinds:
+            self._kinds[key] = self._new_kind(Kind(setting, sample, size), negligible)
+        kind = self._kinds[key] = self._kinds.pop(key)
         if not (is_as_before and kind.is_known):
             self.recount()
         if len(self._kinds) > _MOST_KINDS:
             self.tables.pop(self._kinds.pop(next(iter(self._kinds))).sample, None)
         return kind
+
+    def _setting(self, method: str, first: list[Tensor]) -> Hashable:
+        module: Any = self.module()
+        modules, has_grad = modules_of(module), torch.is_grad_enabled()
+        return (
+            *(method, has_grad, has_grad and getattr(module, "is_gradient_checkpointing", False)),
+            *((x.dtype, torch.is_autocast_enabled(x.device.type)) for x in first),
+            *(len(modules), sum(["forward" in each.__dict__ for each in modules])),
+            *(name for name, value in vars(unwrapped(module)).items() if value is True),
+        )
+
+    def _new_kind(self, kind: Kind, negligible: int) -> Kind:
+        """Spares a text encoder the watching of each new length. Memory may grow as its square."""
+        needs = (
+            int(other.need.with_margins() * max(kind.size / other.size, 1) ** 2)
+            for other in self._kinds.values()
+            if other.is_known and other.setting == kind.setting and other.need.peak
+        )
+        need = min(needs, default=negligible + 1)
+        if self.is_denoiser or torch.is_grad_enabled() or need > negligible:
+            return kind
+        return replace(kind, need=Need(hidden=need), is_known=True)
 
     def serve(self, tables: Tables | None, sizes: Mapping[Placed, int] = {}) -> None:
         """Sets aside room for these tables' results, and frees those of any others."""
@@ -152,5 +176,5 @@ def _tensors(value: Any) -> list[Tensor]:
     return [each for _, each in leaves(value) if isinstance(each, Tensor)]
 
 
-def _size_class(tensors: list[Tensor]) -> int:
-    return int(math.log2(1 + sum(map(Tensor.numel, tensors))) * _SIZES_IN_AN_OCTAVE)
+def _class_of(size: int) -> int:
+    return int(math.log2(size) * _SIZES_IN_AN_OCTAVE)

@@ -48,11 +48,16 @@ class Node:
 
 
 class Dataflow:
-    """Follows the tensors of one call. Equal ops on equal nodes are one node."""
+    """Follows the tensors of one call. Equal ops on equal nodes are one node.
+
+    Attributes:
+        has_edits: One that does not depend on the sample was edited in place.
+    """
 
     def __init__(self, sample: list[Tensor], inputs: Mapping[str, Tensor]) -> None:
         self._nodes = WeakIdKeyDictionary()  # None for a tensor that cannot be made again.
         self._by_content: dict[tuple[object, ...], Node] = {}
+        self.has_edits = False
         for name, tensor in inputs.items():
             self._nodes[tensor] = Node(frozenset([name]))
         for tensor in sample:
@@ -66,6 +71,7 @@ class Dataflow:
         written = [] if op is STOCK_LINEAR else written_arguments(op)
         for tensor in tree_leaves([named_arguments(op, args, kwargs)[name] for name in written]):
             if isinstance(tensor, Tensor):
+                self.has_edits |= self.node_of(tensor) is not None
                 self._nodes[tensor] = None
         draws = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
         can_repeat = not written and not draws and all(map(self._is_known, operands))

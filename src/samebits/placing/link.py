@@ -2,7 +2,6 @@
 
 import sys
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,7 +38,7 @@ class Upload:
 
 @dataclass
 class _Buffer:
-    memory: "weakref.ref[Tensor]"  # It lives as long as a weight lies in it.
+    memory: "weakref.ref[torch.UntypedStorage]"  # It lives as long as a weight lies in it.
     used: int = 0
 
 
@@ -47,12 +46,14 @@ class Link:
     """Allocates on a device, and copies to it behind its compute.
 
     Attributes:
-        fetch: Returns a weight's value during the latest call and its backward.
+        prefetcher: That of the call that is running, or whose backward may be.
+        has_holes: A weight has left memory that torch still holds.
     """
 
     def __init__(self, device: torch.device, codec: Any) -> None:
         self.device, self.codec = device, codec
-        self.fetch: Callable[[Any], Tensor] | None = None
+        self.prefetcher: Any = None
+        self.has_holes = False
         self._is_gpu = device.type == "cuda"
         self._api: Any = torch.get_device_module(device)
         self._side = self._api.Stream(device)
@@ -71,6 +72,7 @@ class Link:
             raise SamebitsError("a CUDA graph cannot hold a placed model, since its weights move")
         if (stream := self.stream()) != self._last_stream:
             self.wait()
+            self.release_cache()  # The other stream's pool is of no use to this one.
             self._last_stream = stream
 
     def available(self) -> int:
@@ -84,6 +86,7 @@ class Link:
         return int(min(free + reserved - _FOR_LIBRARIES, allowed) - used)
 
     def release_cache(self) -> None:
+        self.has_holes = False
         if self._is_gpu:
             torch.cuda.empty_cache()
             free_pinned_cache()
@@ -92,8 +95,10 @@ class Link:
         """Copies a tensor to the device, to stay there.
 
         torch has a pool for each stream. In the side stream's, a weight cannot settle in a corner
-        of a large block that activations need again.
+        of a large block that activations need again. Nor may it split a block that another left.
         """
+        if self.has_holes:
+            self.release_cache()
         with self._api.stream(self._side):
             kept = torch.empty_like(dense, device=self.device)
         return kept.copy_(dense)
@@ -103,10 +108,10 @@ class Link:
         size = -(-len(data) // _ALIGNMENT) * _ALIGNMENT
         alive = [(each, there) for each in self._buffers if (there := each.memory()) is not None]
         self._buffers = [each for each, _ in alive]
-        found = next((pair for pair in alive if pair[0].used + size <= len(pair[1])), None)
+        found = next((pair for pair in alive if pair[0].used + size <= pair[1].nbytes()), None)
         buffer, memory = found or self._new_buffer(size)
         start, buffer.used = buffer.used, buffer.used + size
-        return memory[start : start + len(data)].copy_(data)
+        return data.new_empty(0, device="cpu").set_(memory, start, data.shape).copy_(data)
 
     def upload(self, source: Coded) -> Upload:
         """Starts a copy, once the compute stream has reached this point and so freed the memory."""
@@ -121,11 +126,12 @@ class Link:
             done.record(self._side)
         return upload
 
-    def _new_buffer(self, least: int) -> tuple[_Buffer, Tensor]:
+    def _new_buffer(self, least: int) -> tuple[_Buffer, torch.UntypedStorage]:
         """Makes one whose size is a power of two, to which torch would round it anyway."""
         so_far = sum(each.used for each in self._buffers)
         wanted = max(least, min(max(4 * least, so_far // 16), _LARGEST_BUFFER))
         size = 1 << (wanted - 1).bit_length()
-        memory = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self._is_gpu)
+        pinned = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self._is_gpu)
+        memory = pinned.untyped_storage()
         self._buffers.append(_Buffer(weakref.ref(memory)))
         return self._buffers[-1], memory

@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 
 from torch import Tensor
 
@@ -19,6 +20,9 @@ class Prefetcher:
         order: The last such call's, which this one's now replaces.
         limit: The most bytes that wait on the device. One weight may be larger.
         stream: The one that computes.
+
+    Attributes:
+        will_use: Tells whether a weight in the order will be needed, or None if it cannot yet.
     """
 
     def __init__(self, order: Order, limit: int, stream: object) -> None:
@@ -27,6 +31,7 @@ class Prefetcher:
         self._used = self._seen = self._waiting_bytes = 0
         self._uploads: deque[tuple[int, Upload]] = deque()  # With their places in the order.
         self._lock = threading.Lock()
+        self.will_use: Callable[[Weight], bool | None] = lambda weight: True
         order.clear()
 
     def fetch(self, weight: Weight) -> Tensor:
@@ -41,6 +46,12 @@ class Prefetcher:
             del upload  # The next one takes its memory.
             self._look_ahead(link)
         return whole
+
+    def skip(self, weight: Weight) -> None:
+        """Keeps a weight's place in the order, though this call has a result in its stead."""
+        with self._lock:
+            self._take(weakref.ref(weight))
+            self._look_ahead(weight.link)
 
     def _take(self, used: "weakref.ref[Weight]") -> Upload | None:
         """Goes on to this weight's place, and drops the uploads of any that were skipped."""
@@ -59,9 +70,10 @@ class Prefetcher:
         self._seen = max(self._seen, self._used)
         while self._seen < len(self._expected):
             weight = self._expected[self._seen]()
-            if weight and weight.form is Form.HOST and (source := weight.pinned):
+            source = weight.pinned if weight and weight.form is Form.HOST else None
+            if weight and source and (is_needed := self.will_use(weight)) is not False:
                 is_full = self._uploads and self._waiting_bytes + source.nbytes > self._limit
-                if is_full or link.stream() != self._stream:
+                if is_full or not is_needed or link.stream() != self._stream:
                     return
                 self._uploads.append((self._seen, link.upload(source)))
                 self._waiting_bytes += source.nbytes

@@ -17,9 +17,9 @@ from ..hosts.torch_settings import kernel_settings
 from ..support.torch_private import version_of
 from .dataflow import TIMESTEP, Node
 from .tensor import Placed, apply_each
-from .weight import Form
+from .weight import Form, Weight
 
-PROMPTS = 2  # Guidance has a second.
+_PROMPTS = 2  # Guidance has a second.
 _FEWEST_STEPS = 3
 _WEIGHT_OVER_TABLE = 3  # The least. A code saves a third as it is.
 _WEIGHTS_OVER_INPUT = 16  # The least, since each call reads the input back.
@@ -68,8 +68,8 @@ class Table:
     def capacity(self, steps: int) -> int:
         """Returns how many rows a request needs, or 0 if they cannot be foreseen."""
         if TIMESTEP not in self.node.inputs:
-            return PROMPTS
-        return steps * min(len(self.node.inputs), PROMPTS) if steps >= _FEWEST_STEPS else 0
+            return _PROMPTS
+        return steps * min(len(self.node.inputs), _PROMPTS) if steps >= _FEWEST_STEPS else 0
 
     def row(self, x: Tensor, capacity: int) -> Row:
         key = _bytes_of(x), x.shape, x.stride(), x.storage_offset(), x.dtype, _autocast(x)
@@ -83,10 +83,13 @@ class Tables:
     """Those of the calls on samples of one size.
 
     Args:
+        has_edits: As `Dataflow` has found.
         before: Those that they replace, which may have seen a longer prompt.
     """
 
-    def __init__(self, uses: Mapping[Placed, set[Use]], before: "Tables | None") -> None:
+    def __init__(
+        self, uses: Mapping[Placed, set[Use]], has_edits: bool, before: "Tables | None"
+    ) -> None:
         seen = {w: n for table in (before.all if before else ()) for w, n in table.sizes.items()}
         shared: dict[tuple[Node, int], dict[Placed, int]] = defaultdict(dict)
         for weight, (use, *others) in uses.items():
@@ -100,7 +103,7 @@ class Tables:
             if sum(each.weight.nbytes for each in sizes) >= _WEIGHTS_OVER_INPUT * size
         ]
         self._made_under: object = None
-        self.is_hooked = False
+        self.has_edits, self.is_hooked = has_edits, False
 
     @property
     def are_outdated(self) -> bool:
@@ -144,6 +147,7 @@ class Lookup:
         served: What `worthwhile` gave for these steps.
         inputs: The call's, by the names that nodes have for them.
         following: Makes the timesteps that are expected next.
+        notices_edits: A tensor's version shows each one, so it need be read back only once.
     """
 
     def __init__(
@@ -152,7 +156,10 @@ class Lookup:
         steps: int,
         inputs: Mapping[str, Tensor],
         following: Callable[[], list[Tensor]] | None,
+        notices_edits: bool,
     ) -> None:
+        self._notices_edits = notices_edits
+        self._tables = {parameter.weight: table for parameter, (table, _) in served.items()}
         self._served, self._steps, self._inputs, self._following = served, steps, inputs, following
         self._rows: dict[tuple[Table, Hashable], Row] = {}
         self._made_from: dict[Hashable, Hashable] = {}
@@ -179,7 +186,14 @@ class Lookup:
             table.biases[parameter] = bias
             for each, result in zip(rows, apply_each(parameter, inputs, bias), strict=True):
                 each[parameter] = Result(made_with, bias, result)
+        elif prefetcher := parameter.weight.link.prefetcher:
+            prefetcher.skip(parameter.weight)
         return row[parameter].tensor.clone()
+
+    def will_use(self, weight: Weight) -> bool | None:
+        """Tells whether a weight's value will be needed. None until its table has been tried."""
+        table = self._tables.get(weight)
+        return True if table is None or not table.rows else self._missed.get(table)
 
     def note_pure(self, function: object, x: Tensor, out: Tensor) -> None:
         """Learns that `out` is that function of x.
@@ -198,7 +212,7 @@ class Lookup:
 
     def _name(self, x: Tensor) -> Hashable | None:
         """Returns what stands for a tensor's bytes until it is edited, if edits can be noticed."""
-        if x.is_inference() or type(x) is not Tensor:
+        if not self._notices_edits or type(x) is not Tensor:
             return None
         self._alive.append(x)
         name = x.data_ptr(), x.shape, x.stride(), x.dtype, version_of(x)

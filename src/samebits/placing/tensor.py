@@ -214,8 +214,9 @@ def _is_whole(tensor: Placed) -> bool:
 def _whole(tensor: Placed) -> Tensor:
     weight = tensor.weight
     is_in_order = tensor.copies is None and (RUNNING.get() or in_backward())
-    fetch = weight.link.fetch if is_in_order else None
-    return fetch(weight) if fetch else weight.read(tensor.device)
+    prefetcher = weight.link.prefetcher if is_in_order else None
+    whole: Tensor = prefetcher.fetch(weight) if prefetcher else weight.read(tensor.device)
+    return whole
 
 
 def _view(tensor: Placed, whole: Tensor) -> Tensor:

@@ -91,6 +91,7 @@ class Weight:
         if whole is not value:
             with plainly():
                 self._hold(form, whole, pin=pin)
+            self.link.has_holes |= form is not Form.HOST
 
     def is_in(self, form: Form, *, pin: bool) -> bool:
         now, value = self.held
@@ -102,12 +103,14 @@ class Weight:
         """Gives it another form. With `pin`, one that goes to the host is ready to stream."""
         if self.is_in(form, pin=pin):
             return
+        was_on_device = self.form is not Form.HOST
         self.link.wait()  # Its memory is about to be freed, and another stream may be reading it.
         with plainly():
             if form is Form.HOST and self.pinned is not None:
                 self.held = form, self.pinned
             else:
                 self._hold(form, self.held[1], pin=pin)
+        self.link.has_holes |= was_on_device
 
     def _hold(self, form: Form, value: Tensor | Coded, *, pin: bool) -> None:
         link, is_plain = self.link, isinstance(value, Tensor)

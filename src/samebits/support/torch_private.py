@@ -219,7 +219,8 @@ def in_parts(op: Any) -> Callable[..., Any] | None:
     Inside their handlers a view forgets that its base requires a gradient, by which matmul chooses.
     """
     kernel = composite_kernel(op)
-    if kernel is None or torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CPU"):
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    if kernel is None or has_kernel("CPU") or has_kernel("CUDA"):  # As RMSNorm has, for CUDA alone.
         return None
 
     def run(*args: Any, **kwargs: Any) -> Any:
