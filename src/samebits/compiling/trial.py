@@ -12,7 +12,7 @@ from torch.fx import GraphModule
 
 from ..measuring.values import copy_of, unlike
 from ..support.nested import leaves
-from ..support.torch_private import has_saved_tensor_hooks, is_wrapper
+from ..support.torch_private import has_saved_tensor_hooks, is_wrapper, suggest_memory_format
 from .draws import Draws
 
 FLOATS = torch.bfloat16, torch.float16, torch.float32, torch.float64
@@ -89,9 +89,11 @@ def first_unlike(ours: Mapping[str, Any], eagers: Mapping[str, Any]) -> str | No
     return None
 
 
-def _strides(tensor: Tensor) -> list[int]:
+def _strides(tensor: Tensor) -> object:
+    """Returns those that matter. That of an axis of size 1 does where it makes it channels-last."""
     axes = zip(tensor.shape, tensor.stride(), strict=True)
-    return [stride for size, stride in axes if size > 1 and tensor.numel()]
+    strides = [stride for size, stride in axes if size > 1]
+    return (strides, suggest_memory_format(tensor)) if tensor.numel() else None
 
 
 def _copy(tensor: Tensor) -> Tensor:

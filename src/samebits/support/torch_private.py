@@ -7,11 +7,12 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 from torch.nn.modules import module as _every_module
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-__all__ = ["TorchDispatchMode", "tree_leaves", "tree_map_only"]
+__all__ = ["TorchDispatchMode", "suggest_memory_format", "tree_leaves", "tree_map_only"]
 
 STOCK_ATTENTION = torch._C._nn.scaled_dot_product_attention
 STOCK_LINEAR = torch._C._nn.linear
