@@ -12,7 +12,7 @@ from placed import forms, size_of, traffic
 from test_family_pipelines import PIPELINES
 from tiny_families import fusions
 from torch.utils._pytree import tree_leaves
-from user_features import lora
+from user_features import fp8_storage, lora
 
 import samebits
 from samebits import SamebitsError
@@ -267,6 +267,27 @@ def test_offloading_is_refused_in_either_order(tiny_of, device, tmp_path, offloa
     samebits.unplace(model)
     pytest.importorskip("accelerate.hooks").remove_hook_from_module(model, recurse=True)
     assert same(tiny.run(model.to(device)), tiny.run(tiny.model()))
+
+
+def test_a_pipelines_offloading_is_refused_before_it_moves_anything(scene):
+    s = scene("flux2")
+    s.place(0.8)
+    for kind in ("model_cpu", "sequential_cpu", "group"):
+        with pytest.raises(SamebitsError, match="unplace first"):
+            getattr(s.pipeline, f"enable_{kind}_offload")()
+    assert s.agrees(num_inference_steps=1)
+    samebits.unplace(s.pipeline)
+    s.pipeline.enable_group_offload(s.tiny.device, offload_type="leaf_level")
+    assert s.agrees(num_inference_steps=1)
+
+
+def test_weights_that_are_stored_in_float8_move_too(tiny_of, device):
+    tiny = tiny_of("flux")
+    model, unplaced = tiny.model(), tiny.model()
+    fp8_storage(model), fp8_storage(unplaced)
+    samebits.place(model, int(0.9 * size_of(model)), device=device)
+    for _ in range(2):
+        assert same(tiny.run(model), tiny.run(unplaced))
 
 
 def test_measure_and_batch_invariance_work_on_a_placed_model(tiny_of, device):

@@ -78,13 +78,15 @@ def test_a_weight_is_kept_only_once_the_memory_that_others_left_is_released(stac
     events = []
     for name in ("keep", "release_cache"):
         monkeypatch.setattr(Link, name, logged(events, name, getattr(Link, name)))
-    stack.place(1.0)
+    stack.place(2)
+    events.clear()
+    stack.place(1)
     assert events.count("keep") > 10
-    assert ("keep", "keep") not in set(itertools.pairwise(events[1:]))
+    assert ("keep", "keep") not in set(itertools.pairwise(events))
 
 
 def logged(events, name, function):
-    return lambda *args: events.append(name) or function(*args)
+    return lambda *args: (function(*args), events.append(name))[0]
 
 
 def test_an_op_with_a_kernel_for_cuda_alone_is_not_taken_apart():
@@ -130,7 +132,7 @@ def test_a_call_that_skips_and_reorders_blocks_gets_the_right_weights(stack):
 def test_too_small_a_budget_names_the_least_that_does(stack, device):
     least = least_budget(lambda: samebits.place(stack.model, max_memory="1kB", device=device))
     assert not forms(stack.model)
-    with pytest.raises(SamebitsError):
+    with pytest.raises(SamebitsError, match=r"is (.*), and .* at least (?!\1)"):
         samebits.place(stack.model, max_memory=int(0.99 * least), device=device)
     samebits.place(stack.model, max_memory=least, device=device)
 

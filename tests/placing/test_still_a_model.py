@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import pickle
 from functools import partial
 
@@ -17,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 
 import samebits
 from samebits import SamebitsError
+from samebits.placing.weight import Weight
 
 
 def same_state(a, b):
@@ -187,11 +189,43 @@ def test_a_copy_of_a_part_is_plain(stack):
 def test_what_cannot_reach_a_weight_is_refused(stack):
     stack.place(0.5)
     weight = stack.model.blocks[0].up.weight
-    for attempt in (weight.data_ptr, weight.t_):
+    for attempt in (weight.untyped_storage, weight.t_):
         with pytest.raises(SamebitsError, match="placed weight"):
             attempt()
     with pytest.raises(ValueError, match="read-only"):
         stack.model.state_dict()["blocks.0.up.weight"].view(torch.int16).numpy()[0] = 0
+
+
+def test_addresses_tell_weights_apart(stack):
+    stack.model.blocks[1].up.weight = stack.model.blocks[0].up.weight
+    stack.place(0.5)
+    addresses = [block.up.weight.detach().data_ptr() for block in stack.model.blocks]
+    assert addresses[0] == addresses[1]
+    assert len(set(addresses)) == 23
+
+
+def test_a_model_that_was_wrapped_since_is_placed_again_and_unplaced(stack, device):
+    stack.place(0.5)
+    wrapped = torch.compile(stack.model)
+    samebits.place(wrapped, 2 * stack.size, device=device)
+    assert set(forms(stack.model)) == {"PLAIN"}
+    samebits.unplace(wrapped)
+    assert not forms(stack.model)
+
+
+@pytest.mark.usefixtures("without_grad")
+def test_an_interrupted_unplace_leaves_the_model_placed(stack, monkeypatch):
+    def interrupted(*args):
+        if next(calls) == 9:
+            raise KeyboardInterrupt
+        return read(*args)
+
+    placement, calls, read = stack.place(0.5), itertools.count(), Weight.read
+    monkeypatch.setattr(Weight, "read", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        samebits.unplace(stack.model)
+    assert same(stack.model(stack.x), stack.stock(stack.x))
+    assert (forms(stack.model).total(), placement.device_bytes < stack.size / 2) == (48, True)
 
 
 def test_a_part_and_its_whole_are_not_both_placed(stack, device):

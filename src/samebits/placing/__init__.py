@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 def place(
     model: Any,
-    *,
     max_memory: str | int | None = None,
+    *,
     device: "str | int | torch.device | None" = None,
 ) -> "Placement":
     """Puts a model or a pipeline on a device, in place of `.to(device)` and of offloading.
@@ -44,4 +44,4 @@ def unplace(model: Any) -> None:
     target = Target.of(model)
     with LOADING:
         from .applying import remove  # It imports torch.
-    remove(target)
+    remove(model, target)

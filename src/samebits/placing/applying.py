@@ -10,12 +10,13 @@ from torch import nn
 from ..build import default_backend
 from ..errors import SamebitsError
 from ..loading import get_kernel
-from ..patching.target import Target
+from ..patching.target import Target, unwrapped
 from ..support.console import one_bar, progress, step_done
+from ..support.torch_private import CONVERT
 from .budget import Budget
 from .calls import Caller
 from .component import Component, require_no_offloading
-from .entries import entry_of, install, uninstall
+from .entries import Entry, allow_offloading, entry_of, install, refuse_offloading, uninstall
 from .link import Link
 from .parameters import hand_over, take_back
 from .placement import Placement
@@ -40,21 +41,27 @@ def apply(given: Any, target: Target, limit: int | None, where: Any) -> Placemen
             _take_over(caller, component, model)
         budget.require(budget.least(components, 0), f"{target.title} with no activations")
         for model in models.values():
-            nn.Module.to(model, device)
+            _move(model, device)
         with one_bar(sum(len(each.weights) for each in components), quiet=True):
             progress(f"Placing {target.title} on {device}")
             budget.fill(step_done)
         link.release_cache()
         undo.pop_all()
+    refuse_offloading(given)
     return Placement(budget)
 
 
-def remove(target: Target) -> None:
+def remove(given: Any, target: Target) -> None:
+    """Restores each model in turn. One that is interrupted stays placed."""
     with ExitStack() as locks:
-        _wait_for_calls(target, locks)
-        for model in _models(target).values():
-            if entry := entry_of(model):
+        for model, entry in _wait_for_calls(target, locks).items():
+            with ExitStack() as undo:
+                undo.callback(_take_over, entry.caller, entry.component, model)
+                undo.callback(_move, model, entry.caller.budget.link.device)
+                undo.callback(hand_over, model, entry.caller.budget.link)
                 _restore(model, entry.component.origin)
+                undo.pop_all()
+    allow_offloading(given)
 
 
 def _take_over(caller: Caller, component: Component, model: nn.Module) -> None:
@@ -68,21 +75,33 @@ def _restore(model: nn.Module, origin: torch.device) -> None:
     entry = entry_of(model)
     take_back(model, origin)
     uninstall(model)
-    nn.Module.to(model, origin)
+    _move(model, origin)
     if entry:
         entry.caller.budget.link.release_cache()
 
 
-def _wait_for_calls(target: Target, locks: ExitStack) -> None:
-    for entry in filter(None, map(entry_of, target.components.values())):
+def _move(model: nn.Module, device: torch.device) -> None:
+    """Moves the tensors that are not placed. An offloading hook has the values of a meta one."""
+    getattr(type(model), CONVERT)(model, lambda each: each if each.is_meta else each.to(device))
+
+
+def _wait_for_calls(target: Target, locks: ExitStack) -> dict[nn.Module, Entry]:
+    """Returns the models that are placed, also inside a wrapper, and holds back their calls."""
+    found = {m: entry for m in target.modules().values() if (entry := entry_of(m))}
+    for entry in found.values():
         locks.enter_context(entry.caller.lock)
+    return found
 
 
 def _models(target: Target) -> dict[str, nn.Module]:
-    """Names each once, and leaves out one that lies inside another."""
+    """Names each once, and leaves out one that lies inside another.
+
+    Of a placed model that has been wrapped since, as by torch.compile, it takes the model.
+    """
     inside = {each for model in target.components.values() for each in list(model.modules())[1:]}
     names = {model: name for name, model in reversed([*target.components.items()])}
-    return {name or target.title: m for m, name in reversed(names.items()) if m not in inside}
+    found = {name or target.title: m for m, name in reversed(names.items()) if m not in inside}
+    return {name: unwrapped(m) if entry_of(unwrapped(m)) else m for name, m in found.items()}
 
 
 def _device(given: Any) -> torch.device:

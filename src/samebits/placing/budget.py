@@ -61,7 +61,7 @@ class Budget:
     def require(self, least: int, what: str) -> None:
         if self._limit is not None and least > self._limit:
             raise SamebitsError(
-                f"max_memory is {format_size(self._limit)}, and {what} needs at least "
+                f"max_memory is {format_size(self._limit, down=True)}, and {what} needs at least "
                 f"{format_size(least)}"
             )
 

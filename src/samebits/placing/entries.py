@@ -1,6 +1,7 @@
 """The attributes through which a placed model's methods reach `place`, outside all of its hooks."""
 
 import inspect
+import re
 import weakref
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ from .component import Component
 from .tensor import MOVED
 
 _OTHER_CALLS = ("encode", "decode")  # Pipelines call an autoencoder by these.
+_OFFLOADING = re.compile(r"enable_\w+_offload")
 
 
 class Entry:
@@ -70,6 +72,23 @@ def install(caller: Caller, component: Component, model: nn.Module) -> None:
         entries += [(Entry, module, name) for name in (call_attribute(module), *own)]
     for kind, module, name in entries:
         vars(module)[name] = kind(caller, component, module, name)
+    refuse_offloading(model)
+
+
+def refuse_offloading(owner: Any) -> None:
+    """Stops a pipeline's or a model's own methods for it, before they have moved anything."""
+    names = filter(_OFFLOADING.fullmatch, dir(type(owner)))
+    getattr(owner, "__dict__", {}).update(dict.fromkeys(names, _refuse))
+
+
+def allow_offloading(owner: Any) -> None:
+    attributes = getattr(owner, "__dict__", {})
+    for name in [name for name, value in attributes.items() if value is _refuse]:
+        del attributes[name]
+
+
+def _refuse(*args: object, **kwargs: object) -> NoReturn:
+    raise SamebitsError(MOVED)
 
 
 def entry_of(model: nn.Module) -> Entry | None:
@@ -78,6 +97,7 @@ def entry_of(model: nn.Module) -> Entry | None:
 
 
 def uninstall(model: nn.Module) -> None:
+    allow_offloading(model)
     for module in model.modules():
         for name, entry in list(vars(module).items()):
             if isinstance(entry, Entry):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..hosts import diffusers, peft
+from ..hosts import peft
 from ..support.torch_private import PARAMETER_MARK, forward_hooks, state_dict_hooks
 from .calls import note_activation
 from .link import Link
@@ -67,9 +67,7 @@ def _staying(model: nn.Module) -> Iterator[nn.Module]:
     for module in model.modules():
         if peft.is_adapted(module):
             yield from peft.adapters_in(module)
-        is_leaf = next(module.children(), None) is None
-        is_cast = is_leaf and not diffusers.ATTRIBUTES.isdisjoint(vars(module))
-        if is_cast or isinstance(module, _FUSED_BY_TORCH):
+        if isinstance(module, _FUSED_BY_TORCH):
             yield module
 
 

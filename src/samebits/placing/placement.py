@@ -1,5 +1,8 @@
 """What `place` returns."""
 
+from typing import NoReturn
+
+from ..errors import SamebitsError
 from .budget import Budget
 from .sizes import format_size
 from .weight import ON_DEVICE, Form, bytes_in
@@ -20,6 +23,9 @@ class Placement:
     def host_bytes(self) -> int:
         """Returns what they take of the host. One that has streamed keeps its copy there."""
         return sum(weight.host_bytes for weight in self._budget.weights)
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise SamebitsError("place changes the model itself; call that, and not what place returns")
 
     def __repr__(self) -> str:
         lines = [

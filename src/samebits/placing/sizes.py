@@ -23,10 +23,11 @@ def parse_size(given: object) -> int:
     return int(size)
 
 
-def format_size(size: int) -> str:
-    """Writes three digits. It rounds up, so that a budget which a message names is enough."""
+def format_size(size: int, *, down: bool = False) -> str:
+    """Writes three digits. By default it rounds up, so that a budget which it names is enough."""
     for name, unit in _UNITS.items():
         if size >= unit:
             decimals = max(3 - len(str(size // unit)), 0)
-            return f"{-(-size * 10**decimals // unit) / 10**decimals:.{decimals}f} {name}"
+            steps = (size * 10**decimals + (0 if down else unit - 1)) // unit
+            return f"{steps / 10**decimals:.{decimals}f} {name}"
     return f"{size} B"

@@ -115,7 +115,10 @@ class Placed(Tensor):
             become(self, placed(weight))
 
     def data_ptr(self) -> int:
-        return self._in_memory().data_ptr()
+        """Returns an address that tells weights apart, as for finding ties, and maps no memory."""
+        if self.copies is not None:
+            return self._in_memory().data_ptr()
+        return self.weight.address + int(self.storage_offset()) * self.element_size()
 
     def untyped_storage(self) -> torch.UntypedStorage:
         return self._in_memory().untyped_storage()
@@ -147,7 +150,7 @@ class Placed(Tensor):
         """Returns a view of a copy that this keeps alive, as a library that saves it needs."""
         if self.copies is None:
             raise SamebitsError(
-                "a placed weight has no address; clone it, or call samebits.unplace"
+                "a placed weight has no storage; clone it, or call samebits.unplace"
             )
         self.copies[:] = [self.weight.read_on_host()]
         return _view(self, self.copies[0])

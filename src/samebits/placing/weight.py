@@ -15,7 +15,8 @@ from .link import Coded, Link
 
 _EXPECTED_SHARE = {torch.bfloat16: 0.68, torch.float16: 0.87}  # Until a weight has been coded.
 _OWN_SEGMENT, _SEGMENT_STEP = 10 * 2**20, 2 * 2**20  # torch rounds a large allocation up.
-_versions = itertools.count()
+_UNMAPPED, _ADDRESS_STEP = 2**62, 2**35
+_versions, _addresses = itertools.count(), itertools.count()
 
 
 class Form(IntEnum):
@@ -37,6 +38,7 @@ class Weight:
         held: Its form, and the tensor or the code that has it in that form.
         pinned: Its code in pinned memory, which makes leaving the device free.
         version: No other weight has it, and an edit changes it.
+        address: It stands for one that the weight does not have.
         table_bytes: What its results take of the device while it is on the host, if they are kept.
     """
 
@@ -44,6 +46,7 @@ class Weight:
         with plainly():
             self.layout, self.nbytes = torch.empty_like(tensor, device="meta"), tensor.nbytes
         self.link, self.version, self.table_bytes = link, next(_versions), 0
+        self.address = _UNMAPPED + _ADDRESS_STEP * next(_addresses)
         self.held: tuple[Form, Tensor | Coded]
         self.held = Form.PLAIN if tensor.device == link.device else Form.HOST, tensor
         self.pinned: Coded | None = None
