@@ -111,7 +111,7 @@ class Link:
         found = next((pair for pair in alive if pair[0].used + size <= pair[1].nbytes()), None)
         buffer, memory = found or self._new_buffer(size)
         start, buffer.used = buffer.used, buffer.used + size
-        return data.new_empty(0, device="cpu").set_(memory, start, data.shape).copy_(data)
+        return data.new_empty(0, device="cpu").set_(memory, start, data.shape, (1,)).copy_(data)
 
     def upload(self, source: Coded) -> Upload:
         """Starts a copy, once the compute stream has reached this point and so freed the memory."""
