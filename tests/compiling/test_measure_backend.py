@@ -72,11 +72,13 @@ def graph_calls(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize("compiled", ["not", "wrapped", "in place"])
+@pytest.mark.parametrize("compiled", ["not", "wrapped", "in place", "its forward"])
 def test_a_model_is_measured_eager_and_compiled_and_left_as_it_was(x, graph_calls, compiled):
     model = torch.compile(Gate(), backend=never) if compiled == "wrapped" else Gate()
     if compiled == "in place":
         model.compile(backend=never)
+    if compiled == "its forward":
+        model.forward = torch.compile(model.forward, backend=never)
     before = attributes(model)
     result = samebits.measure(model, x)
     assert (result.differ, result.elements, result.compiled) == (0, 64, {"": "all of it"})
@@ -88,7 +90,8 @@ def test_a_model_is_measured_eager_and_compiled_and_left_as_it_was(x, graph_call
 
 
 def test_each_model_of_a_pipeline_is_compiled_as_the_docs_advise(x, graph_calls):
-    models = Gate(), torch.compile(Stack(), backend=never), Codec(), Gate()
+    models = nn.Sequential(nn.ReLU()), torch.compile(Stack(), backend=never), Codec(), Gate()
+    models[2].decode = torch.compile(models[2].decode, backend=never)
     pipeline, before = Unserved(*models), attributes(*models)
     result = samebits.measure(pipeline, x)
     assert str(result).splitlines()[1:3] == [
@@ -98,6 +101,15 @@ def test_each_model_of_a_pipeline_is_compiled_as_the_docs_advise(x, graph_calls)
     assert [each.calls for each in result.components.values()] == [1, 2, 1]
     assert len(graph_calls) == (1 + 2) * (1 + 2 * 2 + 1)
     assert attributes(*models) == before
+
+
+@pytest.mark.parametrize("in_a_pipeline", [False, True])
+def test_a_placed_model_is_refused_since_it_would_not_be_compiled(x, device, in_a_pipeline):
+    model = nn.Sequential(nn.Linear(64, 64), Gate()).to(x)
+    given = Unserved(model, Stack(), Codec(), None) if in_a_pipeline else model
+    samebits.place(given, device=device)
+    with pytest.raises(samebits.SamebitsError, match="has no package.*unplace it"):
+        samebits.measure(given, x)
 
 
 @pytest.mark.slow

@@ -2,21 +2,25 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import torch
 
+from ..errors import SamebitsError
 from ..hosts.diffusers_pipelines import repeated_blocks
 from ..loading import open_registry
 from ..patching.choosing import classes_of
 from ..patching.target import Target
+from ..placing.entries import entry_of
 from ..support.torch_private import CALL, COMPILED_CALL, COMPILED_WRAPPER, WRAPPERS, wrapped_by
 from .attributes import temporarily_set
 
 _BACKEND = "samebits"
 _HALVES = ("encoder", "decoder")  # Of a model that is called through `encode` and `decode`.
 
-Calls = Mapping[Any, Callable[..., Any] | None]  # What each module runs. None is its eager call.
+Methods = Mapping[tuple[Any, str], Callable[..., Any] | None]  # By a module and an attribute.
 
 
 def has_package(target: Target) -> bool:
@@ -35,9 +39,14 @@ class Backend:
     """
 
     def __init__(self, given: Any, target: Target) -> None:
+        if any(map(entry_of, target.modules().values())):
+            raise SamebitsError(
+                f"{target.title} has no package, and the compile backend cannot stand in for one "
+                "on a placed model; unplace it first"
+            )
         self._given = self._compiled_whole = given
         self._eager = _without_compiling(target)
-        self._parts: dict[Any, Callable[..., Any]] = {}
+        self._parts: dict[tuple[Any, str], Callable[..., Any]] = {}
         self.compiled: dict[str, str] = {}
         if not target.is_pipeline:
             self._compiled_whole = _compiled(_inside(given))
@@ -46,7 +55,7 @@ class Backend:
         for name, component in target.components.items():
             self.compiled[name], parts = _parts_to_compile(_inside(component))
             for part in map(_inside, parts):
-                self._parts[part] = torch.compile(getattr(part, CALL), backend=_BACKEND)
+                self._parts[part, COMPILED_CALL] = _compiled_call(part)
 
     @contextmanager
     def stock(self) -> Iterator[Any]:
@@ -68,6 +77,12 @@ def _compiled(model: Any) -> Any:
     return wrapper
 
 
+def _compiled_call(module: Any) -> Any:
+    """Compiles it as `module.compile()` does, and also torch's own classes, which that skips."""
+    call, is_of_torch = getattr(module, CALL), type(module).forward.__module__.startswith("torch.")
+    return torch.compile(partial(call) if is_of_torch else call, backend=_BACKEND)
+
+
 def _parts_to_compile(model: Any) -> tuple[str, list[Any]]:
     """Picks them as docs/compile.md advises."""
     halves = {name: part for name, part in model.named_children() if name in _HALVES}
@@ -78,14 +93,23 @@ def _parts_to_compile(model: Any) -> tuple[str, list[Any]]:
     return "all of it", [model]
 
 
-def _without_compiling(target: Target) -> Calls:
-    calls: dict[Any, Callable[..., Any] | None] = {}
+def _without_compiling(target: Target) -> Methods:
+    """Finds the eager code behind `torch.compile` of a module or a method, and `compile()`."""
+    methods: dict[tuple[Any, str], Callable[..., Any] | None] = {}
     for module in target.modules().values():
+        for name, value in vars(module).items():
+            if _is_compiled(value) and not _is_compiled(value.__wrapped__):
+                methods[module, name] = value.__wrapped__
         if (inner := _inside(module)) is not module:
-            calls[module] = inner.__call__
+            methods[module, COMPILED_CALL] = inner.__call__
         elif getattr(module, COMPILED_CALL):
-            calls[module] = None
-    return calls
+            methods[module, COMPILED_CALL] = None
+    return methods
+
+
+def _is_compiled(value: object) -> bool:
+    """Tells whether `torch.compile` has made this function, or one that it wraps."""
+    return isinstance(value, FunctionType) and hasattr(value, "get_compiler_config")
 
 
 def _inside(module: Any) -> Any:
@@ -95,8 +119,8 @@ def _inside(module: Any) -> Any:
 
 
 @contextmanager
-def _running(calls: Calls) -> Iterator[None]:
+def _running(methods: Methods) -> Iterator[None]:
     with ExitStack() as stack:
-        for module, call in calls.items():
-            stack.enter_context(temporarily_set(module, COMPILED_CALL, call))
+        for (module, name), method in methods.items():
+            stack.enter_context(temporarily_set(module, name, method))
         yield
