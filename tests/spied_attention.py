@@ -10,15 +10,12 @@ from samebits.switches import attention
 
 @pytest.fixture
 def attended(kernel, monkeypatch):
-    """Lists the calls that reach the op, each as the name of its function."""
+    """Lists the calls that reach the op."""
     op, calls = kernel("attention"), []
 
-    def noting(name):
-        return lambda *args, **kwargs: calls.append(name) or getattr(op, name)(*args, **kwargs)
+    def noted(*args, **kwargs):
+        return calls.append("attention") or op.attention(*args, **kwargs)
 
-    names = "attention", "scaled_dot_product_attention"
-    monkeypatch.setitem(
-        attention._ops, "attention", SimpleNamespace(**{name: noting(name) for name in names})
-    )
+    monkeypatch.setitem(attention._ops, "attention", SimpleNamespace(attention=noted))
     samebits.register()
     return calls

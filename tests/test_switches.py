@@ -65,7 +65,8 @@ def test_the_backend_has_natives_bytes_and_strides(calls, options, device):
     expected = seeded(attend)
     with attention_backend("samebits"):
         found = seeded(attend)
-    assert (same(found, expected), found.stride(), len(calls)) == (True, expected.stride(), 1)
+    assert (same(found, expected), found.stride()) == (True, expected.stride())
+    assert len(calls) == {"is_causal", "dropout_p", "enable_gqa"}.isdisjoint(options)
 
 
 def test_only_the_model_that_is_given_the_backend_takes_it_and_trains_as_before(calls):
@@ -136,17 +137,19 @@ def test_generation_has_the_bytes_of_sdpa(calls, kind, sizes, padded, device):
     for cache in (None, "static"):
         generate = partial(generated_logits, cache_implementation=cache)
         assert same(*(generate(each, prompts(device, padded)) for each in (model, stock)))
-    assert len(calls) == 2 * 2  # Of the prompts. A single query goes straight to torch.
+    has_mask = padded or kind == "mistral"  # Causal calls and single queries go straight to torch.
+    assert len(calls) == 2 * 2 * has_mask
 
 
 @pytest.mark.parametrize("padded", [False, True])
-def test_a_training_step_with_dropout_has_the_bytes_of_sdpa(calls, padded):
-    model = language_model("llama", attention_dropout=0.3)
+@pytest.mark.parametrize("dropout", [0.0, 0.3])
+def test_a_training_step_has_the_bytes_of_sdpa(calls, padded, dropout):
+    model = language_model("llama", attention_dropout=dropout)
     expected = training_step(model, prompts(padded=padded))
     model.set_attn_implementation("samebits")
     model.gradient_checkpointing_enable()
     assert all(map(same, training_step(model, prompts(padded=padded)), expected))
-    assert len(calls) == 2 * 2
+    assert len(calls) == 2 * 2 * (padded and not dropout)
 
 
 def test_an_encoder_and_decoder_with_a_position_bias_have_the_bytes_of_sdpa(calls):
@@ -184,7 +187,7 @@ def test_a_copy_keeps_the_name_and_a_saved_model_does_not(calls, tmp_path):
     denoiser, language = flux(), language_model("llama", attention="samebits")
     denoiser.set_attention_backend("samebits")
     run(pickle.loads(pickle.dumps(denoiser)))
-    pickle.loads(pickle.dumps(language))(**prompts())
+    pickle.loads(pickle.dumps(language))(**prompts(padded=True))
     assert len(calls) == 4
     for name, model in (("denoiser", denoiser), ("language", language)):
         model.save_pretrained(tmp_path / name)

@@ -53,8 +53,7 @@ def _attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    op, tensors = _ops[SDPA.op], (query, key, value, attn_mask)
-    if dropout_p or is_causal or enable_gqa:
-        options = {"scale": scale, "enable_gqa": enable_gqa}
-        return op.scaled_dot_product_attention(*tensors, dropout_p, is_causal, **options)
-    return op.attention(*tensors, scale=scale)  # Here torch's forward keeps torch's backward.
+    tensors = query, key, value, attn_mask
+    if dropout_p or is_causal or enable_gqa:  # The op would add copies to torch's own kernel.
+        return STOCK_ATTENTION(*tensors, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
+    return _ops[SDPA.op].attention(*tensors, scale=scale)
