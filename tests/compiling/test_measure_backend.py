@@ -108,7 +108,7 @@ def test_a_placed_model_is_refused_since_it_would_not_be_compiled(x, device, in_
     model = nn.Sequential(nn.Linear(64, 64), Gate()).to(x)
     given = Unserved(model, Stack(), Codec(), None) if in_a_pipeline else model
     samebits.place(given, device=device)
-    with pytest.raises(samebits.SamebitsError, match="has no package.*unplace it"):
+    with pytest.raises(samebits.SamebitsError, match=r"has no package.*unplace it"):
         samebits.measure(given, x)
 
 
