@@ -834,7 +834,7 @@ ops:
     repo_id: samebits/transformers-layers
     versions:
       1:
-        source_hash: 929ee81f4664e62c6e64862fcd10e62994f63fe920a77be191835a63809eec45
+        source_hash: db668ef80ea57bccf2c9d1a2eb685e3f3a9e18dba7dd6b1a1ed42d366ee4681b
         backends: [cpu, cuda]
         functions:
           RMSNorm:

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import runpy
 import weakref
 from contextlib import contextmanager
 from functools import partial
@@ -11,6 +12,7 @@ import torch
 import transformers
 from kernels import Mode, kernelize, use_kernel_mapping
 from patched import count_ops, same
+from placed import peak_beyond_now
 from snippet_names import normal
 from spied_attention import attended  # noqa: F401
 from tiny_language import generated_logits, language_model, prompts, training_step
@@ -23,7 +25,8 @@ OPS = ["norm_modulate", "gated_activation", "rotate"]
 def op(kernel):
     op = kernel("transformers-layers")
     op.report(clear=True)
-    return op
+    yield op
+    op.report(clear=True)
 
 
 @pytest.fixture
@@ -256,21 +259,47 @@ def test_an_op_that_adds_in_another_order_is_caught_even_by_a_first_call_of_zero
     assert op.report() == ["LlamaRMSNorm: stock, since the op has other bytes than stock code here"]
 
 
-@pytest.mark.parametrize(
-    ("home", "name", "counts"),
-    [("activations", "gated_activation", [5, 0, 2]), ("rotary", "rotate", [5, 2, 0])],
-)
-def test_an_elementwise_op_with_other_bytes_is_caught(
-    op, kernelized, monkeypatch, home, name, counts
-):
-    holder = getattr(op._dependencies, home)
-    holder = holder.functions if home == "rotary" else holder
-    right = getattr(holder, name)
+@pytest.fixture
+def wrong_gating(op, monkeypatch):
+    activations = op._dependencies.activations
+    right = activations.gated_activation
     monkeypatch.setattr(op._trial, "_verdicts", {})
-    monkeypatch.setattr(holder, name, lambda x, *rest, **more: right(x * 1.0001, *rest, **more))
+    monkeypatch.setattr(activations, "gated_activation", lambda *x, **k: right(*x, **k) * 1.0001)
+
+
+def test_an_activation_with_other_bytes_is_caught(kernelized, wrong_gating):
     stock = language_model("llama")
     found, ran = fusions(partial(logits, kernelized(stock)))
-    assert (same(found, logits(stock)), ran) == (True, counts)
+    assert (same(found, logits(stock)), ran) == (True, [5, 0, 2])
+
+
+def test_the_spec_fails_such_an_op_although_the_layer_keeps_its_bytes(op, registry, wrong_gating):
+    (mlp,) = (
+        each
+        for each in registry.op("transformers-layers").spec.functions
+        if each.name == "GatedMLP"
+    )
+    weights = {name: normal(8, 8) for name in ("gate", "up", "down")}
+    with pytest.raises(AssertionError, match="LlamaMLP has run its own code"):
+        mlp.through(op.layers)(x=normal(16, 8), activation="silu", **weights)
+
+
+def test_a_function_that_was_replaced_before_the_import_makes_no_forward_a_known_one(op):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.nn.functional, "silu", lambda x, inplace=False: x / (1 + (-x).exp()))
+        formula_of = runpy.run_path(op._formulas.__file__)["formula_of"]
+    assert formula_of(torch.nn.LayerNorm(8)) is formula_of(torch.nn.Sequential()) is None
+
+
+@torch.no_grad()
+def test_an_mlp_that_cannot_be_fused_takes_no_more_memory_than_stock(kernelized, device):
+    stock = language_model("llama", device, intermediate_size=1028).model.layers[0].mlp.double()
+    x = normal(64, 64).to(device, torch.float64)
+    stock(x)  # A GPU's first product allocates a workspace.
+    ours, theirs = (
+        peak_beyond_now(partial(each, x), device) for each in (kernelized(stock), stock)
+    )
+    assert 0 < ours <= theirs
 
 
 def test_under_a_compiler_the_graph_is_the_models_own(kernelized):

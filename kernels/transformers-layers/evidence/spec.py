@@ -35,6 +35,15 @@ def run(layer: Any, module: nn.Module, *arguments: Tensor) -> Any:
     return (layer or type(module)).forward(module, *arguments)
 
 
+def without_a_way_out(layers: Any, name: str, stock: Implementation, /, **arguments: Any) -> Any:
+    """Calls a layer, and raises if its own comparison has failed. Stock code would hide that."""
+    result = stock(**arguments, layer=getattr(layers, name))
+    for kind, reason in layers.OUTCOMES:
+        if reason and "other bytes" in reason:
+            raise AssertionError(f"{kind} has run its own code, since {reason}")
+    return result
+
+
 def norm(x: Tensor, weight: Tensor, home: str = LLAMA, layer: Any = None) -> Any:
     kind = named(home, "LlamaRMSNorm" if home == LLAMA else "Olmo2RMSNorm")
     return run(layer, holding(kind, weight=weight, variance_epsilon=1e-6), x)
@@ -108,7 +117,7 @@ def function(name: str, stock: Implementation, **more: Any) -> Function:
     return Function(
         name=name,
         export="layers",
-        through=lambda layers: partial(stock, layer=getattr(layers, name)),
+        through=lambda layers: partial(without_a_way_out, layers, name, stock),
         reference=stock,
         batch_axes={},
         claims=[Claim("bitwise", tensors)],

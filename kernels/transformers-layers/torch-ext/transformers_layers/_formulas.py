@@ -111,5 +111,6 @@ def _steps(function: FunctionType) -> tuple[str, ...]:
 _GELU, _TORCH = functional.gelu, (torch, nn, functional)
 _EFFECTS = ("POP_TOP", "STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "IMPORT_NAME")
 _FORMULAS: list[Any] = [llama_norm, gated_mlp, _silu, _silu_perhaps_in_place, _chosen_function]
-_KNOWN = {_steps(formula): formula for formula in _FORMULAS}
+# A formula has no steps where another library has replaced one of its functions.
+_KNOWN = {steps: formula for formula in _FORMULAS if (steps := _steps(formula))}
 _found: WeakKeyDictionary[FunctionType, tuple[CodeType, Any]] = WeakKeyDictionary()

@@ -4,21 +4,15 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from ._dependencies import activations, norms, rotary
+from ._dependencies import activations, norms
 from ._formulas import activation_of, formula_of, gated_mlp, llama_norm
 from ._guards import why_not_now, why_not_rows, why_not_skipping
-from ._trial import why_not_equal
+from ._trial import ROWS, why_not_equal
 
 _UNKNOWN = "its forward is not a known formula"
 _MOST_ROWS = 4096  # Of a norm's trial. CUDA's `mean` has one order from 512 rows on.
-_MOST_ALONG_AN_AXIS = 16  # Of an elementwise trial.
-
-# Under a compiler, the module that `kernels` makes of a function passes its calls on to the layer.
-# With another `self` it runs the function.
-_ANOTHER = nn.Module()
 
 
 def norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
@@ -44,9 +38,8 @@ def why_not_norm(module: Any, x: Tensor) -> str | None:
 
     # CUDA's `mean` deals a row to more threads with each halving of the number of rows.
     rows = min(x.numel() // width, _MOST_ROWS)
-    kind = norm, x.dtype, width, rows.bit_length(), eps
-    operands = ((rows, width), x.dtype), ((width,), x.dtype)
-    return why_not_equal(kind, x.device, operands, partial(norm, eps=eps), stock)
+    kind = norm, width, rows.bit_length(), eps
+    return why_not_equal(kind, x, [(rows, width), (width,)], partial(norm, eps=eps), stock)
 
 
 def gating(gate: Tensor, value: Tensor, activation: str | None) -> Tensor:
@@ -71,33 +64,6 @@ def why_not_gating(gate: Tensor, value: Tensor, act_fn: nn.Module) -> str | None
     if gate.shape != value.shape:
         return "its projections differ in shape"
     activation, width = activation_of(act_fn), gate.shape[-1]
-    kind = gating, gate.dtype, width, activation
-    operands = [((_MOST_ALONG_AN_AXIS, _MOST_ALONG_AN_AXIS, width), gate.dtype)] * 2
+    kind, shapes = (gating, width, activation), [(ROWS, width)] * 2
     fused = partial(gating, activation=activation)
-    return why_not_equal(kind, gate.device, operands, fused, lambda x, y: act_fn(x) * y)
-
-
-def rotation(module: Any, *tensors: Tensor, axis: int) -> Any:
-    return rotary.layers.apply_rotary_transformers.forward(module, *tensors, axis)
-
-
-def stock_rotation(module: Any, *tensors: Tensor, axis: int) -> Any:
-    kind = type(module)
-    would_return_here = torch.compiler.is_compiling() and rotary.layers.wraps_function(kind)
-    return kind.forward(_ANOTHER if would_return_here else module, *tensors, axis)
-
-
-def why_not_rotation(module: Any, *tensors: Tensor, axis: int) -> str | None:
-    if (formula := rotary.layers.formula_of(type(module))) is None:
-        return _UNKNOWN
-    if reason := why_not_now(*tensors):
-        return reason
-    operands = tuple([(_shortened(x.shape), x.dtype) for x in tensors])
-    fused, stock = partial(rotation, module, axis=axis), partial(stock_rotation, module, axis=axis)
-    return why_not_equal((formula, operands, axis), tensors[0].device, operands, fused, stock)
-
-
-def _shortened(shape: torch.Size) -> tuple[int, ...]:
-    """Cuts the leading axes. Shapes that broadcast before still do."""
-    *leading, width = shape
-    return *[min(size, _MOST_ALONG_AN_AXIS) for size in leading], width
+    return why_not_equal(kind, gate, shapes, fused, lambda x, y: act_fn(x) * y)

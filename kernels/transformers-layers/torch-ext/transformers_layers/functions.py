@@ -31,7 +31,7 @@ def mapping() -> dict[str, dict[str, Any]]:
 
 
 def report(*, clear: bool = False) -> list[str]:
-    """Lists what each class of module has run in this process, and why if it was its own code.
+    """Lists what each class of norm and MLP has run so far, and why if it was its own code.
 
     With `clear`, the next report starts afresh.
     """
