@@ -104,12 +104,14 @@ def test_each_model_of_a_pipeline_is_compiled_as_the_docs_advise(x, graph_calls)
 
 
 @pytest.mark.parametrize("in_a_pipeline", [False, True])
-def test_a_placed_model_is_refused_since_it_would_not_be_compiled(x, device, in_a_pipeline):
+def test_a_placed_model_is_compiled_too(x, device, in_a_pipeline):
     model = nn.Sequential(nn.Linear(64, 64), Gate()).to(x)
     given = Unserved(model, Stack(), Codec(), None) if in_a_pipeline else model
     samebits.place(given, device=device)
-    with pytest.raises(samebits.SamebitsError, match=r"has no package.*unplace it"):
-        samebits.measure(given, x)
+    before = len(samebits.compile_report().graphs)
+    assert samebits.measure(given, x).differ == 0
+    assert len(samebits.compile_report().graphs) > before
+    assert "forward" not in vars(model)
 
 
 @pytest.mark.slow

@@ -23,8 +23,7 @@ def measure(model: Any, /, *args: Any, **inputs: Any) -> Measurement:
 
     Raises:
         SamebitsError: The model cannot be patched, it keeps state between calls as a block cache
-            does outside a pipeline, or its inputs cannot be copied or its outputs compared. Or it
-            is placed and has no package.
+            does outside a pipeline, or its inputs cannot be copied or its outputs compared.
     """
     target = Target.of(model)
     if not callable(model):

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from ..errors import SamebitsError
 from ..hosts.diffusers_pipelines import repeated_blocks
 from ..loading import open_registry
 from ..patching.choosing import classes_of
@@ -39,23 +38,21 @@ class Backend:
     """
 
     def __init__(self, given: Any, target: Target) -> None:
-        if any(map(entry_of, target.modules().values())):
-            raise SamebitsError(
-                f"{target.title} has no package, and the compile backend cannot stand in for one "
-                "on a placed model; unplace it first"
-            )
         self._given = self._compiled_whole = given
         self._eager = _without_compiling(target)
         self._parts: dict[tuple[Any, str], Callable[..., Any]] = {}
         self.compiled: dict[str, str] = {}
-        if not target.is_pipeline:
+        if not target.is_pipeline and not any(map(entry_of, (given, _inside(given)))):
             self._compiled_whole = _compiled(_inside(given))
             self.compiled[""] = "all of it"
             return
         for name, component in target.components.items():
             self.compiled[name], parts = _parts_to_compile(_inside(component))
             for part in map(_inside, parts):
-                self._parts[part, COMPILED_CALL] = _compiled_call(part)
+                method = "forward" if entry_of(part) else CALL  # place's own call compiles nothing.
+                self._parts[part, COMPILED_CALL if method == CALL else method] = _compiled_method(
+                    part, method
+                )
 
     @contextmanager
     def stock(self) -> Iterator[Any]:
@@ -77,9 +74,9 @@ def _compiled(model: Any) -> Any:
     return wrapper
 
 
-def _compiled_call(module: Any) -> Any:
+def _compiled_method(module: Any, name: str) -> Any:
     """Compiles it as `module.compile()` does, and also torch's own classes, which that skips."""
-    call, is_of_torch = getattr(module, CALL), type(module).forward.__module__.startswith("torch.")
+    call, is_of_torch = getattr(module, name), type(module).forward.__module__.startswith("torch.")
     return torch.compile(partial(call) if is_of_torch else call, backend=_BACKEND)
 
 

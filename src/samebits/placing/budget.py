@@ -29,7 +29,7 @@ class Budget:
     def __init__(self, link: Link, limit: int | None, components: Sequence[Component]) -> None:
         self.link, self._limit = link, limit
         self._components = [weakref.ref(each) for each in components]
-        self._leading = [weakref.ref(each) for each in components if each.is_denoiser][:1]
+        self._leading = [*map(weakref.ref, sorted(components, key=lambda c: not c.is_denoiser)[:1])]
         self._recent: deque[weakref.ref[Component]] = deque(maxlen=_REMEMBERED_CALLS)
         self._total = 0  # For weights, their scratch and activations, as of the latest call.
         self._planned: tuple[object, int] = None, 0

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._prims_common import suggest_memory_format
 from torch.nn.modules import module as _every_module
+from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -145,6 +146,12 @@ def has_saved_tensor_hooks() -> bool:
 
 
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
+
+
+def has_function_mode() -> bool:
+    """Tells whether any is active but that of a default device. A compiler can trace this."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return any(type(mode) is not DeviceContext for mode in modes)
 
 
 def has_mode_for_every_op() -> bool:

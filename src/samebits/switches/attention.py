@@ -13,9 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from ..contract.guards import why_not_under_modes
 from ..contract.interface import SDPA
-from ..hosts.torch_modes import has_function_mode
 from ..loading import get_kernel
-from ..support.torch_private import STOCK_ATTENTION
+from ..support.torch_private import STOCK_ATTENTION, has_function_mode
 
 _ops: dict[str, ModuleType] = {}
 
