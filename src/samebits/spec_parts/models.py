@@ -17,6 +17,7 @@ from ..patching import patch
 from ..spec import Arguments, Case, Claim, Control, Draw, Function, Implementation, Spec
 
 Normal = Callable[..., Tensor]  # Takes a shape, and draws in the case's dtype.
+Maker = str | Callable[..., Any]  # The name of a class of diffusers', or what makes a model.
 
 STEP = "forward and backward"
 _NOT_OURS = "it would test diffusers' own forward; the ops have this check"
@@ -37,7 +38,7 @@ class Setting:
 
 def model_case(
     name: str,
-    model: tuple[str, Mapping[str, Any]],
+    model: tuple[Maker, Mapping[str, Any]],
     values: Callable[[Normal], Arguments],
     fixed: Callable[[Normal], Arguments],
     dtype: torch.dtype = torch.bfloat16,
@@ -45,7 +46,7 @@ def model_case(
     prepare: Callable[[Any], object] = lambda model: None,
     **marks: Any,
 ) -> Case:
-    """A call of `model`, which is the name of a class of diffusers' and its configuration.
+    """A call of `model`, which is a `Maker` and the configuration that it gets.
 
     Args:
         values: Makes the inputs that the checks vary.
@@ -102,12 +103,14 @@ def after(change: Callable[[Any], object]) -> Implementation:
     return call
 
 
-def family_spec(module: str, model: str, cases: Sequence[Case]) -> Spec:
+def family_spec(module: str, model: str, cases: Sequence[Case], queries: str = "norm_q") -> Spec:
     """That the patched `model`, a class of diffusers' `module`, has the stock one's bytes.
 
     The first case in float32 also runs under autocast, as a trainer's master weights do. The first
-    of all also runs with a hook on every module, none of which a layer may then skip.
+    of all also runs with a hook on every module, none of which a layer may then skip. The control
+    changes the output of the modules whose names end in `queries`.
     """
+    nudged = after(partial(_nudge, queries))
     masters = [_under_autocast(case) for case in cases if case.dtype == torch.float32][:1]
     layers = Function(
         name="layers",
@@ -120,7 +123,7 @@ def family_spec(module: str, model: str, cases: Sequence[Case]) -> Spec:
         batch_axes={},
         cases=[*cases, *masters, _with_hooks(cases[0])],
         claims=[Claim("bitwise", ["out"])],
-        controls=[Control("queries one ULP off", after(_nudge), cases[0].name, "bitwise", "out")],
+        controls=[Control("queries one ULP off", nudged, cases[0].name, "bitwise", "out")],
         exempt={
             **dict.fromkeys(["layout", "size", "streams"], _NOT_OURS),
             "modes: torch.compile": "Inductor changes the bytes of all that is not one of the ops",
@@ -130,23 +133,35 @@ def family_spec(module: str, model: str, cases: Sequence[Case]) -> Spec:
     return Spec([layers], libraries=["diffusers"], modules=[module])
 
 
-def family_benchmark(spec: Spec, steps: Sequence[str] = ()) -> Benchmark:
+def family_benchmark(
+    spec: Spec,
+    steps: Sequence[str] = (),
+    *,
+    with_other_packages: bool = False,
+    compile_blocks: Callable[[Any], object] = lambda m: m.compile_repeated_blocks(dynamic=False),
+) -> Benchmark:
     """The forward of each real size, in turns with torch.compile of each block.
 
-    For the cases named in `steps`, also the forward and backward.
+    Args:
+        steps: For these cases, also the forward and backward.
+        with_other_packages: Time what `patch` does, for a model that several packages serve.
+        compile_blocks: For a model that does not name its repeated blocks.
     """
     function = spec.function("layers")
+    if with_other_packages:
+        function = replace(function, name="patch", through=lambda family: after(patch))
     real = [case for case in function.cases if case.full]
-    blocks = after(lambda model: model.compile_repeated_blocks(dynamic=False))
+    blocks, name = after(compile_blocks), function.name
     timed = partial(
-        Workload, "layers", eager=stock, bytes_moved=0, ceiling=None, compiled=blocks, repetitions=9
+        Workload, name, eager=stock, bytes_moved=0, ceiling=None, compiled=blocks, repetitions=9
     )
     return Benchmark(
         cuda=[
             *(timed(case, headline=case is real[0]) for case in real),
-            *(timed(_training(function.case(name))) for name in steps),
+            *(timed(_training(function.case(step))) for step in steps),
         ],
         cpu=[timed(function.cases[0], headline=True)],
+        functions=[function] if with_other_packages else [],
     )
 
 
@@ -209,12 +224,12 @@ def contiguous_gradients(model: Any) -> Iterator[None]:
         yield
 
 
-def _random_model(draw: Draw, dtype: torch.dtype, name: str, config: Mapping[str, Any]) -> Any:
+def _random_model(draw: Draw, dtype: torch.dtype, make: Maker, config: Mapping[str, Any]) -> Any:
     """With the mixture of dtypes that a checkpoint loads in, and no weight that is all 1 or 0."""
     import diffusers
 
     with torch.random.fork_rng([draw.device] * (draw.device.type == "cuda")), draw.device:
-        model = getattr(diffusers, name)(**config)
+        model = (getattr(diffusers, make) if isinstance(make, str) else make)(**config)
     kept = kept_in_float32(model)
     for path, weight in model.named_parameters():
         is_matrix = weight.dim() > 1 and path.endswith("weight")
@@ -228,10 +243,10 @@ def _random_model(draw: Draw, dtype: torch.dtype, name: str, config: Mapping[str
     return model.to(draw.device).eval().requires_grad_(False)
 
 
-def _nudge(model: Any) -> None:
+def _nudge(queries: str, model: Any) -> None:
     def hook(module: Any, inputs: object, output: Tensor) -> Tensor:
         return output.nextafter(torch.zeros_like(output))
 
     for name, module in model.named_modules():
-        if name.endswith("norm_q"):
+        if name.endswith(queries):
             module.register_forward_hook(hook)
