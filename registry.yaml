@@ -895,6 +895,35 @@ ops:
               tensors: [decoded, decoded on the host]
               devices: [cpu, cuda]
         records: [kernels/weight-codec/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+  chroma:
+    path: models/chroma
+    repo_id: samebits/chroma
+    versions:
+      1:
+        source_hash: b3f9bfa611ff5027afc11dbcc148423b320d185438045d928ff0d99ee52a02d6
+        backends: [cpu, cuda]
+        model:
+          title: Chroma
+          classes: ['diffusers.models.transformers.transformer_chroma:ChromaTransformerBlock', 'diffusers.models.transformers.transformer_chroma:ChromaSingleTransformerBlock']
+          options:
+            attention: {}
+            repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_chroma:ChromaTransformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states, timestep, attention_mask, joint_attention_kwargs,
+                controlnet_block_samples, controlnet_single_block_samples]
+              lists: []
+              matrices: []
+              shared: [img_ids, txt_ids]
+              together: true
+        functions:
+          layers:
+            reference: diffusers' ChromaTransformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/chroma/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   flux:
     path: models/flux
     repo_id: samebits/flux
@@ -954,6 +983,36 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [models/flux2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  flux3:
+    path: models/flux3
+    repo_id: samebits/flux3
+    versions:
+      1:
+        source_hash: 44858a3ebb598fea6b484279cc3a1ee7d6f5df203ea4c5e8c5533fa579dc5475
+        backends: [cpu, cuda]
+        model:
+          title: Flux 3
+          classes: ['diffusers.models.transformers.transformer_flux3:Flux3ModeTransformerBlock', 'diffusers.models.transformers.transformer_flux3:Flux3SingleTransformerBlock',
+            'diffusers.models.transformers.transformer_flux3:Flux3Attention']
+          options:
+            attention: {temporal-attention: 2}
+            repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_flux3:Flux3Transformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states, timestep, image_cond_hidden_states, target_timestep,
+                attention_kwargs]
+              lists: []
+              matrices: []
+              shared: [img_ids, txt_ids, image_cond_ids]
+              together: true
+        functions:
+          layers:
+            reference: diffusers' Flux3Transformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/flux3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   hunyuan-video15:
     path: models/hunyuan-video15
     repo_id: samebits/hunyuan-video15
@@ -983,6 +1042,34 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [models/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  krea2:
+    path: models/krea2
+    repo_id: samebits/krea2
+    versions:
+      1:
+        source_hash: 3cdca929aba0b226b07aff03e776984f938b5bf7c20256ef53670e5de73f4083
+        backends: [cpu, cuda]
+        model:
+          title: Krea 2
+          classes: ['diffusers.models.transformers.transformer_krea2:Krea2TransformerBlock', 'diffusers.models.transformers.transformer_krea2:Krea2Attention']
+          options:
+            attention: {temporal-attention: 2}
+            repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_krea2:Krea2Transformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states, timestep, encoder_attention_mask, attention_kwargs]
+              lists: []
+              matrices: []
+              shared: [position_ids]
+              together: true
+        functions:
+          layers:
+            reference: diffusers' Krea2Transformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/krea2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   ltx2:
     path: models/ltx2
     repo_id: samebits/ltx2
@@ -1042,6 +1129,63 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [models/qwen-image/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  qwen-image21:
+    path: models/qwen-image21
+    repo_id: samebits/qwen-image21
+    versions:
+      1:
+        source_hash: 0011972ca81e3b208ba6501373880621944784f81f2aa7dc4ec2e2e59c8b7b2c
+        backends: [cpu, cuda]
+        model:
+          title: Qwen-Image 2.1
+          classes: ['diffusers.models.transformers.transformer_qwenimage21:QwenImage21TransformerBlock',
+            'diffusers.models.transformers.transformer_qwenimage21:QwenImage21Attention']
+          options:
+            attention: {temporal-attention: 2}
+            repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_qwenimage21:QwenImage21Transformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states, timestep, img_mask, encoder_hidden_states_mask,
+                attention_kwargs]
+              lists: [img_shapes]
+              matrices: []
+              shared: []
+              together: false
+        functions:
+          layers:
+            reference: diffusers' QwenImage21Transformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/qwen-image21/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+  sd3:
+    path: models/sd3
+    repo_id: samebits/sd3
+    versions:
+      1:
+        source_hash: b2e5ec26b9c9959537c82e0162c13fd7f36d4e8cd8e86acb8e3f2d3e833c9889
+        backends: [cpu, cuda]
+        model:
+          title: Stable Diffusion 3
+          classes: ['diffusers.models.attention:JointTransformerBlock', 'diffusers.models.transformers.transformer_sd3:SD3SingleTransformerBlock']
+          options: {}
+          batches:
+            diffusers.models.transformers.transformer_sd3:SD3Transformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states, pooled_projections, timestep, block_controlnet_hidden_states,
+                joint_attention_kwargs]
+              lists: []
+              matrices: []
+              shared: []
+              together: true
+        functions:
+          layers:
+            reference: diffusers' SD3Transformer2DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/sd3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   wan:
     path: models/wan
     repo_id: samebits/wan
@@ -1070,6 +1214,34 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [models/wan/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  wan-vace:
+    path: models/wan-vace
+    repo_id: samebits/wan-vace
+    versions:
+      1:
+        source_hash: 05cc087a35ab6d0931ba1287154dff4c5005d71fbb7ec9a05282a7cef8dc77f3
+        backends: [cpu, cuda]
+        model:
+          title: Wan VACE
+          classes: ['diffusers.models.transformers.transformer_wan_vace:WanVACETransformerBlock']
+          options:
+            attention: {}
+            repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_wan_vace:WanVACETransformer3DModel:
+              tensors: [hidden_states, encoder_hidden_states, encoder_hidden_states_image, timestep, control_hidden_states]
+              lists: []
+              matrices: []
+              shared: [control_hidden_states_scale]
+              together: true
+        functions:
+          layers:
+            reference: diffusers' WanVACETransformer3DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/wan-vace/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   z-image:
     path: models/z-image
     repo_id: samebits/z-image
@@ -1098,6 +1270,27 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [models/z-image/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/z-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  z-image-controlnet:
+    path: models/z-image-controlnet
+    repo_id: samebits/z-image-controlnet
+    versions:
+      1:
+        source_hash: 29be4de535539b6c178980792f4cb7feabd4de2083a65ccd75563fc94cd6290a
+        backends: [cpu, cuda]
+        model:
+          title: Z-Image ControlNet
+          classes: ['diffusers.models.controlnets.controlnet_z_image:ZImageControlTransformerBlock']
+          options:
+            attention: {}
+            repeatable: {}
+        functions:
+          layers:
+            reference: diffusers' ZImageControlNetModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/z-image-controlnet/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   minimax-h3:
     path: .
     repo_id: samebits/minimax-h3

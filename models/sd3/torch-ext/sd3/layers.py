@@ -1,0 +1,77 @@
+"""The layers. Each runs in place of the forward of diffusers' class of the same name."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ._steps import GATES, LAYER, Call, gate_residual, layer, norm_modulate
+from ._steps.adaptive_norms import AdaLayerNormContinuous as AdaLayerNormContinuous
+from ._steps.adaptive_norms import AdaLayerNormZero as AdaLayerNormZero
+from ._steps.adaptive_norms import after_attention
+from ._steps.modulation import modulated
+from ._steps.timesteps import Timesteps as Timesteps
+
+
+class _StockAttention:
+    """Tells the report that a block's attention modules have no layer."""
+
+    kind, fusions = None, ()
+
+    def why_not(self, call: Call, owner: Any, module: Any, x: Tensor) -> str:
+        return "no op takes the norm of a head of 64, and torch's attention is as fast as ours"
+
+
+_PARTS: dict[str, Any] = {"norm2": LAYER, "gates": GATES, "attn": _StockAttention()}
+
+
+@layer("diffusers.models.normalization", {"norm": LAYER})
+def SD35AdaLayerNormZeroX(self: Any, call: Call, hidden_states: Tensor, emb: Any = None) -> Any:
+    x = hidden_states
+    shift, scale, *vectors, shift2, scale2, gate2 = self.linear(self.silu(emb)).chunk(9, dim=1)
+    pairs = (shift[:, None], scale[:, None]), (shift2[:, None], scale2[:, None])
+    if call.unskippable:  # Its hooks are to run once.
+        normed = self.norm(x)
+        first, second = [modulated(normed, *pair) for pair in pairs]
+    else:
+        first, second = [norm_modulate(call, LAYER, self.norm, x, *pair) for pair in pairs]
+    return first, *vectors, second, gate2
+
+
+@layer("diffusers.models.attention", {**_PARTS, "norm2_context": LAYER})
+def JointTransformerBlock(
+    self: Any,
+    call: Call,
+    hidden_states: Tensor,
+    encoder_hidden_states: Tensor,
+    temb: Tensor,
+    joint_attention_kwargs: dict[str, Any] | None = None,
+) -> Any:
+    if self._chunk_size is not None:
+        return NotImplemented
+    x, text, others = hidden_states, encoder_hidden_states, joint_attention_kwargs or {}
+    normed, gate, shift, scale, last_gate, *of_second = self.norm1(x, emb=temb)
+    if self.context_pre_only:
+        normed_text, text_vectors = self.norm1_context(text, temb), []
+    else:
+        normed_text, *text_vectors = self.norm1_context(text, emb=temb)
+    attended, attended_text = self.attn(
+        hidden_states=normed, encoder_hidden_states=normed_text, **others
+    )
+    if self.use_dual_attention:
+        x = gate_residual(call, x, attended, gate.unsqueeze(1))
+        normed, gate = of_second
+        attended = self.attn2(hidden_states=normed, **others)
+    x = after_attention(call, self.norm2, self.ff, x, attended, gate, shift, scale, last_gate)
+    if self.context_pre_only:
+        return None, x
+    text = after_attention(
+        call, self.norm2_context, self.ff_context, text, attended_text, *text_vectors
+    )
+    return text, x
+
+
+@layer("diffusers.models.transformers.transformer_sd3", _PARTS)
+def SD3SingleTransformerBlock(self: Any, call: Call, hidden_states: Tensor, temb: Tensor) -> Any:
+    normed, *vectors = self.norm1(hidden_states, emb=temb)
+    attended = self.attn(hidden_states=normed, encoder_hidden_states=None)
+    return after_attention(call, self.norm2, self.ff, hidden_states, attended, *vectors)
