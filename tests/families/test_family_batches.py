@@ -11,12 +11,13 @@ from diffusers.hooks import FirstBlockCacheConfig
 from h3_layouts import Packed
 from patched import patch, same
 from test_patch import tiny  # noqa: F401
-from tiny_families import FAMILIES, cases_of
+from tiny_families import FAMILIES, MORE_FAMILIES, cases_of
 
 import samebits
 from samebits import SamebitsError
 
 SHARED = ("img_ids", "txt_ids", "spatio_temporal_guidance_blocks")
+SHARED += ("position_ids", "image_cond_ids", "control_hidden_states_scale")
 
 
 def chosen(inputs, samples):
@@ -44,7 +45,13 @@ def invariant(tiny, model=None):  # noqa: F811
     return model
 
 
-@pytest.mark.parametrize(("name", "case"), [(n, case) for n in FAMILIES for case in cases_of(n)])
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        *((name, case) for name in FAMILIES for case in cases_of(name)),
+        *((name, "bf16") for name in MORE_FAMILIES if name != "z-image-controlnet"),
+    ],
+)
 def test_a_sample_has_its_own_bytes_at_any_place_of_any_batch(tiny_of, name, case):
     family = tiny_of(name, case)
     inputs, stock, model = family.fixed | family.values, family.model(), invariant(family)

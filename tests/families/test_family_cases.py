@@ -2,37 +2,42 @@
 
 import copy
 import pickle
+import re
 
 import pytest
 import torch
 from patched import count_ops, patch, same
-from tiny_families import FAMILIES, IN_FULL, REGISTRY, cases_of
+from tiny_families import EVERY_FAMILY, IN_FULL, REGISTRY, cases_of
 
 import samebits
 
 
 def test_every_model_package_is_tested():
     packages = {op.name for op in REGISTRY.select(None) if op.entry.model}
-    assert packages == {*FAMILIES, "minimax-h3"}
+    assert packages == {*EVERY_FAMILY, "minimax-h3"}
 
 
-@pytest.mark.parametrize(("name", "case"), [(n, case) for n in FAMILIES for case in cases_of(n)])
+@pytest.mark.parametrize(
+    ("name", "case"), [(n, case) for n in EVERY_FAMILY for case in cases_of(n)]
+)
 def test_a_case_runs_every_fusion_and_keeps_its_bytes(tiny_of, name, case):
     tiny = tiny_of(name, case)
     model = tiny.model()
     expected = tiny.run(model)
     before = [set(vars(module)) for module in model.modules()]
-    report = (patch if case == "bf16" else tiny.patch)(model)  # Once, the package is searched for.
+    is_searched_for = case == "bf16" and name not in ("chroma", "wan-vace")  # Those would get two.
+    report = (patch if is_searched_for else tiny.patch)(model)
     output, ran = tiny.fusions(model)
-    assert (same(output, expected), ran, report.unfused) == (True, tiny.every_fusion, {})
-    assert [module for module in report.left if "token_refiner" not in module] == []
+    assert (same(output, expected), ran) == (True, tiny.every_fusion)
+    assert tuple(report.unfused) == tiny.family.unfused
+    assert [each for each in report.left if not re.search("token_refiner|text_fusion", each)] == []
 
     samebits.unpatch(model)
     assert [set(vars(module)) for module in model.modules()] == before
     assert same(tiny.run(model), expected)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EVERY_FAMILY)
 def test_a_timestep_is_embedded_in_one_launch(tiny_of, name):
     tiny = tiny_of(name)
     model = tiny.patched()

@@ -11,7 +11,7 @@ import diffusers
 import pytest
 import torch
 from patched import calls_in, patch, same
-from tiny_families import FAMILIES, IN_FULL
+from tiny_families import EVERY_FAMILY, FAMILIES, IN_FULL
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -188,7 +188,7 @@ def test_unused_weights_get_no_gradient_under_a_backward_hook(tiny_of):
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EVERY_FAMILY)
 def test_every_swapped_module_returns_stocks_strides(tiny_of, name, is_transposed):
     def transposed(module, args, kwargs):
         def of(x):
@@ -204,7 +204,7 @@ def test_every_swapped_module_returns_stocks_strides(tiny_of, name, is_transpose
         found = []
 
         def note(module, _, out):
-            for x in out if isinstance(out, tuple) else [out]:
+            for x in filter(torch.is_tensor, out if isinstance(out, tuple) else [out]):
                 found.append(
                     [step for step, size in zip(x.stride(), x.shape, strict=True) if size > 1]
                 )
@@ -259,7 +259,7 @@ def test_a_forward_that_outlives_its_module_says_so(tiny_of):
         forward()
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EVERY_FAMILY)
 def test_the_layers_run_through_the_stock_loader_alone(tiny_of, kernel, name):
     from kernels._internals.layer.layer import _validate_layer
 

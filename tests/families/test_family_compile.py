@@ -20,7 +20,14 @@ def by_block(model):
 
 
 @pytest.mark.parametrize(
-    ("name", "compiler"), [("wan", whole), ("flux", by_block), ("ltx2", by_block)]
+    ("name", "compiler"),
+    [
+        *(("wan", whole), ("flux", by_block), ("ltx2", by_block)),
+        *(
+            pytest.param(name, by_block, marks=pytest.mark.slow)
+            for name in ("krea2", "qwen-image21", "flux3")
+        ),
+    ],
 )
 def test_it_compiles_with_every_fusion(tiny_of, name, compiler):
     tiny = tiny_of(name)

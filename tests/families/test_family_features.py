@@ -49,6 +49,9 @@ CROSS = [
     *((name, each) for name in FAMILIES for each in (FEATURES if name in IN_FULL else OWN_CODE)),
     *(("z-image", each) for each in ("leaf offloading", "hook")),  # Its blocks' norms have weights.
     ("qwen-image", "accelerate"),  # Its norms of q and k are diffusers' own.
+    *(("qwen-image21", each) for each in (*OWN_CODE, "float32 norm", "backend")),
+    *(("flux3", each) for each in ("hook on k", "accelerate")),
+    *((name, "leaf offloading") for name in ("krea2", "z-image-controlnet")),
 ]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from patched import count_ops, patch, same
-from tiny_families import FAMILIES
+from tiny_families import ATTENDING
 
 from samebits import SamebitsError, measure
 
@@ -28,7 +28,7 @@ def test_measure_refuses_a_model_that_counts_steps(tiny_of):
     assert 0 < measure(model, **tiny.values, **tiny.fixed).error < 0.03
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", ATTENDING)
 def test_it_is_close_to_stock_and_the_first_steps_are_stock(tiny_of, name):
     tiny = tiny_of(name)
     stock, model = tiny.model(), tiny.model()

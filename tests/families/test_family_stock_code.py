@@ -5,7 +5,7 @@ import importlib
 import pytest
 import torch
 from patched import patch, same, skipped_functions
-from tiny_families import FAMILIES
+from tiny_families import EVERY_FAMILY
 from torch import nn
 
 MODELS, F = "diffusers.models", "torch.nn.functional"
@@ -62,7 +62,7 @@ def test_a_function_that_is_replaced_after_the_patch_runs(
     assert all(f"{path} has been replaced" in reason for reason in report.unfused.values())
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EVERY_FAMILY)
 def test_the_layers_name_every_function_that_they_keep_from_running(tiny_of, name):
     tiny = tiny_of(name)
     skipped, unnamed = skipped_functions(tiny.model(), tiny.run, tiny.layers)

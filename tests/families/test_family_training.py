@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import torch
 from patched import same, weight_gradients
-from tiny_families import FAMILIES, IN_FULL, Real, fusions
+from tiny_families import ATTENDING, EVERY_FAMILY, IN_FULL, Real, fusions
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from user_features import lora
@@ -22,7 +22,7 @@ def gradients(tiny, model, **inputs):
     return weight_gradients(model, partial(tiny.run, **inputs))
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EVERY_FAMILY)
 @pytest.mark.usefixtures("without_cudnn")
 def test_float32_gradients_are_close_to_stock(tiny_of, name):
     tiny = tiny_of(name, RICHEST.get(name, "fp32"))
@@ -63,7 +63,7 @@ class Calls(TorchDispatchMode):
         return op(*arguments, **(keywords or {}))
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EVERY_FAMILY)
 def test_the_norms_add_the_gradients_of_the_residuals(tiny_of, name):
     tiny = tiny_of(name)
     model = tiny.patched()
@@ -88,7 +88,7 @@ def test_a_lora_run_asks_only_for_the_gradients_of_activations(tiny_of, name):
     assert len(calls.branches) == tiny.every_fusion.get("gate_residual", 0)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", ATTENDING)
 def test_a_loras_dropout_draws_the_masks_of_stock(tiny_of, name):
     """It does only if the projections are called in the same order."""
     tiny = tiny_of(name, RICHEST.get(name, "bf16"))
@@ -105,7 +105,7 @@ def test_a_loras_dropout_draws_the_masks_of_stock(tiny_of, name):
     assert same(run(), expected)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", ATTENDING)
 def test_a_repeatable_model_keeps_its_bytes_and_gives_every_attention_to_the_op(
     tiny_of, name, monkeypatch
 ):
@@ -137,7 +137,7 @@ def count_attentions(call):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", ATTENDING)
 def test_at_a_real_size_repeatable_gradients_repeat(kernel, name):
     real = Real(name)
     model = real.model()

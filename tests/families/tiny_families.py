@@ -27,6 +27,7 @@ class Expected:
         residuals: The norms whose backward adds a residual's gradient.
         sinusoids: The calls of timestep_sinusoid.
         cases: The counts of the cases that have others.
+        unfused: What the report always names.
     """
 
     counts: tuple[int, ...]
@@ -35,9 +36,10 @@ class Expected:
     residuals: int
     sinusoids: int
     cases: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    unfused: tuple[str, ...] = ()
 
 
-FIRST = "transformer_blocks.0"
+FIRST, CONTROL = "transformer_blocks.0", "controlnet.control_layers.0"
 FAMILIES = {
     "wan": Expected(
         (6, 4, 8),
@@ -62,6 +64,34 @@ FAMILIES = {
     ),
     "hunyuan-video15": Expected((9, 8, 4), f"{FIRST}.norm2", f"{FIRST}.attn", 3, 0),
 }
+# These meet fewer tests. The counts are of the package alone, with no other beside it.
+MORE_FAMILIES = {
+    "chroma": Expected((6, 5, 0, 1), f"{FIRST}.norm2", f"{FIRST}.attn", 2, 0),
+    "wan-vace": Expected((6, 4), "vace_blocks.0.norm2", "vace_blocks.0.attn1", 6, 0),
+    "z-image-controlnet": Expected((8,), f"{CONTROL}.ffn_norm2", f"{CONTROL}.attention", 4, 0),
+    "sd3": Expected(
+        (9, 7),
+        f"{FIRST}.norm2",
+        f"{FIRST}.attn",
+        3,
+        1,
+        {"fp16, one attention": (8, 6), "a ControlNet": (4, 4)},
+        unfused=(f"{FIRST}.attn", "transformer_blocks.1.attn"),
+    ),
+    "krea2": Expected((14, 2, 0, 3), f"{FIRST}.norm1", f"{FIRST}.attn", 0, 0),
+    "qwen-image21": Expected((3, 2, 2, 1), f"{FIRST}.img_norm1", f"{FIRST}.attn", 2, 0),
+    "flux3": Expected(
+        (5, 4, 6, 3),
+        "txt_mode_blocks.0.norm",
+        "txt_mode_blocks.0.attn",
+        4,
+        2,
+        {"bf16": (6, 5, 8, 4)},
+    ),
+}
+EVERY_FAMILY = FAMILIES | MORE_FAMILIES
+# Their own package has a layer for every attention module.
+ATTENDING = (*FAMILIES, "krea2", "qwen-image21", "flux3")
 # Between them they take every shared step. The others meet only what touches their own code.
 IN_FULL = ("wan", "flux")
 
@@ -91,7 +121,7 @@ class Tiny:
     arguments = staticmethod(_arguments)
 
     def __init__(self, name, case, device, layers):
-        self.family, self.device, self.layers = FAMILIES[name], torch.device(device), layers
+        self.family, self.device, self.layers = EVERY_FAMILY[name], torch.device(device), layers
         self.values = dict(self.arguments(name, case, self.device))
         setting = self.values.pop("setting")
         self._model, self.fixed = setting.model, setting.fixed
