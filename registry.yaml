@@ -1164,10 +1164,10 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: b2e5ec26b9c9959537c82e0162c13fd7f36d4e8cd8e86acb8e3f2d3e833c9889
+        source_hash: df2673fb92d8ecb56817a7bea0362ea9eb3bee7e1cef7dcd9fd9b916c69e47ab
         backends: [cpu, cuda]
         model:
-          title: Stable Diffusion 3
+          title: SD3
           classes: ['diffusers.models.attention:JointTransformerBlock', 'diffusers.models.transformers.transformer_sd3:SD3SingleTransformerBlock']
           options: {}
           batches:
