@@ -57,32 +57,82 @@ def qwen_controlnet():
     return model, image() | inputs, (4, 4, 2)
 
 
-@pytest.mark.filterwarnings("ignore:`FluxPosEmbed` is deprecated")
-@pytest.mark.parametrize(
-    "make",
-    [
-        wan_vace,
-        wan_without_a_cross_attention_norm,
-        flux_controlnet,
-        chroma,
-        qwen_controlnet,
-    ],
-)
-def test_it_keeps_its_bytes(make):
+def prepared(make):
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        model, inputs, counts = make()
+        model, *others = make()
         for weight in model.eval().requires_grad_(False).parameters():
             # A ControlNet's last layers start as zeros, and norms as ones.
             weight.data = (weight + 0.05 * torch.randn_like(weight)).bfloat16()
+    return model, *others
 
-    def run():
-        return torch.cat([out.flatten().float() for out in tree_leaves(model(**inputs))])
 
-    expected = run()
-    patch(model)
-    output, ran = fusions(run)
+@torch.no_grad()
+def run(model, inputs):
+    return torch.cat([out.flatten().float() for out in tree_leaves(model(**inputs))])
+
+
+@pytest.mark.filterwarnings("ignore:`FluxPosEmbed` is deprecated")
+@pytest.mark.parametrize(
+    ("make", "package"),
+    [
+        (wan_vace, "wan"),
+        (wan_without_a_cross_attention_norm, "wan"),
+        (flux_controlnet, "flux"),
+        (chroma, "flux"),
+        (qwen_controlnet, "qwen-image"),
+    ],
+)
+def test_it_keeps_its_bytes(kernel, make, package):
+    model, inputs, counts = prepared(make)
+    expected = run(model, inputs)
+    patch(model, family=kernel(package).FAMILY)
+    output, ran = fusions(partial(run, model, inputs))
     assert (same(output, expected), ran) == (True, counted(*counts))
+
+
+@pytest.mark.filterwarnings("ignore:`FluxPosEmbed` is deprecated")
+@pytest.mark.parametrize(
+    ("make", "package", "line"),
+    [
+        (wan_vace, "wan", "vace_blocks.* (1): WanVACETransformerBlock"),
+        (chroma, "flux", "transformer_blocks.* (1): ChromaTransformerBlock"),
+        (chroma, "flux", "single_transformer_blocks.* (2): ChromaSingleTransformerBlock"),
+    ],
+)
+def test_the_report_names_the_blocks_that_have_no_layer(kernel, make, package, line):
+    report = patch(make()[0], family=kernel(package).FAMILY)
+    assert f"  {line}" in str(report).partition("no package serves it:")[2].splitlines()
+
+
+def test_a_lora_and_a_compiled_block_do_not_pass_for_blocks_without_a_layer(tiny_of):
+    peft, wan = pytest.importorskip("peft"), tiny_of("wan")
+    model = wan.model()
+    model.add_adapter(peft.LoraConfig(target_modules=["to_out.0", "net.2"]))
+    model.blocks[0] = torch.compile(model.blocks[0], backend="eager")
+    assert wan.patch(model).unserved == {}
+
+
+def test_the_blocks_inside_a_stage_are_named_and_not_the_stage(tiny_of):
+    wan = tiny_of("wan")
+    model = wan.model()
+    block = torch.nn.TransformerEncoderLayer(8, 1, 8)
+    model.stages = torch.nn.ModuleList([torch.nn.TransformerEncoder(block, 2, block.norm1, False)])
+    assert list(wan.patch(model).unserved) == ["stages.0.layers.0", "stages.0.layers.1"]
+
+
+class WithEncoder(diffusers.DiffusionPipeline):
+    def __init__(self, text_encoder, transformer, transformer_2):
+        self.register_modules(
+            text_encoder=text_encoder, transformer=transformer, transformer_2=transformer_2
+        )
+
+
+def test_a_component_with_no_package_is_named_once(tiny_of):
+    block, model = torch.nn.TransformerEncoderLayer(8, 1, 8), tiny_of("wan").model()
+    report = patch(WithEncoder(torch.nn.TransformerEncoder(block, 2, None, False), model, model))
+    assert report.unserved == {"text_encoder": "TransformerEncoder"}
+    assert "  text_encoder (1): TransformerEncoder" in str(report).splitlines()
 
 
 class WithConnectors(diffusers.DiffusionPipeline):

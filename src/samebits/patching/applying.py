@@ -57,7 +57,7 @@ def apply(
             vars(module)[_KEPT] = replace(options[name], is_exact_block=None, is_followed=False)
     if target.is_pipeline:
         of_pipeline[_KEPT] = outermost.updated(named)
-    return Report.of(choice, modules)
+    return Report.of(choice, target, modules)
 
 
 def remove(given: Any, target: Target) -> None:

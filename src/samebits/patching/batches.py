@@ -18,9 +18,10 @@ from ..hosts import diffusers
 from ..support.nested import leaves
 from ..support.torch_private import modules_of
 from .attention import Requirement
-from .choosing import Asked, Choice, classes_of
+from .choosing import Asked, Choice
 from .foreign_code import State, first_change, foreign_code, state_of, stateful_wrapper
 from .forward_wrappers import counts_steps, wrappers_of
+from .matching import classes_of
 from .steps import parameters_of
 from .target import Target
 from .together import Arguments, Modules, Run, Together, are_known, can_try

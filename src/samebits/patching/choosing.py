@@ -9,11 +9,12 @@ from ..contract.interface import SDPA, Family, Layer, Request, StepCount, Wrappe
 from ..errors import SamebitsError
 from ..formats.stock import FILE_NAME
 from ..hosts.diffusers import NATIVE_ON_A_SHARE
-from ..hosts.forwards import innermost, name_of
+from ..hosts.forwards import innermost
 from ..stock.snapshot import FunctionSnapshot
 from .attention import AskedAttention, Requirement
 from .binding import Binding, BoundLayer, forward
 from .forward_wrappers import wrappers_of
+from .matching import Layers, as_original, is_twin
 from .options import OF_ATTENTION, Options
 from .steps import StepCounter, Steps
 from .target import Target
@@ -45,11 +46,6 @@ class Choice:
     wrappers: dict[str, list[Wrapper]] = field(default_factory=dict)
 
 
-def classes_of(module: Any) -> dict[str, Any]:
-    """Returns its class and that one's bases, by "MODULE:CLASS"."""
-    return {name_of(each): each for each in type(module).__mro__}
-
-
 def choose(
     target: Target, asked: Mapping[str, Asked], families: Mapping[str, Sequence[Family]]
 ) -> Choice:
@@ -66,6 +62,8 @@ def choose(
             raise SamebitsError(str(error)) from None
         for kind, entries in vars(more).items():
             getattr(found, kind).update({n: each for n, each in entries.items() if n in names})
+    if not found.bindings:
+        raise SamebitsError(f"nothing could be swapped; no module of {target.title} has a layer")
     return found
 
 
@@ -83,18 +81,15 @@ class _Chooser:
         self._modules, self._component = target.modules(component), component
         self._title = component or "the model"
         self._families, self._asked, self._counts = families, asked, counts
-        self._bound, self._found = cache(BoundLayer.of), Choice()
+        self._layers, self._found = Layers(families), Choice()
+        self._is_alone = not target.is_pipeline
         self._on_a_share = FunctionSnapshot([NATIVE_ON_A_SHARE])
 
     def choose(self) -> Choice:
         found, whole = self._found, self._asked.options[self._component]
         self._follow_calls()
-        layers = {layer.kind: (f, layer) for f in reversed(self._families) for layer in f.layers}
-        candidates = {}
-        for name, module in self._modules.items():
-            if kinds := [each for each in classes_of(module).items() if each[0] in layers]:
-                family, layer = layers[kinds[0][0]]
-                candidates[name] = family, self._bound(family, layer, kinds[0][1])
+        matches = ((name, self._layers.match(module)) for name, module in self._modules.items())
+        candidates = {name: match for name, match in matches if match}
         _require_proved(candidates.values())
         for name, (family, bound) in candidates.items():
             self._bind(name, family, bound, self._asked.options[name])
@@ -104,11 +99,13 @@ class _Chooser:
         if whole.kind and is_asked_now and not attending:
             served = " with heads of 128" * (whole.kind == "int8")
             raise SamebitsError(f"{self._title} has no attention module{served} to replace")
-        if not found.bindings:
+        if not found.bindings and (candidates or self._is_alone):
             causes = (f"{name or 'the model'}: {reason}" for name, reason in found.left.items())
             raise SamebitsError(
                 f"nothing could be swapped; {next(causes, 'no module has a layer')}"
             )
+        if any(is_twin(bound) for _, bound in candidates.values()):
+            self._require_repeatable_attention()
         blocks = list(dict.fromkeys(name.rpartition(".")[0] for name in attending))
         for name in attending:
             options = found.bindings[name].options
@@ -116,6 +113,14 @@ class _Chooser:
                 is_exact = name.rpartition(".")[0] in self._picked(blocks, options.exact_blocks)
                 self._bind(name, *candidates[name], replace(options, is_exact_block=is_exact))
         return found
+
+    def _require_repeatable_attention(self) -> None:
+        """Refuses an attention with no layer, which a package cannot foresee in a twin's model."""
+        for name, module in self._modules.items():
+            is_stock = hasattr(module, "processor") and name not in self._found.bindings
+            if is_stock and self._asked.options[name].repeatable:
+                reason = f"no package has a layer for {type(module).__name__}"
+                raise SamebitsError(Requirement(name, "be repeatable").refusal(reason))
 
     def _picked(self, blocks: list[str], indices: Sequence[int]) -> list[str]:
         if wrong := [index for index in indices if not -len(blocks) <= index < len(blocks)]:
@@ -161,7 +166,7 @@ class _Chooser:
     def _bind(self, name: str, family: Family, bound: BoundLayer, options: Options) -> None:
         module, layer = self._modules[name], bound.layer
         parent = module if name == self._component else self._modules[name.rpartition(".")[0]]
-        no_gain = layer.no_gain(parent) if layer.no_gain else None
+        no_gain = layer.no_gain(as_original(parent, bound)) if layer.no_gain else None
         is_inside = any(
             f"{name}.".startswith(f"{each}.".lstrip(".")) for each in self._found.wrappers
         )

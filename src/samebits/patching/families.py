@@ -21,7 +21,8 @@ from ..packages.registry import Op, Registry
 from ..stock.comparing import compare
 from ..support.console import one_bar
 from ..support.forks import LOADING
-from .choosing import Asked, classes_of
+from .choosing import Asked
+from .matching import served_classes
 from .target import Target
 
 Families = dict[str, list[Family]]  # By the name of each component that is served.
@@ -121,14 +122,18 @@ def _stated(registry: Registry) -> dict[Op, Model]:
 
 
 def _packages_for(modules: Iterable[Any], stated: Mapping[Op, Model]) -> list[Op]:
-    """Picks the registry's own packages, and the shipped ones for the remaining classes."""
-    unserved = {kind for module in modules for kind in classes_of(module)}
+    """Picks the registry's own packages, and the shipped ones for the remaining classes.
+
+    Those that serve only twins come last, since the first with a layer for a shared class wins.
+    """
+    listed = [kind for model in stated.values() for kind in model.classes]
     found = []
-    for op, model in stated.items():
-        if unserved.intersection(model.classes):
-            found.append(op)
-            unserved -= set(model.classes)
-    return found
+    for unserved in served_classes(modules, listed):
+        for op, model in stated.items():
+            if unserved.intersection(model.classes):
+                found.append(op)
+                unserved -= set(model.classes)
+    return list(dict.fromkeys(found))
 
 
 def _unserved(target: Target, titles: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
@@ -12,11 +12,14 @@ from torch import Tensor
 
 from ..contract.guards import CUSTOM_PROCESSOR
 from ..hosts.forwards import innermost
+from ..support.torch_private import wrapped_by
 from .attention import AskedAttention
 from .batches import is_batch_invariant
 from .binding import Binding, binding_of, forward
+from .blocks import blocks_in
 from .choosing import Choice
 from .forward_wrappers import wrappers_of
+from .target import Target
 
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")  # A whole part of a dotted name.
 
@@ -25,17 +28,21 @@ _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")  # A whole part of a dotted name.
 class Report:
     """By module name: `swapped` has the layer that each got, and `left` why one got none.
 
-    It keeps no module alive.
+    `unserved` has the components, blocks and attentions for which no package has a layer. A report
+    keeps no module alive.
     """
 
     swapped: dict[str, str]
     left: dict[str, str]
+    unserved: dict[str, str]
     _modules: Mapping[str, Any] = field(repr=False, compare=False)
 
     @classmethod
-    def of(cls, choice: Choice, modules: Mapping[str, Any]) -> "Report":
+    def of(cls, choice: Choice, target: Target, modules: Mapping[str, Any]) -> "Report":
         swapped = {name: each.bound.layer.name for name, each in choice.bindings.items()}
-        return cls(swapped, choice.left, WeakValueDictionary(modules))
+        return cls(
+            swapped, choice.left, dict(_unserved(choice, target)), WeakValueDictionary(modules)
+        )
 
     @property
     def unfused(self) -> dict[str, str]:
@@ -83,6 +90,7 @@ class Report:
         sections = {
             "Swapped": self.swapped,
             "Left": self.left,
+            "Left, since no package serves it": self.unserved,
             "Stock code runs": self.unfused,
             "Attention": self.attention,
             "Last call": self.last_call,
@@ -98,6 +106,30 @@ class Report:
     def _attentions(self) -> dict[str, AskedAttention]:
         found = {name: _active(self._modules.get(name)) for name in self.swapped}
         return {n: b.attention for n, b in found.items() if isinstance(b, Binding) and b.attention}
+
+
+def _unserved(choice: Choice, target: Target) -> Iterator[tuple[str, str]]:
+    """Yields each with its class. What lies inside one that is named is not named again."""
+    known = {*choice.bindings, *choice.left}
+    parts = {
+        f"{name}.{path}".lstrip(".")
+        for name, binding in choice.bindings.items()
+        for path, part in binding.bound.layer.parts.items()
+        if part.kind
+    }
+    everything = target.modules()
+    for component, model in target.components.items():
+        modules = {n: each for n, each in target.modules(component).items() if n in everything}
+        if modules and known.isdisjoint(modules):
+            yield component, Target.of(model).title
+            continue
+        blocks, named = dict(blocks_in(model, component)), list[str]()
+        for name, module in modules.items():
+            is_stock = name not in known and name not in parts
+            is_named = name in blocks or hasattr(module, "processor")
+            if is_stock and is_named and not wrapped_by(module) and not name.startswith((*named,)):
+                named.append(f"{name}.")
+                yield name, type(module).__name__
 
 
 def _groups(names: Collection[str]) -> dict[str, str]:

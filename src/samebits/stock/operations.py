@@ -37,6 +37,10 @@ class Source:
         self._locals = {name for node in ast.walk(tree) for name in _bound_by(node)}
         self._called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
 
+    @property
+    def body(self) -> list[ast.stmt]:
+        return self._tree.body
+
     def nodes(self) -> Iterator[ast.AST]:
         """Yields those that can affect a result."""
         return (node for statement in self._tree.body for node in _walk(statement))
@@ -57,7 +61,7 @@ class Source:
         defaults = filter(None, (*arguments.defaults, *arguments.kw_defaults))
         yield from (f"default {ast.unparse(each)}" for each in defaults)
         yield from (f"@{ast.unparse(each)}" for each in self._tree.decorator_list)
-        yield f"{FLOW} {fingerprint(self._tree, _has_no_result)} of {self._tree.name}"
+        yield f"{FLOW} {fingerprint(self._tree, has_no_result)} of {self._tree.name}"
         for node in self.nodes():
             yield from self._operations_of(node)
 
@@ -131,7 +135,7 @@ def operations_of(sources: Iterable[Source]) -> dict[str, int]:
 
 
 def _walk(node: ast.AST) -> Iterator[ast.AST]:
-    if _has_no_result(node):
+    if has_no_result(node):
         return
     yield node
     for name, child in ast.iter_fields(node):
@@ -140,10 +144,10 @@ def _walk(node: ast.AST) -> Iterator[ast.AST]:
                 yield from _walk(each) if isinstance(each, ast.AST) else ()
 
 
-def _has_no_result(node: ast.AST) -> bool:
+def has_no_result(node: ast.AST) -> bool:
     """Tells whether a statement can only raise or print."""
     if isinstance(node, ast.If):
-        return all(map(_has_no_result, (*node.body, *node.orelse)))
+        return all(map(has_no_result, (*node.body, *node.orelse)))
     if isinstance(node, ast.Expr):
         return isinstance(node.value, ast.Constant) or ast.unparse(node).startswith(_MESSAGES)
     return isinstance(node, (ast.Assert, ast.Pass, ast.Raise))

@@ -19,16 +19,20 @@ _code_of = attrgetter("__code__")
 class FunctionSnapshot:
     """Functions, each named "MODULE:NAME", as they are now.
 
-    One that is missing, or is not its library's own, counts as replaced from the start.
+    One that is missing, or is not its library's own, counts as replaced from the start. That is
+    not asked of the `proved` ones, which were just shown to be equal to a library's.
     """
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], proved: Iterable[str] = ()) -> None:
+        self.names = tuple(names)
         self._owners: list[Any] = []
         self._attributes: list[str] = []
         self._functions: list[Any] = []
         self._reasons: list[str] = []
-        for name in names:
-            self._add(*name.split(":"))
+        for name in self.names:
+            self._add(name, is_proved=False)
+        for name in sorted(set(proved).difference(self.names)):
+            self._add(name, is_proved=True)
         # A reloader may put new code into the same function.
         self._in_python = [each for each in self._functions if hasattr(each, "__code__")]
         self._code = list(map(_code_of, self._in_python))
@@ -61,7 +65,8 @@ class FunctionSnapshot:
             if now is not function or getattr(now, "__code__", None) is not code.get(now):
                 yield reason, now
 
-    def _add(self, module: str, path: str) -> None:
+    def _add(self, name: str, *, is_proved: bool) -> None:
+        module, path = name.split(":")
         *classes, attribute = path.split(".")
         owner: object = sys.modules.get(module)
         owner = reduce(lambda outer, inner: getattr(outer, inner, None), classes, owner)
@@ -74,7 +79,8 @@ class FunctionSnapshot:
             reason = f"{module}.{path} has been replaced"
         self._owners.append(owner)
         self._attributes.append(attribute)
-        self._functions.append(function if _is_own(function, module, attribute) else object())
+        is_own = (is_proved and function is not None) or _is_own(function, module, attribute)
+        self._functions.append(function if is_own else object())
         self._reasons.append(reason)
 
 
