@@ -20,6 +20,8 @@ from samebits.packages.registry import Registry
 from samebits.verify import describe_environment
 
 ROOT = Path(__file__).parents[2]
+NEEDS_SWIGLU = 'kernel-depends = [{ repo-id = "samebits/swiglu", version = 1 }]\nedition'
+FIXED_ID = 'import kernels\nkernels.get_kernel_dep("samebits/swiglu")\n__all__'
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 
 
@@ -140,8 +142,7 @@ def test_an_authors_op_their_model_package_and_the_shipped_ones_share_a_process(
 
 def test_a_shipped_op_is_published_beside_the_package_that_needs_it(own, hub, cli, edit, tmp_path):
     cli("new", "my-op", "--python", "--org", "acme")
-    needs = 'kernel-depends = [{ repo-id = "samebits/swiglu", version = 1 }]\nedition'
-    edit(own / "kernels/my-op/build.toml", "edition", needs)
+    edit(own / "kernels/my-op/build.toml", "edition", NEEDS_SWIGLU)
     cli("sync")
     before = sorted((p, p.stat().st_mtime) for p in ROOT.glob("kernels/swiglu/evidence/*/*"))
     shipped = (ROOT / "registry.yaml").read_bytes()
@@ -159,6 +160,31 @@ def test_a_shipped_op_is_published_beside_the_package_that_needs_it(own, hub, cl
     *needed, _ = resolve(Registry(own).op("my-op"), default_backend(), pinned=True)
     assert [(op.registry.root, op.pin.repo_id) for op, _ in needed] == [(ROOT, "acme/swiglu")]
     assert "has the name of a shipped op" in cli("publish", "swiglu", "--endpoint", hub.url).err
+    assert "has the name of a shipped op" in cli("check").err
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("CARD.md", "library_name: kernels", "", "must begin with front matter"),
+        ("CARD.md", "license:", "license: [", "its front matter"),
+        (
+            "evidence/spec.py",
+            "import torch\n",
+            "import torch\nopen(__file__.replace('spec', 'bench')).close()\n",
+            "is published alone",
+        ),
+        ("torch-ext/my_op/__init__.py", "__all__", FIXED_ID, "published as acme/swiglu"),
+    ],
+)
+def test_check_finds_what_publish_refuses(own, hub, cli, edit, file, old, new, message):
+    cli("new", "my-op", "--python", "--org", "acme")
+    edit(own / "kernels/my-op/build.toml", "edition", NEEDS_SWIGLU)
+    assert (cli("sync").code, cli("check").code) == (0, 0)
+    edit(own / "kernels/my-op" / file, old, new)
+    cli("sync")
+    for result in (cli("check"), cli("publish", "--endpoint", hub.url)):
+        assert (result.code, message in " ".join(result.err.split())) == (1, True)
 
 
 def test_code_that_names_a_dependency_by_an_id_that_will_change_is_refused(project, hub, cli, edit):

@@ -95,7 +95,8 @@ def _published(proved: Sequence[Proved], folder: Path) -> Iterator[dict[str, str
         return
     from ..hub.client import Repository
     from ..hub.server import Hub
-    from ..publish import Upload, assemble
+    from ..publish.release import assemble
+    from ..publish.upload import Upload
 
     token, repo_ids = secrets.token_hex(), {op.name: op.repo_id for op, _, _ in proved}
     with Hub(folder / "hub", token).in_background() as url:

@@ -11,7 +11,7 @@ from ..support.console import err, out
 from .options import From, Ops, device_of, select
 
 if TYPE_CHECKING:
-    from ..publish import Upload
+    from ..publish.upload import Upload
 
 
 def publish(

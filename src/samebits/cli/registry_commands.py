@@ -47,9 +47,11 @@ def list_ops(
 
 
 def check() -> None:
-    """Find what is out of date among the registry, packages and shared files."""
+    """Find what is out of date, and what `publish` would refuse in the packages."""
+    from ..publish.plan import refusals_in  # It imports huggingface_hub, which is slow.
+
     registry = nearest_registry()
-    if problems := upkeep.check(registry):
+    if problems := upkeep.check(registry) or refusals_in(registry):
         err.print("\n".join(problems), style="red")
         raise typer.Exit(1)
     for op in registry.select(None):
@@ -58,7 +60,8 @@ def check() -> None:
                 out.print(f"note: {op.name} is {status} on {device}")
         if (pin := op.entry.published) and not is_current(pin, op.source_hash, op.code_hash):
             out.print(
-                f"note: {op.name} has changed since it was published; get_kernel loads the pin"
+                f"note: {op.name} has changed since it was published; get_kernel loads the pin. "
+                "`samebits publish --dry-run` compares its bytes with those on the hub"
             )
     out.print(f"{registry.path} is up to date")
 

@@ -1,7 +1,6 @@
 """A release: the files that one version of an op is to have on its branch."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,6 @@ from ..errors import SamebitsError
 from ..formats.record import Record, file_stem
 from ..formats.registry import PinnedVariant
 from ..formats.variant import METADATA, SIGNATURE
-from ..packages.evidence import require_alone
 from ..packages.package import SPEC
 from ..packages.registry import Op
 from ..support.files import sha256_hex
@@ -39,7 +37,6 @@ def assemble(
     op: Op, proved: Sequence[tuple[Variant, Sequence[Record]]], repo_ids: Mapping[str, str]
 ) -> Release:
     """Collects a release's files. `repo_ids` says, by name, where the dependencies go."""
-    require_alone(op.name, op.package.sources[SPEC])
     files, variants = {SPEC: op.package.sources[SPEC]}, {}
     for variant, records in proved:
         contents = _contents(op, variant, repo_ids)
@@ -69,24 +66,11 @@ def _contents(op: Op, variant: Variant, repo_ids: Mapping[str, str]) -> dict[str
     ]
     metadata = json.loads(contents[METADATA])
     if needs and needs != metadata["kernel-depends"]:
-        _require_no_fixed_ids(op, repo_ids)
         renamed = json.dumps(metadata | {"kernel-depends": needs}, indent=2)
         contents[METADATA] = f"{renamed}\n".encode()
     elif (variant.path / SIGNATURE).exists():  # It holds only for metadata that is as it was.
         contents[SIGNATURE] = (variant.path / SIGNATURE).read_bytes()
     return contents
-
-
-def _require_no_fixed_ids(op: Op, repo_ids: Mapping[str, str]) -> None:
-    """Raises if code names a dependency by a repo id that publishing will change."""
-    for needed in (p for p in op.package.dependencies if repo_ids[p.name] != p.repo_id):
-        call = rf"""get_kernel_dep\(\s*["']{re.escape(needed.repo_id)}["']""".encode()
-        for name in op.package.python_files:
-            if re.search(call, op.package.sources[name]):
-                raise SamebitsError(
-                    f"{op.package.root / name} names {needed.repo_id}, which is published as "
-                    f"{repo_ids[needed.name]}; read the id from metadata.json (docs/new-op.md)"
-                )
 
 
 def _record_path(record: Record) -> str:
