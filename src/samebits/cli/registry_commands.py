@@ -96,10 +96,30 @@ def new(
     ] = None,
     triton: Annotated[bool, typer.Option("--triton", help="In Triton, not CUDA C++.")] = False,
     python: Annotated[bool, typer.Option("--python", help="In Python, on torch's ops.")] = False,
+    model: Annotated[
+        str | None, typer.Option(metavar="MODULE:CLASS", help="A model package for this class.")
+    ] = None,
+    config: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="A setting of the small model. Repeatable."),
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--input", metavar="NAME=PYTHON", help="Its input, such as x=normal(2, 8). Repeatable."
+        ),
+    ] = None,
 ) -> None:
-    """Start a working op in the nearest registry, or in a new one here."""
-    if triton and python:
-        raise SamebitsError("choose one of --triton and --python")
-    language: scaffold.Language = "triton" if triton else "python" if python else "cuda"
-    out.print(f"wrote {scaffold.create(name, org, language)}")
+    """Start a working op or model package in the nearest registry, or in a new one here."""
+    if triton + python + (model is not None) > 1:
+        raise SamebitsError("choose one of --triton, --python and --model")
+    if model is not None:
+        from ..scaffold.model import create_model  # It imports torch.
+
+        folder = create_model(name, org, model, config or (), inputs or ())
+    elif config or inputs:
+        raise SamebitsError("--config and --input are for a model package; add --model")
+    else:
+        folder = scaffold.create(name, org, "triton" if triton else "python" if python else "cuda")
+    out.print(f"wrote {folder}")
     out.print(f"next: edit it, then run `samebits sync` and `samebits verify {name} --record`")

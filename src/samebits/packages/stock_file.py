@@ -15,6 +15,8 @@ from ..formats.stock import StockCode, StockFile
 from ..support.console import warn
 from ..support.files import write_atomic
 from .package import Package
+from .registry import Registry
+from .shipped import shipped_path
 
 if TYPE_CHECKING:
     from ..contract.interface import Layer
@@ -90,7 +92,16 @@ def _mistakes(package: Package, layers: list["Layer"]) -> Iterator[str]:
             yield f"the second parameter of the layer {layer.name} must be `call`"
         needed = {each.op for each in layer.fusions if each.kernels}  # A mere copy is optional.
         for op in sorted(needed - listed):
-            yield f"the layer {layer.name} calls {op}, which kernel-depends lacks"
+            yield f"the layer {layer.name} calls {op}, which kernel-depends lacks{_entry_for(op)}"
+
+
+def _entry_for(op: str) -> str:
+    """Writes out the line for build.toml, if the op is a shipped one."""
+    shipped = Registry(shipped_path())
+    if op not in shipped.names:
+        return ""
+    found = shipped.op(op)
+    return f': add {{ repo-id = "{found.repo_id}", version = {found.version} }}'
 
 
 def _including(found: StockCode, known: list[StockCode]) -> list[StockCode]:
