@@ -106,9 +106,10 @@ class Guesser:
             elif is_usual and not (has_config_class and each.name.startswith("encoder_")):
                 self._usual.add(each.name)
 
-    def starts(self, settings: Mapping[str, Any]) -> list[Inputs]:
+    def starts(self, settings: Mapping[str, Any], side: int) -> list[Inputs]:
         """Lists first guesses, one for each form of the first input."""
         sizes = {name: options[0] for name, options in _SIZES.items()}
+        sizes["S"] = side
         for place, name in enumerate(self._forms):
             sizes |= {f"{name}.W": _PRIMES[place % len(_PRIMES)], f"{name}.X": 3}
         passed = [name for name in self._forms if name in self._required | self._usual]

@@ -15,7 +15,10 @@ from ..stock.snapshot import FunctionSnapshot
 from .literals import LINE, literal
 
 _OURS = {"HOME", "call", "sys"}  # A body that has one of these names cannot be copied.
-_LEFT_TO_STOCK = "    return NotImplemented  # The stock forward runs. Write its steps here.\n"
+_LEFT_TO_STOCK = """\
+    # The stock forward has a decorator, or needs its class. Write its steps here; so far it runs.
+    return NotImplemented
+"""
 
 
 def can_have_a_layer(kind: type) -> bool:

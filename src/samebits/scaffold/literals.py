@@ -9,7 +9,7 @@ LINE = 100
 def literal(value: object, indent: int = 0) -> str:
     if isinstance(value, Mapping):
         return table({key: literal(each, indent + 4) for key, each in value.items()}, indent)
-    return json.dumps(value) if isinstance(value, str) else repr(value)
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
 def table(expressions: Mapping[str, str], indent: int = 0) -> str:

@@ -46,7 +46,7 @@ def derive(layer: Layer) -> StockCode:
         if not is_torchs(name) or name.endswith(".forward"):
             found = _called_by(Source(function), layer)
             waiting += [each for each in dict.fromkeys(found) if each not in waiting]
-    library = layer.kind.partition(".")[0]
+    library = _library_of(layer)
     release = f"{library} {getattr(importlib.import_module(library), '__version__', '')}".strip()
     functions = sorted(waiting)
     return StockCode(first_seen=release, functions=functions, operations=operations_in(functions))
@@ -62,8 +62,12 @@ def is_torchs(name: str) -> bool:
     return name.startswith(("torch:", "torch."))
 
 
+def _library_of(layer: Layer) -> str:
+    return layer.kind.partition(":")[0].partition(".")[0]
+
+
 def _called_by(source: Source, layer: Layer) -> Iterator[str]:
-    stock, library = pkgutil.resolve_name(layer.kind), layer.kind.partition(".")[0]
+    stock, library = pkgutil.resolve_name(layer.kind), _library_of(layer)
     home = sys.modules[source.function.__module__]
     imported = dict(_imports(source, home))
     for node in source.nodes():
