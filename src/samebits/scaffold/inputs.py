@@ -32,7 +32,8 @@ def _places(rows: str) -> list[str]:
 
 # The first pattern that a name matches gives its forms, and whether it is tried though optional.
 _FORMS: list[tuple[str, Sequence[str], bool]] = [
-    (r"kwargs|cache|^return_|^output_|^use_|^past_|generator|^labels$|inputs_embeds", [], False),
+    (r"_kwargs$", ["{}"], False),
+    (r"cache|^return_|^output_|^use_|^past_|generator|^labels$|inputs_embeds", [], False),
     (r"^(decoder_)?input_ids$", _TOKENS, True),
     (r"mask", _MASKS, False),
     (r"^(timesteps?|t|sigma)$", _TIMES, True),
@@ -106,10 +107,10 @@ class Guesser:
             elif is_usual and not (has_config_class and each.name.startswith("encoder_")):
                 self._usual.add(each.name)
 
-    def starts(self, settings: Mapping[str, Any], side: int) -> list[Inputs]:
+    def starts(self, settings: Mapping[str, Any], is_decoder: bool) -> list[Inputs]:
         """Lists first guesses, one for each form of the first input."""
         sizes = {name: options[0] for name, options in _SIZES.items()}
-        sizes["S"] = side
+        sizes["S"] = 4 if is_decoder else 8
         for place, name in enumerate(self._forms):
             sizes |= {f"{name}.W": _PRIMES[place % len(_PRIMES)], f"{name}.X": 3}
         passed = [name for name in self._forms if name in self._required | self._usual]
@@ -117,7 +118,7 @@ class Guesser:
         if not passed:
             return [Inputs(forms, sizes)]
         alike = [name for name in passed if self._forms[name] is self._forms[passed[0]]]
-        names = ("latent_channels", "z_dim", "in_channels", "num_channels")
+        names = ("latent_channels", "z_dim") * is_decoder + ("in_channels", "num_channels")
         for channels in [settings[each] for each in names if type(settings.get(each)) is int][:1]:
             sizes[f"{passed[0]}.W"] = channels
         return [

@@ -84,7 +84,7 @@ class Search:
 
     def run(self) -> Attempt:
         """Returns one that has no error, or else the one that got furthest."""
-        starts = self._guesser.starts(self._defaults, side=4 if self._method == "decode" else 8)
+        starts = self._guesser.starts(self._defaults, self._method == "decode")
         best = self._climb(self._attempt(sizes.first_configs(self._defaults)[0], starts[0]), 0)
         if best.progress < 0 or best.error is None:
             return best

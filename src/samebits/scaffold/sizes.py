@@ -64,7 +64,9 @@ def other_configs(config: Config, defaults: Config) -> Iterator[Config]:
         if value is None and meaning(name) in _USUAL
     }
     yield config | {name: value for name, value in unset.items() if meaning(name) in _BASIC}
-    yield from (config | {name: value} for name, value in unset.items())
+    for name, value in unset.items():
+        yield config | {name: value}
+        yield from [config | {name: NARROW}] if meaning(name) == "ends" else ()
     for name in config:
         if defaults.get(name, _REQUIRED) is not _REQUIRED and meaning(name) != "depth":
             yield {other: value for other, value in config.items() if other != name}
