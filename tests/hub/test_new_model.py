@@ -11,6 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from kernels import _rust
 from patched import count_ops, same
 
 import samebits
@@ -21,6 +22,8 @@ from samebits.spec import Draw
 
 ROOT = Path(__file__).parents[2]
 OWN = """
+import functools
+
 import torch
 from torch import nn
 
@@ -37,16 +40,27 @@ class Block(nn.Module):
         return x + factor * torch.tanh(self.linear(self.norm(x))) + SHIFT
 
 
-class Decorated(Block):
+class Inheriting(Block):
     def forward(self, x):
         return super().forward(x) * 2
+
+
+def doubling(forward):
+    return functools.wraps(forward)(lambda self, x: 2 * forward(self, x))
+
+
+class Decorated(Block):
+    @doubling
+    def forward(self, x, **others):
+        return self.linear(self.norm(x))
 
 
 class Net(nn.Module):
     def __init__(self, num_layers=40, mode=None):
         super().__init__()
         self.mode = mode
-        self.blocks = nn.ModuleList([*(Block() for _ in range(num_layers)), Decorated()])
+        self.blocks = nn.ModuleList(Block() for _ in range(num_layers))
+        self.blocks += [Inheriting(), Decorated()]
 
     def forward(self, x, password=None):
         if self.mode == "locked" and not (isinstance(password, str) and password == "open"):
@@ -79,7 +93,9 @@ def test_a_new_package_verifies_is_published_and_patches_with_no_edit(own, hub, 
     assert cli("publish", "--endpoint", hub.url).code == 0
     model, x = importlib.import_module("own_net").Net(3), torch.randn(2, 16)
     expected = model(x)
-    assert set(samebits.patch(model, registry=own).swapped.values()) == {"Block", "Decorated"}
+    swapped = samebits.patch(model, registry=own).swapped
+    assert set(swapped.values()) == {"Block", "Inheriting", "Decorated"}
+    assert _rust.Build.open("models/mine")
     assert same(model(x), expected)
 
 

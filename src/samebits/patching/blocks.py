@@ -22,6 +22,11 @@ def blocks_in(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from blocks_in(module, name)
 
 
+def is_attention(module: Any) -> bool:
+    """Tells whether it is one of diffusers' attention modules, and not a wrapper around one."""
+    return hasattr(module, "processor") and not wrapped_by(module)
+
+
 def _is_composed(module: Any) -> bool:
     """Tells whether it has several modules. A projection with an adapter does not count."""
     is_container = isinstance(module, (*_LISTS, nn.ModuleDict))

@@ -13,6 +13,7 @@ from ..hosts.forwards import innermost
 from ..stock.snapshot import FunctionSnapshot
 from .attention import AskedAttention, Requirement
 from .binding import Binding, BoundLayer, forward
+from .blocks import is_attention
 from .forward_wrappers import wrappers_of
 from .matching import Layers, as_original, is_twin
 from .options import OF_ATTENTION, Options
@@ -117,7 +118,7 @@ class _Chooser:
     def _require_repeatable_attention(self) -> None:
         """Refuses an attention with no layer, which a package cannot foresee in a twin's model."""
         for name, module in self._modules.items():
-            is_stock = hasattr(module, "processor") and name not in self._found.bindings
+            is_stock = is_attention(module) and name not in self._found.bindings
             if is_stock and self._asked.options[name].repeatable:
                 reason = f"no package has a layer for {type(module).__name__}"
                 raise SamebitsError(Requirement(name, "be repeatable").refusal(reason))

@@ -14,6 +14,7 @@ from ..hosts.forwards import name_of
 from ..stock.snapshot import FunctionSnapshot
 from ..stock.twins import classes_beside, original_named, shared_code
 from .binding import BoundLayer
+from .blocks import is_attention
 
 Match = tuple[Family, BoundLayer]
 
@@ -33,7 +34,7 @@ def served_classes(modules: Iterable[Any], listed: Sequence[str]) -> tuple[set[s
         for name, original, twin in _originals(module, listed):
             # An attention module's own forward only calls its processor.
             processors = _processors_for(module, twin, original, classes_beside(original))
-            if not hasattr(module, "processor") or any(processors):
+            if not is_attention(module) or any(processors):
                 copied.add(name)
     return found, copied - found
 
@@ -143,7 +144,7 @@ def _processors_for(
     module: Any, kind: type, stock: type, originals: Sequence[type]
 ) -> Iterator[tuple[type, type, set[str]]]:
     """Yields each that has an original's code, of the module's own and those beside its class."""
-    if not hasattr(module, "processor"):
+    if not is_attention(module):
         return
     for twin in dict.fromkeys([type(module.processor), *classes_beside(kind)]):
         for original in (each for each in originals if "__call__" in vars(each)):

@@ -12,11 +12,10 @@ from torch import Tensor
 
 from ..contract.guards import CUSTOM_PROCESSOR
 from ..hosts.forwards import innermost
-from ..support.torch_private import wrapped_by
 from .attention import AskedAttention
 from .batches import is_batch_invariant
 from .binding import Binding, binding_of, forward
-from .blocks import blocks_in
+from .blocks import blocks_in, is_attention
 from .choosing import Choice
 from .forward_wrappers import wrappers_of
 from .target import Target
@@ -126,8 +125,8 @@ def _unserved(choice: Choice, target: Target) -> Iterator[tuple[str, str]]:
         blocks, named = dict(blocks_in(model, component)), list[str]()
         for name, module in modules.items():
             is_stock = name not in known and name not in parts
-            is_named = name in blocks or hasattr(module, "processor")
-            if is_stock and is_named and not wrapped_by(module) and not name.startswith((*named,)):
+            is_named = name in blocks or is_attention(module)
+            if is_stock and is_named and not name.startswith((*named,)):
                 named.append(f"{name}.")
                 yield name, type(module).__name__
 

@@ -16,7 +16,11 @@ from .literals import LINE, literal
 
 _OURS = {"HOME", "call", "sys"}  # A body that has one of these names cannot be copied.
 _LEFT_TO_STOCK = """\
-    # The stock forward has a decorator, or needs its class. Write its steps here; so far it runs.
+    # The stock forward cannot be copied out of its class. Write its steps here; so far it runs.
+    return NotImplemented
+"""
+_DECORATED = """\
+    # The stock forward has a decorator. Do its work here, if any, and delete the next line.
     return NotImplemented
 """
 
@@ -50,10 +54,14 @@ def layers_for(kinds: Sequence[type]) -> str:
 
 def _layer(kind: type, home: str, imports: set[str]) -> str:
     """Writes one function, and adds to `imports` what it needs."""
-    forward = inspect.getattr_static(kind, "forward")
-    if _is_portable(forward) and forward.__module__ == kind.__module__:
+    decorated = inspect.getattr_static(kind, "forward")
+    forward = inspect.unwrap(decorated)
+    # A decorator may take keywords of its own, which the layer must take too.
+    takes_all = forward is decorated or forward.__code__.co_flags & inspect.CO_VARKEYWORDS
+    if takes_all and _is_portable(forward) and forward.__module__ == kind.__module__:
         module, *others = map(_parameter, _parameters(forward))
         body = _globals(forward, home, imports) + _statements(forward)
+        body = body if forward is decorated else _DECORATED + body
     else:
         module, others, body = "self: Any", ["*args: Any", "**kwargs: Any"], _LEFT_TO_STOCK
     parameters = [module, "call: Call", *others]
@@ -66,7 +74,7 @@ def _layer(kind: type, home: str, imports: set[str]) -> str:
 
 def _is_portable(function: FunctionType) -> bool:
     """Tells whether its statements would do the same in another module, and outside a class."""
-    if hasattr(function, "__wrapped__") or function.__closure__:
+    if function.__closure__:
         return False
     body, lines = Source(function).body, inspect.getsource(function).splitlines()
     if lines[body[0].lineno - 1].lstrip().startswith(("def ", ")")):  # It is all on one line.

@@ -72,9 +72,7 @@ def create_model(
 
 def _class_named(model: str) -> Any:
     if model.count(":") != 1:
-        raise SamebitsError(
-            f"--model is {model!r}; expected MODULE:CLASS, as in diffusers:UNet2DModel"
-        )
+        raise SamebitsError(f"--model is {model!r}; expected MODULE:CLASS, as in my_models:Net")
     try:
         kind = pkgutil.resolve_name(model)
     except (AttributeError, ImportError, ValueError) as error:
