@@ -134,6 +134,8 @@ def _shrunk_list(name: str, values: list[int], narrow: int | None) -> list[int]:
     match meaning(name):
         case _ if re.search(r"layers$|layer_ids|indexes$", name) and is_rising:
             return [each for each in values if each < DEPTH] or [0]
+        case _ if narrow == NARROW and re.search(r"(dim|ch|channel)_mult", name):
+            return [1] * len(values)
         case "depth":
             return [min(each, 1) for each in values]
         case "heads":

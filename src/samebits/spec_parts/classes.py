@@ -74,7 +74,8 @@ def class_spec(model: str, cases: Sequence[Case], exempt: Mapping[str, str] | No
 def random_model(draw: Draw, dtype: torch.dtype, name: str, config: Mapping[str, Any]) -> nn.Module:
     """Builds one in the dtypes that a checkpoint loads in, with no weight that is all 1 or 0."""
     kind, gpus = pkgutil.resolve_name(name), [draw.device] * (draw.device.type == "cuda")
-    with torch.random.fork_rng(gpus), draw.device:
+    # A weight norm would keep a tensor with a history, which cannot be copied.
+    with torch.random.fork_rng(gpus), draw.device, torch.no_grad():
         (torch.cuda if gpus else torch.default_generator).manual_seed(0)  # For random buffers.
         settings = getattr(kind, "config_class", None)
         model: nn.Module = kind(settings(**deepcopy(config))) if settings else kind(**config)
