@@ -155,7 +155,7 @@ def test_the_search_finds_a_call(model, name, expression):
 def test_a_failed_search_writes_nothing_and_gives_the_command_to_correct(own, cli):
     result = cli("new", "mine", "--model", "own_net:Net", "--config", "mode=locked")
     assert (result.code, list(own.iterdir())) == (1, [])
-    assert "ValueError: it needs the password" in result.err
+    assert re.search(r"ValueError: it needs the password\n  at .*own_net.py:\d+", result.err)
     command = re.search(r"samebits (new .*)\nCorrect", result.err, re.DOTALL)[1].replace("\\\n", "")
     command = re.sub(r"--input 'x=.*?'", "", command)
     assert cli(*shlex.split(command), "--input", "password='open'").code == 0

@@ -48,7 +48,9 @@ def spec_fields(model: str, method: str, found: Attempt) -> dict[str, str]:
         if verdict.status == "failed":
             raise ValueError(f"the stock model fails the check {verdict.check!r}: {verdict.detail}")
     failed = (verdict.check for verdict in findings.faults if verdict.status == "failed")
-    return fields | _checks(dtypes, exempt | dict.fromkeys(failed, "the stock model fails it too"))
+    return fields | _checks(
+        dtypes, exempt | dict.fromkeys(failed, "the stock model fails it on a CPU")
+    )
 
 
 def _checks(dtypes: Sequence[str], exempt: Mapping[str, str]) -> dict[str, str]:

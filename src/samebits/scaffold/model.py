@@ -75,7 +75,7 @@ def _class_named(model: str) -> Any:
         raise SamebitsError(f"--model is {model!r}; expected MODULE:CLASS, as in my_models:Net")
     try:
         kind = pkgutil.resolve_name(model)
-    except (AttributeError, ImportError, ValueError) as error:
+    except Exception as error:  # The author's own module runs here.
         raise SamebitsError(
             f"--model {model}: {error}. A module of your own must be installed, or on PYTHONPATH"
         ) from None
@@ -115,6 +115,7 @@ def _way_forward(new: NewPackage, model: str, found: Attempt, cause: str) -> str
     options = [("--config", f"{name}={value!r}") for name, value in found.config.items()]
     options += [("--input", f"{name}={text}") for name, text in found.expressions.items()]
     lines = [f"samebits new {new.name} --org {new.org} --model {model}", *map(shlex.join, options)]
+    cause += f"\n  at {found.place}" if found.place else ""
     command = " \\\n    ".join(lines)
     return (
         f"found no small call of {model} that works. The closest ended with\n  {cause}\n"

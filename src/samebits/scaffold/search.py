@@ -8,6 +8,7 @@ import inspect
 import math
 import pkgutil
 import re
+import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -33,7 +34,7 @@ _UNBUILT = -(10**9)
 
 @dataclass(frozen=True)
 class Attempt:
-    """A guess, and how it went. `expressions` has the inputs as Python."""
+    """A guess, and how it went. `expressions` has the inputs as Python, `place` the error's line."""
 
     config: Config
     inputs: Inputs
@@ -41,6 +42,7 @@ class Attempt:
     progress: int
     error: str | None = None
     widths: tuple[int, int] | None = None
+    place: str | None = None
     called: list[type] = field(default_factory=list)
     blocks: list[type] = field(default_factory=list)
 
@@ -154,7 +156,7 @@ class Search:
             if not sum(each.numel() for each in outputs) or any(x.isnan().any() for x in outputs):
                 raise ValueError("it returns no floating tensor, or one with NaN")
         except Exception as error:  # A wrong guess may raise anything.
-            return attempt(watch.calls, _described(error), watch.widths)
+            return attempt(watch.calls, _described(error), watch.widths, _place(error))
         finally:
             self._spent += watch.cost
             for hook in hooks:
@@ -185,6 +187,14 @@ class Search:
 def _rank(attempt: Attempt) -> tuple[bool, int]:
     """Sorts the best first."""
     return attempt.error is not None, -attempt.progress
+
+
+def _place(error: Exception) -> str | None:
+    """Names the last line of the model's own code that ran."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not frame.f_globals.get("__name__", "torch.").startswith(("torch.", "samebits.")):
+            return f"{frame.f_code.co_filename}:{line}"
+    return None
 
 
 def _described(error: Exception) -> str:
