@@ -17,6 +17,7 @@ from .sizes import nested
 from .writing import TEMPLATE, filled
 
 _DTYPES = {"bf16": "bfloat16", "fp32": "float32", "fp16": "float16"}
+_CPU = torch.device("cpu")
 _SPEC = TEMPLATE / "model/evidence/spec.py.in"
 
 
@@ -42,7 +43,7 @@ def spec_fields(model: str, method: str, found: Attempt) -> dict[str, str]:
     dtypes = [each for each in _DTYPES if each not in failing or each == "bf16"]
 
     spec = _spec(fields | _checks(dtypes[:1], exempt))
-    subject = Subject(spec.function("layers"), after(lambda model: None), torch.device("cpu"), True)
+    subject = Subject(spec.function("layers"), after(lambda model: None), _CPU, quick=False)
     findings = examine([subject], describe_environment(spec, "cpu"))
     for verdict in (*findings.claims, *findings.controls):
         if verdict.status == "failed":
@@ -70,7 +71,7 @@ def _spec(fields: Mapping[str, str]) -> Spec:
 
 def _runs(function: Function, case: Case) -> bool:
     try:
-        out = function.reference(**case.make(Draw(case.name, torch.device("cpu"), portable=True)))
+        out = function.reference(**case.make(Draw(case.name, _CPU, portable=True)))
     except Exception:  # A model may refuse a dtype in any way.
         return False
     return isinstance(out, torch.Tensor) and not out.isnan().any()

@@ -34,7 +34,7 @@ _UNBUILT = -(10**9)
 
 @dataclass(frozen=True)
 class Attempt:
-    """A guess, and how it went. `expressions` has the inputs as Python, `place` the error's line."""
+    """A guess, and how it went. `expressions` are its inputs, and `place` is the error's line."""
 
     config: Config
     inputs: Inputs
