@@ -27,6 +27,21 @@ def test_two_packages_serve_a_model_whole_and_make_it_repeatable(tiny_of, name, 
     assert (report.left, report.unfused, len(report.attention)) == ({}, {}, attentions)
 
 
+@pytest.mark.slow
+def test_a_package_that_fails_as_a_whole_leaves_the_other_its_layers(tiny_of, monkeypatch):
+    tiny = tiny_of("wan-vace")
+    model = tiny.model()
+    kind = type(model.vace_blocks[0])
+    stock = kind.forward
+    monkeypatch.setattr(kind, "forward", lambda *given: stock(*given))
+    report = samebits.patch(model)
+    assert (list(report.left), "blocks.0" in report.swapped) == (
+        ["vace_blocks.0", "vace_blocks.1"],
+        True,
+    )
+    assert same(tiny.run(model), tiny.run(tiny.model()))
+
+
 def test_two_packages_count_each_step_once(tiny_of):
     tiny = tiny_of("wan-vace")
     model, first = tiny.model(), tiny.fixed["timestep"]

@@ -43,15 +43,17 @@ def proved(
     name: str,
     built: Mapping[str, tuple[Op, Variant]],
     try_out: Callable[[F], object],
+    is_needed: bool = True,
 ) -> F:
     """Returns the family without each op and layer that fails its check.
 
     Args:
         name: The model package's, which `built` has beside its ops.
         try_out: Gets a family that has lost layers before its last check, and may refuse it.
+        is_needed: With False, a package that fails as a whole only loses all its layers.
 
     Raises:
-        VerificationError: An option's op fails, or the package does and no one layer is at fault.
+        VerificationError: An option's op fails, or a needed package and no one layer is at fault.
     """
     for op, variant in (built[each] for each in built if each in family.ops):
         try:
@@ -65,11 +67,14 @@ def proved(
     package, variant = built[name]
     try:
         checker.confirm(package, variant, family.refused)
-    except VerificationError:
+    except VerificationError as error:
         names = [layer.name for layer in family.layers if layer.name not in family.refused]
         faults = _faults(checker, package, replace(variant, optional={}), family.refused, names)
         if len(faults) in (0, len(names)):
-            raise
+            if is_needed:
+                raise
+            warn(f"Stock code runs in place of samebits' {name}: {_first_line(error)}")
+            return family.without(dict.fromkeys(names, _first_line(error)))
         for layer, cause in faults.items():
             family = _without(family, layer, f"it differs from the installed stock code: {cause}")
         try_out(family)

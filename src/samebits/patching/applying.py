@@ -85,7 +85,7 @@ def _asked(
     after = {each: each.updated(named, is_part=True) for each in set(before.values())}
     after[before[component]] = whole
     is_new = _kept(modules[component]) is None
-    return Asked({name: after[each] for name, each in before.items()}, named, is_new)
+    return Asked({name: after[each] for name, each in before.items()}, named, is_new, is_denoiser)
 
 
 def _kept(module: Any) -> Options | None:

@@ -31,11 +31,13 @@ class Asked:
         options: Those of each module.
         named: Those that this call of `patch` has named.
         is_new: The component has had no patch so far.
+        is_denoiser: Otherwise a pipeline's patch goes on if nothing in it can be swapped.
     """
 
     options: Mapping[str, Options]
     named: Mapping[str, Any]
     is_new: bool
+    is_denoiser: bool
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class _Chooser:
         if whole.kind and is_asked_now and not attending:
             served = " with heads of 128" * (whole.kind == "int8")
             raise SamebitsError(f"{self._title} has no attention module{served} to replace")
-        if not found.bindings and (candidates or self._is_alone):
+        if not found.bindings and ((candidates and self._asked.is_denoiser) or self._is_alone):
             causes = (f"{name or 'the model'}: {reason}" for name, reason in found.left.items())
             raise SamebitsError(
                 f"nothing could be swapped; {next(causes, 'no module has a layer')}"

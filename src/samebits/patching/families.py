@@ -80,7 +80,9 @@ class Packages:
             families = {op: _family(built[op.name][1], device) for op in packages}
             for op in packages if verify else ():
                 try_with(op, families[op])
-                families[op] = proved(checker, families[op], op.name, built, partial(try_with, op))
+                is_needed = self.stated[op].is_denoiser and [op] in self.components.values()
+                trial = partial(try_with, op)
+                families[op] = proved(checker, families[op], op.name, built, trial, is_needed)
         return by_component(families)
 
     def _offered(self, component: str, asked: Asked) -> set[Option]:
