@@ -1164,12 +1164,13 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: df2673fb92d8ecb56817a7bea0362ea9eb3bee7e1cef7dcd9fd9b916c69e47ab
+        source_hash: 4d2a965858961c9d5202a2f0ddbf36ef8de695b692b577ef91a97e2699f6877f
         backends: [cpu, cuda]
         model:
           title: SD3
           classes: ['diffusers.models.attention:JointTransformerBlock', 'diffusers.models.transformers.transformer_sd3:SD3SingleTransformerBlock']
-          options: {}
+          options:
+            repeatable: {}
           batches:
             diffusers.models.transformers.transformer_sd3:SD3Transformer2DModel:
               tensors: [hidden_states, encoder_hidden_states, pooled_projections, timestep, block_controlnet_hidden_states,

@@ -28,9 +28,12 @@ def test_a_case_runs_every_fusion_and_keeps_its_bytes(tiny_of, name, case):
     is_searched_for = case == "bf16" and name not in ("chroma", "wan-vace")  # Those would get two.
     report = (patch if is_searched_for else tiny.patch)(model)
     output, ran = tiny.fusions(model)
-    assert (same(output, expected), ran) == (True, tiny.every_fusion)
-    assert tuple(report.unfused) == tiny.family.unfused
-    assert [each for each in report.left if not re.search("token_refiner|text_fusion", each)] == []
+    assert (same(output, expected), ran, report.unfused) == (True, tiny.every_fusion, {})
+    narrow = [each for each, reason in report.left.items() if "a head of 64" in reason]
+    assert bool(narrow) == (name == "sd3")
+    assert [
+        each for each in report.left if not re.search("token_refiner|text_fusion", each)
+    ] == narrow
 
     samebits.unpatch(model)
     assert [set(vars(module)) for module in model.modules()] == before

@@ -76,10 +76,9 @@ def test_sd3_still_runs_its_feed_forwards_in_chunks(tiny_of):
     assert (same(tiny.run(model), tiny.run(stock)), batches) == (True, [1, 1])
 
 
-@pytest.mark.parametrize("options", [{"repeatable": True}, {"attention": "int8"}])
-def test_sd3_refuses_the_options_that_need_a_layer_for_its_attention(tiny_of, options):
+def test_sd3_refuses_int8(tiny_of):
     with pytest.raises(samebits.SamebitsError, match="sd3 does not offer"):
-        patch(tiny_of("sd3").model(), **options)
+        patch(tiny_of("sd3").model(), attention="int8")
 
 
 @pytest.mark.parametrize("is_paired", [True, False])

@@ -105,7 +105,7 @@ def test_a_loras_dropout_draws_the_masks_of_stock(tiny_of, name):
     assert same(run(), expected)
 
 
-@pytest.mark.parametrize("name", ATTENDING)
+@pytest.mark.parametrize("name", [*ATTENDING, "sd3"])
 def test_a_repeatable_model_keeps_its_bytes_and_gives_every_attention_to_the_op(
     tiny_of, name, monkeypatch
 ):
@@ -137,7 +137,7 @@ def count_attentions(call):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ATTENDING)
+@pytest.mark.parametrize("name", [*ATTENDING, "sd3"])
 def test_at_a_real_size_repeatable_gradients_repeat(kernel, name):
     real = Real(name)
     model = real.model()

@@ -27,7 +27,6 @@ class Expected:
         residuals: The norms whose backward adds a residual's gradient.
         sinusoids: The calls of timestep_sinusoid.
         cases: The counts of the cases that have others.
-        unfused: What the report always names.
     """
 
     counts: tuple[int, ...]
@@ -36,7 +35,6 @@ class Expected:
     residuals: int
     sinusoids: int
     cases: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    unfused: tuple[str, ...] = ()
 
 
 FIRST, CONTROL = "transformer_blocks.0", "controlnet.control_layers.0"
@@ -76,7 +74,6 @@ MORE_FAMILIES = {
         3,
         1,
         {"fp16, one attention": (8, 6), "a ControlNet": (4, 4)},
-        unfused=(f"{FIRST}.attn", "transformer_blocks.1.attn"),
     ),
     "krea2": Expected((14, 2, 0, 3), f"{FIRST}.norm1", f"{FIRST}.attn", 0, 0),
     "qwen-image21": Expected((3, 2, 2, 1), f"{FIRST}.img_norm1", f"{FIRST}.attn", 2, 0),

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 _DISPATCH = "diffusers.models.attention_dispatch"
+_WITHOUT_BACKENDS = "diffusers.models.attention_processor"  # Its processors call SDPA themselves.
 _HOOKS = "diffusers.hooks"
 _OURS = "samebits"  # The backend that is native with our op for torch's SDPA.
 
@@ -105,8 +106,9 @@ def why_not_native(processor: Any) -> str | None:
 def native_code(processor: str) -> list[str]:
     """Lists the functions between a stock processor, as "MODULE:CLASS", and torch's kernel."""
     helpers = ["_native_attention", "_maybe_pack_kv_for_rocm_sdpa"]  # The second is from 0.44 on.
+    home = processor.partition(":")[0]
     return [
-        f"{processor.partition(':')[0]}:{DISPATCH_FUNCTION}",
+        *[f"{home}:{DISPATCH_FUNCTION}"] * (home != _WITHOUT_BACKENDS),
         *(f"{_DISPATCH}:{name}" for name in helpers if hasattr(sys.modules.get(_DISPATCH), name)),
         "torch.nn.functional:scaled_dot_product_attention",
     ]

@@ -8,20 +8,31 @@ from ._steps import GATES, LAYER, Call, gate_residual, layer, norm_modulate
 from ._steps.adaptive_norms import AdaLayerNormContinuous as AdaLayerNormContinuous
 from ._steps.adaptive_norms import AdaLayerNormZero as AdaLayerNormZero
 from ._steps.adaptive_norms import after_attention
+from ._steps.attention import GENERIC
 from ._steps.modulation import modulated
 from ._steps.timesteps import Timesteps as Timesteps
 
-
-class _StockAttention:
-    """Tells the report that a block's attention modules have no layer."""
-
-    kind, fusions = None, ()
-
-    def why_not(self, call: Call, owner: Any, module: Any, x: Tensor) -> str:
-        return "no op takes the norm of a head of 64, and torch's attention is as fast as ours"
+_NO_GAIN = "no op takes the norm of a head of 64, and torch's attention is as fast as ours"
+_PARTS: dict[str, Any] = {"norm2": LAYER, "gates": GATES}
 
 
-_PARTS: dict[str, Any] = {"norm2": LAYER, "gates": GATES, "attn": _StockAttention()}
+@layer(
+    GENERIC,
+    {},
+    processors=(f"{GENERIC}:JointAttnProcessor2_0",),
+    other_processors=(f"{GENERIC}:FusedJointAttnProcessor2_0",),
+    no_gain=lambda parent: _NO_GAIN,
+)
+def Attention(
+    self: Any,
+    call: Call,
+    hidden_states: Tensor,
+    encoder_hidden_states: Tensor | None = None,
+    attention_mask: Tensor | None = None,
+    **others: Any,
+) -> Any:
+    """Leaves the call to the stock forward, whose SDPA `patch` then makes repeatable."""
+    return NotImplemented
 
 
 @layer("diffusers.models.normalization", {"norm": LAYER})
