@@ -1,5 +1,5 @@
 # Written by `samebits sync` from the packages, and pinned by `samebits publish`.
-format: 2
+format: 3
 ops:
   adaln-gate-residual:
     path: kernels/adaln-gate-residual
@@ -1159,6 +1159,26 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [models/qwen-image21/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+  qwen-text:
+    path: models/qwen-text
+    repo_id: samebits/qwen-text
+    versions:
+      1:
+        source_hash: e62c738e74c4bbd3e0c377397897570d63a46d8c13f35d9469ca7410e50d51e6
+        backends: [cpu, cuda]
+        model:
+          title: Qwen3, Qwen2.5-VL
+          role: text encoder
+          classes: ['transformers.models.qwen3.modeling_qwen3:Qwen3RMSNorm', 'transformers.models.qwen2_5_vl.modeling_qwen2_5_vl:Qwen2_5_VLRMSNorm']
+          options: {}
+        functions:
+          layers:
+            reference: transformers' Qwen3Model and Qwen2_5_VLTextModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/qwen-text/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   sd3:
     path: models/sd3
     repo_id: samebits/sd3
