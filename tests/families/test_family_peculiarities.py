@@ -1,5 +1,6 @@
 """What only one or two families have: a second package, a cache, a rounding point of their own."""
 
+import diffusers
 import pytest
 import torch
 from diffusers.models.attention_dispatch import attention_backend
@@ -25,6 +26,13 @@ def test_two_packages_serve_a_model_whole_and_make_it_repeatable(tiny_of, name, 
     output, ran = tiny.fusions(model)
     assert (same(output, expected), ran) == (True, counted(*counts))
     assert (report.left, report.unfused, len(report.attention)) == ({}, {}, attentions)
+
+
+def test_repeatable_is_refused_where_no_package_has_the_attention():
+    sizes = {"dim": 128, "n_heads": 1, "n_kv_heads": 1, "n_refiner_layers": 0}
+    controlnet = diffusers.ZImageControlNetModel([0], control_in_dim=16, **sizes)
+    with pytest.raises(samebits.SamebitsError, match="no attention module to replace"):
+        patch(controlnet, repeatable=True)
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ _MEMORY = "Peak GB: stock, compiled, samebits"
 def model_table(ops: Sequence[Op], *, headlines: bool) -> str:
     """Tabulates the headlines, or every workload and its memory.
 
-    Timings of other code are marked.
+    Timings of other code are marked. The headlines leave out a model that has none.
     """
     head = _HEAD if headlines else (*_HEAD, _MEMORY)
     rows = [row[: len(head)] for op in ops if op.entry.model for row in _rows(op, headlines)]
@@ -27,7 +27,7 @@ def _rows(op: Op, headlines: bool) -> Iterator[list[str]]:
     assert op.entry.model
     title, current = op.entry.model.title, newest_run(op)
     run = current or newest_run(op, even_if_stale=True)
-    if not run:
+    if not (run or headlines):
         yield [title, "not timed", *[""] * (len(_HEAD) - 1)]
     for name in dict.fromkeys(each.wl.name for each in run if each.wl.headline or not headlines):
         found = {each.impl: each for each in run if each.wl.name == name and each.ok}
