@@ -190,7 +190,7 @@ def test_what_ties_samples_together_raises(tiny_of):
         model(**inputs)
     with pytest.raises(SamebitsError, match="keeps state between calls"):
         invariant(family, model)
-    with pytest.raises(SamebitsError, match="knows the samples only in the forward of a Flux"):
+    with pytest.raises(SamebitsError, match=r"knows the samples only in the forward of .*FluxT"):
         invariant(family, model.transformer_blocks)
 
 

@@ -8,7 +8,8 @@ from tiny_language import language_model
 
 from samebits.build import build
 from samebits.hub.client import Repository
-from samebits.publish import Upload, assemble
+from samebits.publish.release import assemble
+from samebits.publish.upload import Upload
 
 USER = """
 import os, kernels, transformers

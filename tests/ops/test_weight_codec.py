@@ -89,6 +89,11 @@ def test_a_parameter_and_a_number_are_taken(codec):
         assert same_bytes(codec.decode(codec.encode(weight)), weight)
 
 
+def test_a_meta_tensor_is_refused(codec):
+    with pytest.raises(ValueError, match="weight is on meta"):
+        codec.encode(torch.empty(4, device="meta"))
+
+
 def test_a_code_can_go_to_another_process():
     op, weight = samebits.get_kernel("weight-codec"), normal(64, 256, torch.bfloat16)
     assert same_bytes(op.decode(pickle.loads(pickle.dumps(op.encode(weight)))), weight)

@@ -9,8 +9,6 @@ from typing import Any
 import torch
 
 from ..hosts.diffusers_pipelines import repeated_blocks
-from ..loading import open_registry
-from ..patching.choosing import classes_of
 from ..patching.target import Target
 from ..placing.entries import entry_of
 from ..support.torch_private import CALL, COMPILED_CALL, COMPILED_WRAPPER, WRAPPERS, wrapped_by
@@ -20,14 +18,6 @@ _BACKEND = "samebits"
 _HALVES = ("encoder", "decoder")  # Of a model that is called through `encode` and `decode`.
 
 Methods = Mapping[tuple[Any, str], Callable[..., Any] | None]  # By a module and an attribute.
-
-
-def has_package(target: Target) -> bool:
-    """Tells whether a model package serves any of its modules."""
-    registry = open_registry(None)
-    ops = (*registry.select(None), *registry.shipped.select(None))
-    served = {kind for op in ops if op.entry.model for kind in op.entry.model.classes}
-    return any(not served.isdisjoint(classes_of(each)) for each in target.modules().values())
 
 
 class Backend:

@@ -11,9 +11,10 @@ import torch
 from ..errors import SamebitsError
 from ..patching import patch, unpatch
 from ..patching.binding import binding_of
+from ..patching.families import has_package
 from ..patching.swaps import temporarily_unpatched
 from ..patching.target import Target
-from .backend import Backend, has_package
+from .backend import Backend
 from .replay import Cost, Replay
 from .request import Request
 from .result import Component, Measurement

@@ -117,6 +117,11 @@ def require_interface(family: Any, source: str) -> Family:
     return checked
 
 
+def has_package(target: Target) -> bool:
+    """Tells whether one that samebits ships serves any of its modules."""
+    return bool(_packages_for(target.modules().values(), _stated(open_registry(None))))
+
+
 def _stated(registry: Registry) -> dict[Op, Model]:
     """Returns what each model package states. The registry's own come first."""
     known = [*registry.select(None), *registry.shipped.select(None)]

@@ -79,7 +79,7 @@ class Budget:
         ref, recent = weakref.ref(component), list(self._recent)
         self._recent.append(ref)
         if ref not in self._leading and (component.is_denoiser or recent[-3:] == [ref] * 3):
-            # Denoisers that take turns within a step, as with a ControlNet, lead together.
+            # Denoisers that take turns within a step lead together.
             since = recent[::-1][: recent[::-1].index(ref)] if ref in recent else []
             partners = {each for each in since if (other := each()) and other.is_denoiser}
             self._leading = [ref, *partners]
