@@ -834,7 +834,7 @@ ops:
     repo_id: samebits/transformers-layers
     versions:
       1:
-        source_hash: db668ef80ea57bccf2c9d1a2eb685e3f3a9e18dba7dd6b1a1ed42d366ee4681b
+        source_hash: 58d8d217094ac0af99f1643d340c94fbdcfdaf1debdc56673c908a1b4eec78c1
         backends: [cpu, cuda]
         functions:
           RMSNorm:

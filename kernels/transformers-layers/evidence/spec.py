@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import torch
+from kernels import use_kernel_forward_from_hub
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
@@ -55,8 +56,16 @@ def mlp(x: Tensor, activation: str, layer: Any = None, **weights: Tensor) -> Any
     return run(layer, holding(named(LLAMA, "LlamaMLP"), act_fn=act_fn, **projections), x)
 
 
+@cache
+def hooked_rotation() -> Any:
+    """Returns it as the module that `kernels` makes of it. Older transformers leave a function."""
+    found = named(LLAMA, "apply_rotary_pos_emb")
+    is_module = isinstance(found, nn.Module)
+    return found if is_module else use_kernel_forward_from_hub("rotary_pos_emb")(found)
+
+
 def rotation(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, layer: Any = None) -> Any:
-    return run(layer, named(LLAMA, "apply_rotary_pos_emb"), q, k, cos, sin)
+    return run(layer, hooked_rotation(), q, k, cos, sin)
 
 
 def norm_of_torch(x: Tensor, weight: Tensor) -> Tensor:
