@@ -1,6 +1,7 @@
 """The sweep in benchmarks/, on tiny models, and at the real size on the meta device."""
 
 import importlib
+import json
 import math
 from functools import partial
 from types import SimpleNamespace
@@ -281,3 +282,9 @@ def test_budgets_are_timed_with_stocks_bytes(benchmarks, capsys, options):
     assert [row[0][2:] for row in rows[:3]] == ["Stock", "Patched", "Placed in 2.4MB"]
     assert len(rows) == 3 + (options == ["--offloaded"])
     assert {row[2] for row in rows} == {"0"}
+
+
+def test_results_of_format_1_open_whole(benchmarks, registry):
+    path = registry.root / "tests/data/format-1/sweep.jsonl"
+    (result,) = benchmarks.results.read(path)
+    assert result.model_dump(exclude_none=True) == json.loads(path.read_text())
