@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from inspect import signature
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -84,6 +85,17 @@ def load_weights(module: Any, x: Any) -> tuple[Any, Any]:
     for hook in reversed(hooks):
         hook.post_forward(module, x)
     return weight, bias
+
+
+def parameters_of(module: Any) -> tuple[str, ...]:
+    """Names those of its forward in order, or of a base's where a subclass passes all along."""
+    for kind in type(module).__mro__:
+        forward = vars(kind).get("forward")
+        found = list(signature(forward).parameters.values()) if forward else []
+        named = [each.name for each in found if each.kind == each.POSITIONAL_OR_KEYWORD]
+        if names := tuple(name for name in named if name != found[0].name):
+            return names
+    return ()
 
 
 def name_of(kind: type) -> str:

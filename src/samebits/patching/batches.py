@@ -15,6 +15,7 @@ from ..contract.interface import Wrapper
 from ..errors import SamebitsError
 from ..formats.model import Batch
 from ..hosts import diffusers
+from ..hosts.forwards import parameters_of
 from ..support.nested import leaves
 from ..support.torch_private import modules_of
 from .attention import Requirement
@@ -22,7 +23,6 @@ from .choosing import Asked, Choice
 from .foreign_code import State, first_change, foreign_code, state_of, stateful_wrapper
 from .forward_wrappers import counts_steps, wrappers_of
 from .matching import classes_of
-from .steps import parameters_of
 from .target import Target
 from .together import Arguments, Modules, Run, Together, are_known, can_try
 

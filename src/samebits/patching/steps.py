@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from inspect import signature
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 
 from ..contract.interface import StepCount, Timestep, Wrapper
+from ..hosts.forwards import parameters_of
 
 # The progress and the index of each count's last step. Every thread and task has its own.
 _last_steps: ContextVar[Mapping["Steps", tuple[float, int]]] = ContextVar("samebits_steps")
@@ -38,17 +38,6 @@ class Steps:
 def is_exact_step() -> bool:
     """Tells whether this thread's forward is of a first step. So is a call that has no count."""
     return getattr(_forward, "is_exact", True)
-
-
-def parameters_of(module: Any) -> tuple[str, ...]:
-    """Names those of its forward in order, or of a base's where a subclass passes all along."""
-    for kind in type(module).__mro__:
-        forward = vars(kind).get("forward")
-        found = list(signature(forward).parameters.values()) if forward else []
-        named = [each.name for each in found if each.kind == each.POSITIONAL_OR_KEYWORD]
-        if names := tuple(name for name in named if name != found[0].name):
-            return names
-    return ()
 
 
 class StepCounter(Wrapper):

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import SamebitsError
-from ..hosts.forwards import has_offloading
-from ..patching.steps import parameters_of
+from ..hosts.forwards import has_offloading, parameters_of
 from ..patching.target import unwrapped
 from ..support.nested import leaves
 from ..support.torch_private import modules_of
