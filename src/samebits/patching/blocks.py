@@ -7,7 +7,7 @@ from torch import nn
 
 from ..support.torch_private import wrapped_by
 
-_LISTS = (nn.ModuleList, nn.Sequential)
+LISTS = (nn.ModuleList, nn.Sequential)
 
 
 def blocks_in(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -16,7 +16,7 @@ def blocks_in(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         name, module = f"{prefix}.{own}".lstrip("."), child
         while inner := wrapped_by(module):
             name, module = f"{name}.{inner}", getattr(module, inner)
-        if isinstance(model, _LISTS) and _is_composed(module) and not _is_a_stage(module):
+        if isinstance(model, LISTS) and _is_composed(module) and not _is_a_stage(module):
             yield name, module
         else:
             yield from blocks_in(module, name)
@@ -29,11 +29,11 @@ def is_attention(module: Any) -> bool:
 
 def _is_composed(module: Any) -> bool:
     """Tells whether it has several modules. A projection with an adapter does not count."""
-    is_container = isinstance(module, (*_LISTS, nn.ModuleDict))
+    is_container = isinstance(module, (*LISTS, nn.ModuleDict))
     return len(list(module.children())) > 1 and not (is_container or hasattr(module, "weight"))
 
 
 def _is_a_stage(module: Any) -> bool:
     """Tells whether it has lists of blocks, as each resolution of a U-Net does."""
-    lists = (each for each in module.children() if isinstance(each, _LISTS))
+    lists = (each for each in module.children() if isinstance(each, LISTS))
     return any(next(blocks_in(each), None) for each in lists)

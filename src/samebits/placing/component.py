@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ..errors import SamebitsError
 from ..hosts.forwards import has_offloading, parameters_of
+from ..patching.blocks import LISTS
 from ..patching.target import unwrapped
 from ..support.nested import leaves
 from ..support.torch_private import modules_of
@@ -26,7 +27,6 @@ from .weight import Weight
 _TIMESTEP_NAMES = ("timestep", "t")
 _SIZES_IN_AN_OCTAVE = 8  # Inputs that are this close in size count as one kind.
 _MOST_KINDS = 256
-_LISTS = (nn.ModuleList, nn.Sequential)
 
 
 @dataclass
@@ -94,10 +94,11 @@ class Component:
         tensors = [*module.parameters(), *module.buffers()]
         self._parameters = spread([each for each in tensors if isinstance(each, Placed)])
         self.fixed = {id(t): t.nbytes for t in tensors if not isinstance(t, Placed)}
-        lists = (len(each) for each in modules_of(module) if isinstance(each, _LISTS))
+        lists = (len(each) for each in modules_of(module) if isinstance(each, LISTS))
         self.blocks = max([1, *lists])
+        present = set(self._parameters)
         for tables in self.tables.values():
-            tables.all = [each for each in tables.all if each.sizes.keys() <= {*self._parameters}]
+            tables.all = [each for each in tables.all if each.sizes.keys() <= present]
 
     def kind_of(self, method: str, args: Any, kwargs: Any, negligible: int) -> Kind:
         """Tells calls apart by all that may change their memory. A change brings a recount.
