@@ -11,6 +11,7 @@ _WITHOUT_BACKENDS = "diffusers.models.attention_processor"  # Its processors cal
 _HOOKS = "diffusers.hooks"
 _OURS = "samebits"  # The backend that is native with our op for torch's SDPA.
 
+MODELS = "diffusers.models."  # Its modules and processors are defined in there.
 DISPATCH_FUNCTION = "dispatch_attention_fn"
 NATIVE_ON_A_SHARE = f"{_DISPATCH}:_native_attention_forward_op"  # Of the heads, under Ulysses.
 OFFLOADING_HOOKS = {
@@ -101,6 +102,18 @@ def why_not_native(processor: Any) -> str | None:
     if registry._backends[dispatch.AttentionBackendName.NATIVE] is not dispatch._native_attention:
         return "diffusers' native attention backend has been replaced"
     return None
+
+
+def why_not_local_sdpa(processor: Any) -> str | None:
+    """Says why a stock processor would do more than call torch's SDPA in this process."""
+    if getattr(processor, "_parallel_config", None) is not None:
+        return "context parallelism is on"
+    return why_not_native(processor)
+
+
+def native_entries() -> list[tuple[Any, str]]:
+    """Lists the functions that stock processors reach through a table, each with its module."""
+    return [(import_module(_DISPATCH), "_native_attention")]
 
 
 def native_code(processor: str) -> list[str]:

@@ -24,14 +24,15 @@ def patch(
     exact_blocks: Collection[int] = AS_BEFORE,
     repeatable: bool = AS_BEFORE,
     batch_invariant: bool = AS_BEFORE,
+    replay: bool = AS_BEFORE,
     verify: bool = True,
     registry: str | os.PathLike[str] | None = AS_BEFORE,
     family: "Family | None" = None,
 ) -> "Report":
     """Makes a diffusers model or pipeline run fused kernels, by default with the same outputs.
 
-    Only this instance changes, and not its state dict. Every option is off at first. In a later
-    patch, one that is not named stays as it was, and False turns it off.
+    Only this instance changes, and not its state dict. Every option but `replay` is off at first.
+    In a later patch, one that is not named stays as it was, and False turns it off.
 
     Args:
         model: A transformer that the registry has a package for, or a module that holds its blocks.
@@ -46,6 +47,7 @@ def patch(
         exact_blocks: Nor are the blocks with these indices, such as [0, 1, -1].
         repeatable: Make every gradient the same bytes on every run.
         batch_invariant: Give each sample of a batch the bytes that it gets alone.
+        replay: Run a block from a CUDA graph wherever the GPU would wait for Python.
         verify: Check each op and layer here, once, and leave stock code in place of one that fails.
         registry: As for `get_kernel`.
         family: For a model package's spec: its FAMILY, to use with no load and no check.
@@ -63,6 +65,7 @@ def patch(
         "exact_blocks": exact_blocks,
         "repeatable": repeatable,
         "batch_invariant": batch_invariant,
+        "replay": replay,
         "registry": registry,
     }
     target = Target.of(model)

@@ -13,6 +13,7 @@ from .choosing import Asked, choose
 from .families import Packages, batches_in, require_interface
 from .forward_wrappers import wrap
 from .options import Options, as_flag, parse
+from .replays import add_replays
 from .report import Report
 from .swaps import require_unhidden, restore, swap
 from .target import Target
@@ -55,6 +56,10 @@ def apply(
         is_whole = name in families and bool(named or target.is_pipeline)
         if is_whole or name in choice.wrappers or _KEPT in vars(module):
             vars(module)[_KEPT] = replace(options[name], is_exact_block=None, is_followed=False)
+    by_module = {modules[name]: each for name, each in options.items() if name in modules}
+    for component in families:
+        if asked[component].is_denoiser:
+            add_replays(modules[component], by_module)
     if target.is_pipeline:
         of_pipeline[_KEPT] = outermost.updated(named)
     return Report.of(choice, target, modules)

@@ -22,6 +22,7 @@ from ..contract.guards import (
 )
 from ..contract.interface import Call, Family, Layer, parallel_config
 from ..hosts import diffusers, forwards
+from ..replaying.state import ATTRIBUTE as REPLAY
 from ..stock.comparing import compare
 from ..stock.snapshot import FunctionSnapshot
 from ..support.torch_private import in_backward
@@ -152,6 +153,10 @@ def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     binding: Binding | None = getattr(self, ATTRIBUTE, None)
     if binding is None:
         return type(self).forward(self, *args, **kwargs)
+    if not torch.compiler.is_compiling() and (replay := self.__dict__.get(REPLAY)) is not None:
+        out = replay(self, args, kwargs)
+        if out is not NotImplemented:
+            return out
     call = binding.examine(self)
     if UNDER_A_MODE in self.__dict__ or isinstance(call, str):
         call = _as_in_the_forward(self, call)

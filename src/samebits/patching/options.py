@@ -40,6 +40,7 @@ class Options:
     exact_blocks: tuple[int, ...] = ()
     repeatable: bool = False
     batch_invariant: bool = False
+    replay: bool = True
     registry: Path | None = None
     is_exact_block: bool | None = None
     is_followed: bool = False
@@ -115,7 +116,7 @@ class Options:
 
 def parse(named: Mapping[str, Any]) -> dict[str, Any]:
     """Turns the arguments of `patch` into fields of `Options`, or raises."""
-    off = Options()
+    off = Options(replay=False)
     return {
         name: getattr(off, name) if value is None or value is False else _parsed(name, value)
         for name, value in named.items()
@@ -152,7 +153,7 @@ def _parsed(name: str, value: Any) -> Any:
             if isinstance(value, Collection) and all(map(_is_whole, value)):
                 return tuple(map(int, value))
             raise SamebitsError(f"exact_blocks is {value!r}; expected indices, such as [0, 1, -1]")
-        case "repeatable" | "batch_invariant":
+        case "repeatable" | "batch_invariant" | "replay":
             return as_flag(name, value)
         case "registry":
             if isinstance(value, str | os.PathLike):

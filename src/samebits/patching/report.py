@@ -18,6 +18,7 @@ from .binding import Binding, binding_of, forward
 from .blocks import blocks_in, is_attention
 from .choosing import Choice
 from .forward_wrappers import wrappers_of
+from .replays import replay_of
 from .target import Target
 
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")  # A whole part of a dotted name.
@@ -84,6 +85,13 @@ class Report:
         """Lists the models that give each sample of a batch the bytes that it gets alone."""
         return [name for name, module in self._modules.items() if is_batch_invariant(module)]
 
+    @property
+    def replay(self) -> dict[str, str]:
+        """Says how many CUDA graphs each block has, or why one that could gain has none."""
+        replays = {name: replay_of(module) for name, module in self._modules.items()}
+        found = {name: each.graphs.describe() for name, each in replays.items() if each}
+        return {name: text for name, text in found.items() if text}
+
     def __str__(self) -> str:
         lines = []
         sections = {
@@ -92,6 +100,7 @@ class Report:
             "Left, since no package serves it": self.unserved,
             "Stock code runs": self.unfused,
             "Attention": self.attention,
+            "Replay": self.replay,
             "Last call": self.last_call,
             "Batch-invariant": dict.fromkeys(self.batch_invariant, "each sample has its own bytes"),
         }

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import SamebitsError
 from ..hosts.forwards import innermost
+from ..replaying.state import ATTRIBUTE as REPLAY
 from ..support import weak_methods
 from .binding import ATTRIBUTE, UNDER_A_MODE, Binding, binding_of, forward
 from .forward_wrappers import temporarily_wrapped, unwrap, wrappers_of
@@ -22,6 +23,7 @@ def swap(module: Any, binding: Binding) -> None:
 def restore(module: Any) -> None:
     """Makes a module stock. A layer that a wrapper hides has to stay, but loses its options."""
     unwrap(module)
+    vars(module).pop(REPLAY, None)
     if (binding := binding_of(module)) and is_hidden(module):
         vars(module)[ATTRIBUTE] = binding.without_options()
         return
@@ -45,6 +47,7 @@ def temporarily_unpatched(modules: Mapping[str, Any]) -> Iterator[None]:
     bindings = {module: each for module in modules.values() if (each := binding_of(module))}
     slots = filter(None, map(innermost, bindings))
     swapped = [slot.module for slot in slots if slot.function is forward]
+    replays = {module: vars(module)[REPLAY] for module in swapped if REPLAY in vars(module)}
     with ExitStack() as stack:
         for module in filter(wrappers_of, modules.values()):
             stack.enter_context(temporarily_wrapped(module, ()))
@@ -56,6 +59,7 @@ def temporarily_unpatched(modules: Mapping[str, Any]) -> Iterator[None]:
             # The slot is found anew, since a hook may remove itself once it runs.
             for module in filter(innermost, swapped):
                 swap(module, bindings[module])
+                vars(module).update({REPLAY: replays[module]} if module in replays else {})
 
 
 def is_hidden(module: Any) -> bool:

@@ -114,6 +114,49 @@ def any_has_hooks(modules: Iterable[torch.nn.Module]) -> bool:
     return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Tells whether it has one for its forward or its backward."""
+    return any_has_hooks([module]) or bool(module._backward_hooks or module._backward_pre_hooks)
+
+
+def parameters_in(module: torch.nn.Module) -> Mapping[str, Any]:
+    return module._parameters
+
+
+def with_parts(module: Any, weights: dict[str, Any], convert: Callable[[Any], Any]) -> Any:
+    """Gives a module's shallow copy these parameters, and converts its children."""
+    children = {n: each if each is None else convert(each) for n, each in module._modules.items()}
+    vars(module).update(_parameters=weights, _modules=children)
+    return module
+
+
+def is_observed() -> bool:
+    """Tells whether anything would see, trace or transform this thread's modules or operations."""
+    return bool(
+        count_dispatch_modes()
+        or (torch._C._len_torch_function_stack() and has_function_mode())
+        or any(global_module_hooks())
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+        or torch.is_anomaly_enabled()
+        or torch._C._dynamo.eval_frame.get_eval_frame_callback()
+    )
+
+
+count_python_kernels = torch.library._impls.__len__
+
+
+@contextmanager
+def without_autocast_cache() -> Iterator[None]:
+    before = torch.is_autocast_cache_enabled()
+    try:
+        torch.set_autocast_cache_enabled(False)
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(before)
+
+
 def global_module_hooks() -> list[dict[Any, Any]]:
     """Returns the tables of the hooks that torch runs for every module."""
     return [getattr(_every_module, name) for name in _GLOBAL_HOOKS]
@@ -143,6 +186,17 @@ def lift_recompile_limit() -> None:
 def has_saved_tensor_hooks() -> bool:
     top: Any = torch._C._autograd._top_saved_tensors_default_hooks(False)
     return top is not None
+
+
+@contextmanager
+def beneath_saved_tensor_hooks() -> Iterator[None]:
+    """Takes this thread's innermost pair of them away."""
+    top: Any = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    torch._C._autograd._pop_saved_tensors_default_hooks()
+    try:
+        yield
+    finally:
+        torch._C._autograd._push_saved_tensors_default_hooks(*top)
 
 
 count_dispatch_modes = torch._C._len_torch_dispatch_stack

@@ -86,7 +86,7 @@ def _reduce(stand_in: _StandIn, protocol: int) -> Any:
     if len(reduced) < 3 or not isinstance(reduced[2], dict):
         return reduced
     make, arguments, state, *rest = reduced
-    state = {name: value for name, value in state.items() if not _is_weak(value)}
+    state = {name: value for name, value in state.items() if not is_weak(value)}
 
     def __newobj__(*arguments: Any) -> Any:  # By this name, pickle writes the class alone.
         return _rebound(module, make(*arguments))
@@ -100,7 +100,7 @@ def _replicate(stand_in: _StandIn) -> Any:
 
 
 def _rebound(module: Any, duplicate: Any) -> Any:
-    weak = {name: value for name, value in vars(module).items() if _is_weak(value)}
+    weak = {name: value for name, value in vars(module).items() if is_weak(value)}
     vars(duplicate).update(
         {n: MethodType(m.__func__, _StandIn(duplicate)) for n, m in weak.items()}
     )
@@ -110,7 +110,7 @@ def _rebound(module: Any, duplicate: Any) -> Any:
     return duplicate
 
 
-def _is_weak(value: object) -> bool:
+def is_weak(value: object) -> bool:
     return isinstance(value, MethodType) and isinstance(value.__self__, _StandIn)
 
 

@@ -1,0 +1,38 @@
+"""Gives a denoiser's blocks their replay, and tells that which of a patch's parts it can repeat."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..replaying.block import Replay
+from ..replaying.layout import Unknown
+from ..replaying.pace import Pace
+from ..replaying.state import ATTRIBUTE
+from ..stock.snapshot import FunctionSnapshot
+from ..support.weak_methods import function_of, is_weak
+from .binding import Binding, binding_of, forward
+from .blocks import blocks_in
+from .options import Options
+
+
+def add_replays(model: Any, options: Mapping[Any, Options]) -> None:
+    """Takes the options of each module. A block that is patched alone is its own model."""
+    pace = Pace()
+    for block in [model] if binding_of(model) else dict(blocks_in(model)).values():
+        if block in options and binding_of(block) and options[block].replay:
+            is_repeatable = options[block].repeatable
+            vars(block)[ATTRIBUTE] = Replay(pace, _vet, is_repeatable=is_repeatable)
+
+
+def replay_of(module: Any) -> Replay | None:
+    replay: Replay | None = vars(module).get(ATTRIBUTE)
+    return replay
+
+
+def _vet(name: str, value: Any) -> tuple[FunctionSnapshot, ...] | None:
+    if isinstance(value, Binding):
+        request = value.attention and value.attention.request
+        if request and (request.changes_attention or request.is_followed or request.steps):
+            raise Unknown("its attention depends on the request")
+        return tuple(filter(None, (value.bound.functions, value.bound.native)))
+    is_ours = is_weak(value) and (name != "forward" or function_of(value) is forward)
+    return () if is_ours or isinstance(value, Options) else None

@@ -1,0 +1,109 @@
+"""Follows the code that a block runs, to refuse what is not stock and to notice a replacement."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from inspect import getattr_static
+from itertools import repeat
+from operator import attrgetter, is_
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..hosts import diffusers, peft
+from ..hosts.forwards import name_of
+from ..stock.snapshot import home_of
+from .layout import Unknown
+
+# Their forwards depend on nothing but their arguments and attributes.
+_TORCH_MODULES = (
+    *(nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Identity, nn.Dropout),
+    *(nn.SiLU, nn.GELU, nn.Mish, nn.ReLU, nn.Tanh, nn.Sigmoid),
+    *(nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.ParameterDict),
+)
+_FOLLOWED = ("diffusers.models.", "peft.tuners.", "torch.nn.functional.", "torch.nn.modules.")
+_LIBRARIES = {"torch", "diffusers", "peft", "numpy", "typing_extensions", "pybind11_builtins"}
+_LIBRARIES |= sys.stdlib_module_names - {"unittest", "__main__"}
+_code_of = attrgetter("__code__")
+
+
+def is_known(kind: type) -> bool:
+    """Tells whether it is a class of modules or processors that a graph can stand in for."""
+    is_of_diffusers = kind.__module__.startswith(diffusers.MODELS)
+    return is_of_diffusers or kind in _TORCH_MODULES or name_of(kind) == peft.LORA_LINEAR
+
+
+class KnownCode:
+    """All the functions that these classes' calls reach by name, as they are now."""
+
+    def __init__(self, kinds: Iterable[type], functions: Iterable[Any]) -> None:
+        self._found: set[tuple[Any, str]] = set()
+        self._followed: set[tuple[FunctionType, type | None]] = set()
+        for kind in kinds:
+            for name in ("__call__", "forward"):
+                self._look_up(kind, name, (), kind)
+        for function in functions:
+            self._follow(function, None, "a function")
+        for owner, name in diffusers.native_entries():
+            self._look_up(owner, name, (), None)
+        self._owners, self._names = zip(*self._found, strict=True)
+        self._values = list(map(getattr, self._owners, self._names, repeat(None)))
+        self._functions = list({function for function, _ in self._followed})
+        self._code = list(map(_code_of, self._functions))
+
+    def holds(self) -> bool:
+        now = map(getattr, self._owners, self._names, repeat(None))
+        is_same = all(map(is_, now, self._values))
+        return is_same and all(map(is_, map(_code_of, self._functions), self._code))
+
+    def _look_up(self, owner: Any, name: str, names: Iterable[str], kind: type | None) -> None:
+        """Keeps an attribute, and follows it. In one of torch's modules it looks up `names`."""
+        value = getattr_static(owner, name, None)
+        if value is not None and getattr(owner, name, None) is value:  # Or it is made anew.
+            self._found.add((owner, name))
+        if isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "torch":
+            others = set(names) - {name}
+            for each in others.intersection(vars(value)):
+                self._look_up(value, each, others, None)
+        elif isinstance(value, property):
+            self._follow(value.fget, kind, name)
+        elif callable(value) or isinstance(value, classmethod):
+            self._follow(value, kind, name)
+
+    def _follow(self, value: Any, kind: type | None, name: str) -> None:
+        value = value.func if isinstance(value, partial) else getattr(value, "__func__", value)
+        is_function = isinstance(value, FunctionType)
+        maker = value if isinstance(value, type) else type(value)
+        home = home_of(value) if is_function else maker.__module__
+        if home.partition(".")[0] not in _LIBRARIES:
+            raise Unknown(f"{name} is {home}'s, and not stock")
+        if not is_function or (value, kind) in self._followed:
+            return
+        self._followed.add((value, kind))
+        if wrapped := vars(value).get("__wrapped__"):
+            self._follow(wrapped, kind, name)
+        if f"{home}.".startswith(_FOLLOWED) and home in sys.modules:
+            names = set(_names_in(value.__code__))
+            for each in names:
+                self._look_up(sys.modules[home], each, names, None)
+                self._look_up(Tensor, each, (), None)
+                if kind is not None:
+                    self._look_up(kind, each, (), kind)
+
+
+def code_of(kinds: frozenset[type], functions: frozenset[Any]) -> KnownCode:
+    """Returns it as it is now. Blocks of one make share it."""
+    if not _code(kinds, functions).holds():
+        _code.cache_clear()
+    return _code(kinds, functions)
+
+
+_code = lru_cache(maxsize=32)(KnownCode)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from _names_in(each)

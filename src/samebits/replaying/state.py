@@ -1,0 +1,149 @@
+"""All of a block that its graphs depend on: its modules' attributes, code and weights' addresses.
+
+A graph reads the weights where they lie, so an edit of their values needs no notice. A state holds
+no module and no tensor, and checks itself with no loop in Python.
+"""
+
+from collections.abc import Callable, Iterable
+from enum import Enum
+from itertools import chain, compress, starmap
+from operator import attrgetter, is_not, itemgetter
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..hosts import diffusers, peft
+from ..stock.snapshot import FunctionSnapshot
+from ..support.torch_private import CALL, COMPILED_CALL, has_hooks, modules_of
+from ..support.weak_methods import function_of, is_weak
+from .known_code import code_of, is_known
+from .layout import PLAIN, SCALARS, Unknown
+
+ATTRIBUTE = "_samebits_replay"  # On a block.
+
+_HEAVY = {"_modules", "_parameters", "_buffers", ATTRIBUTE}
+_children, _tensors = itemgetter("_modules"), itemgetter("_parameters", "_buffers")
+_form = attrgetter("shape", "dtype", "requires_grad")
+_flat = chain.from_iterable
+
+# For a module's attribute that belongs to the patch, it returns the code that this relies on. It
+# raises Unknown if a graph cannot repeat what that does.
+Vet = Callable[[str, Any], tuple[FunctionSnapshot, ...] | None]
+
+
+class State:
+    """Raises Unknown for a block that has anything but known parts."""
+
+    def __init__(self, block: Any, device: torch.device, vet: Vet) -> None:
+        self._tables: list[dict[Any, Any]] = []
+        self._lists: list[Any] = []
+        self._empty: list[Any] = []
+        self._processors: list[Any] = []
+        self._functions: set[Any] = set()
+        self._snapshots: set[FunctionSnapshot] = set()
+        modules = modules_of(block)
+        for module in modules:
+            _require_known(module, device)
+            for name, value in vars(module).items():
+                if name in _HEAVY:
+                    continue
+                if (snapshots := vet(name, value)) is None:
+                    self._take(name, value)
+                else:
+                    self._snapshots.update(snapshots)
+        if reason := self._why_not_stock():
+            raise Unknown(reason)
+        self._is_light = [name not in _HEAVY for module in modules for name in vars(module)]
+        kinds = frozenset(map(type, [*modules, *self._processors]))
+        self._code = code_of(kinds, frozenset(self._functions))
+        self._outline, self._values = self._read(block)
+
+    def holds(self, block: Any) -> bool:
+        outline, values = self._read(block)
+        if any(self._empty) or outline != self._outline:
+            return False
+        others = compress(zip(values, self._values, strict=True), map(is_not, values, self._values))
+        return all(starmap(_is_same, others)) and self._code.holds() and not self._why_not_stock()
+
+    def _why_not_stock(self) -> str | None:
+        replaced = map(FunctionSnapshot.why_changed, self._snapshots)
+        elsewhere = map(diffusers.why_not_local_sdpa, self._processors)
+        return next(filter(None, chain(replaced, elsewhere)), None)
+
+    def _read(self, block: Any) -> tuple[list[Any], list[Any]]:
+        """Returns what is compared by equality, and the attributes, which may be anything."""
+        modules = modules_of(block)
+        own = list(map(vars, modules))
+        slots = list(_flat(map(_tensors, own)))
+        weights = list(_flat(map(dict.values, slots)))
+        kinds = list(map(type, chain(modules, self._processors, weights)))
+        tables = [*own, *slots, *map(_children, own), *self._tables]
+        plain = list(compress(weights, map(PLAIN.__contains__, map(type, weights))))
+        outline: list[Any] = [
+            *(kinds, list(_flat(tables)), list(map(len, chain(tables, self._lists)))),
+            *(list(map(each, plain)) for each in (Tensor.data_ptr, Tensor.stride, _form)),
+            list(map(id, _flat(map(dict.values, map(_children, own))))),
+        ]
+        values = [
+            *compress(_flat(map(dict.values, own)), self._is_light),
+            *_flat(map(dict.values, self._tables)),
+            *_flat(self._lists),
+        ]
+        return outline, values
+
+    def _take(self, name: str, value: Any) -> None:
+        """Notes what may change inside an attribute."""
+        kind = type(value)
+        if kind in SCALARS:
+            return
+        if isinstance(value, dict | list | set) and not value:
+            self._empty.append(value)
+            return
+        inside: Iterable[Any]
+        if isinstance(value, dict):
+            self._tables.append(value)
+            inside = value.values()
+        elif kind in (list, set, tuple):
+            self._lists.append(value)
+            inside = value
+        elif isinstance(value, Enum):
+            return
+        elif kind in (FunctionType, BuiltinFunctionType) and name != "forward":
+            self._functions.add(value)
+            return
+        elif name == "processor" and is_known(kind):
+            self._processors.append(value)
+            self._take(name, vars(value))
+            return
+        else:
+            raise Unknown(f"the {name} of one of its modules is a {kind.__name__}")
+        for each in inside:
+            self._take(f"content of the {name}", each)
+
+
+def _require_known(module: Any, device: torch.device) -> None:
+    kind, own = type(module).__name__, vars(module)
+    if not is_known(type(module)):
+        raise Unknown(f"it has a {kind}, whose code is not known")
+    if has_hooks(module):
+        raise Unknown(f"its {kind} has hooks")
+    if any(callable(own.get(name)) for name in (CALL, COMPILED_CALL)):
+        raise Unknown(f"its {kind} is compiled, placed or traced")
+    if isinstance(module, nn.Dropout) and module.training and module.p:
+        raise Unknown("it draws random numbers")
+    if peft.is_adapted(module) and not peft.is_plain_lora(module):
+        raise Unknown("it has an adapter that is not a plain LoRA")
+    if "processor" in _children(own):
+        raise Unknown("its processor has weights")
+    for x in _flat(map(dict.values, _tensors(own))):
+        if x is not None and (type(x) not in PLAIN or x.device != device):
+            raise Unknown(f"its {kind} has a weight that is not a plain one on {device}")
+
+
+def _is_same(now: Any, before: Any) -> bool:
+    """Compares two objects, such as a LoRA's scale, which diffusers sets anew in each call."""
+    if isinstance(before, MethodType):
+        return is_weak(now) and function_of(now) is function_of(before)
+    return type(now) is type(before) and type(now) in SCALARS and repr(now) == repr(before)
