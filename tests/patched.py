@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import samebits
+from samebits.replaying.plain import without_replay
 from samebits.stock.comparing import code_of
 
 patch = partial(samebits.patch, verify=False)
@@ -17,7 +18,8 @@ patch = partial(samebits.patch, verify=False)
 
 def count_ops(call, ops):
     """The call's result, and how often each of these fused ops ran in it."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with without_replay(), torch.profiler.profile(activities=activities) as profiler:
         result = call()
     # `profiler.events()` would take several times as long as a tiny model.
     events = [e for e in profiler.profiler.kineto_results.events() if e.name().startswith("_")]

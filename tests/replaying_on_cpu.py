@@ -1,4 +1,4 @@
-"""Stands in for CUDA graphs on the CPU: a launch repeats the recorded ops, and runs no other Python."""
+"""Stands in for CUDA graphs on the CPU: a launch repeats the recorded ops, and nothing else."""
 
 import ctypes
 import threading
@@ -21,8 +21,10 @@ class _Recorder(TorchDispatchMode):
             raise RuntimeError("operation not permitted when stream is capturing")
         given = tree_map_only(torch.Tensor, _alias, (args, kwargs or {}))
         out = op(*args, **(kwargs or {}))
-        if not (op.is_view or op.__name__.startswith(("empty", "set_"))):
-            made = [_alias(x) for x in tree_leaves(out) if isinstance(x, torch.Tensor)]
+        made = [_alias(x) for x in tree_leaves(out) if isinstance(x, torch.Tensor)]
+        # In inference mode `reshape` and `to` arrive whole, and they may copy.
+        is_view = op.is_view and made[0].untyped_storage() is args[0].untyped_storage()
+        if not (is_view or op.__name__.startswith(("empty", "set_"))):
             self.ops.append((op, given, made))
         elif op.__name__.startswith("empty"):
             self.ops.append((None, None, _alias(out)))
