@@ -75,7 +75,7 @@ class State:
     def _read(self, block: Any) -> tuple[list[Any], list[Any]]:
         """Returns what is compared by equality, and the attributes, which may be anything."""
         modules = modules_of(block)
-        own = list(map(vars, modules))
+        own: list[Any] = list(map(vars, modules))
         slots = list(_flat(map(_tensors, own)))
         weights = list(_flat(map(dict.values, slots)))
         kinds = list(map(type, chain(modules, self._processors, weights)))

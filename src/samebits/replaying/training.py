@@ -57,7 +57,7 @@ def checkpointed(
     casts = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
     step = _Step(run, structure, len(tensors), (kind, casts or None))
     with beneath_saved_tensor_hooks():
-        outputs = _Checkpointed.apply(step, *tensors, *weights)  # type: ignore[no-untyped-call]
+        outputs = _Checkpointed.apply(step, *tensors, *weights)
     return rebuilt(step.results, iter(outputs))
 
 

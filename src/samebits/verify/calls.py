@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from ..replaying.plain import without_replay
 from ..spec import Case, Implementation
 from ..support.torch_private import TorchDispatchMode
 from .subject import Subject
@@ -40,7 +41,7 @@ def dispatched_to(subject: Subject, implementation: Implementation) -> list[str]
     synchronize = torch.get_device_module(subject.device).synchronize
     synchronize()
     activity = ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU
-    with profile(activities=[activity], acc_events=True) as profiler:
+    with without_replay(), profile(activities=[activity], acc_events=True) as profiler:
         for inputs in all_inputs:
             subject.run(inputs, implementation)
         synchronize()
@@ -59,6 +60,6 @@ def aten_ops_of(subject: Subject, case: Case, tensors: Collection[str]) -> set[s
     inputs = subject.inputs(case)
     if set(tensors) <= set(subject.function.outputs):
         inputs = replace(inputs, grads={})
-    with profile(activities=[ProfilerActivity.CPU], acc_events=True) as profiler:
+    with without_replay(), profile(activities=[ProfilerActivity.CPU], acc_events=True) as profiler:
         subject.run(inputs)
     return {event.name.removeprefix("aten::") for event in profiler.events() or ()}
