@@ -34,6 +34,7 @@ class Recipe:
         prompt: Takes the embeddings from the inputs of the denoiser's case.
     """
 
+    title: str
     pipeline: Callable[..., Any]
     vae: Callable[..., Any]
     prompt: Callable[[Any], object]
@@ -43,6 +44,7 @@ class Recipe:
 
 RECIPES = {
     "flux2": Recipe(
+        "Flux.2 klein 4B",
         partial(diffusers.Flux2KleinPipeline, is_distilled=True),
         diffusers.AutoencoderKLFlux2,
         lambda inputs: inputs["encoder_hidden_states"][:1],
@@ -50,6 +52,7 @@ RECIPES = {
         guidance=1.0,
     ),
     "z-image": Recipe(
+        "Z-Image",
         diffusers.ZImagePipeline,
         partial(
             diffusers.AutoencoderKL,

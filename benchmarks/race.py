@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from statistics import median
 
 import torch
@@ -20,7 +19,7 @@ from .results import PATCHED, REPLAYED, STOCK, Figures
 Call = Callable[[], object]
 Outputs = dict[str, Tensor]
 
-_WARM_UPS = 3
+_WARM_UPS = 4
 
 
 @dataclass(frozen=True)
@@ -42,26 +41,17 @@ class Settings:
 
 
 def race(makers: Mapping[str, Callable[[], Call]], settings: Settings) -> dict[str, Figures]:
-    """Makes each contender's call, and times them in turns. Stock must come first.
-
-    A turn's calls are back to back: the host waits for the GPU only after the last. Each turn
-    begins with another contender, since at its power limit a GPU is faster after a lighter one.
-    """
+    """Makes each contender's call, and times them in turns. Stock must come first."""
     figures: dict[str, Figures] = {}
     calls: dict[str, Call] = {}
-    loops: dict[str, int] = {}
     for name, make in makers.items():
         if name in settings.without:
             continue
         with excusing_a_peer(name, figures):
             call = make()
-            loops[name] = _warm_up(call, settings)
+            call()
             calls[name] = call
-    order, times = list(calls), {name: list[float]() for name in calls}
-    for _ in range(settings.turns):
-        for name in order:
-            times[name].append(wall_ms(calls[name], settings.device, loops[name]))
-        order.append(order.pop(0))
+    times = _in_turns(calls, settings)
     expected = outputs_of(calls[STOCK]())
     for name, call in calls.items():
         reset_peak(settings.device)
@@ -69,7 +59,7 @@ def race(makers: Mapping[str, Callable[[], Call]], settings: Settings) -> dict[s
         peak_bytes = (
             None if name == REPLAYED else peak(settings.device)
         )  # A graph has its own pool.
-        figures[name] = compared(median(times[name]), peak_bytes, outputs, expected)
+        figures[name] = compared(times[name], peak_bytes, outputs, expected)
     return figures
 
 
@@ -106,11 +96,24 @@ def peak(device: torch.device) -> int | None:
     return torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None
 
 
+def _in_turns(calls: Mapping[str, Call], settings: Settings) -> dict[str, float]:
+    """Returns each one's median.
+
+    A turn's calls are back to back: the host waits for the GPU only after the last. Each turn
+    begins with another contender, since at its power limit a GPU is faster after a lighter one.
+    """
+    loops = {name: _warm_up(call, settings) for name, call in calls.items()}
+    order, times = list(calls), {name: list[float]() for name in calls}
+    for _ in range(settings.turns):
+        for name in order:
+            times[name].append(wall_ms(calls[name], settings.device, loops[name]))
+        order.append(order.pop(0))
+    return {name: median(each) for name, each in times.items()}
+
+
 def _warm_up(call: Call, settings: Settings) -> int:
-    """Returns how many calls fill a turn. A call that fills one alone is warmed up only twice."""
-    timed = partial(wall_ms, call, settings.device)
-    timed()
-    for _ in range(_WARM_UPS - 1):
-        if (ms := timed()) > settings.turn_ms:
+    """Returns how many calls fill a turn. A call that fills one alone is made only once."""
+    for _ in range(_WARM_UPS):
+        if (ms := wall_ms(call, settings.device)) > settings.turn_ms:
             break
     return max(math.ceil(settings.turn_ms / ms), 1)

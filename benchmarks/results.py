@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from samebits.bench.table import markdown
 from samebits.formats.documents import Schema, read_lines
 from samebits.support.files import write_atomic
 
@@ -75,8 +76,7 @@ def table(results: Iterable[Result]) -> str:
     parts = []
     for setup in sorted({each.setup for each in ranked}):
         own = [each for each in ranked if each.setup == setup]
-        rows = [_HEAD, ["---"] * len(_HEAD), *(_cells(each) for each in own if not each.skipped)]
-        parts += [setup, "\n".join(f"| {' | '.join(row)} |" for row in rows)]
+        parts += [setup, markdown(_HEAD, (_cells(each) for each in own if not each.skipped))]
         parts.append("\n".join(f"- {note}" for each in own for note in notes(each)))
     return "\n\n".join(filter(None, parts))
 

@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import SamebitsError
 from ..formats.results import COMPILED, EAGER, OURS, Result
@@ -13,6 +14,12 @@ from .recorded import recorded as recorded
 _COLOURS = {EAGER: "#b4bac2", COMPILED: "#6f7a88", OURS: "#0b6fd1"}
 _COLUMNS = 2
 _KINDS = (".svg", ".png", ".pdf")
+
+
+class Bar(NamedTuple):
+    name: str
+    ms: float
+    label: str
 
 
 def require_drawable(path: Path) -> None:
@@ -25,9 +32,6 @@ def require_drawable(path: Path) -> None:
 
 
 def draw(results: Sequence[Result], path: Path) -> None:
-    import matplotlib
-    from matplotlib.figure import Figure
-
     groups: dict[str, dict[str, Result]] = {}
     for result in (result for result in results if result.wl.headline and result.ok):
         title = f"{result.tags.op}: {result.wl.name}"
@@ -35,27 +39,33 @@ def draw(results: Sequence[Result], path: Path) -> None:
         groups.setdefault(title + clock, {})[result.impl] = result
     if not groups:
         raise SamebitsError("there is nothing to draw; mark a workload with headline=True")
+    panels = {
+        title: [Bar(each.impl, each.ms, _label(each, group)) for each in _shown(group)]
+        for title, group in groups.items()
+    }
+    places = sorted({f"{r.env.device}, torch {r.env.torch}" for r in results})
+    draw_panels(panels, "; ".join(places), path)
 
-    rows = math.ceil(len(groups) / _COLUMNS)
+
+def draw_panels(panels: Mapping[str, Sequence[Bar]], place: str, path: Path) -> None:
+    """Draws each title's bars. The first is stock's, and the last ours."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    rows = math.ceil(len(panels) / _COLUMNS)
     figure = Figure(figsize=(13, 0.4 + 1.15 * rows), layout="constrained", facecolor="white")
-    for number, (title, group) in enumerate(groups.items(), start=1):
+    for number, (title, bars) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(rows, _COLUMNS, number)
-        shown = _shown(group)
-        bars = axes.barh(
-            [result.impl for result in shown],
-            [result.ms for result in shown],
-            color=[_COLOURS.get(result.impl, _COLOURS[COMPILED]) for result in shown],
-        )
-        axes.bar_label(bars, [_label(result, group) for result in shown], padding=4, size=9)
+        names, times, labels = zip(*bars, strict=True)
+        colours = [_COLOURS[EAGER], *[_COLOURS[COMPILED]] * (len(bars) - 2), _COLOURS[OURS]]
+        axes.bar_label(axes.barh(names, times, color=colours), labels, padding=4, size=9)
         axes.set_title(title, loc="left", size=10, weight="bold")
         # Our label is the longest, and takes about three fifths of the panel.
-        longest = max(1.45 * max(result.ms for result in shown), 2.7 * group[OURS].ms)
-        axes.set(xlim=(0, longest), xticks=[])
+        axes.set(xlim=(0, max(1.45 * max(times), 2.7 * times[-1])), xticks=[])
         axes.invert_yaxis()
         axes.tick_params(length=0, labelsize=9)
         axes.spines[:].set_visible(False)
-    places = sorted({f"{r.env.device}, torch {r.env.torch}" for r in results})
-    figure.supxlabel(f"Median time; shorter is faster. {'; '.join(places)}", size=9)
+    figure.supxlabel(f"Median time; shorter is faster. {place}", size=9)
 
     # With no date and no random ids, the same results give the same file.
     picture = io.BytesIO()

@@ -1,6 +1,6 @@
 """The Markdown table of the model packages' recorded timings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..formats.results import COMPILED, EAGER, OURS, Result
 from ..packages.registry import Op
@@ -20,6 +20,10 @@ def model_table(ops: Sequence[Op], *, headlines: bool) -> str:
     """
     head = _HEAD if headlines else (*_HEAD, _MEMORY)
     rows = [row[: len(head)] for op in ops if op.entry.model for row in _rows(op, headlines)]
+    return markdown(head, rows)
+
+
+def markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
 
 
