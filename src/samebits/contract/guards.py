@@ -11,9 +11,19 @@ import torch
 from torch import nn
 from torch.nn.modules import module as every_module
 
-from .interface import Call, Layer
+from .interface import LINEAR, Call, Layer
 
 WRAPPED, CUSTOM_PROCESSOR = "its forward is wrapped", "its processor is a custom one"
+NOT_A_LINEAR = "it is not a plain Linear"
+
+# A module's attribute that stands in for the method which runs its hooks, as in a trace.
+INTERCEPTOR = "_call_impl"
+# While these attributes of a module and these tables are empty, a call only runs its forward.
+AROUND_A_FORWARD = (
+    *("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"),
+    *("_compiled_call_impl", INTERCEPTOR),
+)
+GLOBAL_HOOKS = [getattr(every_module, f"_global{name}") for name in AROUND_A_FORWARD[:4]]
 
 # The kernels that Python has registered, as "NAMESPACE/OP.OVERLOAD/DISPATCH_KEY".
 _PYTHON_KERNELS: set[str] = torch.library._impls
@@ -29,11 +39,14 @@ class Guards:
     def __init__(self, layer: Layer, methods: tuple[str, ...]) -> None:
         self._methods = methods
         self._processors = [tuple(name.split(":")) for name in layer.processors]
+        # A Linear, or a module that holds one, is called if anything at all stands around it.
+        linears = [f"{path}." for path, part in layer.parts.items() if part.kind == LINEAR]
         self._skipped = [
-            (path.split("."), *part.kind.partition(":")[::2])
+            (path.split("."), part.kind, any(each.startswith(f"{path}.") for each in linears))
             for path, part in layer.parts.items()
-            if part.kind
+            if part.kind and not path.startswith("*")
         ]
+        self._anywhere = {part.kind for path, part in layer.parts.items() if path.startswith("*")}
         self._kernels = [
             (f"aten/{kernel}/{key}", fusion.op, device == "CUDA")
             for fusion in layer.fusions
@@ -61,16 +74,23 @@ class Guards:
             if reason := why_not_under_modes():
                 return reason
 
-        unskippable = {}
-        for path, home, name in self._skipped:
+        parts: list[tuple[Any, str, bool]] = []
+        for path, expected, has_a_linear in self._skipped:
             part = module
             for step in path:  # A function may have taken a module's place.
                 inside = getattr(part, "__dict__", {})
                 part = inside.get(step, inside.get("_modules", {}).get(step))
-            if part is None:
-                continue
-            if type(part).__name__ != name or type(part).__module__ != home:
-                unskippable[part] = f"it is not a plain {name}"
+            if part is not None:
+                parts.append((part, expected, has_a_linear))
+        unskippable = {}
+        for part in list(module.modules())[1:] if self._anywhere else ():
+            if (found := f"{type(part).__module__}:{type(part).__name__}") in self._anywhere:
+                parts.append((part, found, False))
+            else:
+                unskippable[part] = "the layer does not know its class"
+        for part, expected, has_a_linear in parts:
+            if f"{type(part).__module__}:{type(part).__name__}" != expected:
+                unskippable[part] = f"it is not a plain {expected.partition(':')[2]}"
             elif (
                 part._forward_pre_hooks
                 or part._forward_hooks
@@ -84,8 +104,10 @@ class Guards:
                 unskippable[part] = "it has hooks"
             elif part._compiled_call_impl is not None:
                 unskippable[part] = "it is compiled"
-            elif "forward" in part.__dict__ and not _has_class_forward(part):
-                unskippable[part] = WRAPPED
+            elif "forward" in part.__dict__ and not has_class_forward(part):
+                unskippable[part] = "a wrapper owns its call" if has_a_linear else WRAPPED
+            elif has_a_linear and INTERCEPTOR in part.__dict__:
+                unskippable[part] = "its calls are being watched"
         if unskippable:
             call = call._replace(unskippable=unskippable)
         if is_compiling or not _PYTHON_KERNELS.isdisjoint(self._entries):
@@ -126,7 +148,7 @@ def also_refusing(call: Call, reasons: tuple[tuple[str, bool, str], ...]) -> Cal
     return call._replace(refused=refused)
 
 
-def _has_class_forward(module: nn.Module) -> bool:
+def has_class_forward(module: nn.Module) -> bool:
     """Tells whether a wrapper that was removed has left the class's own method on the instance."""
     forward = module.forward
     is_method = isinstance(forward, MethodType) and forward.__func__ is type(module).forward

@@ -4,7 +4,7 @@ A layer is a function of a module, a `Call` and the arguments of the module's fo
 holds all that was decided for it, so its steps look only at their tensors.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol
@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, Protocol
 from torch import Tensor, nn
 
 INTERFACE = 2  # Raised when packages must be rewritten for the engine.
+
+LINEAR = "torch.nn.modules.linear:Linear"
 
 Weights = tuple[Tensor | None, Tensor | None]  # A weight and a bias.
 
@@ -26,6 +28,20 @@ class Fusion(NamedTuple):
 SDPA = Fusion("attention", ("scaled_dot_product_attention",))
 
 
+class Adapted(NamedTuple):
+    """A LoRA layer that does nothing but add `up(down(x)) * scaling` to its base, for each adapter.
+
+    Attributes:
+        base: A plain Linear, as each `down` and `up` is.
+        adapters: Each one's `down`, `up` and `scaling`, in the order of the sum.
+        cast: Gives x the dtype for a `down`. The next adapter gets that x.
+    """
+
+    base: Any
+    adapters: Sequence[tuple[Any, Any, float]]
+    cast: Callable[[Tensor, Any], Tensor]
+
+
 class Call(NamedTuple):
     """What one call of a layer may do.
 
@@ -37,6 +53,10 @@ class Call(NamedTuple):
         is_native: The stock processor would simply call torch's SDPA.
         attention: What `patch` was asked to run in place of the model's own attention.
         repeatable: Every gradient must be the same on every run.
+        adapted: The LoRA layers that stand in the place of Linears, and may be skipped like them.
+        layer_of: Gives a submodule's layer and its `Call`, if a call would run nothing else.
+        beside: None, unless another layer has called this one. That one takes the last projections
+            unfinished, and these are projections of its own, which may share a launch.
     """
 
     ops: Mapping[str, Any]
@@ -46,6 +66,9 @@ class Call(NamedTuple):
     is_native: bool = False
     attention: Callable[..., Tensor] | None = None
     repeatable: bool = False
+    adapted: Mapping[nn.Module, Adapted] | None = None
+    layer_of: Callable[[Any], tuple[Callable[..., Any], "Call"] | None] | None = None
+    beside: Sequence[Any] | None = None
 
 
 class Part(Protocol):
@@ -67,7 +90,8 @@ class Layer:
 
     Attributes:
         forward: It returns NotImplemented to leave a call to the stock forward.
-        parts: By the path of the module that each skips, or else by a name for the report.
+        parts: By the path of the module that each skips, or else by a name for the report. A name
+            that starts with "*" stands for every module of its kind, at any depth.
         calls: The stock code's helpers that the layer calls too, so they may change freely.
         has_atomics: The stock forward's gradients differ from run to run.
         processors: For an attention module, the stock processors whose work the layer does.
