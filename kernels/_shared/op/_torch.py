@@ -10,6 +10,9 @@ below_autograd = torch._C._AutoDispatchBelowAutograd
 any_requires_grad = torch._C._any_requires_grad
 in_functorch_transform = torch._C._are_functorch_transforms_active
 without_autocast = torch._C._DisableAutocast
+without_dispatch_modes = torch._C._DisableTorchDispatch
+without_function_modes = torch._C.DisableTorchFunction
+without_transforms = torch._C._DisableFuncTorch
 forward_mode_level = partial(getattr, forward_ad, "_current_level")  # -1 outside it.
 CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 
