@@ -1,0 +1,1 @@
+// Reads the op's arguments.
