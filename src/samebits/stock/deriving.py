@@ -44,7 +44,7 @@ def derive(layer: Layer) -> StockCode:
             raise SamebitsError(f"the layer {layer.name} names {name}, which is missing") from None
         # Of torch's own code only a module's forward is read, since the rest varies by release.
         if not is_torchs(name) or name.endswith(".forward"):
-            found = _called_by(Source(function), layer)
+            found = _called_by(Source(function), layer, _class_of(name, skipped) or layer.kind)
             waiting += [each for each in dict.fromkeys(found) if each not in waiting]
     library = _library_of(layer)
     release = f"{library} {getattr(importlib.import_module(library), '__version__', '')}".strip()
@@ -66,8 +66,13 @@ def _library_of(layer: Layer) -> str:
     return layer.kind.partition(":")[0].partition(".")[0]
 
 
-def _called_by(source: Source, layer: Layer) -> Iterator[str]:
-    stock, library = pkgutil.resolve_name(layer.kind), _library_of(layer)
+def _class_of(function: str, kinds: list[str]) -> str | None:
+    return next((kind for kind in kinds if function.startswith(f"{kind}.")), None)
+
+
+def _called_by(source: Source, layer: Layer, kind: str) -> Iterator[str]:
+    """Yields the functions. Any method that it calls is taken for one of the class `kind`."""
+    stock, library = pkgutil.resolve_name(kind), _library_of(layer)
     home = sys.modules[source.function.__module__]
     imported = dict(_imports(source, home))
     for node in source.nodes():
@@ -83,7 +88,7 @@ def _called_by(source: Source, layer: Layer) -> Iterator[str]:
         elif path:
             yield from _named(home, path, library)
         elif _is_from(library, getattr(stock, name, None)):
-            yield f"{layer.kind}.{name}"
+            yield f"{kind}.{name}"
         elif inspect.isroutine(getattr(torch.Tensor, name, None)):
             yield f"torch:Tensor.{name}"
 
