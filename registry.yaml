@@ -915,7 +915,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: 48ffcb69226febe8b9de7a9dd411847082fd71f595f8a7be7f791cb1900fae12
+        source_hash: bfd0861de4e2ba08840ffe51cdca4dae3a692f42bffd81feab950a834035a0bf
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -944,7 +944,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: ce826745e43fb6e53f11abee88bc18c20dfff9461b6a40974c01eb1d4706be5e
+        source_hash: 6e1091144f5103ebade77dbd4870c96faa0d2f3f681dda3f67983eaa88c67a94
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -974,7 +974,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 6c64d42a3b84be7b3d60c143488637f805c211b3864cf36dfef549c8e5e316c3
+        source_hash: b204a6c78db69bd056f8ddd855be741c498a0bc8a217045d6db89d1d017f72e0
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1003,7 +1003,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 5058f6a65db56dcb8f784a55d5c7528683e9642e425b471685cc090c86f6da36
+        source_hash: 96b4a84ada5b1bf2de791f8a52137eda9653943bd0b7ceff50a20ab538971d8e
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1033,7 +1033,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: a1e480c45d2d3b4f54acce28906e188d871b3c3e4eca2142033589d7a6219ad9
+        source_hash: 564f8d1c5a515d22096dbb6efd254bd20fea5f50eeb911bb08ad86510bd2157f
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1062,7 +1062,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 7f406ab63ffcc55036a2d6555a9ec44dc9ea683a2d4aa77430f20df31c63babf
+        source_hash: 093f38e919b347069d9405aafe6f25a5d122523f6005a9fc1e791969325eb5f3
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1090,7 +1090,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 3a86c50a1dabd21dd177c84f3b3bc0155fd1f363d9d8d00edfcbfe3212706eb4
+        source_hash: a1dbc04d0516a1f7b3ff9c9a3c49a3db3ea92c706cf8c973aa43b53db6031088
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1120,7 +1120,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: c9057d12e165270ef7b6256fc0c0b711429a6a6feea1caba45246eb3334f955f
+        source_hash: c9f30e72adaf5635c0ad6e6a6334a7ae141def7710ce8d4c3bdc47ce40ae3583
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1149,7 +1149,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: cbf3aa5b273cf4e76b85468ba8e8f0491fbf2fbf3293d79090147d07db2bbf9e
+        source_hash: 8befe8125814d4ebf7ea96526f69242fe036dd60883765a060fda3a64b91ab83
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1179,7 +1179,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 7a5b0f7724c233970dc1d5036028fa4ef4ebee9589c0200993c374b951c6d5a4
+        source_hash: 670b87a2abe31dafe69d9ca6a961c30271a29213bca87de8ddee6b15cea4fb80
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1199,7 +1199,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: d9f9894edfcda8c1e7be10cdffc4c045713036fd32a060d7b300858e0ee5563a
+        source_hash: ec9ae4ac280816676cb25039ece45d372d95681ec24d077f7e5118ff13bc7b37
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1227,7 +1227,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: ad5719a7d0107ccabec876b2b461545aee82a64ab8f1d2affe531e93d34457ad
+        source_hash: 994226198b8009385c8423f732c0eeb0e33dc4acd41a7371c6d85a575e53b535
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1255,7 +1255,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 0e8b31a5e61fad0c4251031cc570419e28fe77569906fd8ba73b819a5665ccaf
+        source_hash: 28298060b422e86f8cd89aa4e1fb257d80ff33b0d537e4ddbc22a25c05635404
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1283,7 +1283,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: c99ebdd393ab74c8a92f6421ccb4193faaccae35713f1be7b0d0cadca61c91d6
+        source_hash: fa1a1c031d85d1cb5ba8c77d53868e451cacb81016c1f80b466277d86c0cd186
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1311,7 +1311,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 2944cc83ebaadafa28e5e25aa00c703ae2ec8dd513d47f7d7e38eb1e1fea3c1c
+        source_hash: ec0a59dbd442f11bab1744d4b6194a3c4965428046ee1f83c7bda1cc6ba1731f
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1379,7 +1379,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 8efb4a71bb0376fa3579eb732178da90b55b648445e15e40710d02b7fa1009e0
+        source_hash: 18645394626dd5b5e5884d8d6ea075f962d762a1a114beb794c2b145905c2090
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -26,12 +26,16 @@ class Activation:
     def fusions(self) -> tuple[Fusion, ...]:
         return (Fusion(self.op, self.kernels),)
 
-    def why_not(self, call: Call, owner: Any, module: Any, x: Tensor, *more: Tensor) -> str | None:
+    def may_skip(self, call: Call, module: Any) -> bool:
+        """Tells whether the module, if there is one, does nothing but this formula."""
         if call.unskippable and module in call.unskippable:
-            return call.unskippable[module]
+            return False
         own = {} if module is None else module.__dict__
-        if own.get("approximate", "tanh") != "tanh" or own.get("inplace"):
-            return "it is of another kind"
+        return own.get("approximate", "tanh") == "tanh" and not own.get("inplace")
+
+    def why_not(self, call: Call, owner: Any, module: Any, x: Tensor, *more: Tensor) -> str | None:
+        if not self.may_skip(call, module):
+            return call.unskippable.get(module, "it is of another kind")
         return why_not_op(call, self.op, x, *more)
 
     def __call__(

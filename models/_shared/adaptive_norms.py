@@ -7,23 +7,10 @@ from torch import Tensor
 from .interface import Call
 from .layouts import TRANSPOSITION
 from .loader import layer
-from .modulation import gate_residual, norm_modulate
+from .modulation import norm_modulate
 from .norms import LAYER
 
 _HOME = "diffusers.models.normalization"
-
-
-def after_attention(
-    call: Call, norm: Any, feed_forward: Any, x: Tensor, attended: Tensor, *vectors: Tensor
-) -> Any:
-    """Runs the rest of one stream of a block. Vectors of (B, width) serve every row."""
-    gate, shift, scale, last_gate = vectors
-    if gate.dim() == 2:
-        gate, last_gate = gate.unsqueeze(1), last_gate.unsqueeze(1)
-        shift, scale = shift.unsqueeze(1), scale.unsqueeze(1)
-    x = gate_residual(call, x, attended, gate)
-    branch, x = norm_modulate(call, LAYER, norm, x, shift, scale, forks=True)
-    return gate_residual(call, x, feed_forward(branch), last_gate)
 
 
 @layer(_HOME, {"norm": LAYER})

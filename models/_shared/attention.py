@@ -7,15 +7,21 @@ import torch
 from torch import Tensor
 
 from .interface import SDPA, Call, parallel_config
+from .linears import DROPOUT, linears
+from .projections import for_the_caller, project, project_each
 
 GENERIC = "diffusers.models.attention_processor"  # Its `Attention` serves several families.
 
+# The parts that `projected` and `project_out` skip.
+PROJECTIONS = {**linears("to_q", "to_k", "to_v", "to_qkv", "to_out.0"), "to_out.1": DROPOUT}
 
-def projected(module: Any, x: Tensor) -> Any:
+
+def projected(call: Call, module: Any, x: Tensor) -> Any:
     """Returns the queries, keys and values of a stream that attends to itself."""
     if module.fused_projections:
-        return module.to_qkv(x).chunk(3, dim=-1)
-    return module.to_q(x), module.to_k(x), module.to_v(x)
+        return project_each(call, x, module.to_qkv)[0].chunk(3, dim=-1)
+    three = [{"module": each, "input": x} for each in (module.to_q, module.to_k, module.to_v)]
+    return project(call, *three, *(call.beside or ()))[:3]
 
 
 def attend(
@@ -60,7 +66,21 @@ def attend(
     return out.flatten(2, 3) if out.dtype == q.dtype else out.flatten(2, 3).to(q.dtype)
 
 
-def project_out(module: Any, attended: Tensor) -> Any:
+def project_out(
+    call: Call, module: Any, attended: Tensor, of_text: Any = None, *, text_first: bool = False
+) -> Any:
+    """Passes a stream through `to_out`, and any second through `to_add_out`. They may be branches.
+
+    `text_first` is stock's order of the two calls, which decides the masks of a LoRA's dropout.
+    """
     projection, *others = module.to_out
-    out = projection(attended)
-    return others[0](out) if others else out
+    first = {"module": projection, "input": attended}
+    both = [first] if of_text is None else [first, {"module": module.to_add_out, "input": of_text}]
+    if not (call.unskippable or (others and others[0].training and others[0].p)):
+        found = for_the_caller(call, *both)
+        return found[0] if of_text is None else tuple(found)
+    if text_first:
+        project(call, *both[1:])
+    (out,) = project(call, first)
+    out = others[0](out) if others else out
+    return out if of_text is None else (out, *project(call, both[1]))

@@ -6,12 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .attention import projected
+from . import projections
+from .attention import PROJECTIONS, projected
 from .interface import Call
+from .linears import linears
 from .norms import RMS, Norm
+from .projections import is_ready, project, side_by_side
 from .rotary import Heads, norm_rotate, queries_and_keys
 
 NORMS = ("norm_q", "norm_k", "norm_added_q", "norm_added_k")
+JOINT_PROJECTIONS = PROJECTIONS | linears(
+    "add_q_proj", "add_k_proj", "add_v_proj", "to_added_qkv", "to_add_out"
+)
 
 
 def heads_in_pairs(home: str, norm: Norm = RMS) -> Heads:
@@ -23,22 +29,45 @@ def heads_in_pairs(home: str, norm: Norm = RMS) -> Heads:
     return Heads(norm, across=False, rotation="pairs", rotate=rotate)
 
 
-def projected_text(module: Any, text: Tensor) -> Any:
-    return module.add_q_proj(text), module.add_k_proj(text), module.add_v_proj(text)
-
-
-def joined(
-    call: Call, heads: Heads, module: Any, size: int, image: Any, text: Any, *, text_first: bool
+def joint_heads(
+    call: Call,
+    heads: Heads,
+    module: Any,
+    size: int,
+    image: tuple[Tensor, Any],
+    text: tuple[Tensor, Any],
+    *,
+    text_first: bool = True,
+    is_fused: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the q, k and v of both streams. Each is its own q, k, v and rotary embedding."""
-    order = -1 if text_first else 1
-    of_image, of_text = heads.angles(image[3], size), heads.angles(text[3], size)
-    queries = (module.norm_q, image[0], of_image), (module.norm_added_q, text[0], of_text)
-    keys = (module.norm_k, image[1], of_image), (module.norm_added_k, text[1], of_text)
+    """Returns the q, k and v of both streams. Each is its rows and their rotary embedding.
+
+    With `is_fused`, the module has one projection for each stream.
+    """
+    (x, of_image), (y, of_text), order = image, text, -1 if text_first else 1
+    if is_fused:
+        both = {"module": module.to_qkv, "input": x}, {"module": module.to_added_qkv, "input": y}
+        first, second = project(call, *both)
+        (q, k, v, text_q, text_k, text_v), values = first.chunk(3, -1) + second.chunk(3, -1), None
+    else:
+        six = (
+            {"module": module.to_q, "input": x},
+            {"module": module.to_k, "input": x},
+            {"module": module.to_v, "input": x},
+            {"module": module.add_q_proj, "input": y},
+            {"module": module.add_k_proj, "input": y},
+            {"module": module.add_v_proj, "input": y},
+        )
+        may_join = x.device.type in projections.DEVICES and is_ready(call, *six)
+        values = side_by_side(1, *six[2::3][::order]) if may_join else None
+        q, k, v, text_q, text_k, text_v = project(call, *six)
+    of_image, of_text = heads.angles(of_image, size), heads.angles(of_text, size)
+    queries = (module.norm_q, q, of_image), (module.norm_added_q, text_q, of_text)
+    keys = (module.norm_k, k, of_image), (module.norm_added_k, text_k, of_text)
     return (
         norm_rotate(call, heads, size, *queries[::order]),
         norm_rotate(call, heads, size, *keys[::order]),
-        torch.cat([image[2], text[2]][::order], dim=1),
+        torch.cat([v, text_v][::order], dim=1) if values is None else values,
     )
 
 
@@ -46,19 +75,15 @@ def flux_heads(
     call: Call, heads: Heads, module: Any, image: Tensor, text: Tensor | None, embedding: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the q, k and v of a Flux model, whose embedding is of the text and the image."""
-    q, k, v = projected(module, image)
     if text is None:
+        q, k, v = projected(call, module, image)
         return *queries_and_keys(call, heads, module, module.head_dim, q, k, embedding), v
-    if module.fused_projections:
-        added = module.to_added_qkv(text).chunk(3, dim=-1)
-    else:
-        added = projected_text(module, text)
     of_text = of_image = None
     if embedding is not None:
         (cos, sin), rows = embedding, text.shape[1]
         of_text, of_image = (cos[:rows], sin[:rows]), (cos[rows:], sin[rows:])
-    streams = (q, k, v, of_image), (*added, of_text)
-    return joined(call, heads, module, module.head_dim, *streams, text_first=True)
+    streams, is_fused = ((image, of_image), (text, of_text)), module.fused_projections
+    return joint_heads(call, heads, module, module.head_dim, *streams, is_fused=is_fused)
 
 
 def rejoined(text: Tensor, image: Tensor) -> Tensor:

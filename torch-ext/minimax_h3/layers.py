@@ -6,7 +6,20 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ._steps import SILU, Call, attend, layer, project_out, projected
+from ._steps import (
+    PROJECTIONS,
+    SILU,
+    Call,
+    attend,
+    layer,
+    linears,
+    project,
+    project_each,
+    project_out,
+    projected,
+)
+from ._steps.feed_forwards import gated_halves, is_plain_shell, shell_parts
+from ._steps.projections import is_ready, launched
 from ._steps.timesteps import Timesteps as Timesteps
 from .indexed import GATES, NORM, gate_residual, norm_modulate
 from .orders import Tables
@@ -21,7 +34,15 @@ def _in_refiner(parent: nn.Module) -> str | None:
     return "it has no rotary embedding to fuse with its norms" if refines else None
 
 
-@layer(HOME, {"norm1": NORM, "norm2": NORM, "gates": GATES}, has_atomics=True)
+def _feed_forward(call: Call, module: Any, x: Tensor) -> Any:
+    """Calls the SwiGLU, which has a layer, and then makes the last projection a step."""
+    if not is_plain_shell(call, module):
+        return module(x)
+    swiglu, _, projection = module.net
+    return project_each(call, swiglu(x), projection)[0]
+
+
+@layer(HOME, {"norm1": NORM, "norm2": NORM, "gates": GATES, **shell_parts("ff")}, has_atomics=True)
 def MiniMaxH3TransformerBlock(
     self: Any,
     call: Call,
@@ -36,12 +57,12 @@ def MiniMaxH3TransformerBlock(
     branch = norm_modulate(call, self.norm1, x, shift, scale, rows)
     x = gate_residual(call, x, self.attn(branch, rotary_emb, attention_mask), gate, rows)
     branch = norm_modulate(call, self.norm2, x, ff_shift, ff_scale, rows)
-    return gate_residual(call, x, self.ff(branch), ff_gate, rows)
+    return gate_residual(call, x, _feed_forward(call, self.ff, branch), ff_gate, rows)
 
 
 @layer(
     HOME,
-    {"norm_q": QUERIES_AND_KEYS, "norm_k": QUERIES_AND_KEYS},
+    {"norm_q": QUERIES_AND_KEYS, "norm_k": QUERIES_AND_KEYS, **PROJECTIONS},
     has_atomics=True,
     processors=(f"{HOME}:MiniMaxH3AttnProcessor",),
     no_gain=_in_refiner,
@@ -53,9 +74,10 @@ def MiniMaxH3Attention(
     rotary_emb: Tables | None = None,
     attention_mask: Tensor | None = None,
 ) -> Any:
-    q, k, v = projected(self, hidden_states)
+    q, k, v = projected(call, self, hidden_states)
     q, k = norm_rotate(call, self, q, k, rotary_emb)
-    return project_out(self, attend(call, self, q, k, v, attention_mask, context=rotary_emb))
+    attended = attend(call, self, q, k, v, attention_mask, context=rotary_emb)
+    return project_out(call, self, attended)
 
 
 @layer(HOME, {"norm": NORM}, calls=("get_parameter_dtype",), has_atomics=True)
@@ -67,9 +89,13 @@ def MiniMaxH3AdaLayerNormOut(
     return norm_modulate(call, self.norm, hidden_states, shift, scale, timestep_indices)
 
 
-@layer("diffusers.models.activations", {"activation": SWIGLU})
+@layer("diffusers.models.activations", {"activation": SWIGLU, **linears("proj")})
 def SwiGLU(self: Any, call: Call, hidden_states: Tensor) -> Any:
-    both = self.proj(hidden_states)
+    whole = {"module": self.proj, "input": hidden_states}
+    is_fusable = is_ready(call, whole) and SWIGLU.may_skip(call, self.activation)
+    if is_fusable and launched(call, fused := gated_halves(whole, SWIGLU, gate=1)):
+        return fused["result"]
+    (both,) = project(call, whole)
     if SWIGLU.why_not(call, self, self.activation, both):
         value, gate = both.chunk(2, dim=-1)
         return value * self.activation(gate)

@@ -4,7 +4,7 @@ All that stays the same is settled here, at `patch`. What users can change is ch
 module is called, and the layer gets the verdict as its `Call`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pickle import PicklingError
 from typing import Any
@@ -13,7 +13,9 @@ import torch
 from torch import nn
 
 from ..contract.guards import (
+    AROUND_A_FORWARD,
     CUSTOM_PROCESSOR,
+    GLOBAL_HOOKS,
     WRAPPED,
     Guards,
     also_refusing,
@@ -25,6 +27,8 @@ from ..hosts import diffusers, forwards
 from ..stock.comparing import compare
 from ..stock.snapshot import FunctionSnapshot
 from ..support.torch_private import in_backward
+from ..support.weak_methods import function_of, owner_of
+from .adapters import through_adapters
 from .attention import AskedAttention, Redirection, Requirement
 from .options import Options
 from .steps import is_exact_step
@@ -64,7 +68,7 @@ class BoundLayer:
             *compare(family, layer),
             Guards(layer, methods_of(family.stock, layer)),
             FunctionSnapshot(native) if native else None,
-            Call(ops, {False: refused, True: refused}, {}, is_native=True),
+            Call(ops, {False: refused, True: refused}, {}, is_native=True, layer_of=layer_of),
         )
 
 
@@ -91,7 +95,7 @@ class Binding:
             refused = dict.fromkeys(self.call.ops, call)
             call = self.call._replace(refused={False: refused, True: refused})
         if call.unskippable and not is_compiling:
-            call = _through_offloading(call)
+            call = _through_offloading(through_adapters(call))
         if bound.native is None:
             return call
         reason = bound.native.why_changed(is_compiling) or diffusers.why_not_native(
@@ -159,6 +163,20 @@ def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return binding.run_stock(self, call, args, kwargs)
     out = binding.bound.layer.forward(self, call, *args, **kwargs)
     return binding.run_stock(self, None, args, kwargs) if out is NotImplemented else out
+
+
+def layer_of(module: Any) -> tuple[Callable[..., Any], Call] | None:
+    """Returns a module's layer and its `Call`, if calling the module would run nothing else."""
+    own = getattr(module, "__dict__", {})
+    binding, method = own.get(ATTRIBUTE), own.get("forward")
+    if binding is None or type(module) is not binding.bound.stock or UNDER_A_MODE in own:
+        return None
+    if any(map(own.get, AROUND_A_FORWARD)) or any(GLOBAL_HOOKS):
+        return None
+    if function_of(method) is not forward or owner_of(method) is not module:
+        return None
+    call = binding.examine(module)
+    return None if isinstance(call, str) else (binding.bound.layer.forward, call)
 
 
 def _as_in_the_forward(module: Any, call: Call | str) -> Call | str:

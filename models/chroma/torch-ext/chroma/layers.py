@@ -7,8 +7,13 @@ from typing import Any
 
 from torch import Tensor
 
-from ._steps import GATES, GELU, LAYER, Call, clipped, gate_residual, layer, norm_modulate
-from ._steps.adaptive_norms import after_attention
+from ._steps import (
+    LAYER,
+    Call,
+    layer,
+    norm_modulate,
+)
+from ._steps.flux_blocks import DOUBLE_PARTS, SINGLE_PARTS, double_block, single_block
 
 HOME = "diffusers.models.transformers.transformer_chroma"
 
@@ -47,7 +52,7 @@ def ChromaAdaLayerNormContinuousPruned(self: Any, call: Call, x: Tensor, emb: Te
     return _modulated(call, self.norm, x, emb.to(x.dtype), 2)[0]
 
 
-@layer(HOME, {"norm2": LAYER, "norm2_context": LAYER, "gates": GATES})
+@layer(HOME, DOUBLE_PARTS)
 def ChromaTransformerBlock(
     self: Any,
     call: Call,
@@ -59,24 +64,12 @@ def ChromaTransformerBlock(
     joint_attention_kwargs: dict[str, Any] | None = None,
 ) -> Any:
     x, text = hidden_states, encoder_hidden_states
-    normed, *vectors = self.norm1(x, emb=temb[:, :6])
-    normed_text, *text_vectors = self.norm1_context(text, emb=temb[:, 6:])
-    attended, attended_text, *of_adapter = self.attn(
-        hidden_states=normed,
-        encoder_hidden_states=normed_text,
-        image_rotary_emb=image_rotary_emb,
-        attention_mask=_of_pairs(attention_mask),
-        **(joint_attention_kwargs or {}),
-    )
-    x = after_attention(call, self.norm2, self.ff, x, attended, *vectors)
-    x = x + of_adapter[0] if of_adapter else x
-    text = after_attention(
-        call, self.norm2_context, self.ff_context, text, attended_text, *text_vectors
-    )
-    return clipped(text), x
+    normed = self.norm1(x, emb=temb[:, :6]), self.norm1_context(text, emb=temb[:, 6:])
+    own = {"image_rotary_emb": image_rotary_emb, "attention_mask": _of_pairs(attention_mask)}
+    return double_block(call, self, x, text, *normed, **own, **(joint_attention_kwargs or {}))
 
 
-@layer(HOME, {"gates": GATES, "act_mlp": GELU})
+@layer(HOME, SINGLE_PARTS)
 def ChromaSingleTransformerBlock(
     self: Any,
     call: Call,
@@ -86,13 +79,6 @@ def ChromaSingleTransformerBlock(
     attention_mask: Tensor | None = None,
     joint_attention_kwargs: dict[str, Any] | None = None,
 ) -> Any:
-    normed, gate = self.norm(hidden_states, emb=temb)
-    inner = self.proj_mlp(normed)
-    attended = self.attn(
-        hidden_states=normed,
-        image_rotary_emb=image_rotary_emb,
-        attention_mask=_of_pairs(attention_mask),
-        **(joint_attention_kwargs or {}),
-    )
-    branch = self.proj_out(GELU(call, self.act_mlp, inner, None, prefix=attended))
-    return clipped(gate_residual(call, hidden_states, branch, gate.unsqueeze(1)))
+    x, normed = hidden_states, self.norm(hidden_states, emb=temb)
+    own = {"image_rotary_emb": image_rotary_emb, "attention_mask": _of_pairs(attention_mask)}
+    return single_block(call, self, x, *normed, **own, **(joint_attention_kwargs or {}))

@@ -12,18 +12,22 @@ from torch import Tensor
 from ._steps import (
     GATES,
     LAYER,
+    PROJECTIONS,
     RMS,
-    SILU,
     Call,
     Heads,
+    added,
     attend,
+    deferred,
     gate_residual,
     layer,
+    linears,
     norm_modulate,
     project_out,
     projected,
     queries_and_keys,
 )
+from ._steps.feed_forwards import swiglu_feed_forward, swiglu_parts
 from ._steps.timesteps import Timesteps as Timesteps
 
 HOME = "diffusers.models.transformers.transformer_flux3"
@@ -43,14 +47,18 @@ def _rotate(x: Tensor, embedding: Any) -> Any:
 HEADS = _HeadsInFloat(RMS, across=False, rotation="pairs", rotate=_rotate)
 
 
+def _both_branches(call: Call, block: Any, x: Tensor, rotary: Any) -> Tensor:
+    attended = block.attn(hidden_states=x, image_rotary_emb=rotary)
+    return added(call, attended, deferred(call, block.ff, x))
+
+
 @layer(HOME, {"norm": LAYER, "gates": GATES})
 def Flux3ModeTransformerBlock(
     self: Any, call: Call, hidden_states: Tensor, temb_mod: Tensor, image_rotary_emb: Any
 ) -> Any:
     shift, scale, gate = temb_mod.chunk(3, dim=-1)
     normed, x = norm_modulate(call, LAYER, self.norm, hidden_states, shift, scale, forks=True)
-    branch = self.attn(hidden_states=normed, image_rotary_emb=image_rotary_emb) + self.ff(normed)
-    return gate_residual(call, x, branch, gate)
+    return gate_residual(call, x, _both_branches(call, self, normed, image_rotary_emb), gate)
 
 
 @layer(HOME, {"norm": LAYER, "gates": GATES})
@@ -69,12 +77,16 @@ def Flux3SingleTransformerBlock(
     normed, x = norm_modulate(call, LAYER, self.norm, x, *vectors, forks=True)
     normed_text, text = norm_modulate(call, LAYER, self.norm, text, *text_vectors, forks=True)
     both = torch.cat([normed_text, normed], dim=1)
-    both = self.attn(hidden_states=both, image_rotary_emb=image_rotary_emb) + self.ff(both)
+    both = _both_branches(call, self, both, image_rotary_emb)
     of_text, of_image = both.split([text.shape[1], x.shape[1]], dim=1)
     return gate_residual(call, text, of_text, text_gate), gate_residual(call, x, of_image, gate)
 
 
-@layer(HOME, {"norm_q": HEADS, "norm_k": HEADS}, processors=(f"{HOME}:Flux3AttnProcessor",))
+@layer(
+    HOME,
+    {"norm_q": HEADS, "norm_k": HEADS, **PROJECTIONS},
+    processors=(f"{HOME}:Flux3AttnProcessor",),
+)
 def Flux3Attention(
     self: Any,
     call: Call,
@@ -82,18 +94,16 @@ def Flux3Attention(
     attention_mask: Tensor | None = None,
     image_rotary_emb: Any = None,
 ) -> Any:
-    q, k, v = projected(self, hidden_states)
+    q, k, v = projected(call, self, hidden_states)
     size = q.shape[2] // self.heads
     q, k = queries_and_keys(call, HEADS, self, size, q.float(), k.float(), image_rotary_emb)
-    return project_out(self, attend(call, self, q.to(v.dtype), k.to(v.dtype), v, attention_mask))
+    attended = attend(call, self, q.to(v.dtype), k.to(v.dtype), v, attention_mask)
+    return project_out(call, self, attended)
 
 
-@layer(HOME, {"gate_fn": SILU})
-def Flux3SwiGLU(self: Any, call: Call, x: Tensor) -> Any:
-    if SILU.why_not(call, self, self.gate_fn, x):  # One that works in place needs stock's slices.
-        return NotImplemented
-    gate, value = x.chunk(2, dim=-1)
-    return SILU(call, self.gate_fn, gate, value)
+@layer(HOME, swiglu_parts("act_fn", f"{HOME}:Flux3SwiGLU") | linears("linear_in", "linear_out"))
+def Flux3FeedForward(self: Any, call: Call, x: Tensor) -> Any:
+    return swiglu_feed_forward(call, self, x)
 
 
 @layer(HOME, {"norm": LAYER})

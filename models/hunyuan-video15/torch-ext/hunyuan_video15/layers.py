@@ -10,14 +10,16 @@ from ._steps import (
     LAYER,
     Call,
     attend,
+    deferred,
+    feed_forward_parts,
     layer,
     project_out,
 )
 from ._steps.adaptive_norms import AdaLayerNormContinuous as AdaLayerNormContinuous
 from ._steps.adaptive_norms import AdaLayerNormZero as AdaLayerNormZero
-from ._steps.adaptive_norms import after_attention
 from ._steps.attention import GENERIC
-from ._steps.joint import NORMS, heads_in_pairs, joined, projected_text
+from ._steps.blocks import after_attention
+from ._steps.joint import JOINT_PROJECTIONS, NORMS, heads_in_pairs, joint_heads
 from ._steps.layouts import TRANSPOSITION
 
 HOME = "diffusers.models.transformers.transformer_hunyuan_video15"
@@ -30,7 +32,16 @@ def _in_refiner(parent: nn.Module) -> str | None:
     return "it has no norm and no rotary embedding" if refines else None
 
 
-@layer(HOME, {"norm2": LAYER, "norm2_context": LAYER, "gates": GATES, "layout": TRANSPOSITION})
+@layer(
+    HOME,
+    {
+        "norm2": LAYER,
+        "norm2_context": LAYER,
+        "gates": GATES,
+        "layout": TRANSPOSITION,
+        **feed_forward_parts("ff", "ff_context"),
+    },
+)
 def HunyuanVideo15TransformerBlock(
     self: Any,
     call: Call,
@@ -46,21 +57,25 @@ def HunyuanVideo15TransformerBlock(
     x, text = TRANSPOSITION.to_rows(call, hidden_states), encoder_hidden_states
     normed, *vectors = self.norm1(x, emb=temb)
     normed_text, *text_vectors = self.norm1_context(text, emb=temb)
-    attended, attended_text = self.attn(
+    branch, text_branch = deferred(
+        call,
+        self.attn,
         hidden_states=normed,
         encoder_hidden_states=normed_text,
         attention_mask=attention_mask,
         image_rotary_emb=freqs_cis,
     )
-    x = after_attention(call, self.norm2, self.ff, x, attended, *vectors)
-    x = TRANSPOSITION.laid_out_like(call, hidden_states, x)
-    modules = self.norm2_context, self.ff_context
-    return x, after_attention(call, *modules, text, attended_text, *text_vectors)
+    x, text = after_attention(
+        call,
+        (self.norm2, self.ff, x, branch, *vectors),
+        (self.norm2_context, self.ff_context, text, text_branch, *text_vectors),
+    )
+    return TRANSPOSITION.laid_out_like(call, hidden_states, x), text
 
 
 @layer(
     GENERIC,
-    dict.fromkeys(NORMS, HEADS),
+    dict.fromkeys(NORMS, HEADS) | JOINT_PROJECTIONS,
     processors=(f"{HOME}:HunyuanVideo15AttnProcessor2_0",),
     other_processors=(f"{GENERIC}:AttnProcessor2_0",),
     no_gain=_in_refiner,
@@ -77,12 +92,10 @@ def Attention(
     rotary = others.pop("image_rotary_emb", None)
     if others or text is None or self.to_out is None or self.to_add_out is None:
         return NotImplemented
-    video = self.to_q(x), self.to_k(x), self.to_v(x), rotary
-    streams = video, (*projected_text(self, text), None)
-    size = video[0].shape[2] // self.heads
-    q, k, v = joined(call, HEADS, self, size, *streams, text_first=False)
+    size = self.inner_dim // self.heads
+    q, k, v = joint_heads(call, HEADS, self, size, (x, rotary), (text, None), text_first=False)
     before = q.shape[1] - attention_mask.shape[1]
     seen = nn.functional.pad(attention_mask, (before, 0), value=True).bool()
     attended = attend(call, self, q, k, v, None, seen=seen)
     rows = x.shape[1]
-    return project_out(self, attended[:, :rows]), self.to_add_out(attended[:, rows:])
+    return project_out(call, self, attended[:, :rows], attended[:, rows:])

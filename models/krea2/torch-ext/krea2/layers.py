@@ -11,7 +11,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ._steps import GATES, RMS, SILU, Call, Fusion, attend, gate_residual, layer
+from ._steps import (
+    GATES,
+    RMS,
+    SILU,
+    Call,
+    Fusion,
+    added,
+    attend,
+    deferred,
+    for_the_caller,
+    gated,
+    layer,
+    linears,
+    project_each,
+)
 from ._steps.modulation import modulated
 from ._steps.tensors import ARITHMETIC, PLAIN, why_not_op
 
@@ -83,14 +97,15 @@ def Krea2RMSNorm(self: Any, call: Call, hidden_states: Tensor) -> Any:
     return out.view(x.shape) if is_dense else out
 
 
-@layer(HOME, {"activation": replace(SILU, kind=None)})
+@layer(HOME, {"activation": replace(SILU, kind=None), **linears("gate", "up", "down")})
 def Krea2SwiGLU(self: Any, call: Call, hidden_states: Tensor) -> Any:
-    return self.down(SILU(call, None, self.gate(hidden_states), self.up(hidden_states)))
+    inner = gated(call, SILU, None, self.gate, self.up, hidden_states)
+    return for_the_caller(call, {"module": self.down, "input": inner})[0]
 
 
 @layer(
     HOME,
-    {"rotation": _Rotation()},
+    {"rotation": _Rotation(), **linears("to_q", "to_k", "to_v", "to_gate", "to_out.0")},
     processors=(f"{HOME}:Krea2AttnProcessor",),
     no_gain=_of_the_text,
 )
@@ -105,16 +120,17 @@ def Krea2Attention(
     if others:
         return NotImplemented
     x, size = hidden_states, self.head_dim
-    q = self.to_q(x).unflatten(-1, (self.num_heads, size))
-    k, v = [each(x).unflatten(-1, (self.num_kv_heads, size)) for each in (self.to_k, self.to_v)]
-    gate = self.to_gate(x)
+    q, k, v, gate = project_each(call, x, self.to_q, self.to_k, self.to_v, self.to_gate)
+    q = q.unflatten(-1, (self.num_heads, size))
+    k, v = [each.unflatten(-1, (self.num_kv_heads, size)) for each in (k, v)]
     q, k = self.norm_q(q), self.norm_k(k)
     if image_rotary_emb is not None:
         q, k = _rotated(call, q, k, image_rotary_emb)
     if (group := self.num_heads // self.num_kv_heads) > 1:
         k, v = k.repeat_interleave(group, dim=2), v.repeat_interleave(group, dim=2)
     attended = attend(call, self, q, k, v.flatten(2), attention_mask)
-    return self.to_out[0](attended * torch.sigmoid(gate))
+    attended = attended * torch.sigmoid(gate)
+    return for_the_caller(call, {"module": self.to_out[0], "input": attended})[0]
 
 
 @layer(HOME, {"gates": GATES})
@@ -129,6 +145,7 @@ def Krea2TransformerBlock(
     x, vectors = hidden_states, temb.unflatten(-1, (6, -1)) + self.scale_shift_table
     scale, shift, gate, ff_scale, ff_shift, ff_gate = vectors.unbind(-2)
     branch = modulated(self.norm1(x), shift, scale)
-    branch = self.attn(branch, attention_mask=attention_mask, image_rotary_emb=image_rotary_emb)
-    x = gate_residual(call, x, branch, gate)
-    return gate_residual(call, x, self.ff(modulated(self.norm2(x), ff_shift, ff_scale)), ff_gate)
+    options = {"attention_mask": attention_mask, "image_rotary_emb": image_rotary_emb}
+    x = added(call, x, deferred(call, self.attn, branch, **options), gate)
+    branch = modulated(self.norm2(x), ff_shift, ff_scale)
+    return added(call, x, deferred(call, self.ff, branch), ff_gate)

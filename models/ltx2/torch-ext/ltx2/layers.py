@@ -9,15 +9,20 @@ from torch import Tensor
 from ._steps import (
     DIFFUSERS_RMS,
     GATES,
+    PROJECTIONS,
     RMS,
     Call,
     Heads,
     Vectors,
+    added,
     attend,
-    gate_residual,
+    deferred,
+    feed_forward_parts,
+    feed_forwards,
     layer,
     norm_modulate,
     norm_rotate,
+    project,
     project_out,
 )
 from ._steps.modulation import modulated
@@ -98,13 +103,25 @@ def _attend_to_text(
 ) -> Any:
     """Adds the cross attention, which has no vectors before LTX-2.3."""
     branch, x = _branch_off(call, norm, x, *vectors[:2])
-    branch = attention(
-        branch, encoder_hidden_states=text, query_rotary_emb=None, attention_mask=mask
+    branch = deferred(
+        call,
+        attention,
+        branch,
+        encoder_hidden_states=text,
+        query_rotary_emb=None,
+        attention_mask=mask,
     )
-    return gate_residual(call, x, branch, vectors[2]) if vectors else x + branch
+    return added(call, x, branch, vectors[2] if vectors else None)
 
 
-@layer(HOME, {**dict.fromkeys(_BLOCK_NORMS, DIFFUSERS_RMS), "gates": GATES})
+@layer(
+    HOME,
+    {
+        **dict.fromkeys(_BLOCK_NORMS, DIFFUSERS_RMS),
+        "gates": GATES,
+        **feed_forward_parts("ff", "audio_ff"),
+    },
+)
 def LTX2VideoTransformerBlock(
     self: Any,
     call: Call,
@@ -146,21 +163,25 @@ def LTX2VideoTransformerBlock(
     of_audio = _vectors(self.audio_scale_shift_table, temb_audio, batch)
 
     branch, video = _branch_off(call, self.norm1, video, *of_video[:2])
-    branch = self.attn1(
+    branch = deferred(
+        call,
+        self.attn1,
         hidden_states=branch,
         query_rotary_emb=video_rotary_emb,
         attention_mask=self_attention_mask,
         **options,
     )
-    video = gate_residual(call, video, branch, of_video[2])
+    video = added(call, video, branch, of_video[2])
     branch, audio = _branch_off(call, self.audio_norm1, audio, *of_audio[:2])
-    branch = self.audio_attn1(
+    branch = deferred(
+        call,
+        self.audio_attn1,
         hidden_states=branch,
         query_rotary_emb=audio_rotary_emb,
         attention_mask=audio_self_attention_mask,
         **options,
     )
-    audio = gate_residual(call, audio, branch, of_audio[2])
+    audio = added(call, audio, branch, of_audio[2])
 
     if self.cross_attn_adaln:
         text = _prompt(self.prompt_scale_shift_table, temb_prompt, text, video)
@@ -183,16 +204,20 @@ def LTX2VideoTransformerBlock(
         vectors = _vectors(audio_table[:4], temb_ca_audio_scale_shift, batch)
         audios = _modulate_twice(call, self.video_to_audio_norm, audio, vectors, used)
     if use_a2v_cross_attention:
-        branch = self.audio_to_video_attn(
+        branch = deferred(
+            call,
+            self.audio_to_video_attn,
             videos[0],
             encoder_hidden_states=audios[0],
             query_rotary_emb=ca_video_rotary_emb,
             key_rotary_emb=ca_audio_rotary_emb,
             attention_mask=a2v_cross_attention_mask,
         )
-        video = gate_residual(call, video, branch, _vectors(table[4:], temb_ca_gate, batch)[0])
+        video = added(call, video, branch, _vectors(table[4:], temb_ca_gate, batch)[0])
     if use_v2a_cross_attention:
-        branch = self.video_to_audio_attn(
+        branch = deferred(
+            call,
+            self.video_to_audio_attn,
             audios[1],
             encoder_hidden_states=videos[1],
             query_rotary_emb=ca_audio_rotary_emb,
@@ -200,17 +225,19 @@ def LTX2VideoTransformerBlock(
             attention_mask=v2a_cross_attention_mask,
         )
         gate = _vectors(audio_table[4:], temb_ca_audio_gate, batch)[0]
-        audio = gate_residual(call, audio, branch, gate)
+        audio = added(call, audio, branch, gate)
 
     branch, video = _branch_off(call, self.norm3, video, *of_video[3:5])
-    video = gate_residual(call, video, self.ff(branch), of_video[5])
+    video = added(call, video, *feed_forwards(call, (self.ff, branch)), gate=of_video[5])
     branch, audio = _branch_off(call, self.audio_norm3, audio, *of_audio[3:5])
-    return video, gate_residual(call, audio, self.audio_ff(branch), of_audio[5])
+    return video, added(
+        call, audio, *feed_forwards(call, (self.audio_ff, branch)), gate=of_audio[5]
+    )
 
 
 @layer(
     HOME,
-    dict.fromkeys(("norm_q", "norm_k"), HEADS["split"]),
+    dict.fromkeys(("norm_q", "norm_k"), HEADS["split"]) | PROJECTIONS,
     processors=(f"{HOME}:LTX2AudioVideoAttnProcessor", f"{HOME}:{PERTURBED}"),
     calls=("prepare_attention_mask",),
 )
@@ -235,11 +262,13 @@ def LTX2Attention(
         prepared = self.prepare_attention_mask(mask, context.shape[1], context.shape[0])
         mask = prepared.view(context.shape[0], self.heads, -1, prepared.shape[-1])
     logits = None if self.to_gate_logits is None else self.to_gate_logits(x)
+    inputs = (self.to_q, x), (self.to_k, context), (self.to_v, context)
+    three = [{"module": module, "input": given} for module, given in inputs]
     # In each processor's order, which decides the masks of a LoRA's dropout.
     if type(self.processor).__name__ == PERTURBED:
-        v, q, k = self.to_v(context), self.to_q(x), self.to_k(context)
+        v, q, k = project(call, three[2], *three[:2])
     else:
-        q, k, v = self.to_q(x), self.to_k(context), self.to_v(context)
+        q, k, v = project(call, *three)
     heads, size = HEADS[self.rope_type], q.shape[2] // self.heads
     of_queries = of_keys = heads.angles(query_rotary_emb, size)
     if query_rotary_emb is not None and key_rotary_emb is not None:
@@ -250,4 +279,4 @@ def LTX2Attention(
     if logits is not None:
         gates = (2.0 * torch.sigmoid(logits)).unsqueeze(-1)
         attended = (attended.unflatten(2, (self.heads, -1)) * gates).flatten(2)
-    return project_out(self, attended)
+    return project_out(call, self, attended)

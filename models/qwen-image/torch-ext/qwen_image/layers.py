@@ -15,14 +15,16 @@ from ._steps import (
     Vectors,
     attend,
     clipped,
-    gate_residual,
+    deferred,
+    feed_forward_parts,
     layer,
     norm_modulate,
     project_out,
 )
 from ._steps.adaptive_norms import AdaLayerNormContinuous as AdaLayerNormContinuous
 from ._steps.attention import GENERIC
-from ._steps.joint import NORMS, joined, parted, projected_text
+from ._steps.blocks import after_attention
+from ._steps.joint import JOINT_PROJECTIONS, NORMS, joint_heads, parted
 from ._steps.rotary import complex_tables
 from ._steps.timesteps import Timesteps as Timesteps
 
@@ -47,7 +49,14 @@ def _vectors(modulation: Tensor, index: Tensor | None = None) -> Any:
     return [Vectors(values, choice=choice) for values in pairs.chunk(6, dim=-1)]
 
 
-@layer(HOME, {**dict.fromkeys(_BLOCK_NORMS, LAYER), "gates": GATES})
+@layer(
+    HOME,
+    {
+        **dict.fromkeys(_BLOCK_NORMS, LAYER),
+        "gates": GATES,
+        **feed_forward_parts("img_mlp", "txt_mlp"),
+    },
+)
 def QwenImageTransformerBlock(
     self: Any,
     call: Call,
@@ -64,23 +73,27 @@ def QwenImageTransformerBlock(
     of_text = _vectors(self.txt_mod(temb.chunk(2)[0] if self.zero_cond_t else temb))
     branch, x = norm_modulate(call, LAYER, self.img_norm1, x, *of_image[:2], forks=True)
     text_branch, text = norm_modulate(call, LAYER, self.txt_norm1, text, *of_text[:2], forks=True)
-    branch, text_branch = self.attn(
+    branch, text_branch = deferred(
+        call,
+        self.attn,
         hidden_states=branch,
         encoder_hidden_states=text_branch,
         encoder_hidden_states_mask=encoder_hidden_states_mask,
         image_rotary_emb=image_rotary_emb,
         **(joint_attention_kwargs or {}),
     )
-    x = gate_residual(call, x, branch, of_image[2])
-    text = gate_residual(call, text, text_branch, of_text[2])
-    branch, x = norm_modulate(call, LAYER, self.img_norm2, x, *of_image[3:5], forks=True)
-    x = gate_residual(call, x, self.img_mlp(branch), of_image[5])
-    branch, text = norm_modulate(call, LAYER, self.txt_norm2, text, *of_text[3:5], forks=True)
-    return clipped(gate_residual(call, text, self.txt_mlp(branch), of_text[5])), clipped(x)
+    x, text = after_attention(
+        call,
+        (self.img_norm2, self.img_mlp, x, branch, *of_image[2:]),
+        (self.txt_norm2, self.txt_mlp, text, text_branch, *of_text[2:]),
+    )
+    return clipped(text), clipped(x)
 
 
 @layer(
-    GENERIC, dict.fromkeys(NORMS, HEADS), processors=(f"{HOME}:QwenDoubleStreamAttnProcessor2_0",)
+    GENERIC,
+    dict.fromkeys(NORMS, HEADS) | JOINT_PROJECTIONS,
+    processors=(f"{HOME}:QwenDoubleStreamAttnProcessor2_0",),
 )
 def Attention(
     self: Any,
@@ -99,8 +112,7 @@ def Attention(
         seen = torch.ones(x.shape[:2], dtype=torch.bool, device=x.device)
         mask = torch.cat([mask, seen], dim=1)[:, None, None]
     of_image, of_text = rotary or (None, None)
-    image = self.to_q(x), self.to_k(x), self.to_v(x), of_image
-    streams = image, (*projected_text(self, text), of_text)
-    q, k, v = joined(call, HEADS, self, self.inner_dim // self.heads, *streams, text_first=True)
+    size = self.inner_dim // self.heads
+    q, k, v = joint_heads(call, HEADS, self, size, (x, of_image), (text, of_text))
     for_text, for_image = parted(attend(call, self, q, k, v, mask), text.shape[1])
-    return project_out(self, for_image), self.to_add_out(for_text)
+    return project_out(call, self, for_image, for_text)

@@ -8,14 +8,20 @@ from torch import Tensor
 from ._steps import (
     GATES,
     LAYER,
+    PROJECTIONS,
     SILU,
     Call,
     Vectors,
+    added,
     attend,
     clipped,
-    gate_residual,
+    deferred,
+    for_the_caller,
+    gated,
     layer,
+    linears,
     norm_modulate,
+    project_each,
     project_out,
 )
 from .heads import HEADS, HOME, normed_and_rotated
@@ -53,7 +59,9 @@ def QwenImage21TransformerBlock(
         for each, is_gate in zip(values.chunk(4, dim=-1), (False, True) * 2, strict=True)
     ]
     branch, x = norm_modulate(call, LAYER, self.img_norm1, x, None, scale, forks=True)
-    branch = self.attn(
+    branch = deferred(
+        call,
+        self.attn,
         hidden_states=branch,
         attention_mask=attention_mask,
         rotary_emb=rotary_emb,
@@ -63,9 +71,9 @@ def QwenImage21TransformerBlock(
         segments=segments,
         key_valid=key_valid,
     )
-    x = gate_residual(call, x, branch, gate)
+    x = added(call, x, branch, gate)
     branch, x = norm_modulate(call, LAYER, self.img_norm2, x, None, ff_scale, forks=True)
-    return clipped(gate_residual(call, x, self.img_mlp(branch), ff_gate))
+    return clipped(added(call, x, deferred(call, self.img_mlp, branch), ff_gate))
 
 
 def _attention(
@@ -82,7 +90,8 @@ def _attention(
 ) -> Any:
     """Does the processor's work. Like that, it raises for a keyword that it lacks."""
     size = self.inner_dim // self.heads
-    q, k, v = self.to_q(x), self.to_k(x), self.to_v(x).unflatten(-1, (-1, size))
+    q, k, v = project_each(call, x, self.to_q, self.to_k, self.to_v)
+    v = v.unflatten(-1, (-1, size))
     angles = HEADS.angles(rotary_emb, size)
     q = normed_and_rotated(call, size, self.norm_q, q, angles, v.dtype)
     k = normed_and_rotated(call, size, self.norm_k, k, angles, v.dtype)
@@ -91,19 +100,25 @@ def _attention(
     elif layer_cache is not None and kv_cache_mode == "cached":
         k, v = [torch.cat(pair, dim=1) for pair in zip(layer_cache.get(), (k, v), strict=True)]
     if segments is None:
-        return project_out(self, attend(call, self, q, k, v.flatten(2), attention_mask))
-    return project_out(self, attend_by_segment(call, self, q, k, v.flatten(2), segments, key_valid))
+        attended = attend(call, self, q, k, v.flatten(2), attention_mask)
+    else:
+        attended = attend_by_segment(call, self, q, k, v.flatten(2), segments, key_valid)
+    return project_out(call, self, attended)
 
 
-@layer(HOME, {"norm_q": HEADS, "norm_k": HEADS}, processors=(f"{HOME}:QwenImage21AttnProcessor",))
+@layer(
+    HOME,
+    {"norm_q": HEADS, "norm_k": HEADS, **PROJECTIONS},
+    processors=(f"{HOME}:QwenImage21AttnProcessor",),
+)
 def QwenImage21Attention(self: Any, call: Call, hidden_states: Tensor, **others: Any) -> Any:
     return _attention(self, call, hidden_states, **others)
 
 
-@layer(HOME, {"activation_fn": SILU})
+@layer(HOME, {"activation_fn": SILU, **linears("gate_layer", "proj", "out")})
 def QwenImage21SwiGLUFeedForward(self: Any, call: Call, hidden_states: Tensor) -> Any:
-    gate, value = self.gate_layer(hidden_states), self.proj(hidden_states)
-    return self.out(SILU(call, self.activation_fn, gate, value))
+    inner = gated(call, SILU, self.activation_fn, self.gate_layer, self.proj, hidden_states)
+    return for_the_caller(call, {"module": self.out, "input": inner})[0]
 
 
 @layer(HOME, {"norm": LAYER})

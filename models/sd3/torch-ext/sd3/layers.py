@@ -4,16 +4,25 @@ from typing import Any
 
 from torch import Tensor
 
-from ._steps import GATES, LAYER, Call, gate_residual, layer, norm_modulate
+from ._steps import (
+    GATES,
+    LAYER,
+    Call,
+    added,
+    deferred,
+    feed_forward_parts,
+    layer,
+    norm_modulate,
+)
 from ._steps.adaptive_norms import AdaLayerNormContinuous as AdaLayerNormContinuous
 from ._steps.adaptive_norms import AdaLayerNormZero as AdaLayerNormZero
-from ._steps.adaptive_norms import after_attention
 from ._steps.attention import GENERIC
+from ._steps.blocks import after_attention
 from ._steps.modulation import modulated
 from ._steps.timesteps import Timesteps as Timesteps
 
 _NO_GAIN = "no op takes the norm of a head of 64, and torch's attention is as fast as ours"
-_PARTS: dict[str, Any] = {"norm2": LAYER, "gates": GATES}
+_PARTS: dict[str, Any] = {"norm2": LAYER, "gates": GATES, **feed_forward_parts("ff")}
 
 
 @layer(
@@ -48,7 +57,10 @@ def SD35AdaLayerNormZeroX(self: Any, call: Call, hidden_states: Tensor, emb: Any
     return first, *vectors, second, gate2
 
 
-@layer("diffusers.models.attention", {**_PARTS, "norm2_context": LAYER})
+@layer(
+    "diffusers.models.attention",
+    {**_PARTS, "norm2_context": LAYER, **feed_forward_parts("ff_context")},
+)
 def JointTransformerBlock(
     self: Any,
     call: Call,
@@ -65,24 +77,23 @@ def JointTransformerBlock(
         normed_text, text_vectors = self.norm1_context(text, temb), []
     else:
         normed_text, *text_vectors = self.norm1_context(text, emb=temb)
-    attended, attended_text = self.attn(
-        hidden_states=normed, encoder_hidden_states=normed_text, **others
+    attended, attended_text = deferred(
+        call, self.attn, hidden_states=normed, encoder_hidden_states=normed_text, **others
     )
     if self.use_dual_attention:
-        x = gate_residual(call, x, attended, gate.unsqueeze(1))
+        x = added(call, x, attended, gate.unsqueeze(1))
         normed, gate = of_second
-        attended = self.attn2(hidden_states=normed, **others)
-    x = after_attention(call, self.norm2, self.ff, x, attended, gate, shift, scale, last_gate)
+        attended = deferred(call, self.attn2, hidden_states=normed, **others)
+    image = self.norm2, self.ff, x, attended, gate, shift, scale, last_gate
     if self.context_pre_only:
-        return None, x
-    text = after_attention(
-        call, self.norm2_context, self.ff_context, text, attended_text, *text_vectors
-    )
+        return None, *after_attention(call, image)
+    of_text = self.norm2_context, self.ff_context, text, attended_text, *text_vectors
+    x, text = after_attention(call, image, of_text)
     return text, x
 
 
 @layer("diffusers.models.transformers.transformer_sd3", _PARTS)
 def SD3SingleTransformerBlock(self: Any, call: Call, hidden_states: Tensor, temb: Tensor) -> Any:
     normed, *vectors = self.norm1(hidden_states, emb=temb)
-    attended = self.attn(hidden_states=normed, encoder_hidden_states=None)
-    return after_attention(call, self.norm2, self.ff, hidden_states, attended, *vectors)
+    attended = deferred(call, self.attn, hidden_states=normed, encoder_hidden_states=None)
+    return after_attention(call, (self.norm2, self.ff, hidden_states, attended, *vectors))[0]

@@ -5,12 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._steps import FLOAT_LAYER, GATES, Call, Vectors, gate_residual, layer, norm_modulate
+from ._steps import (
+    Call,
+    Vectors,
+    layer,
+)
+from ._steps.wan_blocks import PARTS, wan_block
 
 HOME = "diffusers.models.transformers.transformer_wan_vace"
 
 
-@layer(HOME, {**dict.fromkeys(("norm1", "norm2", "norm3"), FLOAT_LAYER), "gates": GATES})
+@layer(HOME, PARTS)
 def WanVACETransformerBlock(
     self: Any,
     call: Call,
@@ -27,11 +32,6 @@ def WanVACETransformerBlock(
     if self.proj_in is not None:
         x = self.proj_in(x) + hidden_states
     rows = self.scale_shift_table[0].to(temb.device).unbind()
-    shift, scale, gate, ff_shift, ff_scale, ff_gate = map(Vectors, temb.chunk(6, dim=1), rows)
-    branch, x = norm_modulate(call, FLOAT_LAYER, self.norm1, x, shift, scale, forks=True)
-    x = gate_residual(call, x, self.attn1(branch, None, None, rotary_emb), gate, in_float=True)
-    branch, x = norm_modulate(call, FLOAT_LAYER, self.norm2, x, forks=True)
-    x = x + self.attn2(branch, encoder_hidden_states, None, None)
-    branch, x = norm_modulate(call, FLOAT_LAYER, self.norm3, x, ff_shift, ff_scale, forks=True)
-    x = gate_residual(call, x, self.ffn(branch), ff_gate, in_float=True)
+    vectors = map(Vectors, temb.chunk(6, dim=1), rows)
+    x = wan_block(call, self, x, encoder_hidden_states, vectors, rotary_emb)
     return None if self.proj_out is None else self.proj_out(x), x

@@ -6,21 +6,22 @@ import torch
 from torch import Tensor
 
 from ._steps import (
-    FLOAT_LAYER,
-    GATES,
+    PROJECTIONS,
     RMS,
     Call,
     Heads,
     Vectors,
     attend,
-    gate_residual,
     layer,
-    norm_modulate,
+    linears,
     norm_rotate,
+    project,
+    project_each,
     project_out,
     queries_and_keys,
 )
 from ._steps.rotary import NO_ANGLES
+from ._steps.wan_blocks import PARTS, wan_block
 
 HOME = "diffusers.models.transformers.transformer_wan"
 TEXT_ROWS = 512  # With an image, the context is its rows and then these.
@@ -40,7 +41,7 @@ def _rotate(x: Tensor, embedding: tuple[Tensor, Tensor]) -> Tensor:
 HEADS = Heads(RMS, across=True, rotation="pairs", rotate=_rotate, tables=_tables)
 
 
-@layer(HOME, {**dict.fromkeys(("norm1", "norm2", "norm3"), FLOAT_LAYER), "gates": GATES})
+@layer(HOME, PARTS)
 def WanTransformerBlock(
     self: Any,
     call: Call,
@@ -55,34 +56,33 @@ def WanTransformerBlock(
         return NotImplemented
     # The kernels add the table to each row's embedding, which in TI2V-5B saves 2 GB.
     embeddings = (temb if temb.dim() == 4 else temb.unsqueeze(1)).unbind(2)
-    shift, scale, gate, ff_shift, ff_scale, ff_gate = [
-        Vectors(*pair) for pair in zip(embeddings, self.scale_shift_table[0].unbind(), strict=True)
-    ]
-    branch, x = norm_modulate(call, FLOAT_LAYER, self.norm1, x, shift, scale, forks=True)
-    x = gate_residual(call, x, self.attn1(branch, None, None, rotary_emb), gate, in_float=True)
-    branch, x = norm_modulate(call, FLOAT_LAYER, self.norm2, x, forks=True)
-    x = x + self.attn2(branch, encoder_hidden_states, None, None)
-    branch, x = norm_modulate(call, FLOAT_LAYER, self.norm3, x, ff_shift, ff_scale, forks=True)
-    return gate_residual(call, x, self.ffn(branch), ff_gate, in_float=True)
+    pairs = zip(embeddings, self.scale_shift_table[0].unbind(), strict=True)
+    vectors = [Vectors(*pair) for pair in pairs]
+    return wan_block(call, self, x, encoder_hidden_states, vectors, rotary_emb)
 
 
-def _projected(attention: Any, x: Tensor, context: Tensor) -> Any:
-    if not attention.fused_projections:
-        return attention.to_q(x), attention.to_k(context), attention.to_v(context)
-    if attention.is_cross_attention:
-        return attention.to_q(x), *attention.to_kv(context).chunk(2, dim=-1)
-    return attention.to_qkv(x).chunk(3, dim=-1)
+def _projected(call: Call, attention: Any, x: Tensor, context: Tensor) -> Any:
+    if attention.fused_projections and not attention.is_cross_attention:
+        return project_each(call, x, attention.to_qkv)[0].chunk(3, dim=-1)
+    modules = [attention.to_kv] if attention.fused_projections else [attention.to_k, attention.to_v]
+    of_context = [{"module": module, "input": context} for module in modules]
+    q, *others = project(call, {"module": attention.to_q, "input": x}, *of_context)
+    return q, *(others[0].chunk(2, dim=-1) if attention.fused_projections else others)
 
 
-def _projected_image(attention: Any, image: Tensor) -> Any:
+def _projected_image(call: Call, attention: Any, image: Tensor) -> Any:
     if attention.fused_projections:
-        return attention.to_added_kv(image).chunk(2, dim=-1)
-    return attention.add_k_proj(image), attention.add_v_proj(image)
+        return project_each(call, image, attention.to_added_kv)[0].chunk(2, dim=-1)
+    return project_each(call, image, attention.add_k_proj, attention.add_v_proj)
 
 
 @layer(
     HOME,
-    dict.fromkeys(("norm_q", "norm_k", "norm_added_k"), HEADS),
+    {
+        **dict.fromkeys(("norm_q", "norm_k", "norm_added_k"), HEADS),
+        **PROJECTIONS,
+        **linears("to_kv", "add_k_proj", "add_v_proj", "to_added_kv"),
+    },
     processors=(f"{HOME}:WanAttnProcessor",),
 )
 def WanAttention(
@@ -100,12 +100,12 @@ def WanAttention(
     if self.add_k_proj is not None:
         rows = context.shape[1] - TEXT_ROWS
         image, context = context[:, :rows], context[:, rows:]
-    q, k, v = _projected(self, x, x if context is None else context)
+    q, k, v = _projected(call, self, x, x if context is None else context)
     size = q.shape[2] // self.heads
     q, k = queries_and_keys(call, HEADS, self, size, q, k, rotary_emb)
     if image is not None:
-        image_k, image_v = _projected_image(self, image)
+        image_k, image_v = _projected_image(call, self, image)
         image_k = norm_rotate(call, HEADS, size, (self.norm_added_k, image_k, NO_ANGLES))
         image = attend(call, self, q, image_k, image_v, None, is_local=True)
     attended = attend(call, self, q, k, v, attention_mask, is_local=context is not None)
-    return project_out(self, attended if image is None else attended + image)
+    return project_out(call, self, attended if image is None else attended + image)

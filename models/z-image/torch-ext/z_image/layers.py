@@ -8,12 +8,16 @@ from torch import Tensor
 
 from ._steps import (
     DIFFUSERS_RMS,
+    PROJECTIONS,
     SILU,
     Call,
     Heads,
     attend,
+    gated,
     layer,
+    linears,
     norm_modulate,
+    project_each,
     project_out,
     queries_and_keys,
 )
@@ -69,7 +73,9 @@ def ZImageTransformerBlock(
 
 
 @layer(
-    GENERIC, {"norm_q": HEADS, "norm_k": HEADS}, processors=(f"{HOME}:ZSingleStreamAttnProcessor",)
+    GENERIC,
+    {"norm_q": HEADS, "norm_k": HEADS, **PROJECTIONS},
+    processors=(f"{HOME}:ZSingleStreamAttnProcessor",),
 )
 def Attention(
     self: Any,
@@ -83,14 +89,13 @@ def Attention(
     freqs = others.pop("freqs_cis", None)
     if others:
         return NotImplemented
-    q, k, v = self.to_q(x), self.to_k(x), self.to_v(x)
+    q, k, v = project_each(call, x, self.to_q, self.to_k, self.to_v)
     q, k = queries_and_keys(call, HEADS, self, q.shape[2] // self.heads, q, k, freqs)
     mask = mask[:, None, None] if mask is not None and mask.dim() == 2 else mask
-    return project_out(
-        self, attend(call, self, q, k if k.dtype == q.dtype else k.to(q.dtype), v, mask)
-    )
+    k = k if k.dtype == q.dtype else k.to(q.dtype)
+    return project_out(call, self, attend(call, self, q, k, v, mask))
 
 
-@layer(HOME, {"activation": replace(SILU, kind=None)})
+@layer(HOME, {"activation": replace(SILU, kind=None), **linears("w1", "w2", "w3")})
 def FeedForward(self: Any, call: Call, x: Tensor) -> Any:
-    return self.w2(SILU(call, None, self.w1(x), self.w3(x)))
+    return project_each(call, gated(call, SILU, None, self.w1, self.w3, x), self.w2)[0]

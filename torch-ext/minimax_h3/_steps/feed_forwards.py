@@ -1,0 +1,1 @@
+../../../models/_shared/feed_forwards.py

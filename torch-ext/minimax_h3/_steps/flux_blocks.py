@@ -1,0 +1,1 @@
+../../../models/_shared/flux_blocks.py

@@ -1,0 +1,1 @@
+../../../models/_shared/linears.py

@@ -1,0 +1,1 @@
+../../../models/_shared/wan_blocks.py
