@@ -193,8 +193,9 @@ def test_two_schedulers_and_a_given_frame_are_foreseen():
     video, audio = (SimpleNamespace(timesteps=each, set_timesteps=None) for each in series)
     schedule = Schedule([]).now_in(SimpleNamespace(video=video, audio=audio))
     expected = torch.stack([*series, torch.full((3,), 0.999)], dim=1)
-    assert torch.equal(torch.stack(schedule.after(expected[0])()), expected[1:])
-    assert schedule.after(torch.tensor([0.3])) is None
+    assert torch.equal(torch.stack(schedule.after(expected[0])), expected[1:])
+    assert schedule.after(torch.tensor([0.3])) == []
+    assert not schedule.is_likely_of(torch.tensor([0.3]))
 
 
 def test_loras_load_scale_swap_fuse_and_unload(scene):

@@ -52,7 +52,7 @@ class Budget:
         return self._total // _SPARE_SHARE
 
     def prefetch_limit(self, component: Component) -> int:
-        return min(sum(weight.nbytes for weight in component.weights) // 16, _MOST_PREFETCHED)
+        return min(component.nbytes // 16, _MOST_PREFETCHED)
 
     def least(self, components: Sequence[Component], activations: int) -> int:
         """Returns the budget in which each of these runs with every weight on the host."""
@@ -151,9 +151,7 @@ class Budget:
 
     def _scratch(self, component: Component) -> int:
         """Returns the room for one weight with its code, and for the codes that are prefetched."""
-        weights = component.weights
-        plain = max((weight.nbytes for weight in weights), default=0)
-        return 2 * plain + self.prefetch_limit(component)
+        return 2 * component.largest + self.prefetch_limit(component)
 
 
 def _weights(components: Iterable[Component]) -> dict[Weight, None]:

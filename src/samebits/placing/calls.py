@@ -126,7 +126,6 @@ class Caller:
                 kind.need.grow_hidden()
             raise
         if tables and lookup and lookup.finish():
-            tables.note_state(budget.link.device)
             kind.is_known = not tables.are_outdated
         return out
 
@@ -138,15 +137,15 @@ class Caller:
         may_edit = tables.has_edits and torch.is_inference_mode_enabled()
         is_sure = not may_edit and not foreign_code(modules_of(model))
         inputs = component.inputs_of(*arguments)[1]
-        has_schedule = self._schedule.steps and TIMESTEP in inputs
-        following = self._schedule.after(inputs[TIMESTEP]) if has_schedule else None
-        steps = self._schedule.steps if following else 0
+        schedule, timestep = self._schedule, inputs.get(TIMESTEP)
+        steps = schedule.steps if timestep is not None and schedule.is_likely_of(timestep) else 0
+        following = partial(schedule.after, timestep) if timestep is not None and steps else None
         served = tables.worthwhile(steps, room)
         component.serve(tables, {weight: size for weight, (_, size) in served.items()})
         if served and not tables.is_hooked:
             _hook_activations(model, served)
             tables.is_hooked = True
-        tables.clear_if_changed(self.budget.link.device)
+        tables.clear_if_settings_changed(self.budget.link.device)
         lookup = Lookup(served, steps, inputs, following, notices_edits=is_sure)
         self.budget.link.prefetcher.will_use = lookup.will_use
         return lookup
@@ -170,6 +169,9 @@ class _Known:
     def linear(self, x: Tensor, parameter: Placed, bias: Tensor | None) -> Tensor:
         kept = self.lookup.linear(x, parameter, bias) if self.lookup else None
         return linear(x, parameter, bias) if kept is None else kept
+
+    def lends(self, x: Tensor, parameter: Placed) -> bool:
+        return self.lookup is None or not self.lookup.serves(parameter)
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from .tensor import Placed
 from .watch import Need
 from .weight import Weight
 
-_TIMESTEP_NAMES = ("timestep", "t")
+_TIMESTEP_NAMES = ("timestep", "timesteps", "t")
 _SIZES_IN_AN_OCTAVE = 8  # Inputs that are this close in size count as one kind.
 _MOST_KINDS = 256
 
@@ -53,6 +53,8 @@ class Component:
     Attributes:
         origin: The device on which the model was found.
         fixed: The size of each tensor that stays on the device as it is, by its id.
+        nbytes: Of the weights that can move, if all were plain.
+        largest: The same of one of those.
         blocks: The length of its longest list of modules.
         orders: In which each kind of call uses the weights.
         recent_needs: The activations of its last calls.
@@ -65,6 +67,7 @@ class Component:
         self._timestep = next((n for n in _TIMESTEP_NAMES if n in self._arguments[1:]), None)
         self._kinds: dict[Hashable, Kind] = {}
         self._parameters: list[Placed] = []
+        self.nbytes = self.largest = 0
         self.fixed: dict[int, int] = {}
         self.orders: dict[Hashable, Order] = {}
         self.recent_needs: deque[int] = deque(maxlen=2)
@@ -93,6 +96,8 @@ class Component:
         require_no_offloading(self.name, module)
         tensors = [*module.parameters(), *module.buffers()]
         self._parameters = spread([each for each in tensors if isinstance(each, Placed)])
+        sizes = [each.nbytes for each in self.weights]
+        self.nbytes, self.largest = sum(sizes), max(sizes, default=0)
         self.fixed = {id(t): t.nbytes for t in tensors if not isinstance(t, Placed)}
         lists = (len(each) for each in modules_of(module) if isinstance(each, LISTS))
         self.blocks = max([1, *lists])

@@ -24,6 +24,12 @@ class Placement:
         """Returns what they take of the host. One that has streamed keeps its copy there."""
         return sum(weight.host_bytes for weight in self._budget.weights)
 
+    @property
+    def streamed_bytes(self) -> int:
+        """Returns what crosses the link in each call of the components that have the room."""
+        leading = filter(self._budget.leads, self._budget.components)
+        return bytes_in({w for c in leading for w in c.weights if not w.table_bytes}, Form.HOST)
+
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise SamebitsError("place changes the model itself; call that, and not what place returns")
 

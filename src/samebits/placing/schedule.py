@@ -26,6 +26,7 @@ class Schedule:
         self.steps = min(max(map(len, timesteps), default=0), _MOST_STEPS)
         self._series: dict[torch.dtype, list[list[float]]] = {}
         self._seen: set[float] = set()
+        self._is_followed = False
 
     def now_in(self, pipeline: Any) -> "Schedule":
         """Returns itself, unless a scheduler has been set up for another request."""
@@ -35,11 +36,26 @@ class Schedule:
         is_same = list(map(id, tensors)) == list(map(id, self._timesteps))
         return self if is_same else Schedule(tensors)
 
-    def after(self, timestep: Tensor) -> Callable[[], list[Tensor]] | None:
-        """Returns a function that makes the arguments after this one, if it is of this schedule.
+    def is_likely_of(self, timestep: Tensor) -> bool:
+        """Tells whether it is one of these steps. If the last one was, the GPU is not asked."""
+        return self._is_followed or bool(self.steps and self._ahead_of(timestep))
+
+    def after(self, timestep: Tensor) -> list[Tensor]:
+        """Makes the arguments after this one.
 
         A value that is in no series, as that of a given frame, is expected to stay.
         """
+        ahead = self._ahead_of(timestep)
+        count = min(max(map(len, ahead.values()), default=0), self.steps - 1)
+        following = [timestep.clone() for _ in range(count)]
+        for value, later in ahead.items():
+            where = timestep == value
+            for argument, each in zip(following, later, strict=False):
+                argument.masked_fill_(where, each)
+        return following
+
+    def _ahead_of(self, timestep: Tensor) -> dict[float, list[float]]:
+        """Returns, for each of its values that is in a series, the rest of that series."""
         values = timestep.cpu().unique().tolist()
         self._seen.update(values)
         series = sorted(self._in(timestep.dtype), key=lambda each: -len(self._seen & {*each}))
@@ -47,17 +63,8 @@ class Schedule:
         for value in values:
             if own := next((each for each in series if value in each), None):
                 ahead[value] = own[own.index(value) + 1 :]
-
-        def arguments() -> list[Tensor]:
-            count = min(max(map(len, ahead.values())), self.steps - 1)
-            following = [timestep.clone() for _ in range(count)]
-            for value, later in ahead.items():
-                where = timestep == value
-                for argument, each in zip(following, later, strict=False):
-                    argument.masked_fill_(where, each)
-            return following
-
-        return arguments if ahead else None
+        self._is_followed = bool(ahead)
+        return ahead
 
     def _in(self, dtype: torch.dtype) -> list[list[float]]:
         """Computes on the schedulers' device, since a GPU divides otherwise than a CPU."""

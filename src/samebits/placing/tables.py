@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ..hosts.torch_settings import kernel_settings
-from ..support.torch_private import version_of
+from ..support.torch_private import any_requires_grad, version_of
 from .dataflow import TIMESTEP, Node
 from .tensor import Placed, apply_each
 from .weight import Form, Weight
@@ -23,6 +23,7 @@ _PROMPTS = 2  # Guidance has a second.
 _FEWEST_STEPS = 3
 _WEIGHT_OVER_TABLE = 3  # The least. A code saves a third as it is.
 _WEIGHTS_OVER_INPUT = 16  # The least, since each call reads the input back.
+_MODEL_OVER_WEIGHTS = 256  # The most, since reading it back stops the host from running ahead.
 _MOST_MISSES = 6  # In a row. Two prompts, each with a first and a corrected guess, make four.
 _SMALL_INPUT = 2**20
 
@@ -52,12 +53,14 @@ class Table:
         sizes: Of one result of each weight.
         rows: By the bytes of the input, from the oldest.
         biases: Those that went into them.
+        bias_bytes: What those held then. An edit of `.data` leaves no other mark.
     """
 
     node: Node
     sizes: dict[Placed, int]
     rows: dict[Hashable, Row] = field(default_factory=dict)
     biases: dict[Placed, Tensor | None] = field(default_factory=dict)
+    bias_bytes: Tensor | None = None
     misses: int = 0
     has_hit: bool = False
 
@@ -78,6 +81,23 @@ class Table:
             del self.rows[next(iter(self.rows))]
         return row
 
+    def clear(self) -> None:
+        self.rows.clear()
+        self.biases.clear()
+        self.bias_bytes = None
+
+    def note_biases(self) -> None:
+        raw = [
+            b.detach().contiguous().view(torch.uint8) for b in self.biases.values() if b is not None
+        ]
+        self.bias_bytes = torch.cat(raw) if raw else None
+
+    def clear_if_biases_changed(self) -> None:
+        before = self.bias_bytes
+        self.note_biases()
+        if (now := self.bias_bytes) is not None and (before is None or not now.equal(before)):
+            self.clear()
+
 
 class Tables:
     """Those of the calls on samples of one size.
@@ -97,10 +117,11 @@ class Tables:
                 shared[use.node, use.input_bytes][weight] = max(
                     use.result_bytes, seen.get(weight, 0)
                 )
+        least = sum(each.weight.nbytes for each in uses) // _MODEL_OVER_WEIGHTS
         self.all: list[Table] = [
             Table(node, sizes)
             for (node, size), sizes in shared.items()
-            if sum(each.weight.nbytes for each in sizes) >= _WEIGHTS_OVER_INPUT * size
+            if sum(each.weight.nbytes for each in sizes) >= max(_WEIGHTS_OVER_INPUT * size, least)
         ]
         self._made_under: object = None
         self.has_edits, self.is_hooked = has_edits, False
@@ -112,8 +133,7 @@ class Tables:
 
     def clear(self) -> None:
         for table in self.all:
-            table.rows.clear()
-            table.biases.clear()
+            table.clear()
 
     def worthwhile(self, steps: int, room: int) -> dict[Placed, tuple[Table, int]]:
         """Returns the weights that are better kept as results, with their table and its bytes."""
@@ -126,18 +146,10 @@ class Tables:
                     served[parameter], room = (table, count * size), room - count * size
         return served
 
-    def clear_if_changed(self, device: torch.device) -> None:
-        if self._made_under != self._state(device):
+    def clear_if_settings_changed(self, device: torch.device) -> None:
+        if (settings := kernel_settings(device.type)) != self._made_under:
             self.clear()
-
-    def note_state(self, device: torch.device) -> None:
-        self._made_under = self._state(device)
-
-    def _state(self, device: torch.device) -> object:
-        """Returns torch's settings and the biases' bytes. An edit of `.data` leaves no mark."""
-        biases = [bias for table in self.all for bias in table.biases.values() if bias is not None]
-        raw = [bias.detach().contiguous().view(torch.uint8) for bias in biases]
-        return kernel_settings(device.type), raw and _bytes_of(torch.cat(raw))
+            self._made_under = settings
 
 
 class Lookup:
@@ -170,13 +182,18 @@ class Lookup:
         self._missed: dict[Table, bool] = {}
         self._is_guessing = False
 
+    def serves(self, parameter: Placed) -> bool:
+        return parameter in self._served and parameter.weight.form is Form.HOST
+
     def linear(self, x: Tensor, parameter: Placed, bias: Tensor | None) -> Tensor | None:
         """Returns the result, or None if this weight has no table."""
-        if parameter not in self._served or parameter.weight.form is not Form.HOST:
+        if not self.serves(parameter) or type(x) is not Tensor or self._is_guessing:
             return None
-        if type(x) is not Tensor or self._is_guessing:
+        if torch.is_grad_enabled() and any_requires_grad(x, bias):
             return None
         table = self._served[parameter][0]
+        if table not in self._missed:
+            table.clear_if_biases_changed()
         row = self._row(table, x)
         made_with = parameter.weight.version, parameter.requires_grad, id(bias), version_of(bias)
         is_miss = parameter not in row or row[parameter].made_with != made_with
@@ -208,6 +225,8 @@ class Lookup:
         for table, has_missed in self._missed.items():
             table.misses = table.misses + 1 if has_missed else 0
             table.has_hit |= not has_missed
+            if has_missed:
+                table.note_biases()
         return any(self._missed.values())
 
     def _name(self, x: Tensor) -> Hashable | None:

@@ -6,7 +6,7 @@ saves it without keeping that value. A view of one is another of these, and edit
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any, Protocol
 
 import torch
@@ -19,6 +19,7 @@ from ..support.torch_private import (
     any_requires_grad,
     exchange,
     in_backward,
+    in_functorch_transform,
     in_parts,
     named_arguments,
     tree_leaves,
@@ -28,6 +29,7 @@ from ..support.torch_private import (
     wrapper_like,
     written_arguments,
 )
+from .saving import saved_by_name
 from .weight import Weight, plainly
 
 MOVED = "place has charge of where this model's weights are; call samebits.unplace first"
@@ -37,6 +39,9 @@ class Running(Protocol):
     """The call of a placed model that a thread is in."""
 
     def linear(self, x: Tensor, parameter: "Placed", bias: Tensor | None) -> Tensor: ...
+
+    def lends(self, x: Tensor, parameter: "Placed") -> bool:
+        """Tells whether other code may make this product, since no result of it would be kept."""
 
 
 RUNNING: ContextVar[Running | None] = ContextVar("samebits_placed_call", default=None)
@@ -67,15 +72,28 @@ class Placed(Tensor):
             with torch.inference_mode(False):
                 return self._value()
 
+    def value_for(self, x: Tensor) -> Tensor | None:
+        """Returns its value for a kernel that takes the place of torch's linear on x.
+
+        Model packages call this by its name. None tells them to make torch's own call, whose result
+        may come from a table, and for whose backward autograd does not keep the value.
+        """
+        running = RUNNING.get()
+        if torch.is_grad_enabled() and any_requires_grad(x, self):
+            return None
+        return self.value() if running is None or running.lends(x, self) else None
+
     def _value(self) -> Tensor:
-        return _view(self, _whole(self)).detach().requires_grad_(self.requires_grad)
+        value, needs_grad = _view(self, _whole(self)), self.requires_grad
+        return value.detach().requires_grad_() if needs_grad else value
 
     @classmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with without_subclasses():
             is_linear = func is STOCK_LINEAR and len(args) == 3 and isinstance(args[1], Placed)
-            if not is_linear or (torch.is_grad_enabled() and any_requires_grad(*args)):
+            is_recorded = is_linear and torch.is_grad_enabled() and any_requires_grad(*args)
+            if not is_linear or (is_recorded and not _is_saved_as_it_is(*args)):
                 return func(*args, **kwargs or {})
         running = RUNNING.get()  # This way has a fraction of the cost of torch's parts of it.
         return running.linear(*args) if running else linear(*args)
@@ -109,7 +127,7 @@ class Placed(Tensor):
             with plainly():
                 weight = Weight(old.link, old.link.keep(plain.detach()))
             weight.move(old.form, pin=True)
-        if _layout(weight.layout) == _layout(self):
+        if weight.described == _layout(self):
             self.weight = weight
         else:
             become(self, placed(weight))
@@ -157,8 +175,22 @@ class Placed(Tensor):
 
 
 def linear(x: Tensor, parameter: Placed, bias: Tensor | None) -> Tensor:
-    """Makes torch's own call, where no gradient is wanted."""
-    return apply_each(parameter, [x], bias)[0]
+    """Makes torch's own call, where the weight needs no gradient."""
+    if not (torch.is_grad_enabled() and any_requires_grad(x, bias)):
+        return apply_each(parameter, [x], bias)[0]
+    value, weight = parameter.value(), parameter.weight
+    with saved_by_name(weight, value, partial(_fetch, weight)):
+        return STOCK_LINEAR(x, value, bias)
+
+
+def _is_saved_as_it_is(x: Tensor, parameter: Placed, bias: Tensor | None) -> bool:
+    """Tells whether autograd would save only a view of the weight, in a way that hooks can see."""
+    device = x.device.type
+    is_cast = (
+        torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) != parameter.dtype
+    )
+    is_frozen = not parameter.requires_grad and _is_whole(parameter)
+    return is_frozen and not is_cast and type(x) is Tensor and not in_functorch_transform()
 
 
 def apply_each(parameter: Placed, inputs: Sequence[Tensor], bias: Tensor | None) -> list[Tensor]:
@@ -211,14 +243,16 @@ def _layout(tensor: Tensor) -> tuple[object, ...]:
 
 
 def _is_whole(tensor: Placed) -> bool:
-    return _layout(tensor) == _layout(tensor.weight.layout)
+    return _layout(tensor) == tensor.weight.described
 
 
 def _whole(tensor: Placed) -> Tensor:
-    weight = tensor.weight
-    is_in_order = tensor.copies is None and (RUNNING.get() or in_backward())
-    prefetcher = weight.link.prefetcher if is_in_order else None
-    whole: Tensor = prefetcher.fetch(weight) if prefetcher else weight.read(tensor.device)
+    return _fetch(tensor.weight) if tensor.copies is None else tensor.weight.read(tensor.device)
+
+
+def _fetch(weight: Weight) -> Tensor:
+    prefetcher = weight.link.prefetcher if RUNNING.get() or in_backward() else None
+    whole: Tensor = prefetcher.fetch(weight) if prefetcher else weight.read(weight.link.device)
     return whole
 
 

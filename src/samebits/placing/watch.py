@@ -85,6 +85,12 @@ class Watch(TorchDispatchMode):
             self.uses[parameter].add(Use(self._dataflow.node_of(x), x.nbytes, out.nbytes))
         return out
 
+    def lends(self, x: Tensor, parameter: Placed) -> bool:
+        if self._dataflow and self._dataflow.node_of(x):
+            return False
+        self.uses[parameter].add(Use(None, x.nbytes, 0))
+        return True
+
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self._run(op, in_parts(op) or op, args, kwargs or {})

@@ -35,6 +35,7 @@ class Weight:
 
     Attributes:
         layout: A meta tensor with its shape, strides and dtype.
+        described: Those three.
         held: Its form, and the tensor or the code that has it in that form.
         pinned: Its code in pinned memory, which makes leaving the device free.
         version: No other weight has it, and an edit changes it.
@@ -45,6 +46,7 @@ class Weight:
     def __init__(self, link: Link, tensor: Tensor) -> None:
         with plainly():
             self.layout, self.nbytes = torch.empty_like(tensor, device="meta"), tensor.nbytes
+            self.described = tensor.shape, self.layout.stride(), tensor.dtype
         self.link, self.version, self.table_bytes = link, next(_versions), 0
         self.address = _UNMAPPED + _ADDRESS_STEP * next(_addresses)
         self.held: tuple[Form, Tensor | Coded]
@@ -72,9 +74,10 @@ class Weight:
 
     def read(self, device: torch.device) -> Tensor:
         """Returns its value there. Only a plain weight on that device is not a copy."""
-        value = self.held[1]
-        there = value.to(device, non_blocking=device.type != "cpu")
-        whole: Tensor = there if isinstance(value, Tensor) else self.link.codec.decode(there)
+        form, value = self.held
+        if form is Form.HOST or device != self.link.device:
+            value = value.to(device, non_blocking=device.type != "cpu")
+        whole: Tensor = value if isinstance(value, Tensor) else self.link.codec.decode(value)
         return whole
 
     def read_on_host(self) -> Tensor:

@@ -20,6 +20,7 @@ STOCK_LINEAR = torch._C._nn.linear
 PARAMETER_MARK = "_is_param"  # With this attribute, a tensor of any subclass is an nn.Parameter.
 
 any_requires_grad = torch._C._any_requires_grad
+in_functorch_transform = torch._C._are_functorch_transforms_active
 without_subclasses = torch._C.DisableTorchFunctionSubclass
 
 # What a module's __call__ runs, hooks and all: the second if `module.compile()` has set it.
