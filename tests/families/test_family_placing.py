@@ -2,13 +2,14 @@
 
 import copy
 import itertools
+import re
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 import torch
 from patched import accelerate_offloading, offloading, patch, same
-from placed import forms, size_of, traffic
+from placed import forms, least_budget, size_of, traffic
 from test_family_pipelines import PIPELINES
 from tiny_families import fusions
 from torch.utils._pytree import tree_leaves
@@ -16,7 +17,9 @@ from user_features import fp8_storage, lora
 
 import samebits
 from samebits import SamebitsError
+from samebits.contract.interface import Timestep
 from samebits.placing import tables
+from samebits.placing.component import TIMESTEP_NAMES
 from samebits.placing.schedule import Schedule
 from samebits.placing.tensor import Placed
 from samebits.placing.weight import Form
@@ -196,6 +199,46 @@ def test_two_schedulers_and_a_given_frame_are_foreseen():
     assert torch.equal(torch.stack(schedule.after(expected[0])), expected[1:])
     assert schedule.after(torch.tensor([0.3])) == []
     assert not schedule.is_likely_of(torch.tensor([0.3]))
+
+
+def test_too_small_a_budget_names_the_least_for_the_whole_request(scene, device):
+    def place(budget):
+        samebits.place(s.pipeline, max_memory=budget, device=device)
+
+    def hungry(_module, _args, out):
+        out.new_empty(2**24)
+
+    s, calls = scene("flux2"), []
+    s.pipeline.vae.decoder.register_forward_hook(hungry)
+    s.pipeline.transformer.register_forward_hook(lambda *_: calls.append(1))
+    place(least_budget(lambda: place(1)))
+    of_denoiser = least_budget(lambda: s.pixels(s.pipeline, output_type="latent"))
+    calls.clear()
+    least = least_budget(lambda: s.pixels(s.pipeline))
+    assert least > 2**25 > of_denoiser
+    assert 0 < len(calls) < STEPS
+    place(least)
+    assert s.agrees(num_inference_steps=2)
+
+
+def test_a_refused_request_that_is_interrupted_leaves_the_next_alone(scene, device):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    s = scene("flux2")
+    samebits.place(s.pipeline, least_budget(lambda: samebits.place(s.pipeline, 1)), device=device)
+    with pytest.raises(KeyboardInterrupt):
+        s.pixels(s.pipeline, callback_on_step_end=interrupt)
+    s.place(2)
+    assert s.agrees(num_inference_steps=2)
+
+
+def test_every_packages_timestep_is_found(registry):
+    """`place` needs no package, so it has the names of its own."""
+    sources = (path.read_text() for path in registry.root.glob("models/*/torch-ext/*/__init__.py"))
+    names = {name for text in sources for name in re.findall(r'Timestep\("(\w+)"', text)}
+    assert names
+    assert names | {Timestep().name} <= set(TIMESTEP_NAMES)
 
 
 def test_loras_load_scale_swap_fuse_and_unload(scene):

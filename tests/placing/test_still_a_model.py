@@ -265,6 +265,27 @@ def test_a_backward_holds_no_weight_and_gets_them_ahead(stack, device, is_checkp
     assert counts["late"] <= 1 < 2 * forms(stack.model)["HOST"] - 2 <= counts["ahead"]
 
 
+def test_a_backward_refuses_an_edited_weight_and_outlives_unplace(stack):
+    stack.place(0.5)
+    x = stack.x.clone().requires_grad_()
+    edited, other = (stack.model.blocks[index](x).sum() for index in (0, 1))
+    stack.model.blocks[0].up.weight.neg_()
+    with pytest.raises(RuntimeError, match="edited since the forward"):
+        edited.backward()
+    samebits.unplace(stack.model)
+    expected = stack.stock.blocks[1](x).sum()
+    assert same(torch.autograd.grad(other, x)[0], torch.autograd.grad(expected, x)[0])
+
+
+def test_a_weight_is_lent_to_a_kernel_unless_autograd_would_keep_it(stack):
+    stack.place(0.5)
+    for block, stock in zip(stack.model.blocks[:4], stack.stock.blocks, strict=False):
+        value = block.up.weight.value_for(stack.x)
+        assert type(value) is torch.Tensor
+        assert same(value, stock.up.weight)
+        assert block.up.weight.value_for(stack.x.clone().requires_grad_()) is None
+
+
 @pytest.mark.parametrize("order", ["compile first", "place first"])
 @pytest.mark.parametrize("how", ["whole", "in place", "by block"])
 @pytest.mark.usefixtures("without_grad")

@@ -39,7 +39,9 @@ def apply(given: Any, target: Target, limit: int | None, where: Any) -> Placemen
             else:
                 undo.callback(_restore, model, component.origin)
             _take_over(caller, component, model)
-        budget.require(budget.least(components, 0), f"{target.title} with no activations")
+        least = budget.least(components, 0)
+        if error := budget.refusal(least, f"{target.title} with no activations"):
+            raise error
         for model in models.values():
             _move(model, device)
         with one_bar(sum(len(each.weights) for each in components), quiet=True):

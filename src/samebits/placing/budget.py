@@ -58,12 +58,13 @@ class Budget:
         """Returns the budget in which each of these runs with every weight on the host."""
         return self.fixed_bytes + max(map(self._scratch, components), default=0) + activations
 
-    def require(self, least: int, what: str) -> None:
-        if self._limit is not None and least > self._limit:
-            raise SamebitsError(
-                f"max_memory is {format_size(self._limit, down=True)}, and {what} needs at least "
-                f"{format_size(least)}"
-            )
+    def refusal(self, least: int, what: str) -> SamebitsError | None:
+        if self._limit is None or least <= self._limit:
+            return None
+        limit = format_size(self._limit, down=True)
+        return SamebitsError(
+            f"max_memory is {limit}, and {what} needs at least {format_size(least)}"
+        )
 
     def fill(self, moved: Callable[[], None]) -> None:
         """Gives every weight its first form. Nothing is pinned until it is seen to stream."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ..contract.guards import why_not_under_modes
 from ..errors import SamebitsError
+from ..hosts.diffusers_requests import CutShort
 from ..patching.foreign_code import foreign_code
 from ..support.torch_private import (
     CALL,
@@ -62,7 +63,7 @@ class Caller:
         link.begin_call()
         link.prefetcher, has_grad = None, torch.is_grad_enabled()
         kind = component.kind_of(method, *arguments, budget.negligible)
-        budget.require(budget.least([component], kind.need.peak), f"this call of {component.name}")
+        self._require_room(component, kind.need)
         budget.begin(component)
         kept = arguments if component.is_denoiser and method == CALL and not has_grad else None
         if kept:
@@ -76,6 +77,15 @@ class Caller:
         finally:
             if not has_grad:
                 link.prefetcher = None
+
+    def _require_room(self, component: Component, need: Need) -> None:
+        """Raises if the budget is too small. A request does so after its decoder has run too."""
+        least = self.budget.least([component], need.peak)
+        if error := self.budget.refusal(least, f"this call of {component.name}"):
+            request = CutShort.of(self._pipeline())
+            if request is None:
+                raise error
+            request.errors[least] = error
 
     def _run_watched(
         self, component: Component, kind: Kind, run: Any, kept: Arguments | None
@@ -96,7 +106,7 @@ class Caller:
                 f"{budget.link.device} is out of memory with every weight on the host; "
                 f"this call of {component.name} needs more than {least}"
             ) from error
-        budget.require(budget.least([component], need.peak), f"this call of {component.name}")
+        self._require_room(component, need)
         kind.is_known = True
         if dataflow:
             before = component.tables.get(kind.sample)

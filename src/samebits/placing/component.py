@@ -24,7 +24,7 @@ from .tensor import Placed
 from .watch import Need
 from .weight import Weight
 
-_TIMESTEP_NAMES = ("timestep", "timesteps", "t")
+TIMESTEP_NAMES = ("timestep", "timesteps", "t")
 _SIZES_IN_AN_OCTAVE = 8  # Inputs that are this close in size count as one kind.
 _MOST_KINDS = 256
 
@@ -64,7 +64,7 @@ class Component:
     def __init__(self, name: str, module: nn.Module, origin: torch.device) -> None:
         self.name, self.module, self.origin = name, weakref.ref(module), origin
         self._arguments = parameters_of(unwrapped(module))
-        self._timestep = next((n for n in _TIMESTEP_NAMES if n in self._arguments[1:]), None)
+        self._timestep = next((n for n in TIMESTEP_NAMES if n in self._arguments[1:]), None)
         self._kinds: dict[Hashable, Kind] = {}
         self._parameters: list[Placed] = []
         self.nbytes = self.largest = 0

@@ -79,7 +79,7 @@ class Placed(Tensor):
         may come from a table, and for whose backward autograd does not keep the value.
         """
         running = RUNNING.get()
-        if torch.is_grad_enabled() and any_requires_grad(x, self):
+        if (torch.is_grad_enabled() and any_requires_grad(x, self)) or _is_cast(self):
             return None
         return self.value() if running is None or running.lends(x, self) else None
 
@@ -185,12 +185,15 @@ def linear(x: Tensor, parameter: Placed, bias: Tensor | None) -> Tensor:
 
 def _is_saved_as_it_is(x: Tensor, parameter: Placed, bias: Tensor | None) -> bool:
     """Tells whether autograd would save only a view of the weight, in a way that hooks can see."""
-    device = x.device.type
-    is_cast = (
-        torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) != parameter.dtype
-    )
     is_frozen = not parameter.requires_grad and _is_whole(parameter)
-    return is_frozen and not is_cast and type(x) is Tensor and not in_functorch_transform()
+    is_usual = type(x) is Tensor and not in_functorch_transform()
+    return is_frozen and is_usual and not _is_cast(parameter)
+
+
+def _is_cast(parameter: Placed) -> bool:
+    device = parameter.weight.link.device.type
+    dtype = parameter.weight.layout.dtype
+    return torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) != dtype
 
 
 def apply_each(parameter: Placed, inputs: Sequence[Tensor], bias: Tensor | None) -> list[Tensor]:
