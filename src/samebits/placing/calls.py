@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ..contract.guards import why_not_under_modes
 from ..errors import SamebitsError
+from ..hosts.diffusers_requests import CutShort
 from ..patching.foreign_code import foreign_code
 from ..support.torch_private import (
     CALL,
@@ -62,7 +63,7 @@ class Caller:
         link.begin_call()
         link.prefetcher, has_grad = None, torch.is_grad_enabled()
         kind = component.kind_of(method, *arguments, budget.negligible)
-        budget.require(budget.least([component], kind.need.peak), f"this call of {component.name}")
+        self._require_room(component, kind.need)
         budget.begin(component)
         kept = arguments if component.is_denoiser and method == CALL and not has_grad else None
         if kept:
@@ -76,6 +77,15 @@ class Caller:
         finally:
             if not has_grad:
                 link.prefetcher = None
+
+    def _require_room(self, component: Component, need: Need) -> None:
+        """Raises if the budget is too small. A request does so after its decoder has run too."""
+        least = self.budget.least([component], need.peak)
+        if error := self.budget.refusal(least, f"this call of {component.name}"):
+            request = CutShort.of(self._pipeline())
+            if request is None:
+                raise error
+            request.errors[least] = error
 
     def _run_watched(
         self, component: Component, kind: Kind, run: Any, kept: Arguments | None
@@ -96,7 +106,7 @@ class Caller:
                 f"{budget.link.device} is out of memory with every weight on the host; "
                 f"this call of {component.name} needs more than {least}"
             ) from error
-        budget.require(budget.least([component], need.peak), f"this call of {component.name}")
+        self._require_room(component, need)
         kind.is_known = True
         if dataflow:
             before = component.tables.get(kind.sample)
@@ -126,7 +136,6 @@ class Caller:
                 kind.need.grow_hidden()
             raise
         if tables and lookup and lookup.finish():
-            tables.note_state(budget.link.device)
             kind.is_known = not tables.are_outdated
         return out
 
@@ -138,15 +147,15 @@ class Caller:
         may_edit = tables.has_edits and torch.is_inference_mode_enabled()
         is_sure = not may_edit and not foreign_code(modules_of(model))
         inputs = component.inputs_of(*arguments)[1]
-        has_schedule = self._schedule.steps and TIMESTEP in inputs
-        following = self._schedule.after(inputs[TIMESTEP]) if has_schedule else None
-        steps = self._schedule.steps if following else 0
+        schedule, timestep = self._schedule, inputs.get(TIMESTEP)
+        steps = schedule.steps if timestep is not None and schedule.is_likely_of(timestep) else 0
+        following = partial(schedule.after, timestep) if timestep is not None and steps else None
         served = tables.worthwhile(steps, room)
         component.serve(tables, {weight: size for weight, (_, size) in served.items()})
         if served and not tables.is_hooked:
             _hook_activations(model, served)
             tables.is_hooked = True
-        tables.clear_if_changed(self.budget.link.device)
+        tables.clear_if_settings_changed(self.budget.link.device)
         lookup = Lookup(served, steps, inputs, following, notices_edits=is_sure)
         self.budget.link.prefetcher.will_use = lookup.will_use
         return lookup
@@ -170,6 +179,9 @@ class _Known:
     def linear(self, x: Tensor, parameter: Placed, bias: Tensor | None) -> Tensor:
         kept = self.lookup.linear(x, parameter, bias) if self.lookup else None
         return linear(x, parameter, bias) if kept is None else kept
+
+    def lends(self, x: Tensor, parameter: Placed) -> bool:
+        return self.lookup is None or not self.lookup.serves(parameter)
 
 
 @contextmanager
