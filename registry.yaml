@@ -915,7 +915,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: bfd0861de4e2ba08840ffe51cdca4dae3a692f42bffd81feab950a834035a0bf
+        source_hash: b025c6da2615aef6ed2c20cd6f68f6a2840b197f444086d13f3004fb0228c9c7
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -944,7 +944,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 6e1091144f5103ebade77dbd4870c96faa0d2f3f681dda3f67983eaa88c67a94
+        source_hash: bd9988e1e00b017f8113e042ccb641b415b8b84dec90183dc5602d5609d8a7ba
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -974,7 +974,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: b204a6c78db69bd056f8ddd855be741c498a0bc8a217045d6db89d1d017f72e0
+        source_hash: d717f26ad98b3e333fd23928c6d97c7d03022cbde59668586633df795dfef7a6
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1003,7 +1003,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 96b4a84ada5b1bf2de791f8a52137eda9653943bd0b7ceff50a20ab538971d8e
+        source_hash: 86234138c4aeceee08841c0af16af7750accb95eda402507792c4abbccbf2a12
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1033,7 +1033,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 564f8d1c5a515d22096dbb6efd254bd20fea5f50eeb911bb08ad86510bd2157f
+        source_hash: 81662d4f042a1f0e8944f2917cc2cc8d64f528b3fe93db9fa4e495e4aa0e2ba3
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1062,7 +1062,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 093f38e919b347069d9405aafe6f25a5d122523f6005a9fc1e791969325eb5f3
+        source_hash: 2d379b59b7bc3c1df3234f25abc1f9c6c98b052fc696dce501e5a517b50d17e6
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1090,7 +1090,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: a1dbc04d0516a1f7b3ff9c9a3c49a3db3ea92c706cf8c973aa43b53db6031088
+        source_hash: 55b82183f3413c008a980b4f10afd3ff60854c483e760b375a9a387fe6f7c846
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1120,7 +1120,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: c9f30e72adaf5635c0ad6e6a6334a7ae141def7710ce8d4c3bdc47ce40ae3583
+        source_hash: 0bc1b754abc3d71b31c4d14f3efdc0efb4b446ecb93a4a3ac683f657d3d9c1b4
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1149,7 +1149,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 8befe8125814d4ebf7ea96526f69242fe036dd60883765a060fda3a64b91ab83
+        source_hash: e50fd081094307abcb22b5671f94ed08ad4a336da53f4ada355aceff4a9cc875
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1179,7 +1179,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 670b87a2abe31dafe69d9ca6a961c30271a29213bca87de8ddee6b15cea4fb80
+        source_hash: 3fbf16fdc4ec57aa94687486709d127bcca8041b09514763844dbc7679d98150
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1199,7 +1199,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: ec9ae4ac280816676cb25039ece45d372d95681ec24d077f7e5118ff13bc7b37
+        source_hash: ad8c9c15b01216d66ef00b7c711c1486e37bc8e2855f9d8bd4a02a3ec39d8daa
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1227,7 +1227,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 994226198b8009385c8423f732c0eeb0e33dc4acd41a7371c6d85a575e53b535
+        source_hash: 95ef6b7e1c1a03e2955447e9cf3628fabf0908147bebf4f7c316fc6755fe106c
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1255,7 +1255,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 28298060b422e86f8cd89aa4e1fb257d80ff33b0d537e4ddbc22a25c05635404
+        source_hash: 26f2846365dd74af58f24935aa956a1cf3f1e96686b125faf223200934972a41
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1283,7 +1283,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: fa1a1c031d85d1cb5ba8c77d53868e451cacb81016c1f80b466277d86c0cd186
+        source_hash: ac8182748863eeb026b8969db8bed04d54c3586c19b9e6a76163ae2cc27eabe2
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1311,7 +1311,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: ec0a59dbd442f11bab1744d4b6194a3c4965428046ee1f83c7bda1cc6ba1731f
+        source_hash: 5becd11fcea7be78f1bc3a95622371737f4cd94ac4a480b69eceb884a4ecdc9c
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1379,7 +1379,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 18645394626dd5b5e5884d8d6ea075f962d762a1a114beb794c2b145905c2090
+        source_hash: 0acb3b7ae442f5bee37247c17da1b3740a3801c7904b2f588602be082a591a9b
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -10,7 +10,7 @@ from torch.nn import functional
 from . import interface
 from .interface import Adapted, Call, Fusion, Part
 from .modulation import GATES
-from .tensors import ARITHMETIC, PLAIN, why_not_op
+from .tensors import ARITHMETIC, PLAIN
 
 LINEAR_OP = "linear"
 
@@ -58,32 +58,24 @@ def add_operands(call: Call, *projections: dict[str, Any]) -> bool:
             return False
         adapted = owner.adapted.get(module) if owner.adapted else None
         base = module if adapted is None else adapted.base
-        weight = base.weight
+        own = base._parameters  # As an attribute, each would cost a Python call.
+        is_usual = "weight" in own and "bias" in own and "weight" not in base.__dict__
+        weight, bias = (own["weight"], own["bias"]) if is_usual else (base.weight, base.bias)
         if type(weight) not in PLAIN:  # A placed weight lends its value.
             weight = weight.value_for(x) if hasattr(weight, "value_for") else None
             if weight is None:
                 return False
         terms = () if adapted is None else _terms(adapted, x)
-        each.update(weight=weight, bias=base.bias, terms=terms)
+        each.update(weight=weight, bias=bias, terms=terms)
     return True
 
 
-def with_terms(call: Call, y: Tensor, terms: list[Term]) -> Tensor:
-    """Adds a LoRA layer's terms to its base's result, with peft's roundings, in one pass each."""
-    dtype, op = y.dtype, call.ops[GATES.op]
-    for place, (down, weight, bias, scaling) in enumerate(terms, 1):
+def with_terms(y: Tensor, terms: list[Term]) -> Tensor:
+    """Adds a LoRA layer's terms to its base's result in torch's own ops, with peft's roundings."""
+    dtype = y.dtype
+    for down, weight, bias, scaling in terms:
         term = functional.linear(down, weight, bias)
-        # The op rounds the sum to the dtype of y, as peft does only after the last float32 term.
-        is_wide = term.dtype == torch.float32 and y.dtype == dtype and place == len(terms)
-        fits = (term.dtype == y.dtype or is_wide) and term.shape == y.shape
-        if not fits or why_not_op(call, GATES.op, y) or why_not_op(call, GATES.op, term):
-            y = y + term * scaling
-        elif scaling == 1 and term.dtype == y.dtype:
-            y = y + term
-        elif y.dim() == 3 and y.shape[2] % op.COLUMNS == 0:
-            y = op.scaled_residual(y, term, scaling)
-        else:
-            y = y + term * scaling
+        y = y + (term if scaling == 1 else term * scaling)
     return y if y.dtype == dtype else y.to(dtype)
 
 
@@ -98,5 +90,8 @@ def _terms(adapted: Adapted, x: Tensor) -> list[Term]:
             is_undone = is_undone and x.dtype == torch.get_autocast_dtype(device)
             if not (is_undone and weight.dtype == torch.float32 and x.is_contiguous()):
                 x = adapted.cast(x, weight.dtype)
-        terms.append((functional.linear(x, weight, down.bias), up.weight, up.bias, scaling))
+        low, weight = functional.linear(x, weight, down.bias), up.weight
+        if weight.dtype == torch.float32 != low.dtype and low.dtype != down.weight.dtype:
+            weight = weight.to(low.dtype)  # As autocast would. The op takes only one dtype.
+        terms.append((low, weight, up.bias, scaling))
     return terms

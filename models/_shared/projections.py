@@ -21,6 +21,7 @@ from torch.nn import functional
 from .interface import Call
 from .linears import LINEAR_OP, add_operands, with_terms
 from .modulation import Modulation, gate_residual
+from .training import train_adapters
 
 Projection = dict[str, Any]
 Branch = Projection | Tensor
@@ -41,9 +42,11 @@ def project(call: Call, *projections: Projection) -> list[Tensor]:
             each.update(branch if isinstance(branch, dict) else {"y": branch})
         if "y" not in each and "result" not in each:
             waiting.append(each)
-    is_on_gpu = waiting and waiting[0]["input"].device.type in DEVICES
-    if is_on_gpu and is_ready(call, *waiting) and not launched(call, *waiting):
-        _launch_by_input(call, waiting)
+    if waiting and waiting[0]["input"].device.type in DEVICES:
+        if not is_ready(call, *waiting):
+            train_adapters(call, waiting)
+        elif not launched(call, *waiting):
+            _launch_by_input(call, waiting)
 
     results = []
     for each in projections:
@@ -51,7 +54,7 @@ def project(call: Call, *projections: Projection) -> list[Tensor]:
             y, has_adapters = each.get("y"), each.get("call", call).adapted
             if y is None and ("weight" in each or (has_adapters and add_operands(call, each))):
                 y = functional.linear(each["input"], each["weight"], each["bias"])
-                y = with_terms(call, y, each["terms"]) if each["terms"] else y
+                y = with_terms(y, each["terms"]) if each["terms"] else y
             elif y is None:
                 y = each["module"](each["input"])
             if "activation" in each:

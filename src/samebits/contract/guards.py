@@ -3,6 +3,7 @@
 These guards hold under any loader. The engine adds those that need the tool.
 """
 
+import sys
 from collections.abc import Mapping
 from types import MethodType
 from typing import Any
@@ -29,6 +30,7 @@ GLOBAL_HOOKS = [getattr(every_module, f"_global{name}") for name in AROUND_A_FOR
 _PYTHON_KERNELS: set[str] = torch.library._impls
 _SHARED_KEYS = ("Autograd", "CompositeImplicitAutograd", "CompositeExplicitAutograd", "")
 _HARMLESS_MODES = ("torch.", "samebits.")  # Such as a default device, or a count of FLOPs.
+_NOTHING: dict[str, Any] = {}
 _count_function_modes = torch._C._len_torch_function_stack
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 
@@ -42,7 +44,12 @@ class Guards:
         # A Linear, or a module that holds one, is called if anything at all stands around it.
         linears = [f"{path}." for path, part in layer.parts.items() if part.kind == LINEAR]
         self._skipped = [
-            (path.split("."), part.kind, any(each.startswith(f"{path}.") for each in linears))
+            (
+                path.split("."),
+                part.kind,
+                _class_of(part.kind),
+                any(each.startswith(f"{path}.") for each in linears),
+            )
             for path, part in layer.parts.items()
             if part.kind and not path.startswith("*")
         ]
@@ -74,32 +81,37 @@ class Guards:
             if reason := why_not_under_modes():
                 return reason
 
-        parts: list[tuple[Any, str, bool]] = []
-        for path, expected, has_a_linear in self._skipped:
+        parts: list[tuple[Any, bool]] = []
+        unskippable = {}
+        for path, expected, known, has_a_linear in self._skipped:
             part = module
             for step in path:  # A function may have taken a module's place.
-                inside = getattr(part, "__dict__", {})
-                part = inside.get(step, inside.get("_modules", {}).get(step))
-            if part is not None:
-                parts.append((part, expected, has_a_linear))
-        unskippable = {}
+                inside = getattr(part, "__dict__", _NOTHING)
+                part = inside[step] if step in inside else inside.get("_modules", inside).get(step)
+            if part is None:
+                continue
+            if type(part) is known or f"{type(part).__module__}:{type(part).__name__}" == expected:
+                parts.append((part, has_a_linear))
+            else:
+                unskippable[part] = f"it is not a plain {expected.partition(':')[2]}"
         for part in list(module.modules())[1:] if self._anywhere else ():
-            if (found := f"{type(part).__module__}:{type(part).__name__}") in self._anywhere:
-                parts.append((part, found, False))
+            if f"{type(part).__module__}:{type(part).__name__}" in self._anywhere:
+                parts.append((part, False))
             else:
                 unskippable[part] = "the layer does not know its class"
-        for part, expected, has_a_linear in parts:
-            if f"{type(part).__module__}:{type(part).__name__}" != expected:
-                unskippable[part] = f"it is not a plain {expected.partition(':')[2]}"
-            elif (
-                part._forward_pre_hooks
+        are_all_hooked = (
+            every_module._global_forward_pre_hooks
+            or every_module._global_forward_hooks
+            or every_module._global_backward_pre_hooks
+            or every_module._global_backward_hooks
+        )
+        for part, has_a_linear in parts:
+            if (
+                are_all_hooked
+                or part._forward_pre_hooks
                 or part._forward_hooks
                 or part._backward_pre_hooks
                 or part._backward_hooks
-                or every_module._global_forward_pre_hooks
-                or every_module._global_forward_hooks
-                or every_module._global_backward_pre_hooks
-                or every_module._global_backward_hooks
             ):
                 unskippable[part] = "it has hooks"
             elif part._compiled_call_impl is not None:
@@ -125,6 +137,13 @@ class Guards:
             for entry, op, on_gpu in self._kernels
             if entry in _PYTHON_KERNELS
         )
+
+
+def _class_of(kind: str) -> Any:
+    """Returns the class of that name if it has been imported. It is quicker to compare than names."""
+    home, _, name = kind.partition(":")
+    found = getattr(sys.modules.get(home), "__dict__", _NOTHING).get(name)
+    return found if isinstance(found, type) and f"{found.__module__}:{found.__name__}" == kind else None
 
 
 def why_not_under_modes() -> str | None:

@@ -1,0 +1,1 @@
+../../../models/_shared/training.py
