@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: c0d1bf41c92efb97095a46df089f00a0aab2d87ed033cbe88fb128635d460c5e
+        source_hash: 568fa59c29b99a82021d0ae65083b1538d09b9b1152b0a6ce4879f294da9ba50
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -275,7 +275,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: 42e61dc34087768f35b048c05655f30b3d5f69160d2286d620653f3a0b94004e
+        source_hash: da40be7c4602ec5993c92153be599c847e48c67c9a7062e16b6047255e706b15
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -428,7 +428,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: be97d584066a50752b53790b400a0b845b1096adf3d2d25aa258cdfebd81bad0
+        source_hash: 7c6c782e2a733afaee7ea592e866b9bdb6ad5bd82d422d35b51280ed851f5da8
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -503,7 +503,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: a4aa467c0c61027172c41c80810f9185a84ab83e6d5708c608fce13499928204
+        source_hash: 1af9f37fd7c22de261838d924dbfdabbc2e4aa6e39a5efb960056e9400e170f7
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -849,7 +849,7 @@ ops:
     repo_id: samebits/transformers-layers
     versions:
       1:
-        source_hash: 2d57415e3ae1f93c25d22cf601f9b8fe7b094737ccdc506ecc034660213243d5
+        source_hash: adf5fa18e13164943dc564b3a980ecafaa7a1dc8be581740be084d697c6f2dd2
         backends: [cpu, cuda]
         functions:
           RMSNorm:
@@ -915,7 +915,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: b025c6da2615aef6ed2c20cd6f68f6a2840b197f444086d13f3004fb0228c9c7
+        source_hash: a53b030e14dab3ca44157d48eac32d772b2d42a3bdc6e90ec52cf3e881f47a48
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -944,7 +944,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: bd9988e1e00b017f8113e042ccb641b415b8b84dec90183dc5602d5609d8a7ba
+        source_hash: bec6a194063db66f3882c0dfc591f8e9124e8584cbcaaefffe66635c8baeca72
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -974,7 +974,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: d717f26ad98b3e333fd23928c6d97c7d03022cbde59668586633df795dfef7a6
+        source_hash: fa4e79361e692e610dcc88853bce82cbe808a781829438a868862bd5504f9ff5
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1003,7 +1003,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 86234138c4aeceee08841c0af16af7750accb95eda402507792c4abbccbf2a12
+        source_hash: 110a813ed43854987dfe4c9c027dae7919b1a2e9bdb78869a7f7613a7f074a42
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1033,7 +1033,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 81662d4f042a1f0e8944f2917cc2cc8d64f528b3fe93db9fa4e495e4aa0e2ba3
+        source_hash: 66b0d8a73f80a09cd47ed9dd0c0a341039e655473addd6fe280b5d92b39489f5
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1062,7 +1062,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 2d379b59b7bc3c1df3234f25abc1f9c6c98b052fc696dce501e5a517b50d17e6
+        source_hash: 09b7defd5a7acc2ea3c8fdf908a976080f715b8daa04a89b0e7f6f37e0c3f786
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1090,7 +1090,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 55b82183f3413c008a980b4f10afd3ff60854c483e760b375a9a387fe6f7c846
+        source_hash: 2596c16a3e738c94fd1ee3c9e50764ee8358a3cbe869a43b24bd18aaf0fe63c9
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1120,7 +1120,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 0bc1b754abc3d71b31c4d14f3efdc0efb4b446ecb93a4a3ac683f657d3d9c1b4
+        source_hash: 2115c59b41ec038e62eb72128a7d22d69e65c278041afd6f32a4d6bf585a7f55
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1149,7 +1149,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: e50fd081094307abcb22b5671f94ed08ad4a336da53f4ada355aceff4a9cc875
+        source_hash: 208ae3791b7ea335d27a05f96d23443f336e51098ca5dcd1e5ff1ef21d0a7511
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1179,7 +1179,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 3fbf16fdc4ec57aa94687486709d127bcca8041b09514763844dbc7679d98150
+        source_hash: e21ce65942ba63ddd49fcd57ef4aa440b7a4b03562b0ac6c71f5e2357e406d5b
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1199,7 +1199,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: ad8c9c15b01216d66ef00b7c711c1486e37bc8e2855f9d8bd4a02a3ec39d8daa
+        source_hash: 1ad3b9c9d4b7695cc108250368888cb3c87588cca4e59b032e42c998c84021bc
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1227,7 +1227,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 95ef6b7e1c1a03e2955447e9cf3628fabf0908147bebf4f7c316fc6755fe106c
+        source_hash: ff7f14f52852ce36a63a5b6fd94e4951dcf00ec80fcb0a5212808386e68f0dfd
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1255,7 +1255,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 26f2846365dd74af58f24935aa956a1cf3f1e96686b125faf223200934972a41
+        source_hash: 1eeaa18257f92feaa642751d61d2b27ef2fcebdbd67f9d0b80652fe9d82aaeaa
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1283,7 +1283,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: ac8182748863eeb026b8969db8bed04d54c3586c19b9e6a76163ae2cc27eabe2
+        source_hash: d089f2b05c7dde73c1ce2e32573196cd8e06b964802f3febd670c5e6c42e0482
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1311,7 +1311,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 5becd11fcea7be78f1bc3a95622371737f4cd94ac4a480b69eceb884a4ecdc9c
+        source_hash: c2de1121955ca8b5f6de7b9833a4402ed0a8db73007cf954c7437abb133a3944
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1379,7 +1379,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 0acb3b7ae442f5bee37247c17da1b3740a3801c7904b2f588602be082a591a9b
+        source_hash: 7e46f7856dd6f0d288558722ba6085313e96a917015b0b8800d0e5149d3ffab1
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

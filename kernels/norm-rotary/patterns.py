@@ -1,6 +1,6 @@
 """What norm-rotary stands in for under torch.compile: an RMSNorm of queries or keys.
 
-A norm of each head of 128 takes in a rotation that follows, and a concatenation of two streams
+A norm of each head takes in a rotation that follows, and a concatenation of two streams
 before or after that. A norm across the heads takes in its rotation.
 """
 
@@ -117,8 +117,9 @@ def _each_head(chain: Chain, node: Node) -> Match:
     require(len({(len(each), str(tensor(each[0]).shape[-1])) for each in tables}) < 2)
     (kind, eps), *unlike = {(each.norm.kind, each.norm.fixed_eps()) for each in streams}
     require(not unlike)
-    size = max(op_named(OP).HEAD_SIZES)  # The op norms single heads of its largest size only.
-    require(is_known(tensor(node).shape[3] == size))
+    sizes = [n for n in op_named(OP).NORMED_HEADS[kind] if is_known(tensor(node).shape[3] == n)]
+    require(bool(sizes))
+    size = sizes[0]
     parts = [(each.norm.x, each.norm.weight, each.tables) for each in streams]
     arguments = {"streams": parts, "shared": shared, "norm": kind, "eps": eps, "head_size": size}
     return Match(of_each_head, arguments, chain.before(node))

@@ -11,6 +11,7 @@ from .activation import SILU, Activation
 from .interface import Call, Part
 from .linears import DROPOUT, Skipped, linears
 from .projections import Branch, Projection, deferred, for_the_caller, is_ready, launched, project
+from .tensors import copy_into
 
 _GELUS = {"none": "gelu", "tanh": "gelu_tanh"}
 
@@ -115,5 +116,5 @@ def after_prefix(prefix: Tensor, joined: Tensor, rest: Tensor) -> Tensor:
     room = joined[..., : joined.shape[2] - rest.shape[2]]
     if (prefix.shape, prefix.dtype, type(prefix)) != (room.shape, room.dtype, Tensor):
         return torch.cat([prefix, rest], dim=2)
-    room.copy_(prefix)
+    copy_into(room, prefix)
     return joined

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .interface import Call, Fusion
-from .norms import Norm, mixed_norm
+from .norms import FLOAT_RMS, Norm, mixed_norm
 from .tensors import ARITHMETIC, DTYPES, PLAIN, why_not_op
 
 
@@ -64,7 +64,8 @@ def norm_modulate(
     found = kind.operands(call, norm, x, x.shape[2]) if x.dim() == 3 else "it has no batch"
     if not isinstance(found, str):
         taken, weight, bias = found
-        if weight is not None and weight.dtype != taken.dtype and not in_float:
+        is_mixed = weight is not None and weight.dtype != taken.dtype and not in_float
+        if is_mixed and kind.formula != FLOAT_RMS:
             out = modulated(mixed_norm(call, norm, x, weight), shift, scale, add_one)
             return (out, x) if forks else out
         vectors, adds_one = (shift, scale), add_one

@@ -10,8 +10,9 @@ from ._torch import NORM_AUTOCASTS
 from .interface import Call, Fusion
 from .tensors import ARITHMETIC, DTYPES, PLAIN
 
-NORM_MODULATE = "norm-modulate"
+NORM_MODULATE, FLOAT_RMS = "norm-modulate", "float_rms"
 _TORCH, _DIFFUSERS = "torch.nn.modules.normalization", "diffusers.models.normalization"
+NOT_FLOAT = "its weight is not a plain float32 one, as loading with torch_dtype= leaves it"
 
 Operands = tuple[Tensor, Tensor | None, Tensor | None]  # The input, the weight and the bias.
 
@@ -21,13 +22,13 @@ class Norm:
     """A class of norms, as a part of a layer.
 
     Attributes:
-        formula: What the ops call it.
+        formula: What the ops call it. FLOAT_RMS takes `x.float()`, and needs a float32 weight.
         kernels: The ATen kernels that it runs.
         in_float: It computes in float32, and so does the modulation that follows it.
         op: The one that stands in for it, whose export `limit` is the greatest width.
     """
 
-    kind: str
+    kind: str | None
     formula: str
     kernels: tuple[str, ...]
     in_float: bool = False
@@ -61,9 +62,13 @@ class Norm:
         op = call.ops[self.op]
         if shape[0] % op.COLUMNS or shape[0] > getattr(op, self.limit):
             return f"its width is not a multiple of {op.COLUMNS} up to {getattr(op, self.limit)}"
-        weight, bias = norm.weight, None if formula == "rms" else norm.bias
+        weight, bias = norm.weight, None if formula in ("rms", FLOAT_RMS) else norm.bias
         if bias is not None and (formula != "layer" or weight is None):
             return "it has a bias"
+        if formula == FLOAT_RMS:
+            if type(weight) not in PLAIN or weight.dtype != torch.float32:
+                return NOT_FLOAT
+            return x, call.load_weights(norm, x)[0] if call.load_weights else weight, None
 
         autocasts = formula == "layer" or (formula == "rms" and NORM_AUTOCASTS)
         autocasts = autocasts and on_gpu and torch.is_autocast_enabled()

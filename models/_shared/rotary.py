@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .interface import Call, Fusion, head_size
-from .norms import Norm, mixed_norm
+from .norms import FLOAT_RMS, Norm, mixed_norm
 from .tensors import ARITHMETIC, PLAIN
 
 NORM_ROTARY = "norm-rotary"
@@ -42,7 +42,7 @@ class Heads:
         object.__setattr__(self, "fused_norm", replace(self.norm, op=NORM_ROTARY))
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> str | None:
         return self.norm.kind
 
     @property
@@ -52,7 +52,7 @@ class Heads:
 
     def why_not(self, call: Call, owner: Any, module: Any, x: Tensor) -> str | None:
         size, op = head_size(owner), call.ops[NORM_ROTARY]
-        if size not in (op.HEAD_SIZES if self.across else op.HEAD_SIZES[-1:]):
+        if size not in (op.HEAD_SIZES if self.across else op.NORMED_HEADS[self.norm.formula]):
             return f"its head size is {size}"
         found = self.fused_norm.operands(call, module, x, None)
         if isinstance(found, str):
@@ -85,7 +85,7 @@ class Heads:
 def norm_rotate(call: Call, heads: Heads, size: int, *streams: Stream) -> Any:
     """Normalises and rotates one or two streams, and joins them as (B, S, heads, size)."""
     op, kind = call.ops[NORM_ROTARY], heads.fused_norm
-    sizes = op.HEAD_SIZES if heads.across else op.HEAD_SIZES[-1:]
+    sizes = op.HEAD_SIZES if heads.across else op.NORMED_HEADS[kind.formula]
     operands: list[tuple[Tensor, Tensor, Any, Any]] = []
     for norm, x, (embedding, cos, sin, extent) in streams:
         shape = x.shape
@@ -95,7 +95,7 @@ def norm_rotate(call: Call, heads: Heads, size: int, *streams: Stream) -> Any:
             extent
             and extent[0] in (1, shape[0])
             and extent[1] == shape[1]
-            and extent[2] in (1, shape[2] // size)
+            and (extent[2] == 1 or (extent[2] == shape[2] // size and heads.across))
             and cos.device == x.device
         ):
             return _stock(heads, size, streams)
@@ -108,7 +108,7 @@ def norm_rotate(call: Call, heads: Heads, size: int, *streams: Stream) -> Any:
     are_alike = x.dtype == then.dtype and weight.dtype == then_weight.dtype
     if not (are_alike and eps == streams[-1][0].eps and x.shape[::2] == then.shape[::2]):
         return _stock(heads, size, streams)
-    if weight.dtype != x.dtype:
+    if weight.dtype != x.dtype and kind.formula != FLOAT_RMS:
         pairs = zip(streams, operands, strict=True)
         return _joined([_mixed(call, heads, size, *stream, each[1]) for stream, each in pairs])
     return op.norm_rotary(
@@ -118,6 +118,7 @@ def norm_rotate(call: Call, heads: Heads, size: int, *streams: Stream) -> Any:
         norm=kind.formula,
         rotation=heads.rotation,
         then=operands[1] if len(operands) > 1 else None,
+        round_once=kind.in_float,
     )
 
 
@@ -139,8 +140,10 @@ def complex_tables(freqs: Tensor, head_size: int) -> tuple[Tensor, Tensor]:
 def _stock(heads: Heads, size: int, streams: tuple[Stream, ...]) -> Tensor:
     parts = []
     for norm, x, angles in streams:
-        x = (norm(x) if heads.across else x).unflatten(-1, (-1, size))
-        parts.append(heads.rotated(x if heads.across or norm is None else norm(x), angles))
+        y = (norm(x) if heads.across else x).unflatten(-1, (-1, size))
+        y = y.float() if heads.norm.in_float else y
+        y = heads.rotated(y if heads.across or norm is None else norm(y), angles)
+        parts.append(y.to(x.dtype) if heads.norm.in_float else y)
     return _joined(parts)
 
 

@@ -22,7 +22,7 @@ PARTS: dict[str, Part] = {
 def wan_block(
     call: Call, block: Any, given: Tensor, text: Tensor, vectors: Iterable[Vectors], rotary: Any
 ) -> Any:
-    """Runs both attentions and the MLP. VACE keeps its stream transposed, which each op would copy."""
+    """Runs both attentions and the MLP. VACE's stream is transposed, which each op would copy."""
     shift, scale, gate, ff_shift, ff_scale, ff_gate = vectors
     x = TRANSPOSITION.to_rows(call, given) if given.stride(-1) != 1 else given
     normed, x = norm_modulate(call, FLOAT_LAYER, block.norm1, x, shift, scale, forks=True)

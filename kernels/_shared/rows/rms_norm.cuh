@@ -55,13 +55,13 @@ __device__ __forceinline__ W warp_sum(W value) {
 
 // The warp_sum of each of K values, by the same additions, but in about K shuffles instead of 5 K:
 // at each distance a lane keeps half of its values and sends the others. Lane l gets the sum of
-// value l / (32 / K).
-template <typename W, int K>
+// value l / (32 / K). With a kWidth below 32, each so many lanes have sums of their own.
+template <int kWidth = kWarp, typename W, int K>
 __device__ __forceinline__ W warp_sums(W (&values)[K]) {
-  static_assert(K <= kWarp && (K & (K - 1)) == 0);
+  static_assert(K <= kWidth && (K & (K - 1)) == 0);
 #pragma unroll
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    const int kept = K * distance / kWarp;
+  for (int distance = kWidth / 2; distance > 0; distance /= 2) {
+    const int kept = K * distance / kWidth;
     const bool upper = lane_id() & distance;
     if (kept == 0) values[0] += __shfl_xor_sync(kAllLanes, values[0], distance);
 #pragma unroll

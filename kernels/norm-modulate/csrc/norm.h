@@ -5,7 +5,7 @@
 
 namespace samebits {
 
-enum class Norm { kLayer, kRms, kDiffusersRms };
+enum class Norm { kLayer, kRms, kDiffusersRms, kFloatRms };
 
 // Whether ATen's mean of such rows adds in the order of mean_square.cuh. It shares a row out to
 // more lanes if there are few rows or the row is very wide, and takes a narrow one an element at a
@@ -24,6 +24,7 @@ struct ModulatedNorm {
   Norm norm;
   float eps;
   bool add_one, round_once;
+  bool rounds_norm;     // With round_once, only the norm is in float. kFloatRms is kRms with both.
   bool merges_by_step;  // As layer_norm.cuh says, the running torch decides that.
 };
 

@@ -5,8 +5,8 @@
 //   diffusers_rms  r(r(rstd * x) * weight)
 //
 // r() rounds to A, as eager PyTorch does on tensors of A, so no other FMA. A is T, or float if only
-// the result is rounded to T. A block takes a Tile, so x is read once, and what its rows share
-// stays in L1.
+// the result is rounded to T. float_rms is rms with a float weight, and rounds to T. A block takes
+// a Tile, so x is read once, and what its rows share stays in L1.
 #pragma once
 
 #include "layer_norm.cuh"
@@ -21,6 +21,7 @@ using row_block::widened;
 struct Steps {
   static constexpr int kWeight = 1, kRoundFirst = 2, kBias = 4;
   static constexpr int kScale = 8, kScaleTable = 16, kShift = 32, kShiftTable = 64;
+  static constexpr int kRoundsNorm = 128;
   int bits;
 
   __device__ __forceinline__ Steps(int bits) : bits(bits) {}
@@ -28,7 +29,8 @@ struct Steps {
   __device__ __forceinline__ explicit Steps(const ModulatedNorm& job)
       : bits((job.weight.data ? kWeight | (job.norm == Norm::kDiffusersRms) * kRoundFirst : 0) |
              (job.bias.data ? kBias : 0) | (job.scale ? kScale : 0) | (job.shift ? kShift : 0) |
-             (job.scale.table.data ? kScaleTable : 0) | (job.shift.table.data ? kShiftTable : 0)) {}
+             (job.scale.table.data ? kScaleTable : 0) | (job.shift.table.data ? kShiftTable : 0) |
+             (job.rounds_norm ? kRoundsNorm : 0)) {}
 
   __device__ __forceinline__ bool has(int step) const { return bits & step; }
 };
@@ -72,6 +74,13 @@ __device__ __forceinline__ void write_rows(const ModulatedNorm& job, const Steps
         if (steps.has(Steps::kBias)) bias = widened<float>(biases.template read<kGroup>(offset));
         n = row_block::fused(weight, n, bias);
       }
+      if (!std::is_same_v<A, T> && steps.has(Steps::kRoundsNorm)) {
+        auto rounded = convert<T>(n);
+        if (steps.has(Steps::kScale))
+          rounded = formula::scaled(rounded, convert<T>(one), scales.value);
+        to.write(steps.has(Steps::kShift) ? rounded + shifts.value : rounded, offset);
+        continue;
+      }
       auto result = convert<A>(n);
       if (steps.has(Steps::kScale)) result = formula::scaled(result, one, sum(scales));
       if (steps.has(Steps::kShift)) result = result + sum(shifts);
@@ -109,7 +118,9 @@ __global__ void __launch_bounds__(rms_norm::kLanes, sizeof(T) == 2 ? 7 : 4)
     if constexpr (std::is_same_v<A, T>) {
       if (steps.bits == kModulated) return finish(kModulated);
     } else {
+      constexpr int kRounded = kModulated | Steps::kWeight | Steps::kRoundsNorm;
       if (steps.bits == kAffine) return finish(kAffine);
+      if (steps.bits == kRounded) return finish(kRounded);
     }
   }
   finish(steps);

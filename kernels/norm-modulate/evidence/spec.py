@@ -45,6 +45,8 @@ def eager(x: Tensor, **arguments: Any) -> Tensor:
         normed = layer_norm(rows, x.shape[2:], given.weight, given.bias, given.eps)
     elif given.norm == "rms":
         normed = rms_norm(rows, x.shape[2:], given.weight, given.eps)
+    elif given.norm == "float_rms":
+        normed = rms_norm(x.float(), x.shape[2:], given.weight, given.eps).to(rows.dtype)
     else:
         normed = RMSNorm.forward(given, rows)
     return modulated(normed, given).to(x.dtype)
@@ -123,7 +125,8 @@ def case(
                 vectors = positions if part in by_row else 1 + chosen
                 found[part] = draw.normal(batch, vectors, 6, width, dtype=dtype, scale=0.5)[:, :, 1]
             else:
-                found[part] = draw.normal(width, dtype=FP32 if given.get("round_once") else dtype)
+                is_float = given.get("round_once") or given.get("norm") == "float_rms"
+                found[part] = draw.normal(width, dtype=FP32 if is_float else dtype)
         if chosen:
             found["choice"] = draw.integers(2, batch, positions).bool()
         return found | {"eps": 1e-6} | given
@@ -161,7 +164,7 @@ VECTORS, AFFINE = ("shift", "scale"), ("weight", "bias")
 TABLES = (*VECTORS, "shift_table", "scale_table")
 WEIGHTED = (*VECTORS, "weight")
 ONCE, RMS, MEAN = {"round_once": True}, {"norm": "rms"}, {"norm": "diffusers_rms"}
-BRANCH = MEAN | {"add_one": False}
+BRANCH, WIDE = MEAN | {"add_one": False}, {"norm": "float_rms"}
 plain, tabled, affine, weighted = (
     partial(case, each) for each in (VECTORS, TABLES, AFFINE, WEIGHTED)
 )
@@ -238,11 +241,13 @@ WITH_WEIGHT = function(
         weighted("a gated branch", (3, 17, 136), by_row=["shift"], options=BRANCH, probe=True),
         weighted("fp32", (2, 17, 3840), FP32, options=BRANCH),
         weighted("rms, chosen", (2, 19, 520), chosen=True, options=RMS),
+        weighted("a float32 weight", (2, 19, 520), options=WIDE),
         weighted("few rows", (1, 3, 64), options=MEAN, traits=[BY_ROW_COUNT]),
         weighted("few wide rows", (1, 15, 3840), FP32, options=MEAN, traits=[BY_ROW_COUNT]),
         weighted("few heads", (1, 3, 128), FP32, options=MEAN),
         weighted("narrow", (2, 17, 120), FP32, options=MEAN, traits=[BY_ROW_COUNT]),
         weighted("widest, mean", (2, 17, WIDEST), FP32, options=MEAN, traits=[BY_ROW_COUNT]),
+        weighted("Krea 2", (1, 4608, 6144), options=WIDE, full=True),
         weighted("Z-Image", (1, 4224, 3840), by_row=["shift"], options=BRANCH, full=True),
     ],
     refusals=[

@@ -20,7 +20,11 @@ struct Arguments {
 ModulatedNorm describe(Operands& x, const Arguments& given) {
   x.require_width("x", x.width, kMaxWidth);
   x.choose_by(given.choice);
-  const bool once = given.round_once;
+  const Norm norm = x.option("norm", given.norm, Norm::kFloatRms);
+  const bool is_float = norm == Norm::kFloatRms, once = given.round_once || is_float;
+  if (is_float && (given.shift_table || given.scale_table)) {
+    fail(kOp, "a table is given; float_rms takes none");
+  }
   const ModulatedNorm job{
       x.dtype,
       x.rows,
@@ -29,10 +33,11 @@ ModulatedNorm describe(Operands& x, const Arguments& given) {
       x.read("bias", given.bias, {x.width}, once),
       x.modulation("shift", given.shift, "shift_table", given.shift_table, once),
       x.modulation("scale", given.scale, "scale_table", given.scale_table, once),
-      x.option("norm", given.norm, Norm::kDiffusersRms),
+      is_float ? Norm::kRms : norm,
       static_cast<float>(given.eps),
       given.add_one,
       once,
+      is_float && !given.round_once,
       aoti_torch_abi_version() >= kTorch2_16};
   if (given.bias && (!given.weight || job.norm != Norm::kLayer)) {
     fail(kOp, "bias is given; it needs a weight and the layer norm");

@@ -6,9 +6,10 @@
 namespace samebits {
 
 constexpr int kWarpHead = 128;  // A warp of torch's norm takes so many columns at a time.
-constexpr int64_t kHeadSizes[] = {16, 32, 64, kWarpHead};
+constexpr int kSmallHead = kWarpHead / 2;
+constexpr int64_t kHeadSizes[] = {16, 32, kSmallHead, kWarpHead};
 
-enum class Norm { kRms, kDiffusersRms };
+enum class Norm { kRms, kDiffusersRms, kFloatRms };
 enum class Rotation { kPairs, kComplex, kHalves };
 
 // Cosines or sines. Channel c of a head takes entry (c & mask) >> shift.
@@ -24,7 +25,7 @@ struct Stream {
   Rows rows;
   Batch x, weight;
   Table cos, sin;
-  bool by_head;  // Each head of kWarpHead has a norm of its own.
+  bool by_head;  // Each head has a norm of its own.
   float eps;
 };
 
@@ -33,6 +34,7 @@ struct Rotated {
   int head_bits;  // A head has 2 to the power of this many channels.
   Norm norm;
   Rotation rotation;
+  bool round_once;  // kFloatRms is not rounded before the rotation.
 };
 
 struct Streams {

@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const bool by_head = stream.by_head;
   const W per_column = W{1} / normed;
   const auto weight =
-      read<T, kColumns, true>(stream.weight, 0, 0, by_head ? column % kWarpHead : column);
+      read<T, kColumns, true>(stream.weight, 0, 0, by_head ? column & (normed - 1) : column);
   const Window window = windows.at(stream.rows, blockIdx.x);
   __shared__ StagedAngles<kColumns> staged;
   row_block::BlockSums<W, 2> sum_over_block;
@@ -58,6 +58,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (by_head) {
 #pragma unroll
       for (int distance = kWarpHead / kColumns / 2; distance > 0; distance /= 2) {
+        if (distance * kColumns >= normed) continue;
         for (W& sum : sums) sum += __shfl_xor_sync(kAllLanes, sum, distance);
       }
     } else {

@@ -34,12 +34,15 @@ def diffusers_stream(x: Tensor, weight: Tensor, cos: Any, sin: Any, given: Any) 
     rows = x.unflatten(2, (-1, len(weight))) if len(weight) == given.head_size else x
     if given.norm == "rms":
         normed = rms_norm(rows, weight.shape, weight, given.eps)
+    elif given.norm == "float_rms":
+        normed = rms_norm(rows.float(), weight.shape, weight, given.eps)
+        normed = normed if given.round_once else normed.to(x.dtype)
     else:
         module = named(weight=weight, bias=None, eps=given.eps)
         normed = RMSNorm.forward(module, rows)
     heads = normed.flatten(2).unflatten(2, (-1, given.head_size))
     if cos is None:
-        return heads
+        return heads.to(x.dtype)
     tables: Any = [with_heads(table) for table in (cos, sin)]
     if given.rotation == "halves":
         turned = ltx2.apply_split_rotary_emb(heads, tables)
@@ -50,7 +53,7 @@ def diffusers_stream(x: Tensor, weight: Tensor, cos: Any, sin: Any, given: Any) 
         tables = [t.repeat_interleave(given.head_size // t.shape[3], 3) for t in tables]
         flat: Any = [table.expand(heads.shape).flatten(2) for table in tables]
         turned = ltx2.apply_interleaved_rotary_emb(heads.flatten(2), flat)
-    return turned.view(heads.shape)
+    return turned.view(heads.shape).to(x.dtype)
 
 
 def turn(heads: Tensor, cos: Any, sin: Any, given: Any, sign: int = -1) -> Any:
@@ -131,6 +134,7 @@ def case(
     tables: str | None = "per pair",
     then: int = 0,
     then_tables: bool = True,
+    round_once: bool = False,
     **marks: Any,
 ) -> Case:
     """Makes a case of `shape`, (batch, positions, heads), whose x is a third of a projection."""
@@ -138,7 +142,9 @@ def case(
 
     def stream(draw: Draw, positions: int, rotated: bool) -> list[Tensor]:
         x = draw.normal(batch, positions, 3, width, dtype=dtype, scale=3)[:, :, 1]
-        weight = draw.normal(width if across else head_size, dtype=dtype)
+        weight = draw.normal(
+            width if across else head_size, dtype=FP32 if norm == "float_rms" else dtype
+        )
         if not (tables and rotated):
             return [x, weight]
         axes = {
@@ -153,6 +159,7 @@ def case(
         if then:
             pairs = zip(STREAM, stream(draw, then, then_tables), strict=False)
             found |= {f"then_{key}": tensor for key, tensor in pairs}
+        found["round_once"] = round_once
         return found | {"head_size": head_size, "eps": 1e-6, "norm": norm, "rotation": rotation}
 
     traits = [BY_TORCH] if rotation == "complex" else []
@@ -186,7 +193,7 @@ def function(name: str, prefixes: list[str], cases: list[Case], **more: Any) -> 
 
 
 across, halves = partial(case, across=True), partial(case, across=True, rotation="halves")
-mean = partial(case, norm="diffusers_rms")
+mean, wide = partial(case, norm="diffusers_rms"), partial(case, norm="float_rms")
 refusal = refusals_of(case("", (2, 5, 2)))
 
 NORM_ROTARY = function(
@@ -197,6 +204,11 @@ NORM_ROTARY = function(
         case("fp32", (2, 9, 24), FP32),
         mean("fp32, complex", (2, 9, 3), FP32, rotation="complex"),
         mean("fp32, one head", (2, 40, 1), FP32),
+        mean("fp32, heads of 64", (2, 9, 5), FP32, head_size=64),
+        mean("fp32, few heads of 64", (1, 3, 1), FP32, head_size=64, tables=None),
+        wide("a float32 weight", (2, 9, 5), tables="per channel"),
+        wide("a float32 weight, once", (2, 9, 17), FP16, round_once=True),
+        wide("a float32 weight, unrotated", (2, 9, 1), tables=None),
         across("across", (2, 9, 40), FP32),
         across("fp16, unrotated", (2, 19, 12), FP16, tables=None),
         across("small heads", (2, 19, 3), head_size=16),
@@ -205,6 +217,8 @@ NORM_ROTARY = function(
         across("tall", (1, 70001, 1), head_size=16, edges=["past 65,535 rows"]),
         case("no positions", (2, 0, 2), tables=None, edges=["empty"]),
         across("Wan 14B", (1, 32760, 40), full=True),
+        wide("Krea 2", (1, 4608, 48), tables="per channel", full=True),
+        wide("Flux 3", (1, 4608, 24), tables="per channel", round_once=True, full=True),
         mean("Z-Image", (1, 4224, 30), rotation="complex", full=True),
         across(
             "2^31 elements",
@@ -226,6 +240,7 @@ NORM_ROTARY = function(
         refusal("a missing table", "expected both", sin=None),
         refusal("a table of three axes", "expected (positions, entries)", cos=lambda t: t[None]),
         refusal("a norm of small heads", "both to be 128", head_size=64, weight=lambda t: t[:64]),
+        refusal("one rounding of rms", "it needs float_rms", round_once=True),
         refusal("half a second stream", "tuple of four", then=(None, None)),
         refusal("a head of 96", "head_size is 96", head_size=96),
         refusal("an unknown rotation", "choose from pairs", rotation="thirds"),
@@ -250,6 +265,7 @@ WITH_THEN = function(
     [
         mean("bf16", (3, 5, 2), then=5, then_tables=False, probe=True),
         case("fp32", (2, 3, 5), FP32, tables="per channel", then=18),
+        mean("SD 3.5 Large", (2, 4096, 38), head_size=64, tables=None, then=333, full=True),
         case("Flux.1", (1, 512, 24), tables="per channel", then=4096, full=True),
         mean("Qwen-Image", (2, 100, 24), rotation="complex", then=4096, full=True),
     ],

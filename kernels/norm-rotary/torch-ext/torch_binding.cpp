@@ -9,7 +9,8 @@ namespace {
 
 constexpr const char* kOp = "norm_rotary";
 
-Rotated describe(const Operands& x, int64_t head_size, int64_t norm, int64_t rotation) {
+Rotated describe(const Operands& x, int64_t head_size, int64_t norm, int64_t rotation,
+                 bool round_once) {
   x.require_width("x", x.width, kMaxWidth);
   if (!std::count(std::begin(kHeadSizes), std::end(kHeadSizes), head_size)) {
     fail(kOp, "head_size is ", head_size, "; expected one of ", shape_name(kHeadSizes));
@@ -19,8 +20,12 @@ Rotated describe(const Operands& x, int64_t head_size, int64_t norm, int64_t rot
   if (x.width % head_size) {
     fail(kOp, "x has ", x.width, " columns; expected whole heads of ", head_size);
   }
-  return {x.dtype, bits, x.option("norm", norm, Norm::kDiffusersRms),
-          x.option("rotation", rotation, Rotation::kHalves)};
+  Rotated job{x.dtype, bits, x.option("norm", norm, Norm::kFloatRms),
+              x.option("rotation", rotation, Rotation::kHalves), round_once};
+  if (round_once && job.norm != Norm::kFloatRms) fail(kOp, "round_once is set; it needs float_rms");
+  if (job.norm == Norm::kFloatRms && x.tensor.element_size() == sizeof(float))
+    job.norm = Norm::kRms;
+  return job;
 }
 
 // Checks a table of (positions, entries), or of (batches or 1, positions, heads or 1, entries).
@@ -73,22 +78,30 @@ constexpr Names kFirst{"weight", "cos", "sin"}, kThen{"then's weight", "then's c
 Stream stream_of(Operands& x, const Rotated& job, const Tensor& weight, const Optional& cos,
                  const Optional& sin, double eps, const Names& names = kFirst) {
   const int size = 1 << job.head_bits;
-  const bool by_head = Leading::length(weight, 0) == size && (size < x.width || size == kWarpHead);
-  if (by_head ? size != kWarpHead : job.norm == Norm::kDiffusersRms) {
+  const bool by_head = Leading::length(weight, 0) == size &&
+                       (size < x.width || size == kWarpHead || job.norm != Norm::kRms);
+  const bool is_float = job.norm == Norm::kFloatRms;
+  const bool is_small = size == kSmallHead && job.norm == Norm::kDiffusersRms;
+  if (by_head ? size != kWarpHead && !is_small : job.norm != Norm::kRms) {
     fail(kOp, names.weight, " has ", Leading::length(weight, 0), " entries for heads of ", size,
-         "; a norm of each head, which diffusers_rms always is, needs both to be 128");
+         "; a norm of each head, which all but rms always are, needs both to be 128, or 64 for "
+         "diffusers_rms");
   }
   if (cos.has_value() != sin.has_value()) {
     fail(kOp, cos ? names.sin : names.cos, " is None; expected both tables, or neither");
   }
   const Stream stream{x.rows,
                       x.read(x.name, x.tensor),
-                      x.read(names.weight, weight, {by_head ? size : x.width}),
+                      x.read(names.weight, weight, {by_head ? size : x.width}, is_float),
                       table_of(x, job, names.cos, cos),
                       table_of(x, job, names.sin, sin),
                       by_head,
                       static_cast<float>(eps)};
   if (cos) x.require_as(names.sin, *sin, cos->sizes(), ScalarType::Float);
+  if (is_float &&
+      (job.rotation != Rotation::kPairs || stream.cos.head_stride || stream.sin.head_stride)) {
+    fail(kOp, "norm is float_rms; expected the rotation of pairs, by tables that all heads share");
+  }
   return stream;
 }
 
@@ -102,14 +115,15 @@ Batch rows_from(const Tensor& out, int64_t first) {
 // Whether torch's own ops would add in the kernel's order, and give a contiguous result. ATen's
 // mean of a head has one order for any number of heads.
 bool fuses(const Rotated& job, const Tensor& x, const Optional& weight) {
-  return job.norm == Norm::kRms ? rms_norm_has_our_order(x, weight) : is_row_major(x);
+  if (job.norm == Norm::kRms) return rms_norm_has_our_order(x, weight);
+  return is_row_major(x) && (job.norm == Norm::kDiffusersRms || is_aligned(weight));
 }
 
 Optional forward(Tensor x, Tensor weight, Optional cos, Optional sin, Optional then_x,
                  Optional then_weight, Optional then_cos, Optional then_sin, int64_t head_size,
-                 int64_t norm, int64_t rotation, double eps) {
+                 int64_t norm, int64_t rotation, double eps, bool round_once) {
   Operands first(kOp, "x", x);
-  const Rotated job = describe(first, head_size, norm, rotation);
+  const Rotated job = describe(first, head_size, norm, rotation, round_once);
   Streams streams{{stream_of(first, job, weight, cos, sin, eps)}};
   std::optional<Operands> second;
   if (then_x || then_weight || then_cos || then_sin) {
@@ -133,7 +147,8 @@ std::vector<Tensor> backward(Tensor grad, Tensor x, Tensor weight, Optional cos,
                              int64_t head_size, int64_t norm, int64_t rotation, double eps,
                              int64_t wanted) {
   Operands operands(kOp, "x", x);
-  const Rotated job = describe(operands, head_size, norm, rotation);
+  const Rotated job = describe(operands, head_size, norm, rotation, false);
+  if (job.norm == Norm::kFloatRms) fail(kOp, "the backward of float_rms takes float32 tensors");
   const Stream stream = stream_of(operands, job, weight, cos, sin, eps);
   Gradients of(operands, wanted);
   const RotatedGradients grads{operands.read("the gradient", grad), of.next(x), of.next(weight)};
@@ -145,7 +160,7 @@ void define(const Library& library) {
   const std::string first = "Tensor x, Tensor weight, Tensor? cos, Tensor? sin, ";
   const char* second = "Tensor? then_x, Tensor? then_weight, Tensor? then_cos, Tensor? then_sin, ";
   const char* options = "int head_size, int norm, int rotation, float eps";
-  library.forward<forward>(kOp, first + second + options);
+  library.forward<forward>(kOp, first + second + options + ", bool round_once");
   library.backward<backward>(kOp, "Tensor grad, " + first + options);
   library.limit("COLUMNS", kColumns);
   library.limit("MAX_WIDTH", kMaxWidth);

@@ -140,10 +140,14 @@ class Guards:
 
 
 def _class_of(kind: str) -> Any:
-    """Returns the class of that name if it has been imported. It is quicker to compare than names."""
+    """Returns the class of that name if it is imported, which is quicker to compare than names."""
     home, _, name = kind.partition(":")
     found = getattr(sys.modules.get(home), "__dict__", _NOTHING).get(name)
-    return found if isinstance(found, type) and f"{found.__module__}:{found.__name__}" == kind else None
+    return (
+        found
+        if isinstance(found, type) and f"{found.__module__}:{found.__name__}" == kind
+        else None
+    )
 
 
 def why_not_under_modes() -> str | None:

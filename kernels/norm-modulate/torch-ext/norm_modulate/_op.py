@@ -12,7 +12,7 @@ from ._kernels import Check, Gradients, gradients, register_formulas, register_g
 from ._ops import ops
 
 FORWARD, _BACKWARD = ops.norm_modulate.default, ops.norm_modulate_backward.default
-NORMS = ("layer", "rms", "diffusers_rms")
+NORMS = ("layer", "rms", "diffusers_rms", "float_rms")
 _SHIFT, _CHOICE = 3, 7  # Among the arguments.
 
 
@@ -25,6 +25,8 @@ def _forward(check: Check, x: Tensor, *arguments: Any) -> Tensor:
         out = layer_norm(rows, x.shape[2:], weight, bias, eps)
     elif NORMS[norm] == "rms":
         out = rms_norm(rows, x.shape[2:], weight, eps)
+    elif NORMS[norm] == "float_rms":
+        out = rms_norm(x.float(), x.shape[2:], weight, eps).to(rows.dtype)
     else:
         out = (rows * (rows.float().pow(2).mean(-1, keepdim=True) + eps).rsqrt()).to(rows.dtype)
         out = out if weight is None else out * weight

@@ -35,6 +35,8 @@ def norm_modulate(
         scale: Likewise.
         eps: Added to the variance, or to the mean of the squares.
         norm: torch's "layer" norm, torch's "rms" norm, or "diffusers_rms" for diffusers' RMSNorm.
+            "float_rms" is torch's norm of `x.float()` with a float32 weight, rounded to the dtype
+            of x. It takes no tables.
         weight: The norm's, (H,).
         bias: The layer norm's, (H,).
         shift_table: (H,), which is added to shift first.

@@ -12,7 +12,7 @@ from ._ops import ops
 from ._torch import without_autocast
 
 FORWARD, _BACKWARD = ops.norm_rotary.default, ops.norm_rotary_backward.default
-NORMS = ("rms", "diffusers_rms")
+NORMS = ("rms", "diffusers_rms", "float_rms")
 ROTATIONS = ("pairs", "complex", "halves")
 
 # What indexes the first and the second channel of each pair, or their entries in a table.
@@ -23,7 +23,7 @@ _SHARED = (..., slice(None)), (..., slice(None))
 
 def _forward(check: Check, *arguments: Any) -> Tensor:
     check(*arguments)
-    head_size, norm, code, eps = arguments[8:]
+    head_size, norm, code, eps, round_once = arguments[8:]
     rotation, streams = ROTATIONS[code], []
     for x, weight, cos, sin in (arguments[:4], arguments[4:8]):
         if x is None:
@@ -35,6 +35,9 @@ def _forward(check: Check, *arguments: Any) -> Tensor:
             rows = rows[0][None]
         if NORMS[norm] == "rms":
             out = rms_norm(rows, weight.shape, weight, eps)
+        elif NORMS[norm] == "float_rms":
+            out = rms_norm(rows.float(), weight.shape, weight, eps)
+            out = out if round_once else out.to(x.dtype)
         else:
             rstd = (rows.float().pow(2).mean(-1, keepdim=True) + eps).rsqrt()
             out = (rows * rstd).to(x.dtype) * weight
@@ -55,6 +58,8 @@ def _forward(check: Check, *arguments: Any) -> Tensor:
         else:
             turned = a * cos[of_a] - b * sin[of_a], b * cos[of_b] + a * sin[of_b]
         out[first], out[second] = turned
+    if round_once:
+        streams = [each.to(arguments[0].dtype) for each in streams]
     with without_autocast():  # The CPU's would refuse to join the other half type.
         return torch.cat(streams, 1) if len(streams) > 1 else streams[0]
 
@@ -78,12 +83,14 @@ def _save(ctx: Any, *arguments: Any) -> None:
     if any(needs[2:4] + needs[6:8]):
         raise ValueError("norm_rotary: cos or sin requires a gradient; expected fixed tables")
     ctx.save_for_backward(*arguments[:8])
-    ctx.options = arguments[8:]
+    ctx.options = arguments[8:-1]
 
 
 def _gradients(ctx: Any, grad: Tensor) -> Gradients:
     tensors, needs, rows = ctx.saved_tensors, ctx.needs_input_grad, grad.flatten(2)
     positions = tensors[0].shape[1]
+    if tensors[1].dtype != rows.dtype:  # Autograd rounds the gradient of x to its dtype.
+        rows, tensors = rows.float(), [None if t is None else t.float() for t in tensors]
     first, second = (rows[:, :positions], *tensors[:4]), (rows[:, positions:], *tensors[4:])
     return (
         *gradients(_BACKWARD, needs[:4], first, *ctx.options),

@@ -3,7 +3,7 @@
 Every shift, scale and gate of this model has a vector for each row.
 """
 
-import sys
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,7 +15,6 @@ from ._steps import (
     PROJECTIONS,
     RMS,
     Call,
-    Heads,
     added,
     attend,
     deferred,
@@ -28,23 +27,15 @@ from ._steps import (
     queries_and_keys,
 )
 from ._steps.feed_forwards import swiglu_feed_forward, swiglu_parts
+from ._steps.joint import heads_in_pairs
+from ._steps.norms import FLOAT_RMS
 from ._steps.timesteps import Timesteps as Timesteps
 
 HOME = "diffusers.models.transformers.transformer_flux3"
 
 
-class _HeadsInFloat(Heads):
-    """Stock widens queries and keys to float32, and rounds them only after the rotation."""
-
-    def why_not(self, call: Call, owner: Any, module: Any, x: Tensor) -> str | None:
-        return super().why_not(call, owner, module, x.float())
-
-
-def _rotate(x: Tensor, embedding: Any) -> Any:
-    return sys.modules[HOME].apply_rotary_emb(x, embedding, sequence_dim=1)
-
-
-HEADS = _HeadsInFloat(RMS, across=False, rotation="pairs", rotate=_rotate)
+# Stock widens queries and keys to float32, and rounds them only after the rotation.
+HEADS = heads_in_pairs(HOME, replace(RMS, formula=FLOAT_RMS, in_float=True))
 
 
 def _both_branches(call: Call, block: Any, x: Tensor, rotary: Any) -> Tensor:
@@ -96,7 +87,9 @@ def Flux3Attention(
 ) -> Any:
     q, k, v = projected(call, self, hidden_states)
     size = q.shape[2] // self.heads
-    q, k = queries_and_keys(call, HEADS, self, size, q.float(), k.float(), image_rotary_emb)
+    if not q.dtype == k.dtype == v.dtype:  # They are to be rounded to that of v alone.
+        q, k = q.float(), k.float()
+    q, k = queries_and_keys(call, HEADS, self, size, q, k, image_rotary_emb)
     attended = attend(call, self, q.to(v.dtype), k.to(v.dtype), v, attention_mask)
     return project_out(call, self, attended)
 

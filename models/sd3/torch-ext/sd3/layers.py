@@ -5,32 +5,38 @@ from typing import Any
 from torch import Tensor
 
 from ._steps import (
+    DIFFUSERS_RMS,
     GATES,
     LAYER,
     Call,
     added,
+    attend,
     deferred,
     feed_forward_parts,
     layer,
     norm_modulate,
+    project_each,
+    project_out,
+    queries_and_keys,
 )
 from ._steps.adaptive_norms import AdaLayerNormContinuous as AdaLayerNormContinuous
 from ._steps.adaptive_norms import AdaLayerNormZero as AdaLayerNormZero
 from ._steps.attention import GENERIC
 from ._steps.blocks import after_attention
+from ._steps.interface import SDPA, parallel_config
+from ._steps.joint import JOINT_PROJECTIONS, NORMS, heads_in_pairs, joint_heads
 from ._steps.modulation import modulated
 from ._steps.timesteps import Timesteps as Timesteps
 
-_NO_GAIN = "no op takes the norm of a head of 64, and torch's attention is as fast as ours"
+HEADS = heads_in_pairs("diffusers.models.embeddings", DIFFUSERS_RMS)  # They are never rotated.
 _PARTS: dict[str, Any] = {"norm2": LAYER, "gates": GATES, **feed_forward_parts("ff")}
 
 
 @layer(
     GENERIC,
-    {},
+    dict.fromkeys(NORMS, HEADS) | JOINT_PROJECTIONS,
     processors=(f"{GENERIC}:JointAttnProcessor2_0",),
     other_processors=(f"{GENERIC}:FusedJointAttnProcessor2_0",),
-    no_gain=lambda parent: _NO_GAIN,
 )
 def Attention(
     self: Any,
@@ -40,8 +46,20 @@ def Attention(
     attention_mask: Tensor | None = None,
     **others: Any,
 ) -> Any:
-    """Leaves the call to the stock forward, whose SDPA `patch` then makes repeatable."""
-    return NotImplemented
+    """Ignores the mask, as the processor does. That calls torch's SDPA, and knows no backends."""
+    x, text, size = hidden_states, encoder_hidden_states, self.inner_dim // self.heads
+    is_ours = call.attention or (call.is_native and SDPA.op not in call.refused[x.is_cuda])
+    if others or not is_ours or parallel_config(self.processor) is not None:
+        return NotImplemented
+    if text is None:
+        q, k, v = project_each(call, x, self.to_q, self.to_k, self.to_v)
+        q, k = queries_and_keys(call, HEADS, self, size, q, k, None)
+        return project_out(call, self, attend(call, self, q, k, v, None))
+    heads = joint_heads(call, HEADS, self, size, (x, None), (text, None), text_first=False)
+    attended, rows = attend(call, self, *heads, None), x.shape[1]
+    if self.context_pre_only:
+        return project_out(call, self, attended[:, :rows]), attended[:, rows:]
+    return project_out(call, self, attended[:, :rows], attended[:, rows:], text_first=True)
 
 
 @layer("diffusers.models.normalization", {"norm": LAYER})
