@@ -260,14 +260,24 @@ ops:
     repo_id: samebits/linear
     versions:
       1:
-        source_hash: c7f86ecc5e6cd2e339b817458c29af253fdb6fe71191b1fafc5505e0d76dd8a2
+        source_hash: da226c1cb4768dd3bf567704539d3f45303a42fdcee0c2668fe459c8505ad6c6
         backends: [cpu, cuda]
         functions:
           linear:
-            reference: F.linear
+            reference: F.linear, and eager PyTorch's steps after it
             claims:
             - kind: bitwise
               tensors: [out]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cpu, cuda]
+          under_grad:
+            reference: F.linear, and eager PyTorch's steps after it
+            claims:
+            - kind: bitwise
+              tensors: [out, input.grad, weight.grad, bias.grad, down.grad, up.grad, gate.grad, table.grad,
+                residual.grad]
               devices: [cpu, cuda]
         records: []
   norm-modulate:

@@ -141,6 +141,12 @@ class PingPong {
   int group_;
 };
 
+// For a kernel whose launch may overlap the end of the one before it in the stream. Each thread calls
+// this before it touches global memory. The next kernel may then be set up early in its turn.
+SAMEBITS_DEVICE void await_earlier_kernels() {
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+}
+
 // The body of a kernel. One thread calls set_up() first. Then the first lane of each warp in the
 // last warpgroup calls move(that warp's index in it), and the other warps compute(their index),
 // with the registers that the movers give up.

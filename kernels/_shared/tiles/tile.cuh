@@ -66,14 +66,16 @@ struct alignas(8 * kPanelBytes) Tile {
   }
 
   // From Hopper on.
+  SAMEBITS_DEVICE void store_step(const uint32_t (&from)[4], int row, int s) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     step_address(row, s)),
+                 "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+                 : "memory");
+  }
+
   SAMEBITS_DEVICE void store(const Operand<kSteps>& from, int row) {
 #pragma unroll
-    for (int s = 0; s < kSteps; ++s) {
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                       step_address(row, s)),
-                   "r"(from.at[s][0]), "r"(from.at[s][1]), "r"(from.at[s][2]), "r"(from.at[s][3])
-                   : "memory");
-    }
+    for (int s = 0; s < kSteps; ++s) store_step(from.at[s], row, s);
   }
 };
 

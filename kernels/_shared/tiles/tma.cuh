@@ -36,6 +36,16 @@ inline CUtensorMap tensor_map(void* data, const cuuint64_t (&sizes)[4],
   return map;
 }
 
+SAMEBITS_DEVICE void load_box(void* to, const CUtensorMap& map, const int32_t (&at)[4],
+                              Barrier& barrier, bool to_pair) {
+  if (to_pair) {
+    ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, to, &map, at, &barrier.state,
+                              uint16_t{0b11});
+  } else {
+    ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, to, &map, at, &barrier.state);
+  }
+}
+
 // Copies a box's rows, from `first` on, to a tile's rows from `row` on. Rows past the end arrive as
 // zeros. With `to_pair` they go to both thread blocks of the cluster.
 template <typename T, int kRows, int kColumns>
@@ -43,16 +53,17 @@ SAMEBITS_DEVICE void load_rows(Tile<T, kRows, kColumns>& tile, int row, const CU
                                Index index, int first, Barrier& barrier, bool to_pair = false) {
 #pragma unroll
   for (int panel = 0; panel < tile.kPanels; ++panel) {
-    const int32_t at[] = {panel * kPanelBytes, first, index.inner, index.outer};
-    void* to = tile.bytes[panel][row];
-    if (to_pair) {
-      ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, to, &map, at, &barrier.state,
-                                uint16_t{0b11});
-    } else {
-      ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, to, &map, at,
-                                &barrier.state);
-    }
+    load_box(tile.bytes[panel][row], map, {panel * kPanelBytes, first, index.inner, index.outer},
+             barrier, to_pair);
   }
+}
+
+// The same for a tile of one panel, which begins at any `byte` of the rows of one matrix.
+template <typename T, int kRows, int kColumns>
+SAMEBITS_DEVICE void load_panel(Tile<T, kRows, kColumns>& tile, int row, const CUtensorMap& map,
+                                int byte, int first, Barrier& barrier, bool to_pair = false) {
+  static_assert(Tile<T, kRows, kColumns>::kPanels == 1);
+  load_box(tile.bytes[0][row], map, {byte, first, 0, 0}, barrier, to_pair);
 }
 
 // The other way. Rows past the end are left out.

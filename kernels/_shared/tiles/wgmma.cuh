@@ -15,6 +15,7 @@ namespace samebits::hopper {
   SAMEBITS_EIGHT(C, I), SAMEBITS_EIGHT(C, I + 8), SAMEBITS_EIGHT(C, I + 16), \
       SAMEBITS_EIGHT(C, I + 24)
 #define SAMEBITS_RESULTS_128(C, I) SAMEBITS_RESULTS_64(C, I), SAMEBITS_RESULTS_64(C, I + 32)
+#define SAMEBITS_RESULTS_192(C, I) SAMEBITS_RESULTS_128(C, I), SAMEBITS_RESULTS_64(C, I + 64)
 #define SAMEBITS_NAMES_64                                                            \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, " \
   "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -22,6 +23,10 @@ namespace samebits::hopper {
   SAMEBITS_NAMES_64                                                                  \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define SAMEBITS_NAMES_192                                                           \
+  SAMEBITS_NAMES_128                                                                 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 
 // A step that does not accumulate has its results as plain outputs, so they are dead before it.
 #define SAMEBITS_WGMMA(N, TYPES, KIND, OPERANDS, ...)                                 \
@@ -65,8 +70,10 @@ SAMEBITS_DEVICE void wgmma(Accumulator<N, Sum<T>>& d, const uint32_t (&a)[4], ui
 // The same with `a` in shared memory too. It is read in the same direction as `b`.
 template <typename T, bool kAccumulate, bool kDown, int N>
 SAMEBITS_DEVICE void wgmma(Accumulator<N>& d, uint64_t a, uint64_t b) {
-  static_assert(N == 64 || N == 128);
-  if constexpr (N == 128) {
+  static_assert(N == 64 || N == 128 || N == 192);
+  if constexpr (N == 192) {
+    SAMEBITS_WGMMA_HALF(192, "%96, %97, %98, 1, 1, %99, %99;", "l"(a), SAMEBITS_REST)
+  } else if constexpr (N == 128) {
     SAMEBITS_WGMMA_HALF(128, "%64, %65, %66, 1, 1, %67, %67;", "l"(a), SAMEBITS_REST)
   } else {
     SAMEBITS_WGMMA_HALF(64, "%32, %33, %34, 1, 1, %35, %35;", "l"(a), SAMEBITS_REST)
@@ -76,8 +83,10 @@ SAMEBITS_DEVICE void wgmma(Accumulator<N>& d, uint64_t a, uint64_t b) {
 #undef SAMEBITS_EIGHT
 #undef SAMEBITS_RESULTS_64
 #undef SAMEBITS_RESULTS_128
+#undef SAMEBITS_RESULTS_192
 #undef SAMEBITS_NAMES_64
 #undef SAMEBITS_NAMES_128
+#undef SAMEBITS_NAMES_192
 #undef SAMEBITS_WGMMA
 #undef SAMEBITS_WGMMA_HALF
 #undef SAMEBITS_REST

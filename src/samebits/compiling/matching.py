@@ -35,19 +35,19 @@ def use_ops(graph: GraphModule) -> Counter[str]:
     for node in reversed(list(graph.graph.nodes)):  # So the longest chain is found first.
         if node in gone:
             continue
+        found: dict[str, tuple[Match, ModuleType]] = {}
         for name, match in list(matchers.items()):
             try:
-                if not ((found := match(node)) and _stands_alone(found, node)):
-                    continue
-                op = op_named(name)
+                if (chain := match(node)) and _stands_alone(chain, node):
+                    found[name] = chain, op_named(name)
             except SamebitsError as error:
                 warnings.warn(f"samebits: compiling without the op {name}: {error}", stacklevel=1)
                 del matchers[name]
-                continue
-            _replace(node, found, op)
-            gone.update(found.replaces)
+        if found:
+            name, (chain, op) = max(found.items(), key=lambda each: len(each[1][0].replaces))
+            _replace(node, chain, op)
+            gone.update(chain.replaces)
             used[name] += 1
-            break
     graph.recompile()
     return used
 

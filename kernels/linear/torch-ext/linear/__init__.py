@@ -1,6 +1,21 @@
 """F.linear and the elementwise work after it: eager's bytes, in one launch."""
 
+from . import _graph
+from ._graph import in_graph
 from ._product import ACTIVATIONS, Lora, Product
-from .functions import Choice, explain, launch, linear, linears
+from .functions import Choice, explain, launch, linear, linears, serves
 
-__all__ = ["ACTIVATIONS", "Choice", "Lora", "Product", "explain", "launch", "linear", "linears"]
+_graph.register()
+
+__all__ = [
+    "ACTIVATIONS",
+    "Choice",
+    "Lora",
+    "Product",
+    "explain",
+    "in_graph",
+    "launch",
+    "linear",
+    "linears",
+    "serves",
+]

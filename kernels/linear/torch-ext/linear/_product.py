@@ -59,23 +59,32 @@ class Product(NamedTuple):
     out: Tensor | None = None
 
 
-def check(product: Product) -> None:
+def width_of(product: Product) -> int:
+    columns = product.columns
+    return product.weight.shape[0] if columns is None else columns[1] - columns[0]
+
+
+def check(products: Sequence[Product]) -> None:
     """Raises for steps that make no sense together. torch checks the tensors."""
-    x, weight, _, _, columns, activation, times, gate, table, choice, residual, once, _ = product
-    if activation is not None and activation not in _FORMULAS:
-        raise unknown_option("linear", "activation", activation, ACTIVATIONS)
-    if columns is not None and not 0 <= columns[0] <= columns[1] <= weight.shape[0]:
-        raise ValueError(f"linear: columns is {columns}; expected a range in {weight.shape[0]}")
-    if gate is None and (table is not None or choice is not None or once):
-        raise ValueError("linear: gate is None; table, choice and round_once need one")
-    if gate is not None and residual is None:
-        raise ValueError("linear: residual is None; a gate needs one")
-    if times is not None:
-        if times.input is not x:
-            raise ValueError("linear: times has another input; expected the same tensor")
-        if any(step is not None and step is not False for step in times[5:]):
-            raise ValueError("linear: times has a step after columns; expected none")
-        check(times)
+    for product in products:
+        x, _, _, _, _, activation, times, gate, table, choice, residual, round_once, _ = product
+        if activation is not None and activation not in _FORMULAS:
+            raise unknown_option("linear", "activation", activation, ACTIVATIONS)
+        if gate is None and (table is not None or choice is not None or round_once):
+            raise ValueError("linear: gate is None; table, choice and round_once need one")
+        if gate is not None and residual is None:
+            raise ValueError("linear: residual is None; a gate needs one")
+        if times is not None:
+            if times.input is not x:
+                raise ValueError("linear: times has another input; expected the same tensor")
+            for step in times[5:]:
+                if step is not None and step is not False:
+                    raise ValueError("linear: times has a step after columns; expected none")
+        for side in (product,) if times is None else (product, times):
+            if side.columns and not 0 <= side.columns[0] <= side.columns[1] <= side.weight.size(0):
+                raise ValueError(
+                    f"linear: columns is {side.columns}; expected a range in {len(side.weight)}"
+                )
 
 
 def in_torch(products: Sequence[Product]) -> list[Tensor]:
@@ -85,7 +94,7 @@ def in_torch(products: Sequence[Product]) -> list[Tensor]:
     def columns_of(product: Product) -> Tensor:
         if product.columns is None:
             return _whole(product)
-        y = next((y for other, y in wholes if _is_same_whole(product, other)), None)
+        y = next((y for other, y in wholes if is_same_whole(product, other)), None)
         if y is None:
             wholes.append((product, y := _whole(product)))
         return y[..., product.columns[0] : product.columns[1]]
@@ -117,8 +126,11 @@ def _whole(product: Product) -> Tensor:
     return (y + functional.linear(down, weight) * scaling).to(y.dtype)
 
 
-def _is_same_whole(a: Product, b: Product) -> bool:
-    return a.input is b.input and a.weight is b.weight and a.bias is b.bias and a.lora is b.lora
+def is_same_whole(a: Product, b: Product) -> bool:
+    """Tells whether the two are columns of one product."""
+    ours, theirs = ((*each[:3], *(each.lora or (None, None, 1.0))) for each in (a, b))
+    has_same_tensors = all(x is y for x, y in zip(ours[:-1], theirs[:-1], strict=True))
+    return has_same_tensors and ours[-1] == theirs[-1] and None not in (a.columns, b.columns)
 
 
 def _added(product: Product, residual: Tensor, y: Tensor) -> Tensor:

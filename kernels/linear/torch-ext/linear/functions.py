@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
+from ._choice import attempt, why_not_input
+from ._graph import in_graph
 from ._product import Product, check, in_torch, written
 
 
@@ -15,23 +18,53 @@ class Choice(NamedTuple):
     reason: str | None
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, **steps: Any) -> Tensor:
-    """Returns `F.linear(input, weight, bias)`, after the steps that Product describes."""
-    return linears([Product(input, weight, bias, **steps)])[0]
+def linear(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    even_if_slower: bool = False,
+    **steps: Any,
+) -> Tensor:
+    """Returns `F.linear(input, weight, bias)`, after the steps that Product describes.
+
+    With `even_if_slower`, our kernel also serves the sizes at which torch is faster.
+    """
+    return linears([Product(input, weight, bias, **steps)], even_if_slower=even_if_slower)[0]
 
 
-def linears(products: Sequence[Product]) -> list[Tensor]:
-    """Returns each product's result. Those that our kernel serves share a launch."""
-    for product in products:
-        check(product)
-    return [written(y, each.out) for y, each in zip(in_torch(products), products, strict=True)]
+def linears(products: Sequence[Product], *, even_if_slower: bool = False) -> list[Tensor]:
+    """Returns each product's result, from one launch if our kernel serves them all.
+
+    Every product reads its tensors as they were before any `out` was written.
+    """
+    if (results := launch(products, even_if_slower=even_if_slower)) is not None:
+        return results
+    if torch.compiler.is_compiling() and not any(map(_is_cast, products)):
+        results = [in_graph(product) for product in products]
+    else:
+        results = in_torch(products)
+    return [written(y, product.out) for y, product in zip(results, products, strict=True)]
 
 
 def launch(products: Sequence[Product], *, even_if_slower: bool = False) -> list[Tensor] | None:
     """Returns the results if our kernel serves all the products, and else does nothing."""
-    return None
+    check(products)
+    results = attempt(products, even_if_slower, False)
+    return None if isinstance(results, str) else results
 
 
 def explain(products: Sequence[Product], *, even_if_slower: bool = False) -> Choice:
-    """Says whose kernel computes the products."""
-    return Choice("torch", "our kernel needs a Hopper GPU")
+    """Says whose kernel computes the products. It writes nothing."""
+    check(products)
+    results = attempt(products, even_if_slower, True)
+    return Choice("torch", results) if isinstance(results, str) else Choice("samebits", None)
+
+
+def serves(x: Tensor) -> bool:
+    """Tells at a glance whether our kernel may serve a launch whose first input is `x`."""
+    return why_not_input(x, False) is None
+
+
+def _is_cast(product: Product) -> bool:
+    return torch.is_autocast_enabled(product.input.device.type)

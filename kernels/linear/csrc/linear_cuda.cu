@@ -1,0 +1,91 @@
+// Plans the tiles, and launches.
+#include <algorithm>
+#include <atomic>
+
+#include "linear.cuh"
+
+namespace samebits::linear {
+namespace {
+
+constexpr int kMostDevices = 64;
+
+CUtensorMap map_of(const Strided& matrix, int rows, int depth, int box_rows) {
+  const cuuint64_t stride = 2 * matrix.stride;
+  return tensor_map(const_cast<void*>(matrix.data), {2 * cuuint64_t(depth), cuuint64_t(rows), 1, 1},
+                    {stride, stride, stride}, box_rows);
+}
+
+// The clusters that the current device runs at once. The first call prepares the kernel there.
+template <typename Shared>
+int workers_for(const cudaLaunchConfig_t& config) {
+  static std::atomic<int> known[kMostDevices];
+  int device = 0;
+  cudaGetDevice(&device);
+  cudaSetDevice(device);  // The driver's functions need a context, which a new thread lacks.
+  int workers = device < kMostDevices ? known[device].load() : 0;
+  if (workers) return workers;
+  cudaFuncSetAttribute(multiply<Shared>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                       sizeof(Shared));
+  cudaOccupancyMaxActiveClusters(&workers, multiply<Shared>, &config);
+  check_launch("linear");
+  if (!workers) throw std::runtime_error("linear: this GPU has no room for a cluster");
+  if (device < kMostDevices) known[device] = workers;
+  return workers;
+}
+
+template <typename Shared>
+void launch(const Product* products, int count, const Allocate& scratch, void* stream,
+            const int64_t* tune) {
+  static_assert(sizeof(Shared) <= kMostSharedBytes && sizeof(Plan) <= 32764);
+  using Mainloop = typename Shared::Mainloop;
+  constexpr int kHalf = Shared::Epilogue::kHalf;
+  cudaLaunchAttribute attributes[] = {{cudaLaunchAttributeClusterDimension},
+                                      {cudaLaunchAttributeProgrammaticStreamSerialization}};
+  attributes[0].val.clusterDim = {kPair, 1, 1};
+  attributes[1].val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config{dim3(kPair), dim3(kThreads), sizeof(Shared),
+                            static_cast<cudaStream_t>(stream), attributes, 1};
+  const int workers = workers_for<Shared>(config);
+
+  Plan plan;
+  int tiles = 0, least_steps = INT_MAX;
+  for (int i = 0; i < count; ++i) {
+    const auto& [input, weights, depth, ending] = products[i];
+    Part& part = plan.parts[i];
+    part.input = map_of(input, ending.rows, depth, Mainloop::kRows);
+    part.halves[0] = map_of(weights[0], ending.columns, depth, kHalf);
+    part.halves[1] =
+        ending.is_gated ? map_of(weights[1], ending.columns, depth, kHalf) : part.halves[0];
+    part.ending = ending;
+    part.bands = Bands::of(parts(ending.rows, kPair * Mainloop::kRows),
+                           parts(ending.columns, ending.is_gated ? kHalf : 2 * kHalf), tune[1]);
+    part.first_tile = tiles;
+    part.end_tile = tiles += part.bands.rows * part.bands.columns;
+    part.steps = parts(depth, Mainloop::kDepth);
+    least_steps = std::min(least_steps, part.steps);
+  }
+  plan.schedule = Schedule::of(tiles, std::min(tiles, workers), least_steps, tune[2]);
+  plan.relays = nullptr;
+  if (plan.schedule.has_pieces()) {
+    plan.relays = scratch(plan.schedule.left * sizeof(typename Mainloop::Relays));
+  }
+  config.numAttrs += tune[3];
+  config.gridDim = dim3(kPair * plan.schedule.workers);
+  cudaLaunchKernelEx(&config, multiply<Shared>, plan);
+  check_launch("linear");
+}
+
+}  // namespace
+}  // namespace samebits::linear
+
+void samebits::cuda::multiply(Dtype dtype, const Product* products, int count,
+                              const Allocate& scratch, void* stream, const int64_t* tune) {
+  using namespace linear;
+#ifndef ONE
+  if (dtype == Dtype::kFloat16) return launch<Shared<Half, 2, 192, 5>>(products, count, scratch, stream, tune);
+  if (tune[0] == 1) return launch<Shared<BFloat16, 3, 128, 5>>(products, count, scratch, stream, tune);
+  if (tune[0] == 2) return launch<Shared<BFloat16, 2, 128, 6>>(products, count, scratch, stream, tune);
+  if (tune[0] == 3) return launch<Shared<BFloat16, 2, 192, 4>>(products, count, scratch, stream, tune);
+#endif
+  launch<Shared<BFloat16, 2, 192, 5>>(products, count, scratch, stream, tune);
+}

@@ -1,0 +1,54 @@
+"""Flattens products into the op's lists, in the order in which arguments.cpp reads them.
+
+Each block of a model comes here several times, so no Python function is called for a product.
+"""
+
+from collections.abc import Hashable, Sequence
+
+from torch import Tensor
+
+from ._ops import ops
+from ._product import ACTIVATIONS, Product
+from ._torch import blas_settings
+
+# What cuBLAS picks the kernel of one F.linear by, as _trial.py takes it.
+Kind = tuple[Hashable, ...]
+
+# Takes tensors, results, numbers, scalings, even_if_slower and dry. It returns why the kernel does
+# not serve them, or else "", and then launches unless `dry`.
+MULTIPLY = ops.multiply.default
+
+_CODES = {name: code for code, name in enumerate((None, *ACTIVATIONS))}
+TUNE = [0, 8, 6, 1]
+
+
+def flatten(products: Sequence[Product]) -> tuple[list[Tensor], list[int], list[float], list[Kind]]:
+    """Returns the op's tensors, numbers and scalings, and the kind of each F.linear in them."""
+    tensors: list[Tensor] = []
+    numbers: list[int] = []
+    scalings: list[float] = []
+    kinds: list[Kind] = []
+    settings = blas_settings()
+    for product in products:
+        x, _, _, _, _, activation, times, gate, table, choice, residual, round_once, _ = product
+        place = x.get_device(), x.dtype, settings
+        tensors.append(x)
+        numbers += _CODES[activation], times is not None, round_once
+        for side in (product,) if times is None else (product, times):
+            _, weight, bias, lora, columns = side[:5]
+            numbers += *(columns or (0, -1)), bias is not None, lora is not None
+            tensors += (weight,) if bias is None else (weight, bias)
+            factors = [(x, weight, bias is not None)]
+            if lora is not None:
+                down, up, scaling = lora
+                tensors += down, up
+                scalings.append(scaling)
+                factors.append((down, up, False))
+            for a, b, has_bias in factors:
+                layouts = a.shape, a.stride(), b.shape, b.stride()
+                kinds.append((*place, *layouts, has_bias, b.requires_grad))
+        numbers += residual is not None, gate is not None, table is not None, choice is not None
+        for tensor in (residual, gate, table, choice):
+            if tensor is not None:
+                tensors.append(tensor)
+    return tensors, numbers + TUNE, scalings, kinds
