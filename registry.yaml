@@ -260,7 +260,7 @@ ops:
     repo_id: samebits/linear
     versions:
       1:
-        source_hash: da226c1cb4768dd3bf567704539d3f45303a42fdcee0c2668fe459c8505ad6c6
+        source_hash: 6ab713255f3838d23a5f4af871d1f212d8c307f897b51d05cff16a82529cc73e
         backends: [cpu, cuda]
         functions:
           linear:

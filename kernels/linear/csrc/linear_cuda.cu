@@ -86,6 +86,8 @@ void samebits::cuda::multiply(Dtype dtype, const Product* products, int count,
   if (tune[0] == 1) return launch<Shared<BFloat16, 3, 128, 5>>(products, count, scratch, stream, tune);
   if (tune[0] == 2) return launch<Shared<BFloat16, 2, 128, 6>>(products, count, scratch, stream, tune);
   if (tune[0] == 3) return launch<Shared<BFloat16, 2, 192, 4>>(products, count, scratch, stream, tune);
+  if (tune[0] == 4) return launch<Shared<BFloat16, 1, 64, 12>>(products, count, scratch, stream, tune);
+  if (tune[0] == 5) return launch<Shared<BFloat16, 1, 128, 8>>(products, count, scratch, stream, tune);
 #endif
   launch<Shared<BFloat16, 2, 192, 5>>(products, count, scratch, stream, tune);
 }
