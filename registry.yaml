@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: a015abc3135c52a10d2949c28c0b5053e2e84dfe3bc9399069809e2bb7cc565e
+        source_hash: aefef9c1d0a9d2e4c2979b5be1ed403c13931b4cff3caf1a944dc2954cf5ee00
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: 568fa59c29b99a82021d0ae65083b1538d09b9b1152b0a6ce4879f294da9ba50
+        source_hash: 5bf4278758cb4975ec7301f3f4f54658f7bb3c978754a0ed1cc55b423216bd88
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -61,7 +61,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: 818d64cb6ff9a250e64833e4cafcedcedc054221ac526d96f2d277c89ee14623
+        source_hash: 7aa767529cdf1161f2e9712fcd71cbb07866600e1556a7d7b62a7e04c2e6785b
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: a750639adfe4cf347469f44dc54c0f7cdb7f8567784c80a0d3322828d2248e6b
+        source_hash: 97f96fc2d7c4f9b0e2348eedac7534b3084584f87a363fe4ca60558b849b61ab
         backends: [cpu, cuda]
         functions:
           attention:
@@ -161,7 +161,7 @@ ops:
     repo_id: samebits/gate-residual
     versions:
       1:
-        source_hash: 18799a719565d6197db376cad8ab71530bd6da982686c3f58fee7dce49441d40
+        source_hash: 1980fdb6286e231bd6283d73f4fb15fd583ce61decc1a5f288e88fe01227fa92
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -217,7 +217,7 @@ ops:
     repo_id: samebits/gated-activation
     versions:
       1:
-        source_hash: fd666faafc57bf55e305dee848727b091e3b57bf5d70e1c885e8f1676cc492c8
+        source_hash: faafb023158d2fb586c39db5bacae8026da268e1d7643cca729c6c0cba65f54f
         backends: [cpu, cuda]
         functions:
           gated_activation:
@@ -285,7 +285,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: da40be7c4602ec5993c92153be599c847e48c67c9a7062e16b6047255e706b15
+        source_hash: d22d09a7892ff6adb5711c40ca36a1e1b9b9bcd1d7a5962c7f348899cf451fdd
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -438,7 +438,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: 7c6c782e2a733afaee7ea592e866b9bdb6ad5bd82d422d35b51280ed851f5da8
+        source_hash: b8d368af793c6806c7805740a9894bcdbf5eda9d67f62d215d7d25209f04e5b2
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -513,7 +513,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: 1af9f37fd7c22de261838d924dbfdabbc2e4aa6e39a5efb960056e9400e170f7
+        source_hash: 7c2c9f2a5d127be8f34f319b3ddde822878a383f13b29ee24d5dd0dc7dd4c279
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -539,7 +539,7 @@ ops:
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: 7c7b27ec98917e606f4554a66f38b957bd353903bb2ad86423b844a82f702712
+        source_hash: acd217705e5bf8fc3d449022f091acf3d7f0fe65379e308df5957d91dae6833b
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -609,7 +609,7 @@ ops:
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: 721de97d51f11f59506462835edc87f42189a500cf292c0aab89dd9135b2b4d2
+        source_hash: a358128caf59efa7379cd368eb9f37b80ade24057a2f151ba2df301ce02f2f02
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -707,7 +707,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 2fb13361d291140fb07a52e0636c37b311e5dac75494433dbbf1f50a75b6a143
+        source_hash: 2bd4c4736216a5ce6ceb690ceb14e857a36355dfcd8543ad476fd9a5653bd40f
         backends: [cpu, cuda]
         functions:
           attention:
@@ -809,7 +809,7 @@ ops:
     repo_id: samebits/tensor-digest
     versions:
       1:
-        source_hash: 01c7f0dfea48dc223066d64aa33aab24b62676be42b43b40e989316c409eb934
+        source_hash: 71e862081a49187609956f129a26d66e5028922381d0722fcb3c93b541aaa1ae
         backends: [cpu, cuda]
         functions:
           digest:
@@ -833,7 +833,7 @@ ops:
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: 40395573343245559b622de0a2c81affb6f8b4fe5d2f89bdb1b4d73fa82ffe61
+        source_hash: 6ac0699aedf925d1909671898fd50b2fd3053c0f335eca160f4b2faaf50505db
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -859,7 +859,7 @@ ops:
     repo_id: samebits/transformers-layers
     versions:
       1:
-        source_hash: adf5fa18e13164943dc564b3a980ecafaa7a1dc8be581740be084d697c6f2dd2
+        source_hash: 28162b9eac7b0d7c0a182cbdfd60b42e0cc052e2dfa823dd3889af4e18bfbc69
         backends: [cpu, cuda]
         functions:
           RMSNorm:
@@ -886,7 +886,7 @@ ops:
     repo_id: samebits/transpose
     versions:
       1:
-        source_hash: e9b27da2f7274cce43f5085aabbcf9ecdcdcfb96eb56cc308cf1083b281e1a05
+        source_hash: 78019a51200d7e341176eaf5407cec4021b62857eadd201515279c88b36562b6
         backends: [cpu, cuda]
         functions:
           transpose:
@@ -907,7 +907,7 @@ ops:
     repo_id: samebits/weight-codec
     versions:
       1:
-        source_hash: d2a375fcf7985d1980f8b01a62a04cf3d55203872dccf53c5b322602b48e953a
+        source_hash: 7b575bac902240831c1874685cecd60c498cfaaace4b6d4fa926171f73d3e803
         backends: [cpu, cuda]
         functions:
           decode:
@@ -925,7 +925,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: a53b030e14dab3ca44157d48eac32d772b2d42a3bdc6e90ec52cf3e881f47a48
+        source_hash: b3299a6548904f7e6f772ea55cf984cea0d79323b4f27c1215383ea8ec3503b3
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -954,7 +954,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: bec6a194063db66f3882c0dfc591f8e9124e8584cbcaaefffe66635c8baeca72
+        source_hash: 8c4adfd7a2d88639fd3f57548bbf5351eb58388eda5a6e51c20f6ff9042616ee
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -984,7 +984,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: fa4e79361e692e610dcc88853bce82cbe808a781829438a868862bd5504f9ff5
+        source_hash: ffbf28ffef898bb5c8e851d1823fd371ae6a3dce44d948b84485abab699e13b7
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1013,7 +1013,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 110a813ed43854987dfe4c9c027dae7919b1a2e9bdb78869a7f7613a7f074a42
+        source_hash: 0d4ab94667016ff774cba01039ed4156360ca75ad8269d55683ecd54f3b3998a
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1043,7 +1043,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 66b0d8a73f80a09cd47ed9dd0c0a341039e655473addd6fe280b5d92b39489f5
+        source_hash: b4989e10ec1d8b6b72ae819f3709685dc98e0806e63ebb333bfd2ebc0e195718
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1072,7 +1072,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 09b7defd5a7acc2ea3c8fdf908a976080f715b8daa04a89b0e7f6f37e0c3f786
+        source_hash: 44166a16c06cb919095f665c3fd9cbfe3d94238e3fae6f298cb156b2adc7d5b3
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 2596c16a3e738c94fd1ee3c9e50764ee8358a3cbe869a43b24bd18aaf0fe63c9
+        source_hash: 672a833ab7507aaff91fd519d0ff4dcc59ef2fdef4cf485b7ba73187db6cebab
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1130,7 +1130,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 2115c59b41ec038e62eb72128a7d22d69e65c278041afd6f32a4d6bf585a7f55
+        source_hash: 83702d96247049f9c17f72df43c0ceb2bc273c4e30ed194ce3e387376e359bbb
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 208ae3791b7ea335d27a05f96d23443f336e51098ca5dcd1e5ff1ef21d0a7511
+        source_hash: a061cf0101e1efc091b85b59337deda5f501614361199507f6c068c951548abf
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1189,7 +1189,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: e21ce65942ba63ddd49fcd57ef4aa440b7a4b03562b0ac6c71f5e2357e406d5b
+        source_hash: faedb0cf48b7ae062e2a51c7539506ec038ebe756f0ec7e0181a21868d47bb78
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1209,7 +1209,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 1ad3b9c9d4b7695cc108250368888cb3c87588cca4e59b032e42c998c84021bc
+        source_hash: 8ad739b137fd9c97f29e0f198816b638ae5552555d5b1233dee3d460f2ab71b5
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1237,7 +1237,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: ff7f14f52852ce36a63a5b6fd94e4951dcf00ec80fcb0a5212808386e68f0dfd
+        source_hash: dd543ae6744a94e21b1514466112939624c0a3f72adf9d874c52de08a47f6257
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1265,7 +1265,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 1eeaa18257f92feaa642751d61d2b27ef2fcebdbd67f9d0b80652fe9d82aaeaa
+        source_hash: be908414a485b28eddba9f007785badfefc2e40b7a0a6a33b17c560e59ef1609
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1293,7 +1293,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: d089f2b05c7dde73c1ce2e32573196cd8e06b964802f3febd670c5e6c42e0482
+        source_hash: 3f491bcdbbe84fd2636f5fb1a03cfad99ff5313d7a854b457c5f223239ffd25a
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1321,7 +1321,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: c2de1121955ca8b5f6de7b9833a4402ed0a8db73007cf954c7437abb133a3944
+        source_hash: cfe724aa80ed66cadeecbe86ba3adde8264cd3dee9c2261d5a5c7953aa8f554d
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1389,7 +1389,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 7e46f7856dd6f0d288558722ba6085313e96a917015b0b8800d0e5149d3ffab1
+        source_hash: 970ee4a5199f84f5cc7f772fb6de34546787c813f90b0e40278d00fbfefc50c5
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -4,13 +4,39 @@ from typing import Any
 
 from torch import Tensor
 
-from .interface import Call
+from .interface import Call, Part
 from .layouts import TRANSPOSITION
+from .linears import Skipped
 from .loader import layer
 from .modulation import norm_modulate
 from .norms import LAYER
 
 _HOME = "diffusers.models.normalization"
+
+
+def zero_norm_parts(*paths: str) -> dict[str, Part]:
+    """Names what `zero_norms` skips of each `AdaLayerNormZero`."""
+    shell: Part = Skipped(f"{_HOME}:AdaLayerNormZero")
+    return dict.fromkeys(paths, shell) | {f"{path}.norm": LAYER for path in paths}
+
+
+def zero_norms(call: Call, emb: Tensor, *streams: tuple[Any, Tensor]) -> list[Any]:
+    """Returns what each such module does for its input, with no call where nothing is around it."""
+    is_plain = not (call.unskippable or call.load_weights)
+    for module, _ in streams:
+        is_plain = is_plain and module.emb is None
+    if is_plain:
+        return _modulated(call, emb, *streams)
+    return [module(x, emb=emb) for module, x in streams]
+
+
+def _modulated(call: Call, emb: Tensor, *streams: tuple[Any, Tensor]) -> list[Any]:
+    found = []
+    for module, x in streams:
+        shift, scale, *others = module.linear(module.silu(emb)).chunk(6, dim=1)
+        vectors = shift.unsqueeze(1), scale.unsqueeze(1)
+        found.append((norm_modulate(call, LAYER, module.norm, x, *vectors), *others))
+    return found
 
 
 @layer(_HOME, {"norm": LAYER})
@@ -25,8 +51,7 @@ def AdaLayerNormZero(
 ) -> Any:
     if self.emb is not None:
         return NotImplemented
-    shift, scale, *others = self.linear(self.silu(emb)).chunk(6, dim=1)
-    return norm_modulate(call, LAYER, self.norm, x, shift.unsqueeze(1), scale.unsqueeze(1)), *others
+    return _modulated(call, emb, (self, x))[0]
 
 
 @layer(_HOME, {"norm": LAYER})

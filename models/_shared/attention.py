@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .interface import SDPA, Call, parallel_config
+from .interface import PARALLEL_CONFIG, SDPA, Call
 from .linears import DROPOUT, linears
-from .projections import for_the_caller, project, project_each
+from .projections import project, project_each
 
 GENERIC = "diffusers.models.attention_processor"  # Its `Attention` serves several families.
 
@@ -44,7 +44,7 @@ def attend(
         context: For the attention that `patch` was asked for.
     """
     processor, v = module.processor, torch.unflatten(v, 2, (-1, q.shape[3]))
-    config = None if is_local else parallel_config(processor)
+    config = None if is_local else getattr(processor, PARALLEL_CONFIG, None)
     is_ours = call.is_native and config is None and SDPA.op not in call.refused[v.is_cuda]
     if (is_ours or call.attention) and mask is not None and mask.shape == k.shape[:2]:
         mask = mask[:, None, None]  # As diffusers reads it.
@@ -74,10 +74,11 @@ def project_out(
     `text_first` is stock's order of the two calls, which decides the masks of a LoRA's dropout.
     """
     projection, *others = module.to_out
-    first = {"module": projection, "input": attended}
-    both = [first] if of_text is None else [first, {"module": module.to_add_out, "input": of_text}]
+    both = [first := {"module": projection, "input": attended, "call": call}]
+    if of_text is not None:
+        both.append({"module": module.to_add_out, "input": of_text, "call": call})
     if not (call.unskippable or (others and others[0].training and others[0].p)):
-        found = for_the_caller(call, *both)
+        found = project(call, *both) if call.beside is None else both  # As `for_the_caller`.
         return found[0] if of_text is None else tuple(found)
     if text_first:
         project(call, *both[1:])

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from .activation import SILU, Activation
 from .interface import Call, Part
-from .linears import DROPOUT, Skipped, linears
-from .projections import Branch, Projection, deferred, for_the_caller, is_ready, launched, project
+from .linears import DROPOUT, Skipped, is_ready, linears
+from .projections import Branch, Projection, deferred, for_the_caller, launched, project
 from .tensors import copy_into
 
 _GELUS = {"none": "gelu", "tanh": "gelu_tanh"}
@@ -22,14 +22,17 @@ def shell_parts(path: str) -> dict[str, Part]:
     return {path: shell, f"{path}.net.1": DROPOUT, **linears(f"{path}.net.2")}
 
 
-def is_plain_shell(call: Call, module: Any) -> bool:
-    """Tells whether such a module only passes its input through `net[0]` and `net[2]`."""
-    if call.unskippable and module in call.unskippable:
-        return False
-    _, dropout, *others = module.net
-    if len(others) != 1 or (call.unskippable and dropout in call.unskippable):
-        return False
-    return not (dropout.training and dropout.p)
+def plain_shells(call: Call, *modules: Any) -> list[tuple[Any, Any]]:
+    """Returns `net[0]` and `net[2]` of each such module that only calls those, or two Nones."""
+    found, unskippable = [], call.unskippable
+    for module in modules:
+        ends = None, None
+        if not (unskippable and module in unskippable) and len(net := tuple(module.net)) == 3:
+            first, dropout, last = net
+            if not ((unskippable and dropout in unskippable) or (dropout.training and dropout.p)):
+                ends = first, last
+        found.append(ends)
+    return found
 
 
 def feed_forward_parts(*paths: str) -> dict[str, Part]:
@@ -45,8 +48,8 @@ def feed_forwards(call: Call, *streams: tuple[Any, Tensor]) -> list[Branch]:
     """Passes each input through its module, and leaves the last projection unfinished."""
     widening: list[Projection] = []
     branches: list[Branch] = []
-    for module, x in streams:
-        gelu, _, last = module.net if is_plain_shell(call, module) else (None, None, None)
+    modules, inputs = zip(*streams, strict=True)
+    for module, x, (gelu, last) in zip(modules, inputs, plain_shells(call, *modules), strict=True):
         if gelu is None or "gelu" in vars(gelu) or (call.unskippable and gelu in call.unskippable):
             branches.append(module(x))
         else:

@@ -8,10 +8,10 @@ from .activation import GELU
 from .blocks import after_attention
 from .feed_forwards import after_prefix, feed_forward_parts
 from .interface import Call, Part
-from .linears import linears
+from .linears import is_ready, linears
 from .modulation import GATES, clipped
 from .norms import LAYER
-from .projections import added, deferred, is_ready, project, side_by_side
+from .projections import added, deferred, project, side_by_side
 
 DOUBLE_PARTS: dict[str, Part] = {
     **dict.fromkeys(("norm2", "norm2_context"), LAYER),

@@ -6,12 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import projections
 from .attention import PROJECTIONS, projected
 from .interface import Call
-from .linears import linears
+from .linears import DEVICES, is_ready, linears
 from .norms import RMS, Norm
-from .projections import is_ready, project, side_by_side
+from .projections import project, side_by_side
 from .rotary import Heads, norm_rotate, queries_and_keys
 
 NORMS = ("norm_q", "norm_k", "norm_added_q", "norm_added_k")
@@ -58,7 +57,7 @@ def joint_heads(
             {"module": module.add_k_proj, "input": y},
             {"module": module.add_v_proj, "input": y},
         )
-        may_join = x.device.type in projections.DEVICES and is_ready(call, *six)
+        may_join = x.device.type in DEVICES and is_ready(call, *six)
         values = side_by_side(1, *six[2::3][::order]) if may_join else None
         q, k, v, text_q, text_k, text_v = project(call, *six)
     of_image, of_text = heads.angles(of_image, size), heads.angles(of_text, size)

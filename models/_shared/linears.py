@@ -13,6 +13,7 @@ from .modulation import GATES
 from .tensors import ARITHMETIC, PLAIN
 
 LINEAR_OP = "linear"
+DEVICES = ("cuda",)  # Where the op has a kernel.
 
 Term = tuple[Tensor, Tensor, Tensor | None, float]  # `F.linear` of the first three, times the last.
 
@@ -48,8 +49,17 @@ def linears(*paths: str) -> dict[str, Part]:
     return dict.fromkeys(paths, LINEAR)
 
 
-def add_operands(call: Call, *projections: dict[str, Any]) -> bool:
-    """Gives each its "weight", "bias" and "terms". False means that a module must be called."""
+def is_ready(call: Call, *projections: dict[str, Any], for_torch: bool = False) -> bool:
+    """Tells whether the op's kernel may take them, and if so gives each its operands.
+
+    Those are its "weight", "bias" and "terms". With `for_torch`, only the modules have a say.
+    """
+    if not for_torch:
+        x, op = projections[0]["input"], call.ops.get(LINEAR_OP)
+        if x.device.type not in DEVICES or torch.compiler.is_compiling():
+            return False
+        if op is None or LINEAR_OP in call.refused[x.is_cuda] or not op.serves(x):
+            return False
     for each in projections:
         if "weight" in each:
             continue

@@ -19,14 +19,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from .interface import Call
-from .linears import LINEAR_OP, add_operands, with_terms
+from .linears import DEVICES, LINEAR_OP, is_ready, with_terms
 from .modulation import Modulation, gate_residual
 from .training import train_adapters
 
 Projection = dict[str, Any]
 Branch = Projection | Tensor
 
-DEVICES = ("cuda",)  # Where the op has a kernel.
 FORMULAS: dict[str, Any] = {
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
@@ -35,24 +34,28 @@ FORMULAS: dict[str, Any] = {
 
 def project(call: Call, *projections: Projection) -> list[Tensor]:
     """Returns their results. Modules that must be called are called in this order."""
-    waiting = []
+    waiting, has_operands = [], True
     for each in projections:
         if "branch" in each:
             branch = each.pop("branch")
             each.update(branch if isinstance(branch, dict) else {"y": branch})
         if "y" not in each and "result" not in each:
             waiting.append(each)
+            has_operands = has_operands and "weight" in each
     if waiting and waiting[0]["input"].device.type in DEVICES:
-        if not is_ready(call, *waiting):
+        if has_operands or is_ready(call, *waiting):
+            if not launched(call, *waiting):
+                _launch_by_input(call, waiting)
+        elif torch.is_grad_enabled():
             train_adapters(call, waiting)
-        elif not launched(call, *waiting):
-            _launch_by_input(call, waiting)
 
     results = []
     for each in projections:
         if "result" not in each:
             y, has_adapters = each.get("y"), each.get("call", call).adapted
-            if y is None and ("weight" in each or (has_adapters and add_operands(call, each))):
+            if y is None and (
+                "weight" in each or (has_adapters and is_ready(call, each, for_torch=True))
+            ):
                 y = functional.linear(each["input"], each["weight"], each["bias"])
                 y = with_terms(y, each["terms"]) if each["terms"] else y
             elif y is None:
@@ -95,7 +98,7 @@ def deferred(
     """Calls a submodule. Its layer may return branches, and launch the projections `beside`."""
     layer, inner = (call.layer_of and call.layer_of(module)) or (None, None)
     if layer is not None and inner is not None and not inner.unskippable:
-        out = layer(module, type(inner)(*inner[:-1], beside), *args, **kwargs)
+        out = layer(module, tuple.__new__(type(inner), (*inner[:-1], beside)), *args, **kwargs)
         if out is not NotImplemented:
             return out
     if beside:  # Another's code is about to run, and could change their input.
@@ -110,16 +113,6 @@ def for_the_caller(call: Call, *projections: Projection) -> Sequence[Branch]:
     for each in projections:
         each["call"] = call
     return projections
-
-
-def is_ready(call: Call, *projections: Projection) -> bool:
-    """Tells whether the op's kernel may take them, and if so fetches their operands."""
-    x, op = projections[0]["input"], call.ops.get(LINEAR_OP)
-    if x.device.type not in DEVICES or torch.compiler.is_compiling():
-        return False
-    if op is None or LINEAR_OP in call.refused[x.is_cuda] or not op.serves(x):
-        return False
-    return add_operands(call, *projections)
 
 
 def launched(call: Call, *projections: Projection) -> bool:

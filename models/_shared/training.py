@@ -23,7 +23,7 @@ _EACH = 4  # A projection's tensors: its weight and bias, and its adapter's two 
 def train_adapters(call: Call, projections: Sequence[dict[str, Any]]) -> None:
     """Gives each projection its "y", if all have one adapter and the op serves their inputs."""
     op = call.ops.get(LINEAR_OP)
-    if op is None or not torch.is_grad_enabled() or torch.compiler.is_compiling():
+    if op is None or torch.compiler.is_compiling():
         return
     by_input: dict[int, tuple[Tensor, list[Any], list[float], list[Tensor | None]]] = {}
     for each in projections:

@@ -18,8 +18,9 @@ from ._steps import (
     project_out,
     projected,
 )
-from ._steps.feed_forwards import gated_halves, is_plain_shell, shell_parts
-from ._steps.projections import is_ready, launched
+from ._steps.feed_forwards import gated_halves, plain_shells, shell_parts
+from ._steps.linears import is_ready
+from ._steps.projections import launched
 from ._steps.timesteps import Timesteps as Timesteps
 from .indexed import GATES, NORM, gate_residual, norm_modulate
 from .orders import Tables
@@ -36,10 +37,8 @@ def _in_refiner(parent: nn.Module) -> str | None:
 
 def _feed_forward(call: Call, module: Any, x: Tensor) -> Any:
     """Calls the SwiGLU, which has a layer, and then makes the last projection a step."""
-    if not is_plain_shell(call, module):
-        return module(x)
-    swiglu, _, projection = module.net
-    return project_each(call, swiglu(x), projection)[0]
+    ((swiglu, projection),) = plain_shells(call, module)
+    return module(x) if swiglu is None else project_each(call, swiglu(x), projection)[0]
 
 
 @layer(HOME, {"norm1": NORM, "norm2": NORM, "gates": GATES, **shell_parts("ff")}, has_atomics=True)

@@ -4,7 +4,7 @@ These guards hold under any loader. The engine adds those that need the tool.
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any
 
@@ -36,10 +36,20 @@ _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 class Guards:
-    """Those of one layer. `methods` are the stock class's whose work the layer does."""
+    """Those of one layer.
 
-    def __init__(self, layer: Layer, methods: tuple[str, ...]) -> None:
-        self._methods = methods
+    Args:
+        methods: Those of the stock class whose work the layer does.
+        has_a_layer: Tells whether a part's own forward is only a layer, and so has stock's bytes.
+    """
+
+    def __init__(
+        self,
+        layer: Layer,
+        methods: tuple[str, ...],
+        has_a_layer: Callable[[Any], bool] = lambda _: False,
+    ) -> None:
+        self._methods, self._has_a_layer = methods, has_a_layer
         self._processors = [tuple(name.split(":")) for name in layer.processors]
         # A Linear, or a module that holds one, is called if anything at all stands around it.
         linears = [f"{path}." for path, part in layer.parts.items() if part.kind == LINEAR]
@@ -116,7 +126,9 @@ class Guards:
                 unskippable[part] = "it has hooks"
             elif part._compiled_call_impl is not None:
                 unskippable[part] = "it is compiled"
-            elif "forward" in part.__dict__ and not has_class_forward(part):
+            elif "forward" in part.__dict__ and not (
+                self._has_a_layer(part) or has_class_forward(part)
+            ):
                 unskippable[part] = "a wrapper owns its call" if has_a_linear else WRAPPED
             elif has_a_linear and INTERCEPTOR in part.__dict__:
                 unskippable[part] = "its calls are being watched"

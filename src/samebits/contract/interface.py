@@ -14,6 +14,7 @@ from torch import Tensor, nn
 INTERFACE = 2  # Raised when packages must be rewritten for the engine.
 
 LINEAR = "torch.nn.modules.linear:Linear"
+PARALLEL_CONFIG = "_parallel_config"
 
 Weights = tuple[Tensor | None, Tensor | None]  # A weight and a bias.
 
@@ -251,7 +252,7 @@ def layers_in(module: ModuleType) -> tuple[Layer, ...]:
 
 def parallel_config(holder: Any) -> Any:
     """Returns a model's or a processor's, which is None without context parallelism."""
-    return getattr(holder, "_parallel_config", None)
+    return getattr(holder, PARALLEL_CONFIG, None)
 
 
 def head_size(attention: Any) -> int:

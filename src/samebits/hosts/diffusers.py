@@ -96,7 +96,7 @@ def why_not_native(processor: Any) -> str | None:
     dispatch = sys.modules[_DISPATCH]
     registry = dispatch._AttentionBackendRegistry
     chosen = getattr(processor, "_attention_backend", None) or registry.get_active_backend()[0]
-    if (name := getattr(chosen, "value", chosen)) not in ("native", _OURS):
+    if (name := getattr(chosen, "_value_", chosen)) not in ("native", _OURS):
         return f"its attention backend is {name}, and not native"
     if registry._backends[dispatch.AttentionBackendName.NATIVE] is not dispatch._native_attention:
         return "diffusers' native attention backend has been replaced"

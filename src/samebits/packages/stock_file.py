@@ -60,7 +60,7 @@ def _written(package: Package) -> StockFile | None:
 
 
 def _expected(package: Package, written: StockFile | None) -> StockFile:
-    from ..stock.deriving import derive  # It imports torch.
+    from ..stock.deriving import derive, entries_of  # It imports torch.
 
     if "json" not in package.manifest.python.pyext:
         raise SamebitsError(
@@ -71,9 +71,13 @@ def _expected(package: Package, written: StockFile | None) -> StockFile:
     layers = sorted(_layers_of(package), key=lambda layer: layer.kind)
     if problems := list(_mistakes(package, layers)):
         raise SamebitsError(f"{package.root}: {'; '.join(problems)}")
-    return StockFile(
-        layers={each.kind: _including(derive(each), known.get(each.kind, [])) for each in layers}
-    )
+    found = {}
+    for layer in layers:
+        # What was noted before the layer skipped one more module would leave that one unwatched.
+        entries, noted = set(entries_of(layer)), known.get(layer.kind, [])
+        whole = [each for each in noted if entries.issubset(each.functions)]
+        found[layer.kind] = _including(derive(layer), whole)
+    return StockFile(layers=found)
 
 
 def _mistakes(package: Package, layers: list["Layer"]) -> Iterator[str]:

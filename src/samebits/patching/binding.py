@@ -6,6 +6,7 @@ module is called, and the layer gets the verdict as its `Call`.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pickle import PicklingError
 from typing import Any
 
@@ -27,7 +28,7 @@ from ..hosts import diffusers, forwards
 from ..stock.comparing import compare
 from ..stock.snapshot import FunctionSnapshot
 from ..support.torch_private import in_backward
-from ..support.weak_methods import function_of, owner_of
+from ..support.weak_methods import has_only
 from .adapters import through_adapters
 from .attention import AskedAttention, Redirection, Requirement
 from .options import Options
@@ -66,7 +67,7 @@ class BoundLayer:
             layer,
             stock,
             *compare(family, layer),
-            Guards(layer, methods_of(family.stock, layer)),
+            Guards(layer, methods_of(family.stock, layer), has_a_layer),
             FunctionSnapshot(native) if native else None,
             Call(ops, {False: refused, True: refused}, {}, is_native=True, layer_of=layer_of),
         )
@@ -165,15 +166,16 @@ def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     return binding.run_stock(self, None, args, kwargs) if out is NotImplemented else out
 
 
+has_a_layer = partial(has_only, forward)
+
+
 def layer_of(module: Any) -> tuple[Callable[..., Any], Call] | None:
     """Returns a module's layer and its `Call`, if calling the module would run nothing else."""
     own = getattr(module, "__dict__", {})
-    binding, method = own.get(ATTRIBUTE), own.get("forward")
+    binding = own.get(ATTRIBUTE)
     if binding is None or type(module) is not binding.bound.stock or UNDER_A_MODE in own:
         return None
-    if any(map(own.get, AROUND_A_FORWARD)) or any(GLOBAL_HOOKS):
-        return None
-    if function_of(method) is not forward or owner_of(method) is not module:
+    if any(map(own.get, AROUND_A_FORWARD)) or any(GLOBAL_HOOKS) or not has_a_layer(module):
         return None
     call = binding.examine(module)
     return None if isinstance(call, str) else (binding.bound.layer.forward, call)

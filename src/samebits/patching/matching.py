@@ -13,7 +13,7 @@ from ..hosts.diffusers import DISPATCH_FUNCTION
 from ..hosts.forwards import name_of
 from ..stock.snapshot import FunctionSnapshot
 from ..stock.twins import classes_beside, original_named, shared_code
-from .binding import BoundLayer
+from .binding import BoundLayer, has_a_layer
 from .blocks import is_attention
 
 Match = tuple[Family, BoundLayer]
@@ -122,7 +122,7 @@ def _for_twins(family: Family, bound: BoundLayer, module: Any, kind: type) -> Bo
         layer=layer,
         stock=kind,
         functions=FunctionSnapshot(bound.functions.names, proved - dispatchers),
-        guards=Guards(layer, methods),
+        guards=Guards(layer, methods, has_a_layer),
         native=bound.native and FunctionSnapshot(bound.native.names, dispatchers),
     )
 

@@ -170,7 +170,7 @@ def _unfused(module: Any) -> dict[str, str | None]:
     inside = dict(module.named_modules(remove_duplicate=False))
     for path, part in binding.bound.layer.parts.items():
         if part.kind is None or path in inside:
-            found[path] = part.why_not(call, module, inside.get(path) if path else None, x)
+            found[path] = part.why_not(call, module, inside[path] if part.kind else None, x)
     return found
 
 

@@ -35,8 +35,7 @@ _OPERATORS = {
 def derive(layer: Layer) -> StockCode:
     """Follows the stock forward, the processors and the skipped modules into all that they call."""
     skipped = [part.kind for part in layer.parts.values() if part.kind]
-    waiting = [f"{kind}.forward" for kind in (layer.kind, *dict.fromkeys(skipped))]
-    waiting += [f"{kind}.__call__" for kind in layer.processors]
+    waiting = entries_of(layer)
     for name in waiting:
         try:
             function = pkgutil.resolve_name(name)
@@ -50,6 +49,15 @@ def derive(layer: Layer) -> StockCode:
     release = f"{library} {getattr(importlib.import_module(library), '__version__', '')}".strip()
     functions = sorted(waiting)
     return StockCode(first_seen=release, functions=functions, operations=operations_in(functions))
+
+
+def entries_of(layer: Layer) -> list[str]:
+    """Names the functions by which a stock call enters the code that the layer stands in for."""
+    kinds = dict.fromkeys((layer.kind, *(part.kind for part in layer.parts.values() if part.kind)))
+    return [
+        *(f"{kind}.forward" for kind in kinds),
+        *(f"{kind}.__call__" for kind in layer.processors),
+    ]
 
 
 def operations_in(functions: list[str]) -> dict[str, int]:

@@ -53,6 +53,17 @@ def function_of(method: Any) -> Any:
     return getattr(function, "runs", function) if is_ours else function
 
 
+def has_only(function: Callable[..., Any], module: Any) -> bool:
+    """Tells whether the module's own forward is the one that `weak_forward` has made of these."""
+    method = module.__dict__.get("forward")
+    entry: Any = method.__func__ if type(method) is MethodType else None
+    if getattr(entry, "__globals__", None) is not globals():
+        return False
+    owner = method.__self__
+    owner = owner.module() if type(owner) is _StandIn else owner
+    return owner is module and getattr(entry, "runs", None) is function
+
+
 def _entry(function: Callable[..., Any], kind: Any) -> Any:
     """Makes a function that takes a stand-in, or the module if a library binds it anew."""
 

@@ -13,6 +13,7 @@ from ._steps import (
 from ._steps.adaptive_norms import AdaLayerNormContinuous as AdaLayerNormContinuous
 from ._steps.adaptive_norms import AdaLayerNormZero as AdaLayerNormZero
 from ._steps.adaptive_norms import AdaLayerNormZeroSingle as AdaLayerNormZeroSingle
+from ._steps.adaptive_norms import zero_norm_parts, zero_norms
 from ._steps.flux_blocks import DOUBLE_PARTS, SINGLE_PARTS, double_block, single_block
 from ._steps.joint import JOINT_PROJECTIONS, NORMS, flux_heads, heads_in_pairs, parted, rejoined
 from ._steps.timesteps import Timesteps as Timesteps
@@ -22,7 +23,7 @@ HEADS = heads_in_pairs(HOME)
 _OF_ADAPTERS = {"ip_adapter_masks", "ip_hidden_states"}  # The stock processor never gets them.
 
 
-@layer(HOME, DOUBLE_PARTS)
+@layer(HOME, DOUBLE_PARTS | zero_norm_parts("norm1", "norm1_context"))
 def FluxTransformerBlock(
     self: Any,
     call: Call,
@@ -33,7 +34,7 @@ def FluxTransformerBlock(
     joint_attention_kwargs: dict[str, Any] | None = None,
 ) -> Any:
     x, text = hidden_states, encoder_hidden_states
-    normed = self.norm1(x, emb=temb), self.norm1_context(text, emb=temb)
+    normed = zero_norms(call, temb, (self.norm1, x), (self.norm1_context, text))
     others = joint_attention_kwargs or {}
     return double_block(call, self, x, text, *normed, image_rotary_emb=image_rotary_emb, **others)
 

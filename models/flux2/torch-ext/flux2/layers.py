@@ -32,7 +32,8 @@ from ._steps.feed_forwards import (
     swiglu_parts,
 )
 from ._steps.joint import JOINT_PROJECTIONS, NORMS, flux_heads, heads_in_pairs, rejoined
-from ._steps.projections import is_ready, launched, side_by_side
+from ._steps.linears import is_ready
+from ._steps.projections import launched, side_by_side
 from ._steps.timesteps import Timesteps as Timesteps
 
 HOME = "diffusers.models.transformers.transformer_flux2"

@@ -29,32 +29,27 @@ from ._steps.tensors import PLAIN, repeated, why_not_op
 HOME = "diffusers.models.transformers.transformer_krea2"
 
 
-class _OwnNorm(Norm):
-    """`Krea2RMSNorm` in its own layer. Its float32 weight is stored less one."""
+class _Norm(Norm):
+    """`Krea2RMSNorm`, whose float32 weight is stored less one."""
 
     def why_not(self, call: Call, owner: Any, module: Any, x: Tensor) -> str | None:
         return super().why_not(call, owner, owner if module is None else module, x)
 
     def operands(self, call: Call, norm: Any, x: Tensor, width: int | None) -> Operands | str:
+        if call.unskippable and norm in call.unskippable:
+            return call.unskippable[norm]
         op, weight = call.ops[self.op], norm.weight
         if width not in (None, norm.dim) or norm.dim % op.COLUMNS or norm.dim > op.MAX_WIDTH:
             return f"its width is not a multiple of {op.COLUMNS} up to {op.MAX_WIDTH}"
         if type(weight) not in PLAIN or weight.dtype != torch.float32:
             return NOT_FLOAT
-        return why_not_op(call, self.op, x) or (x, weight + 1.0, None)
+        if reason := why_not_op(call, self.op, x):
+            return reason
+        return x, (call.load_weights(norm, x)[0] if call.load_weights else weight) + 1.0, None
 
 
-class _InnerNorm(_OwnNorm):
-    """The same in its parent's layer, which skips it if a call would run only its own layer."""
-
-    def operands(self, call: Call, norm: Any, x: Tensor, width: int | None) -> Operands | str:
-        if not (call.layer_of and call.layer_of(norm)):
-            return "it has hooks or a wrapper, or has no layer"
-        return super().operands(call, norm, x, width)
-
-
-_OWN, _INNER = [kind(None, FLOAT_RMS, RMS.kernels) for kind in (_OwnNorm, _InnerNorm)]
-HEADS = heads_in_pairs(HOME, _INNER)
+_NORM = _Norm(f"{HOME}:Krea2RMSNorm", FLOAT_RMS, RMS.kernels)
+HEADS = heads_in_pairs(HOME, _NORM)
 
 
 def _of_the_text(parent: nn.Module) -> str | None:
@@ -63,14 +58,14 @@ def _of_the_text(parent: nn.Module) -> str | None:
     return "it has no rotary embedding, and only the prompt's rows" if is_text else None
 
 
-@layer(HOME, {"": _OWN})
+@layer(HOME, {"": replace(_NORM, kind=None)})
 def Krea2RMSNorm(self: Any, call: Call, hidden_states: Tensor) -> Any:
     x, is_dense = hidden_states, hidden_states.is_contiguous()
-    found = _OWN.operands(call, self, x, x.shape[-1])
+    found = _NORM.operands(call, self, x, x.shape[-1])
     if isinstance(found, str) or not (is_dense or x.dim() == 3):
         return NotImplemented
     rows = x.view(1, -1, self.dim) if is_dense else x
-    out = call.ops[_OWN.op].norm_modulate(rows, weight=found[1], eps=self.eps, norm=FLOAT_RMS)
+    out = call.ops[_NORM.op].norm_modulate(rows, weight=found[1], eps=self.eps, norm=FLOAT_RMS)
     return out.view(x.shape) if is_dense else out
 
 
@@ -106,7 +101,7 @@ def Krea2Attention(
     return for_the_caller(call, {"module": self.to_out[0], "input": attended})[0]
 
 
-@layer(HOME, {"norm1": _INNER, "norm2": _INNER, "gates": GATES})
+@layer(HOME, {"norm1": _NORM, "norm2": _NORM, "gates": GATES})
 def Krea2TransformerBlock(
     self: Any,
     call: Call,
@@ -117,8 +112,8 @@ def Krea2TransformerBlock(
 ) -> Any:
     x, vectors = hidden_states, temb.unflatten(-1, (6, -1)) + self.scale_shift_table
     scale, shift, gate, ff_scale, ff_shift, ff_gate = vectors.unbind(-2)
-    branch, x = norm_modulate(call, _INNER, self.norm1, x, shift, scale, forks=True)
+    branch, x = norm_modulate(call, _NORM, self.norm1, x, shift, scale, forks=True)
     options = {"attention_mask": attention_mask, "image_rotary_emb": image_rotary_emb}
     x = added(call, x, deferred(call, self.attn, branch, **options), gate)
-    branch, x = norm_modulate(call, _INNER, self.norm2, x, ff_shift, ff_scale, forks=True)
+    branch, x = norm_modulate(call, _NORM, self.norm2, x, ff_shift, ff_scale, forks=True)
     return added(call, x, deferred(call, self.ff, branch), ff_gate)
