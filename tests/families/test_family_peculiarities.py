@@ -5,7 +5,7 @@ import pytest
 import torch
 from diffusers.models.attention_dispatch import attention_backend
 from diffusers.models.transformers.transformer_qwenimage21 import QwenImage21KVCache
-from patched import count_ops, patch, same
+from patched import patch, same
 from test_family_training import count_attentions
 from tiny_families import FIRST, counted
 
@@ -89,17 +89,16 @@ def test_sd3_refuses_int8(tiny_of):
         patch(tiny_of("sd3").model(), attention="int8")
 
 
-@pytest.mark.parametrize("is_paired", [True, False])
-def test_krea2_gives_the_op_only_the_tables_that_its_own_embedding_made(tiny_of, is_paired):
+def test_krea2_rotates_by_tables_whose_pairs_differ(tiny_of):
     def unpaired(module, inputs, tables):
         return tuple(each * torch.linspace(0.5, 1, 128, device=each.device) for each in tables)
 
     tiny = tiny_of("krea2")
     stock, model = tiny.model(), tiny.patched()
-    for each in () if is_paired else (stock, model):
+    for each in (stock, model):
         each.rotary_emb.register_forward_hook(unpaired)
-    output, ran = count_ops(lambda: tiny.run(model), ["rotate"])
-    assert (same(output, tiny.run(stock)), ran) == (True, {"rotate": 1} if is_paired else {})
+    output, ran = tiny.fusions(model)
+    assert (same(output, tiny.run(stock)), ran) == (True, tiny.every_fusion)
 
 
 @pytest.mark.parametrize(("name", "op"), [("krea2", "norm_modulate"), ("flux3", "norm_rotary")])

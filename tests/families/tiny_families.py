@@ -68,14 +68,14 @@ MORE_FAMILIES = {
     "wan-vace": Expected((6, 4), "vace_blocks.0.norm2", "vace_blocks.0.attn1", 6, 0),
     "z-image-controlnet": Expected((8,), f"{CONTROL}.ffn_norm2", f"{CONTROL}.attention", 4, 0),
     "sd3": Expected(
-        (9, 7),
+        (9, 7, 6),
         f"{FIRST}.norm2",
         f"{FIRST}.attn",
         3,
         1,
-        {"fp16, one attention": (8, 6), "a ControlNet": (4, 4)},
+        {"fp16, one attention": (8, 6, 4), "a ControlNet": (4, 4)},
     ),
-    "krea2": Expected((14, 2, 0, 3), f"{FIRST}.norm1", f"{FIRST}.attn", 0, 0),
+    "krea2": Expected((12, 2, 2, 3), f"{FIRST}.norm1", f"{FIRST}.attn", 2, 0),
     "qwen-image21": Expected((3, 2, 2, 1), f"{FIRST}.img_norm1", f"{FIRST}.attn", 2, 0),
     "flux3": Expected(
         (5, 4, 6, 3),

@@ -13,7 +13,7 @@ def linears_in_blocks(model):
     return [n for n, m in modules if type(m) is nn.Linear and re.search(r"(blocks|layers)\.\d", n)]
 
 
-def lora(model, targets=None, dropout=0.0, **_):
+def lora(model, targets=None, dropout=0.0, name="default", seed=0, **_):
     config = pytest.importorskip("peft").LoraConfig(
         r=2,
         target_modules=targets or linears_in_blocks(model),
@@ -21,8 +21,8 @@ def lora(model, targets=None, dropout=0.0, **_):
         init_lora_weights=False,
     )
     with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        model.add_adapter(config)
+        torch.manual_seed(seed)
+        model.add_adapter(config, name)
 
 
 def fp8_storage(model, **_):
