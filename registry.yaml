@@ -925,7 +925,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: b3299a6548904f7e6f772ea55cf984cea0d79323b4f27c1215383ea8ec3503b3
+        source_hash: e14ad15f100c8bae8232199e11c3ff9f27bd9d569edfd4b5ace3d5ed4c3ac05c
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -954,7 +954,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 8c4adfd7a2d88639fd3f57548bbf5351eb58388eda5a6e51c20f6ff9042616ee
+        source_hash: cc0a1bd190badde82a63ea0a0c488bfc42c0869d2f4eef89676f632e0ea0b27a
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -984,7 +984,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: ffbf28ffef898bb5c8e851d1823fd371ae6a3dce44d948b84485abab699e13b7
+        source_hash: 388ab6f84ca2005101735fdd7cb439afdee448637a21643e20628375b9797b41
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1013,7 +1013,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 0d4ab94667016ff774cba01039ed4156360ca75ad8269d55683ecd54f3b3998a
+        source_hash: 6f6b437f3b69439783bdf92d6c9bf1704cead04b7bcea8043f8b23a3758e4162
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1043,7 +1043,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: b4989e10ec1d8b6b72ae819f3709685dc98e0806e63ebb333bfd2ebc0e195718
+        source_hash: 27c15b1696162006af091ee3f76ec828ac606f518eb5c8f7ac70c5e5492b35ec
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1072,7 +1072,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 44166a16c06cb919095f665c3fd9cbfe3d94238e3fae6f298cb156b2adc7d5b3
+        source_hash: ffdd4e547bec0f8404799e56aba8aed6421bc291e764f491d14bc112f00e2ab1
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 672a833ab7507aaff91fd519d0ff4dcc59ef2fdef4cf485b7ba73187db6cebab
+        source_hash: de9e2d1422c8c0d8d6b8ac17fc6fecc33928ea2225f36412a599f79d36f7bb25
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1130,7 +1130,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 83702d96247049f9c17f72df43c0ceb2bc273c4e30ed194ce3e387376e359bbb
+        source_hash: b664fbee8b6fb03d30b679e9e7d675a8d58d51fc3d570fb711cc93fad4f1fccf
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: a061cf0101e1efc091b85b59337deda5f501614361199507f6c068c951548abf
+        source_hash: 35c4684a116e4f5e73860f11c690a3aa688a47e3821a0117a6db79b4c8cbd3e9
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1189,7 +1189,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: faedb0cf48b7ae062e2a51c7539506ec038ebe756f0ec7e0181a21868d47bb78
+        source_hash: 781d02f297810537a56e226fa9553b6df264e056f008dfaa45b44370601ba26a
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1209,7 +1209,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 8ad739b137fd9c97f29e0f198816b638ae5552555d5b1233dee3d460f2ab71b5
+        source_hash: 35267ab4f7064877d42482902ed7982a3752c041286fa2dba166fb81a74a1a53
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1237,7 +1237,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: dd543ae6744a94e21b1514466112939624c0a3f72adf9d874c52de08a47f6257
+        source_hash: eb7e880fb698c62cb36f96ec59285bd45cc7812b49a298f29455f7c7246295fd
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1265,7 +1265,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: be908414a485b28eddba9f007785badfefc2e40b7a0a6a33b17c560e59ef1609
+        source_hash: 6c4e26f4284a932c82adcfe743a35bc9a7916834a2c7d1cd72703a629db46fe9
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1293,7 +1293,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 3f491bcdbbe84fd2636f5fb1a03cfad99ff5313d7a854b457c5f223239ffd25a
+        source_hash: b3a6f36dc72df0359b6949d58c6059753b18ac6fd5aba87b5a4ab44c74c73cca
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1321,7 +1321,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: cfe724aa80ed66cadeecbe86ba3adde8264cd3dee9c2261d5a5c7953aa8f554d
+        source_hash: 42453609acda47eba77467eaaf90a700864698ca4fe030f1fbee8a96ef580100
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1389,7 +1389,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 970ee4a5199f84f5cc7f772fb6de34546787c813f90b0e40278d00fbfefc50c5
+        source_hash: be463fb6da3238b9aff162235f687ce9809c6c88e4494630446a4a026538193f
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from .interface import PARALLEL_CONFIG, SDPA, Call
 from .linears import DROPOUT, linears
@@ -35,6 +36,7 @@ def attend(
     seen: Tensor | None = None,
     is_local: bool = False,
     context: Any = None,
+    has_backends: bool = True,
 ) -> Any:
     """Runs attention. q and k are (B, S, heads, head size); v and the result are (B, S, width).
 
@@ -42,6 +44,7 @@ def attend(
         seen: (B, S), for a mask that hides both the rows and the columns of its Falses.
         is_local: The keys are not divided among ranks under context parallelism.
         context: For the attention that `patch` was asked for.
+        has_backends: False for a stock processor that calls torch's SDPA itself.
     """
     processor, v = module.processor, torch.unflatten(v, 2, (-1, q.shape[3]))
     config = None if is_local else getattr(processor, PARALLEL_CONFIG, None)
@@ -53,6 +56,9 @@ def attend(
     elif is_ours:
         by_head = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         out = call.ops[SDPA.op].attention(*by_head, mask, seen=seen).transpose(1, 2)
+    elif not has_backends:
+        by_head = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+        out = functional.scaled_dot_product_attention(*by_head, mask).transpose(1, 2)
     else:
         out = sys.modules[type(processor).__module__].dispatch_attention_fn(
             *(q, k, v),

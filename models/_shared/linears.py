@@ -67,6 +67,8 @@ def is_ready(call: Call, *projections: dict[str, Any], for_torch: bool = False) 
         if owner.unskippable and module in owner.unskippable:
             return False
         adapted = owner.adapted.get(module) if owner.adapted else None
+        if adapted is not None and torch.is_grad_enabled():  # That is for `train_adapters`.
+            return False
         base = module if adapted is None else adapted.base
         own = base._parameters  # As an attribute, each would cost a Python call.
         is_usual = "weight" in own and "bias" in own and "weight" not in base.__dict__

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from .requested import RequestedAttention
 _PACKAGE = Path(__file__).parents[1]
 _ops: dict[str, ModuleType] = {}
 _guards: dict[str, Guards] = {}
+_forwards: list[Callable[..., Any]] = []
 _CALL = Call(_ops, {False: {}, True: {}}, {})
 
 
@@ -45,10 +46,20 @@ def layer(
             __signature__=inspect.Signature([module, *arguments]),
             layer=Layer(kind, function, parts, **more),
         )
+        _forwards.append(forward)
         members = {"forward": forward, "has_backward": True, "can_torch_compile": True}
         return type(name, (nn.Module,), members | {"__module__": function.__module__})
 
     return make
+
+
+def _has_a_layer(module: Any) -> bool:
+    method = module.forward
+    return (
+        isinstance(method, MethodType)
+        and method.__self__ is module
+        and method.__func__ in _forwards
+    )
 
 
 def family_of(layers: ModuleType, **more: Any) -> Family:
@@ -59,6 +70,8 @@ def family_of(layers: ModuleType, **more: Any) -> Family:
     for entry in json.loads((_PACKAGE / "metadata.json").read_bytes())["kernel-depends"]:
         _ops[entry["repo-id"].partition("/")[2]] = get_kernel_dep(entry["repo-id"])
     found, stock = layers_in(layers), json.loads((_PACKAGE / "stock.json").read_bytes())
-    _guards.update({each.kind: Guards(each, methods_of(stock, each)) for each in found})
+    _guards.update(
+        {each.kind: Guards(each, methods_of(stock, each), _has_a_layer) for each in found}
+    )
     usual: dict[str, Any] = {"attention": RequestedAttention.of, "timestep": Timestep()}
     return Family(found, _ops, stock, **usual | more)

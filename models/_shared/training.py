@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from ._torch import without_autocast
+from ._torch import in_functorch_transform, without_autocast
 from .interface import Call
 from .linears import LINEAR_OP
 from .tensors import PLAIN
@@ -21,9 +21,9 @@ _EACH = 4  # A projection's tensors: its weight and bias, and its adapter's two 
 
 
 def train_adapters(call: Call, projections: Sequence[dict[str, Any]]) -> None:
-    """Gives each projection its "y", if all have one adapter and the op serves their inputs."""
+    """Gives each projection its "y", if all have one adapter that fits."""
     op = call.ops.get(LINEAR_OP)
-    if op is None or torch.compiler.is_compiling():
+    if op is None or torch.compiler.is_compiling() or in_functorch_transform():
         return
     by_input: dict[int, tuple[Tensor, list[Any], list[float], list[Tensor | None]]] = {}
     for each in projections:
@@ -40,7 +40,7 @@ def train_adapters(call: Call, projections: Sequence[dict[str, Any]]) -> None:
         scalings.append(scaling)
         operands += tensors
     for x, members, scalings, operands in by_input.values():
-        if LINEAR_OP not in call.refused[x.is_cuda] and op.serves(x.detach()):
+        if LINEAR_OP not in call.refused[x.is_cuda]:
             for each, y in zip(members, _Adapted.apply(op, scalings, x, *operands), strict=True):
                 each["y"] = y
 
@@ -48,12 +48,17 @@ def train_adapters(call: Call, projections: Sequence[dict[str, Any]]) -> None:
 def _fit(x: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor) -> bool:
     """Tells whether the base is frozen, and stock computes all three products in the dtype of x."""
     for each in (weight,) if bias is None else (weight, bias):
-        if type(each) not in PLAIN or each.requires_grad or each.dtype != x.dtype:
+        if each.requires_grad or each.dtype != x.dtype:
             return False
-    if type(down) not in PLAIN or type(up) not in PLAIN or down.dtype != up.dtype:
+    for each in (x, weight, down, up) if bias is None else (x, weight, bias, down, up):
+        if type(each) not in PLAIN and not hasattr(each, "value_for"):
+            return False
+    autocasts = torch.is_autocast_enabled(device := x.device.type)
+    if down.dtype != up.dtype or (autocasts and torch.get_autocast_dtype(device) != x.dtype):
         return False
-    is_cast = down.dtype == torch.float32 and torch.is_autocast_enabled(x.device.type)
-    return x.is_contiguous() and (down.dtype == x.dtype or is_cast)
+    return x.is_contiguous() and (
+        down.dtype == x.dtype or (autocasts and down.dtype == torch.float32)
+    )
 
 
 class _Adapted(torch.autograd.Function):
@@ -65,7 +70,10 @@ class _Adapted(torch.autograd.Function):
             if down.dtype != x.dtype:
                 down, up = down.to(x.dtype), up.to(x.dtype)
             low = functional.linear(x, down)
-            products.append(op.Product(x, weight, bias, op.Lora(low, up, scaling)))
+            lent = None if type(weight) in PLAIN else weight.value_for(x)  # It is placed.
+            products.append(
+                op.Product(x, weight if lent is None else lent, bias, op.Lora(low, up, scaling))
+            )
             saved += weight, low, down, up
         ctx.scalings = scalings
         ctx.save_for_backward(*saved)

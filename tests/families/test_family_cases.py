@@ -29,11 +29,7 @@ def test_a_case_runs_every_fusion_and_keeps_its_bytes(tiny_of, name, case):
     report = (patch if is_searched_for else tiny.patch)(model)
     output, ran = tiny.fusions(model)
     assert (same(output, expected), ran, report.unfused) == (True, tiny.every_fusion, {})
-    narrow = [each for each, reason in report.left.items() if "a head of 64" in reason]
-    assert bool(narrow) == (name == "sd3")
-    assert [
-        each for each in report.left if not re.search("token_refiner|text_fusion", each)
-    ] == narrow
+    assert [each for each in report.left if not re.search("token_refiner|text_fusion", each)] == []
 
     samebits.unpatch(model)
     assert [set(vars(module)) for module in model.modules()] == before

@@ -146,9 +146,11 @@ def hooked_in_a_lora(model, **_):
 )
 def test_a_linear_that_another_owns_is_called(launching, device, own):
     tiny, products = launching("flux")
-    stock, model = tiny.model(), tiny.patched()
+    stock, model = tiny.model(), tiny.model()
+    report = tiny.patch(model)
+    assert report.called == {}
     own(stock, device=device), own(model, device=device)
-    assert same(tiny.run(model), tiny.run(stock))
+    assert (same(tiny.run(model), tiny.run(stock)), QUERIES in report.called) == (True, True)
     assert id(model.get_submodule(QUERIES).weight) not in weights_of(products)
 
 

@@ -59,10 +59,12 @@ def innermost(module: Any) -> Slot | None:
         hooks.append(hook)
 
 
-def is_offloaded(module: Any) -> bool:
-    """Tells whether its class's forward is wrapped in nothing but offloading hooks."""
+def is_offloaded(module: Any, *alike: Any) -> bool:
+    """Tells whether its class's forward, or one `alike`, is wrapped only in offloading hooks."""
     slot = innermost(module)
-    return slot is not None and slot.function is type(module).forward and slot.only_offloads
+    return (
+        slot is not None and slot.function in (type(module).forward, *alike) and slot.only_offloads
+    )
 
 
 def has_offloading(module: Any) -> bool:

@@ -205,6 +205,6 @@ def _through_offloading(call: Call) -> Call:
     left = {
         part: reason
         for part, reason in call.unskippable.items()
-        if reason != WRAPPED or not forwards.is_offloaded(part)
+        if reason != WRAPPED or not forwards.is_offloaded(part, forward)
     }
     return call._replace(unskippable=left, load_weights=forwards.load_weights)

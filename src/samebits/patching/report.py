@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..contract.guards import CUSTOM_PROCESSOR
+from ..contract.interface import LINEAR
 from ..hosts.forwards import innermost
 from .attention import AskedAttention
 from .batches import is_batch_invariant
@@ -49,13 +50,15 @@ class Report:
 
         Read it again after adding hooks, or inside an autocast block.
         """
-        return {
-            f"{name}.{part}".strip("."): reason
-            for name, module in self._modules.items()
-            if name in self.swapped
-            for part, reason in _unfused(module).items()
-            if reason
-        }
+        return self._reasons(of_linears=False)
+
+    @property
+    def called(self) -> dict[str, str]:
+        """Says which of their Linears, and of the modules around those, are called, and why.
+
+        The linear op does not take such a product. Its neighbours keep their own fusions.
+        """
+        return self._reasons(of_linears=True)
 
     @property
     def attention(self) -> dict[str, str]:
@@ -90,6 +93,7 @@ class Report:
             "Swapped": self.swapped,
             "Left": self.left,
             "Left, since no package serves it": self.unserved,
+            "Called, and not fused into a product": self.called,
             "Stock code runs": self.unfused,
             "Attention": self.attention,
             "Last call": self.last_call,
@@ -101,6 +105,15 @@ class Report:
             lines += [f"{heading}:"] if entries else []
             lines += [f"  {name} ({count}): {text}" for (name, text), count in alike.items()]
         return "\n".join(lines)
+
+    def _reasons(self, *, of_linears: bool) -> dict[str, str]:
+        return {
+            f"{name}.{part}".strip("."): reason
+            for name, module in self._modules.items()
+            if name in self.swapped
+            for part, reason in _unfused(module, of_linears).items()
+            if reason
+        }
 
     def _attentions(self) -> dict[str, AskedAttention]:
         found = {name: _active(self._modules.get(name)) for name in self.swapped}
@@ -158,18 +171,21 @@ def _active(module: Any) -> Binding | str:
     return "its forward has been replaced since" if is_replaced else binding
 
 
-def _unfused(module: Any) -> dict[str, str | None]:
+def _unfused(module: Any, of_linears: bool) -> dict[str, str | None]:
     """Asks what a call would ask. The whole module is the part ""."""
     binding = _active(module)
     if isinstance(binding, str):
-        return {"": binding}
+        return {} if of_linears else {"": binding}
     call = binding.examine(module)
     if isinstance(call, str):
+        if of_linears:
+            return {}
         return {"processor": "it is a custom one"} if call == CUSTOM_PROCESSOR else {"": call}
     call, x, found = call._replace(load_weights=None), _like_input(module), {}
     inside = dict(module.named_modules(remove_duplicate=False))
     for path, part in binding.bound.layer.parts.items():
-        if part.kind is None or path in inside:
+        is_a_linear = part.kind == LINEAR or bool(part.kind and not part.fusions)
+        if is_a_linear == of_linears and (part.kind is None or path in inside):
             found[path] = part.why_not(call, module, inside[path] if part.kind else None, x)
     return found
 

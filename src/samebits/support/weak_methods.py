@@ -13,6 +13,8 @@ from functools import cache
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+_GLOBALS = globals()  # torch.compile cannot trace that call.
+
 
 class _StandIn:
     """Takes a module's place as the `__self__` of a method."""
@@ -49,7 +51,7 @@ def owner_of(method: MethodType) -> Any:
 def function_of(method: Any) -> Any:
     """Returns the function that a method runs, which for a weak one is behind its entry."""
     function = getattr(method, "__func__", method)
-    is_ours = getattr(function, "__globals__", None) is globals()
+    is_ours = getattr(function, "__globals__", None) is _GLOBALS
     return getattr(function, "runs", function) if is_ours else function
 
 
@@ -57,7 +59,7 @@ def has_only(function: Callable[..., Any], module: Any) -> bool:
     """Tells whether the module's own forward is the one that `weak_forward` has made of these."""
     method = module.__dict__.get("forward")
     entry: Any = method.__func__ if type(method) is MethodType else None
-    if getattr(entry, "__globals__", None) is not globals():
+    if getattr(entry, "__globals__", None) is not _GLOBALS:
         return False
     owner = method.__self__
     owner = owner.module() if type(owner) is _StandIn else owner

@@ -23,7 +23,6 @@ from ._steps.adaptive_norms import AdaLayerNormContinuous as AdaLayerNormContinu
 from ._steps.adaptive_norms import AdaLayerNormZero as AdaLayerNormZero
 from ._steps.attention import GENERIC
 from ._steps.blocks import after_attention
-from ._steps.interface import SDPA, parallel_config
 from ._steps.joint import JOINT_PROJECTIONS, NORMS, heads_in_pairs, joint_heads
 from ._steps.modulation import modulated
 from ._steps.timesteps import Timesteps as Timesteps
@@ -46,17 +45,16 @@ def Attention(
     attention_mask: Tensor | None = None,
     **others: Any,
 ) -> Any:
-    """Ignores the mask, as the processor does. That calls torch's SDPA, and knows no backends."""
+    """Ignores the mask, as the processor does."""
     x, text, size = hidden_states, encoder_hidden_states, self.inner_dim // self.heads
-    is_ours = call.attention or (call.is_native and SDPA.op not in call.refused[x.is_cuda])
-    if others or not is_ours or parallel_config(self.processor) is not None:
+    if others:
         return NotImplemented
     if text is None:
         q, k, v = project_each(call, x, self.to_q, self.to_k, self.to_v)
         q, k = queries_and_keys(call, HEADS, self, size, q, k, None)
-        return project_out(call, self, attend(call, self, q, k, v, None))
+        return project_out(call, self, attend(call, self, q, k, v, None, has_backends=False))
     heads = joint_heads(call, HEADS, self, size, (x, None), (text, None), text_first=False)
-    attended, rows = attend(call, self, *heads, None), x.shape[1]
+    attended, rows = attend(call, self, *heads, None, has_backends=False), x.shape[1]
     if self.context_pre_only:
         return project_out(call, self, attended[:, :rows]), attended[:, rows:]
     return project_out(call, self, attended[:, :rows], attended[:, rows:], text_first=True)
