@@ -260,7 +260,7 @@ ops:
     repo_id: samebits/linear
     versions:
       1:
-        source_hash: 6ab713255f3838d23a5f4af871d1f212d8c307f897b51d05cff16a82529cc73e
+        source_hash: fd335e78614ea1dcb4180423973b86caed7ec3d9701d88139189187bda88ad68
         backends: [cpu, cuda]
         functions:
           linear:

@@ -81,6 +81,15 @@ def test_a_product_reads_what_out_held_before(op, device, overwritten):
     assert same_bytes(given[overwritten], expected)
 
 
+def test_more_loras_than_the_kernel_takes_are_all_added(op, device):
+    normal = source(device)
+    x, weight = normal(300, 8), normal(16, 8)
+    loras = [op.Lora(normal(300, 8), normal(16, 8), 0.3) for _ in range(op.MAX_LORAS + 1)]
+    terms = (functional.linear(down, up) * scaling for down, up, scaling in loras)
+    expected = sum(terms, functional.linear(x, weight))
+    assert same_bytes(op.linear(x, weight, lora=loras, even_if_slower=True), expected)
+
+
 def test_an_out_of_another_shape_is_refused(op, device):
     normal = source(device)
     with pytest.raises(ValueError, match=r"out is \(300, 8\) .* expected \(300, 16\)"):
@@ -92,6 +101,7 @@ MISFITS = {
     "input may overlap out": lambda x: {"out": x[0]},
     "residual may overlap out": lambda x: {"residual": x.flatten(0, 1)[33:49], "out": x[2]},
     "residual is transposed or expanded": lambda x: {"residual": x[2, :1].expand(16, 16)},
+    "lora is too long a list": lambda x: {"lora": [(x[2], x[3], 1.0)] * 4},
     "bias has another dtype": lambda x: {"bias": x[2, 0].half()},
     "bias has another shape": lambda x: {"bias": x[2, 0, :8]},
     "weight has another shape": lambda x: {"weight": x[1, :, :8]},
@@ -139,6 +149,23 @@ def test_a_sum_that_passes_between_workers_keeps_its_bytes(op, hopper, tiles):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_each_sample_of_a_slice_gets_its_own_steps(op, hopper, is_trained):
+    x, weight, bias = hopper(3, 333, 64)[:, 30:], hopper(72, 64), hopper(72)
+    down, up, gate, residual = (
+        hopper(3, 303, 16),
+        hopper(72, 16),
+        hopper(3, 2, 72),
+        hopper(3, 303, 72),
+    )
+    choice = hopper(3, 303) > 0
+    y = functional.linear(x, weight.requires_grad_(is_trained), bias) + functional.linear(down, up)
+    expected = residual + torch.where(choice[..., None], gate[:, 1:], gate[:, :1]) * y
+    steps = {"lora": op.Lora(down, up), "gate": gate, "choice": choice, "residual": residual}
+    assert same_bytes(launched(op, op.Product(x, weight, bias, **steps))[0], expected)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("count", [2, 6, 7])
 def test_unlike_products_share_a_call(op, hopper, count):
     products, expected = [], []
@@ -167,11 +194,14 @@ def test_an_activation_has_torchs_bytes_for_every_value(op, hopper, dtype, activ
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("rank", [8, 16, 32, 72, 128])
-def test_a_lora_of_any_rank(op, hopper, rank):
-    x, weight, down, up = hopper(1000, 64), hopper(392, 64), hopper(1000, rank), hopper(392, rank)
-    expected = functional.linear(x, weight) + functional.linear(down, up) * 0.3
-    assert same_bytes(launched(op, op.Product(x, weight, lora=op.Lora(down, up, 0.3)))[0], expected)
+@pytest.mark.parametrize("ranks", [[8], [16], [72], [128, 32], [16, 24, 16]])
+def test_loras_of_any_rank_are_added_in_turn(op, hopper, ranks):
+    x, weight = hopper(1000, 64), hopper(392, 64)
+    loras = [op.Lora(hopper(1000, rank), hopper(392, rank), 3 / rank) for rank in ranks]
+    expected = functional.linear(x, weight)
+    for down, up, scaling in loras:
+        expected = expected + functional.linear(down, up) * scaling
+    assert same_bytes(launched(op, op.Product(x, weight, lora=loras))[0], expected)
 
 
 @pytest.mark.gpu

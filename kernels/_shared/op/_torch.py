@@ -16,7 +16,16 @@ without_function_modes = torch._C.DisableTorchFunction
 without_transforms = torch._C._DisableFuncTorch
 forward_mode_level = partial(getattr, forward_ad, "_current_level")  # -1 outside it.
 CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-_is_tuning = getattr(torch._C, "_cuda_tunableop_is_enabled", bool)  # A CPU build lacks it.
+
+# Each returns a setting by which torch picks the kernel of a 16-bit product on CUDA.
+BLAS_SETTINGS = (
+    torch._C._get_cublas_allow_bf16_reduced_precision_reduction,
+    torch._C._get_cublas_allow_fp16_reduced_precision_reduction,
+    torch._C._get_cublas_allow_fp16_accumulation,
+    torch._C._get_blas_preferred_backend,
+    torch._C._get_sm_carveout_experimental,
+    getattr(torch._C, "_cuda_tunableop_is_enabled", bool),  # A CPU build lacks it.
+)
 
 # From torch 2.12 on.
 NORM_AUTOCASTS: bool = torch._C._dispatch_has_kernel_for_dispatch_key(
@@ -41,15 +50,3 @@ def first_default(op: Any) -> Any:
 def is_stand_in(tensor: torch.Tensor) -> bool:
     """Whether Python computes the tensor's ops, as for a compiler's fake tensors."""
     return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
-
-
-def blas_settings() -> tuple[object, ...]:
-    """Returns the settings by which torch picks a kernel for a 16-bit product on CUDA."""
-    return (
-        torch._C._get_cublas_allow_bf16_reduced_precision_reduction(),
-        torch._C._get_cublas_allow_fp16_reduced_precision_reduction(),
-        torch._C._get_cublas_allow_fp16_accumulation(),
-        torch._C._get_blas_preferred_backend(),
-        torch._C._get_sm_carveout_experimental(),
-        _is_tuning(),
-    )

@@ -13,13 +13,20 @@ struct Strided {
   int64_t stride;
 };
 
-// What turns sums into a linear layer's output: its bias, and a LoRA's term.
-struct Terms {
-  const void* bias;
-  bool rounds_before_bias;
+constexpr int kMostLoras = 3;
+
+struct Lora {
   Strided down, up;  // (rows, rank) and (columns, rank)
   int rank;
   float scaling;
+};
+
+// What turns sums into a linear layer's output: its bias, and the terms of its LoRAs.
+struct Terms {
+  const void* bias;
+  bool rounds_before_bias;
+  int lora_count;
+  Lora loras[kMostLoras];
 };
 
 struct Ending {
@@ -29,6 +36,7 @@ struct Ending {
   Activation activation;
   bool is_gated;  // A tile's right half, with the second terms, is a factor of its left half.
   bool round_once;
+  int flags;
   Batch gate, table, residual, out;
   Matrix choice;  // (samples, positions) of bool, which picks the gate's row.
 };

@@ -44,6 +44,23 @@ class Epilogue {
     }
   }
 
+  // Starts to bring what those strips will read into L2. A lane takes a row.
+  template <int kStrips>
+  SAMEBITS_DEVICE void prefetch(int row, int pitch) const {
+    const Ending& e = ending_;
+    const int bytes = sizeof(T) * min(e.columns - column_, e.is_gated ? kHalf : kColumns);
+    const auto fetch = [&](const T* from) {
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from + column_), "r"(bytes));
+    };
+    if (e.terms[0].bias && lane_id() == 0) fetch(static_cast<const T*>(e.terms[0].bias));
+    if (!e.residual.data) return;
+#pragma unroll 1
+    for (int i = lane_id(); i < kStrips * kWarpRows; i += kWarp) {
+      const unsigned own = row + i / kWarpRows * pitch + i % kWarpRows;
+      if (own < e.rows) fetch(e.residual.line<T>(own / e.positions, own % e.positions).data);
+    }
+  }
+
  private:
   static constexpr int N = kPackSize<T>, kQuad = 4;
   static constexpr int kSteps = kColumns / 16, kPacks = kColumns / N / kQuad;  // A lane's, per row.
@@ -95,13 +112,21 @@ class Epilogue {
     for (int half = 0; half < 2; ++half) {
       const Terms& terms = terms_of(half);
       if (terms.rounds_before_bias) add_bias(terms, half);
-      if (terms.rank) add_lora(terms, half, row);
+#pragma unroll 1
+      for (int i = 0; i < terms.lora_count; ++i) add_lora(terms.loras[i], half, row);
     }
     switch (ending_.activation) {
       case Activation::kSilu:
         activate([](float x) { return formula::silu(x); });
         break;
       case Activation::kGeluTanh:
+        if (ending_.flags & 4) activate([](float x) {
+          constexpr double c = 2 * formula::kGeluBeta * M_LOG2E;
+          float e, r;
+          asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(e) : "f"(fabsf(x) * fmaf(x * x, float(c * formula::kGeluKappa), float(c))));
+          asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(e + 1));
+          return 0.5f * x * (1 + copysignf(fmaf(r, -2, 1), x));
+        }); else
         activate([](float x) { return formula::gelu_tanh(x); });
         break;
       case Activation::kGelu:
@@ -140,23 +165,23 @@ class Epilogue {
   }
 
   // The product of rank r is formed here, so that it never touches memory.
-  SAMEBITS_DEVICE void add_lora(const Terms& terms, int half, int row) {
+  SAMEBITS_DEVICE void add_lora(const Lora& lora, int half, int row) {
     Accumulator<kHalf> term{};
     const int column = column_of(half) + lane_id() / 4;
 #pragma unroll 1
-    for (int k = 0; k < terms.rank; k += 16) {
+    for (int k = 0; k < lora.rank; k += 16) {
       const auto word = [&](const Strided& from, int index, int count, int past) {
         return word_at(from.data, index * from.stride + k + own_column() + past,
-                       index < count && k + past < terms.rank);
+                       index < count && k + past < lora.rank);
       };
       uint32_t down[4], up[kSteps / 2][4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        down[i] = word(terms.down, own_row(row, i % 2), ending_.rows, i / 2 * 8);
+        down[i] = word(lora.down, own_row(row, i % 2), ending_.rows, i / 2 * 8);
       }
 #pragma unroll
       for (int i = 0; i < 2 * kSteps; ++i) {
-        up[i / 4][i % 4] = word(terms.up, column + i / 2 * 8, ending_.columns, i % 2 * 8);
+        up[i / 4][i % 4] = word(lora.up, column + i / 2 * 8, ending_.columns, i % 2 * 8);
       }
 #pragma unroll
       for (int s = 0; s < kSteps / 2; ++s) portable::mma<T>(term.at + 8 * s, down, up[s]);
@@ -167,7 +192,7 @@ class Epilogue {
       const int step = half * kSteps / 2 + s;
       const auto y = same_bits<Values>(staging_.step(0, step));
       const auto wide = convert<float>(same_bits<Values>(rounded.step(s)));
-      const Values sum = y + convert<T>(wide * filled<N>(terms.scaling));
+      const Values sum = y + convert<T>(wide * filled<N>(lora.scaling));
       staging_.store_step(same_bits<Operand<1>>(sum).at[0], 0, step);
     }
     __syncwarp();
@@ -232,7 +257,10 @@ class Epilogue {
     }
     const auto out = part(T{}, e.out, position);
 #pragma unroll
-    for (int i = 0; i < kPacks; ++i) out.template write<true>(i * kPitch, y[i]);
+    for (int i = 0; i < kPacks; ++i) {
+      if (e.flags & 2) { if (i * kPitch < out.width) __stcs(reinterpret_cast<uint4*>(out.data + i * kPitch), same_bits<uint4>(y[i])); }
+      else out.template write<true>(i * kPitch, y[i]);
+    }
   }
 
   const Ending& ending_;

@@ -102,9 +102,9 @@ class Mainloop {
 
   // For the consumers' warps. It calls finish(tile, sums) for each tile that ends in this warp, and
   // never in both consumers at once.
-  template <typename Steps, typename Finish>
+  template <typename Steps, typename Prepare, typename Finish>
   SAMEBITS_DEVICE void consume(const Schedule& schedule, Relays* relays, int warp, Steps&& steps_of,
-                               Finish&& finish) {
+                               Prepare&& prepare, Finish&& finish) {
     const int group = warp / kGroupWarps;
     if (group == 1) change_turns();
     uint32_t done = 0;
@@ -118,6 +118,7 @@ class Mainloop {
       const auto relay = [&]() -> auto& {
         return relays[task.tile - schedule.first_left()][rank()][warp % kGroupWarps];
       };
+      if (task.is_last() && task.tile + schedule.workers >= schedule.first_left() + schedule.left) prepare(task.tile);
       Sums sums{};
       if (!task.is_first()) relay().take(sums, task);
       add_steps(sums, first, steps);

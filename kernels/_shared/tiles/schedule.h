@@ -81,7 +81,7 @@ class Tasks {
 // The order of a matrix's tiles: down a band of rows, and then across it. The tiles of a wave then
 // lie near a square, and share their operands in L2.
 struct Bands {
-  unsigned rows, columns, height;
+  unsigned rows, columns, height, snake;
 
   struct Tile {
     int row, column;
@@ -95,7 +95,8 @@ struct Bands {
   SAMEBITS_INLINE Tile operator[](unsigned tile) const {
     const unsigned top = tile / (height * columns) * height, within = tile - top * columns;
     const unsigned tall = rows - top < height ? rows - top : height;
-    return {int(top + within % tall), int(within / tall)};
+    const unsigned column = within / tall;
+    return {int(top + within % tall), int(snake & tile / (height * columns) ? columns - 1 - column : column)};
   }
 };
 

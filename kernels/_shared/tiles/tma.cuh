@@ -8,6 +8,7 @@
 
 namespace samebits::hopper {
 
+inline int promotion = 3;
 // Which matrix of a stack with two outer axes.
 struct Index {
   int inner, outer;
@@ -29,7 +30,7 @@ inline CUtensorMap tensor_map(void* data, const cuuint64_t (&sizes)[4],
   const CUresult result =
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, data, sizes, strides, box, steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+             CUtensorMapL2promotion(promotion), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     throw std::runtime_error("cuTensorMapEncodeTiled failed with error " + std::to_string(result));
   }

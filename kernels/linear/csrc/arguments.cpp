@@ -8,6 +8,7 @@ namespace {
 
 constexpr int kPack = 8;  // Elements in 16 bytes.
 constexpr int64_t kMostSize = 1 << 26;  // Of one axis, so that tiles and steps count in 32 bits.
+constexpr int kMostSamples = 8;  // Of an input in which each is a product of its own.
 
 struct Misfit {
   const char *name, *why;
@@ -54,6 +55,22 @@ bool are_apart(const Ending& a, const Ending& b) {
          offset % pitch + b.columns <= pitch;
 }
 
+// One sample as a product of its own. `stride` is between the input's samples.
+Product sample_of(Product product, int64_t sample, int64_t stride) {
+  const auto move = [&](auto*& data, int64_t bytes) {
+    if (data) data = const_cast<char*>(static_cast<const char*>(data)) + sample * bytes;
+  };
+  Ending& e = product.ending;
+  e.rows = e.positions;
+  move(product.input.data, sizeof(Half) * stride);
+  move(e.choice.data, e.choice.row_stride);
+  for (Terms& terms : e.terms) {
+    for (Lora& lora : terms.loras) move(lora.down.data, sizeof(Half) * e.rows * lora.down.stride);
+  }
+  for (Batch* of : {&e.gate, &e.residual, &e.out}) move(of->data, sizeof(Half) * of->batch_stride);
+  return product;
+}
+
 class Reader {
  public:
   explicit Reader(const Lists& lists)
@@ -64,15 +81,20 @@ class Reader {
   }
 
   std::vector<Product> products() {
-    std::vector<Product> found;
+    std::vector<Product> found, launched;
     for (size_t i = 0; i < outs_.size(); ++i) {
       found.push_back(product(i));
       for (size_t j = 0; j < i; ++j) {
         require(!written_[i].meets(written_[j]) || are_apart(found[i].ending, found[j].ending),
                 "out", "may overlap another");
       }
+      const Ending& e = found[i].ending;
+      if (!uneven_) launched.push_back(found[i]);
+      for (int j = 0; uneven_ && j < e.rows / e.positions; ++j) {
+        launched.push_back(sample_of(found[i], j, *uneven_));
+      }
     }
-    return found;
+    return launched;
   }
 
  private:
@@ -85,7 +107,8 @@ class Reader {
     require(columns > 0 && std::max({rows, columns, depth}) <= kMostSize, "weight",
             "is empty or too large");
 
-    Product product{rows_of("input", input, depth), {}, int(depth)};
+    uneven_.reset();
+    Product product{rows_of("input", input, depth, &uneven_), {}, int(depth)};
     Ending& e = product.ending;
     e.rows = rows, e.columns = columns, e.positions = leading_.empty() ? 1 : leading_.back();
     e.activation = static_cast<Activation>(numbers_.next());
@@ -125,11 +148,13 @@ class Reader {
       terms.bias = static_cast<Half*>(batch_of("bias", next("bias"), {}, outputs, false, dtype_).data) + start;
       terms.rounds_before_bias = input.dim() != 2 && !input.is_contiguous();  // As in F.linear.
     }
-    if (numbers_.next()) {
+    const int64_t loras = numbers_.next();
+    require(loras >= 0 && loras <= kMostLoras, "lora", "is too long a list");
+    while (terms.lora_count < loras) {
       const Tensor &down = next("lora"), &up = next("lora");
       require(up.dim() == 2 && up.size(1) > 0 && up.size(1) <= kMostSize, "lora", "has no rank");
-      terms.rank = up.size(1), terms.scaling = scalings_.next();
-      terms.down = rows_of("lora", down, terms.rank), terms.up = from_start("lora", up, terms.rank);
+      const int rank = up.size(1);
+      terms.loras[terms.lora_count++] = {rows_of("lora", down, rank), from_start("lora", up, rank), rank, float(scalings_.next())};
     }
     return from_start("weight", weight, input.sizes().back());
   }
@@ -200,12 +225,16 @@ class Reader {
     return batch;
   }
 
-  Strided rows_of(const char* name, const Tensor& tensor, int64_t width) const {
+  // With `uneven`, a few samples may lie further apart than their rows, and it gets their stride.
+  Strided rows_of(const char* name, const Tensor& tensor, int64_t width,
+                  std::optional<int64_t>* uneven = nullptr) const {
     const Batch batch = batch_of(name, tensor, leading_, width, false, dtype_);
     const int64_t positions = leading_.empty() ? 1 : leading_.back(), rows = tensor.numel() / width;
     const int64_t stride = rows == 1 ? width : positions == 1 ? batch.batch_stride : batch.row_stride;
-    require(stride >= width && (rows == positions || batch.batch_stride == positions * stride),
-            name, "has unevenly spaced rows");
+    const bool is_even = rows == positions || batch.batch_stride == positions * stride;
+    const bool is_split = uneven && batch.batch_stride > positions * stride && rows / positions <= kMostSamples;
+    require(stride >= width && (is_even || is_split), name, "has unevenly spaced rows");
+    if (!is_even) *uneven = batch.batch_stride;
     return {batch.data, stride};
   }
 
@@ -227,6 +256,7 @@ class Reader {
   ScalarType dtype_;
   std::vector<Span> written_;
   Sizes leading_;  // The axes of the current input, without the last.
+  std::optional<int64_t> uneven_;
 };
 
 }  // namespace

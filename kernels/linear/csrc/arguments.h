@@ -6,7 +6,7 @@
 
 namespace samebits {
 
-// What _launch.py has flattened. Each product takes its items from the front of each list.
+// What _lists.py has flattened. Each product takes its items from the front of each list.
 struct Lists {
   const std::vector<Tensor>&tensors, &outs;
   const std::vector<int64_t>& numbers;

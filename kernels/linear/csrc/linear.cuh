@@ -69,6 +69,10 @@ __global__ void __launch_bounds__(kThreads, 1) multiply(const __grid_constant__ 
   specialise([&] { shared.mainloop.init(); },
              [&](int warp) {
                if (warp != 0) return;
+               if (plan.parts[0].ending.flags & 8) {
+                 asm volatile("prefetch.tensormap [%0];" ::"l"(&plan.parts[0].input));
+                 asm volatile("prefetch.tensormap [%0];" ::"l"(&plan.parts[0].halves[Mainloop::rank()]));
+               }
                await_earlier_kernels();
                shared.mainloop.produce(plan.schedule, [&](int tile) {
                  return Source<Shared>::of(plan.part_of(tile), tile);
@@ -84,8 +88,15 @@ __global__ void __launch_bounds__(kThreads, 1) multiply(const __grid_constant__ 
                  typename Shared::Epilogue(part.ending, shared.staging[warp % kGroupWarps], column)(
                      sums.strips, top + warp % kGroupWarps * kWarpRows, kGroupRows);
                };
+               const auto prepare = [&](int tile) {
+                 const Part& part = plan.part_of(tile);
+                 if (!(part.ending.flags & 16)) return;
+                 const auto [row, column] = part.bands[tile - part.first_tile];
+                 const int top = (kPair * row + Mainloop::rank()) * Mainloop::kRows;
+                 typename Shared::Epilogue(part.ending, shared.staging[warp % kGroupWarps], column).template prefetch<Mainloop::kRows / kGroupRows>(top + warp % kGroupWarps * kWarpRows, kGroupRows);
+               };
                auto* relays = static_cast<typename Mainloop::Relays*>(plan.relays);
-               shared.mainloop.consume(plan.schedule, relays, warp, steps, finish);
+               shared.mainloop.consume(plan.schedule, relays, warp, steps, prepare, finish);
              });
 }
 

@@ -47,7 +47,7 @@ void launch(const Product* products, int count, const Allocate& scratch, void* s
                             static_cast<cudaStream_t>(stream), attributes, 1};
   const int workers = workers_for<Shared>(config);
 
-  Plan plan;
+  Plan plan; promotion = tune[5];
   int tiles = 0, least_steps = INT_MAX;
   for (int i = 0; i < count; ++i) {
     const auto& [input, weights, depth, ending] = products[i];
@@ -59,6 +59,7 @@ void launch(const Product* products, int count, const Allocate& scratch, void* s
     part.ending = ending;
     part.bands = Bands::of(parts(ending.rows, kPair * Mainloop::kRows),
                            parts(ending.columns, ending.is_gated ? kHalf : 2 * kHalf), tune[1]);
+    part.ending.flags = tune[4]; part.bands.snake = tune[4] & 1;
     part.first_tile = tiles;
     part.end_tile = tiles += part.bands.rows * part.bands.columns;
     part.steps = parts(depth, Mainloop::kDepth);

@@ -26,7 +26,7 @@ std::string multiply(std::vector<Tensor> tensors, std::vector<Tensor> outs,
     const int count = products.size();
     for (int first = 0; first < count; first += kMostProducts) {
       cuda::multiply(floating_dtype(kOp, "out", like), &products[first],
-                     std::min(count - first, kMostProducts), scratch, device.stream, &numbers.back() - 3);
+                     std::min(count - first, kMostProducts), scratch, device.stream, &numbers.back() - 5);
     }
   }
   return reason;
@@ -37,6 +37,7 @@ void define(const Library& library) {
       "multiply",
       "(Tensor[] tensors, Tensor(a!)[] outs, int[] numbers, float[] scalings, "
       "bool even_if_slower, bool dry) -> str");
+  library.limit("max_loras", kMostLoras);
   if (library.part != Library::Part::kSchemas) return;
   // For compiled graphs. _graph.py has their kernels.
   const std::string product =

@@ -2,6 +2,7 @@
 
 from . import _graph
 from ._graph import in_graph
+from ._lists import MAX_LORAS
 from ._product import ACTIVATIONS, Lora, Product
 from .functions import Choice, explain, launch, linear, linears, serves
 
@@ -9,6 +10,7 @@ _graph.register()
 
 __all__ = [
     "ACTIVATIONS",
+    "MAX_LORAS",
     "Choice",
     "Lora",
     "Product",

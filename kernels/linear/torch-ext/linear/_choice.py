@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from ._lists import MULTIPLY, flatten
-from ._once import IN_CAPTURE
+from ._lists import MULTIPLY, Kind, flatten
+from ._once import IN_CAPTURE, is_capturing
 from ._product import Product
 from ._torch import any_requires_grad, forward_mode_level, in_functorch_transform, is_jit_tracing
 from ._trial import agrees
@@ -46,14 +46,22 @@ def attempt(products: Sequence[Product], even_if_slower: bool, dry: bool) -> lis
     if not all(map(agrees.outcomes.get, kinds)):
         if reason := MULTIPLY(*arguments, True):  # A trial needs tensors that fit.
             return reason
-        for kind in kinds:
-            if not (outcome := agrees(*kind)):
-                return IN_CAPTURE if outcome is None else "cuBLAS sums otherwise at this shape"
+        del arguments, results, out  # The trial takes their room.
+        return _why_not_alike(kinds) or attempt(products, even_if_slower, dry)
     if reason := MULTIPLY(*arguments, dry):
         return reason
     if given and not dry:
         torch.autograd.graph.increment_version(given)
     return results
+
+
+def _why_not_alike(kinds: Sequence[Kind]) -> str | None:
+    for kind in kinds:
+        if (outcome := agrees(*kind)) is None:
+            return IN_CAPTURE if is_capturing() else "there is no memory to compare with torch"
+        if not outcome:
+            return "cuBLAS sums otherwise at this shape"
+    return None
 
 
 def why_not_input(x: Tensor, even_if_slower: bool) -> str | None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from ._call import refuse_derivative
 from ._choice import attempt
 from ._ops import ops
-from ._product import Lora, Product, in_torch, is_same_whole, width_of
+from ._product import Lora, Product, in_torch, is_same_whole, loras_of, width_of
 from ._torch import without_autocast
 
 _FORWARD, _BACKWARD = ops.product.default, ops.product_backward.default
@@ -20,7 +20,10 @@ _TENSORS = 14  # The op's first arguments.
 
 
 def in_graph(product: Product, prefix: Tensor | None = None) -> Tensor:
-    """Returns the product's result, or `torch.cat([prefix, result], -1)`. It leaves `out` alone."""
+    """Returns the product's result, or `torch.cat([prefix, result], -1)`. It leaves `out` alone.
+
+    It takes at most one LoRA.
+    """
     times = product.times
     # Columns of the same product come without tensors, so that it is computed once.
     other = None if times is None or is_same_whole(product, times) else times
@@ -33,8 +36,10 @@ def in_graph(product: Product, prefix: Tensor | None = None) -> Tensor:
 
 
 def _terms_of(product: Product | None) -> tuple[Any, ...]:
-    weight, bias, lora = (None, None, None) if product is None else product[1:4]
-    return weight, bias, *(lora or (None, None, 1.0))
+    if product is None:
+        return None, None, None, None, 1.0
+    (lora,) = loras_of(product) or [(None, None, 1.0)]
+    return product.weight, product.bias, *lora
 
 
 def _read(x: Tensor, *arguments: Any) -> tuple[Product, Tensor | None]:

@@ -3,23 +3,25 @@
 Each block of a model comes here several times, so no Python function is called for a product.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from operator import call
 
 from torch import Tensor
 
 from ._ops import ops
 from ._product import ACTIVATIONS, Product
-from ._torch import blas_settings
+from ._torch import BLAS_SETTINGS, first_default
 
 # What cuBLAS picks the kernel of one F.linear by, as _trial.py takes it.
 Kind = tuple[Hashable, ...]
 
 # Takes tensors, results, numbers, scalings, even_if_slower and dry. It returns why the kernel does
 # not serve them, or else "", and then launches unless `dry`.
-MULTIPLY = ops.multiply.default
+MULTIPLY: Callable[..., str] = ops.multiply.default
+MAX_LORAS: int = first_default(ops.max_loras.default)
 
 _CODES = {name: code for code, name in enumerate((None, *ACTIVATIONS))}
-TUNE = [0, 8, 6, 1]
+TUNE = [0, 8, 6, 1, 0, 3]
 
 
 def flatten(products: Sequence[Product]) -> tuple[list[Tensor], list[int], list[float], list[Kind]]:
@@ -28,7 +30,7 @@ def flatten(products: Sequence[Product]) -> tuple[list[Tensor], list[int], list[
     numbers: list[int] = []
     scalings: list[float] = []
     kinds: list[Kind] = []
-    settings = blas_settings()
+    settings = tuple(map(call, BLAS_SETTINGS))
     for product in products:
         x, _, _, _, _, activation, times, gate, table, choice, residual, round_once, _ = product
         place = x.get_device(), x.dtype, settings
@@ -36,11 +38,11 @@ def flatten(products: Sequence[Product]) -> tuple[list[Tensor], list[int], list[
         numbers += _CODES[activation], times is not None, round_once
         for side in (product,) if times is None else (product, times):
             _, weight, bias, lora, columns = side[:5]
-            numbers += *(columns or (0, -1)), bias is not None, lora is not None
+            loras = () if lora is None else lora if isinstance(lora, list) else (lora,)
+            numbers += *(columns or (0, -1)), bias is not None, len(loras)
             tensors += (weight,) if bias is None else (weight, bias)
             factors = [(x, weight, bias is not None)]
-            if lora is not None:
-                down, up, scaling = lora
+            for down, up, scaling in loras:
                 tensors += down, up
                 scalings.append(scaling)
                 factors.append((down, up, False))

@@ -31,7 +31,7 @@ class Product(NamedTuple):
     """`F.linear(input, weight, bias)`, and then each step that is given, in this order.
 
     Attributes:
-        lora: Added, and the sum rounded to the product's dtype.
+        lora: One, or a list. Each is added in turn, and the sum cast to the product's dtype.
         columns: (start, stop). Only these columns go on.
         activation: One of ACTIVATIONS.
         times: A factor. It is a product of the same input, with no step after `columns`.
@@ -47,7 +47,7 @@ class Product(NamedTuple):
     input: Tensor
     weight: Tensor
     bias: Tensor | None = None
-    lora: Lora | None = None
+    lora: Lora | list[Lora] | None = None
     columns: tuple[int, int] | None = None
     activation: str | None = None
     times: "Product | None" = None
@@ -62,6 +62,11 @@ class Product(NamedTuple):
 def width_of(product: Product) -> int:
     columns = product.columns
     return product.weight.shape[0] if columns is None else columns[1] - columns[0]
+
+
+def loras_of(product: Product) -> list[Lora]:
+    lora = product.lora
+    return [] if lora is None else lora if isinstance(lora, list) else [lora]
 
 
 def check(products: Sequence[Product]) -> None:
@@ -120,17 +125,21 @@ def written(result: Tensor, out: Tensor | None) -> Tensor:
 
 def _whole(product: Product) -> Tensor:
     y = functional.linear(product.input, product.weight, product.bias)
-    if product.lora is None:
-        return y
-    down, weight, scaling = product.lora
-    return (y + functional.linear(down, weight) * scaling).to(y.dtype)
+    dtype = y.dtype
+    for down, weight, scaling in loras_of(product):
+        y = y + functional.linear(down, weight) * scaling
+    return y.to(dtype)
 
 
 def is_same_whole(a: Product, b: Product) -> bool:
     """Tells whether the two are columns of one product."""
-    ours, theirs = ((*each[:3], *(each.lora or (None, None, 1.0))) for each in (a, b))
-    has_same_tensors = all(x is y for x, y in zip(ours[:-1], theirs[:-1], strict=True))
-    return has_same_tensors and ours[-1] == theirs[-1] and None not in (a.columns, b.columns)
+    ours, theirs = loras_of(a), loras_of(b)
+    if a.columns is None or b.columns is None or len(ours) != len(theirs):
+        return False
+    if any(x is not y for x, y in zip(a[:3], b[:3], strict=True)):
+        return False
+    pairs = zip(ours, theirs, strict=True)
+    return all(x[0] is y[0] and x[1] is y[1] and x[2] == y[2] for x, y in pairs)
 
 
 def _added(product: Product, residual: Tensor, y: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ shape. Its input repeats a few rows, and our kernel computes only those.
 """
 
 from collections.abc import Hashable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from ._product import Product
 Sizes = tuple[int, ...]
 
 _ROWS = 64
+_RUNS = 4  # A comparison allocates a byte for each element.
 _LARGE = 2.0**14
 
 
@@ -42,7 +44,7 @@ def _agrees(
 
     x = torch.empty_strided(shape, strides, dtype=dtype, device=device)
     for part in _periods(x):
-        part.copy_(rows[: part.shape[1]])
+        part.copy_(rows[: part.shape[-2]])
     late = None if x.dim() == 2 or x.is_contiguous() else bias  # As arguments.cpp has it.
     # matmul takes another way for a weight that requires a gradient, even if none is recorded.
     expected = functional.linear(x, weight.detach().requires_grad_(is_trained), bias)
@@ -54,15 +56,23 @@ def _agrees(
         return False
     ours = ours if late is None else ours + late
     return all(
-        same_bytes(part, ours[: part.shape[1]].expand_as(part)) for part in _periods(expected)
+        same_bytes(part, ours[: part.shape[-2]].expand_as(part)) for part in _periods(expected)
     )
 
 
-def _periods(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Views the rows as whole periods, and as one that is cut short."""
-    rows = x.view(-1, x.shape[-1])
-    whole = len(rows) // _ROWS
-    return rows[: whole * _ROWS].unflatten(0, (whole, _ROWS)), rows[None, whole * _ROWS :]
+def _periods(x: Tensor) -> tuple[Tensor, ...]:
+    """Views each sample's rows as a few runs of whole periods, and as one that is cut short."""
+    x = torch.atleast_2d(x)
+    whole = x.shape[-2] // _ROWS
+    periods = x[..., : whole * _ROWS, :].unflatten(-2, (whole, _ROWS))
+    return *periods.chunk(_RUNS, -3), x[..., whole * _ROWS :, :]
 
 
-agrees = Once(_agrees)
+def _if_there_is_room(*kind: Any) -> bool | None:
+    try:
+        return _agrees(*kind)
+    except torch.OutOfMemoryError:
+        return None
+
+
+agrees = Once(_if_there_is_room)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._choice import attempt, why_not_input
 from ._graph import in_graph
-from ._product import Product, check, in_torch, written
+from ._product import Product, check, in_torch, loras_of, written
 
 
 class Choice(NamedTuple):
@@ -40,7 +40,7 @@ def linears(products: Sequence[Product], *, even_if_slower: bool = False) -> lis
     """
     if (results := launch(products, even_if_slower=even_if_slower)) is not None:
         return results
-    if torch.compiler.is_compiling() and not any(map(_is_cast, products)):
+    if torch.compiler.is_compiling() and all(map(_is_one_op, products)):
         results = [in_graph(product) for product in products]
     else:
         results = in_torch(products)
@@ -66,5 +66,6 @@ def serves(x: Tensor) -> bool:
     return why_not_input(x, False) is None
 
 
-def _is_cast(product: Product) -> bool:
-    return torch.is_autocast_enabled(product.input.device.type)
+def _is_one_op(product: Product) -> bool:
+    loras = max(len(loras_of(side)) for side in (product, product.times or product))
+    return loras <= 1 and not torch.is_autocast_enabled(product.input.device.type)
