@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: aefef9c1d0a9d2e4c2979b5be1ed403c13931b4cff3caf1a944dc2954cf5ee00
+        source_hash: ac2a28fc9d9ae7341412a8b6d4103e58ea1d6e1ab4f3c4ef744821d0002f22c3
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: 5bf4278758cb4975ec7301f3f4f54658f7bb3c978754a0ed1cc55b423216bd88
+        source_hash: 4b8c6ce957ba1dc54686327c494191da4e06f77e2fe417db57c462b09f631b9f
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -61,7 +61,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: 7aa767529cdf1161f2e9712fcd71cbb07866600e1556a7d7b62a7e04c2e6785b
+        source_hash: 25baf8699ee2b7fcd19b6279a7c4b3fd146a1ad2e717a9a5aab2e5bbe5025cc5
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: 97f96fc2d7c4f9b0e2348eedac7534b3084584f87a363fe4ca60558b849b61ab
+        source_hash: c14a0ae2581d09e5da146c607a9304421f3ba87c69c7cdaef9b6bcc1dc9237ab
         backends: [cpu, cuda]
         functions:
           attention:
@@ -161,7 +161,7 @@ ops:
     repo_id: samebits/gate-residual
     versions:
       1:
-        source_hash: 1980fdb6286e231bd6283d73f4fb15fd583ce61decc1a5f288e88fe01227fa92
+        source_hash: 11b9228c3e03aa2cd58b36489563ec3a53d4cefc600309746ee7fb8f6e500ef4
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -217,7 +217,7 @@ ops:
     repo_id: samebits/gated-activation
     versions:
       1:
-        source_hash: faafb023158d2fb586c39db5bacae8026da268e1d7643cca729c6c0cba65f54f
+        source_hash: 49f147237f266f8163a7e0200e1effaa1120f98c8796b9c49c3651537e1f507a
         backends: [cpu, cuda]
         functions:
           gated_activation:
@@ -285,7 +285,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: d22d09a7892ff6adb5711c40ca36a1e1b9b9bcd1d7a5962c7f348899cf451fdd
+        source_hash: 7e29a75e78a6e7b97f2aad2e256f40c13ef0443cae1f724e7b4ef91a378b9389
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -438,7 +438,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: b8d368af793c6806c7805740a9894bcdbf5eda9d67f62d215d7d25209f04e5b2
+        source_hash: 99d4b24d31f18ba235cc27244c97fc69226819373a0e24580277980e67f8ee50
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -513,7 +513,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: 7c2c9f2a5d127be8f34f319b3ddde822878a383f13b29ee24d5dd0dc7dd4c279
+        source_hash: bec2e6456dc27b7a31df7a64873679387559786c4f023abff99744e0c8db494b
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -539,7 +539,7 @@ ops:
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: acd217705e5bf8fc3d449022f091acf3d7f0fe65379e308df5957d91dae6833b
+        source_hash: 9eb87f1b9622ccabd5aa122c094969affe7b4d1d0ded72dbfdf26e9265de0726
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -609,7 +609,7 @@ ops:
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: a358128caf59efa7379cd368eb9f37b80ade24057a2f151ba2df301ce02f2f02
+        source_hash: def342acd005c2f4e34f54bfff62969533bb08bb23016eea9cf84d3fb853db0b
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -707,7 +707,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 2bd4c4736216a5ce6ceb690ceb14e857a36355dfcd8543ad476fd9a5653bd40f
+        source_hash: c91519115e55676a24c3fb7ba6b729240ba58a1163c02f1e00b46d7f30d69045
         backends: [cpu, cuda]
         functions:
           attention:
@@ -809,7 +809,7 @@ ops:
     repo_id: samebits/tensor-digest
     versions:
       1:
-        source_hash: 71e862081a49187609956f129a26d66e5028922381d0722fcb3c93b541aaa1ae
+        source_hash: a166d4c2b29b932e3925002d89ac357a8905882cd2dd1cb2a89631236cc17219
         backends: [cpu, cuda]
         functions:
           digest:
@@ -833,7 +833,7 @@ ops:
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: 6ac0699aedf925d1909671898fd50b2fd3053c0f335eca160f4b2faaf50505db
+        source_hash: e24ff6cf1ed07a441b0852bd3f4291ce36aba95037a83bf519106237561650d6
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -859,7 +859,7 @@ ops:
     repo_id: samebits/transformers-layers
     versions:
       1:
-        source_hash: 28162b9eac7b0d7c0a182cbdfd60b42e0cc052e2dfa823dd3889af4e18bfbc69
+        source_hash: f43b69922d1ddcd42dbc4750964650791a17b4022d274cc7bcd1cb7399222d25
         backends: [cpu, cuda]
         functions:
           RMSNorm:
@@ -886,7 +886,7 @@ ops:
     repo_id: samebits/transpose
     versions:
       1:
-        source_hash: 78019a51200d7e341176eaf5407cec4021b62857eadd201515279c88b36562b6
+        source_hash: f1eda32a163121e85153a104bdb792a82473f6949509d8e2c6f8e77fae82a8a5
         backends: [cpu, cuda]
         functions:
           transpose:
@@ -907,7 +907,7 @@ ops:
     repo_id: samebits/weight-codec
     versions:
       1:
-        source_hash: 7b575bac902240831c1874685cecd60c498cfaaace4b6d4fa926171f73d3e803
+        source_hash: 1faedac2230eb2246dfb77cdf71abee82e6e5dbb3aeec2bf60c679a614ec9d40
         backends: [cpu, cuda]
         functions:
           decode:
@@ -925,7 +925,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: e14ad15f100c8bae8232199e11c3ff9f27bd9d569edfd4b5ace3d5ed4c3ac05c
+        source_hash: 82e64d5e787b6795c62018169f19c60a6aa06f5267ebf968a6905e6f35c12dfb
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -954,7 +954,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: cc0a1bd190badde82a63ea0a0c488bfc42c0869d2f4eef89676f632e0ea0b27a
+        source_hash: 79ff6cf20f148e634e7e7929ace6a4e939169f3e47e5173527dda161de3c5baf
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -984,7 +984,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 388ab6f84ca2005101735fdd7cb439afdee448637a21643e20628375b9797b41
+        source_hash: ce8956a428c92da71974392b74ea5dde5ddc3d91fd1c19c492d21b40598fea9b
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1013,7 +1013,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 6f6b437f3b69439783bdf92d6c9bf1704cead04b7bcea8043f8b23a3758e4162
+        source_hash: 5a5ad823022b8d6fa0a00151871f1c86eee48dad225b83534fb1c7aeb7d0b0f9
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1043,7 +1043,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 27c15b1696162006af091ee3f76ec828ac606f518eb5c8f7ac70c5e5492b35ec
+        source_hash: cf8daf3a6bbd2c9e6071347498475ebd34a465577a8cac944489b98f000db293
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1072,7 +1072,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: ffdd4e547bec0f8404799e56aba8aed6421bc291e764f491d14bc112f00e2ab1
+        source_hash: 547565560985ed557e350f9a7ff9fdc88aa0cf80387818d0ea890c982f4f84a9
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: de9e2d1422c8c0d8d6b8ac17fc6fecc33928ea2225f36412a599f79d36f7bb25
+        source_hash: 4c769ee7309a5ab72c35a316e8136ccfeda870c5e58ba1a51602da0ad9c6a634
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1130,7 +1130,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: b664fbee8b6fb03d30b679e9e7d675a8d58d51fc3d570fb711cc93fad4f1fccf
+        source_hash: 1ea77e30083b86da52f1af23e912ccc40a481bf01d80adc98647f24e9e4f9a49
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 35c4684a116e4f5e73860f11c690a3aa688a47e3821a0117a6db79b4c8cbd3e9
+        source_hash: a36468dfb16a654a719be22276654bb5727ea254d0d4397493abd7b15cd861c7
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1189,7 +1189,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 781d02f297810537a56e226fa9553b6df264e056f008dfaa45b44370601ba26a
+        source_hash: 1b0ea8b7553d0f5ee0bab9e15b91016928ee3a0fb6b551645ec623a041575705
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1209,7 +1209,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 35267ab4f7064877d42482902ed7982a3752c041286fa2dba166fb81a74a1a53
+        source_hash: 6d605b9854063af63ef1dca90d3774d83ffe67af02fb2425d7de9cfff2ef1d93
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1237,7 +1237,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: eb7e880fb698c62cb36f96ec59285bd45cc7812b49a298f29455f7c7246295fd
+        source_hash: b5aecf0a4187ed3cf907696ccc9b9da0ad0b5dc8a788a93b3d77577bcec85720
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1265,7 +1265,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 6c4e26f4284a932c82adcfe743a35bc9a7916834a2c7d1cd72703a629db46fe9
+        source_hash: c8d11fcaa7851345f708441e63c5722136782d79fa39764014268d61f4427c4c
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1293,7 +1293,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: b3a6f36dc72df0359b6949d58c6059753b18ac6fd5aba87b5a4ab44c74c73cca
+        source_hash: 4f0cc03303ad66fd64f3e37284e951b9c5ab9787a0c1d58dc85e866e4b40712d
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1321,7 +1321,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 42453609acda47eba77467eaaf90a700864698ca4fe030f1fbee8a96ef580100
+        source_hash: 0cfeab68a8c2030b77989d25c46778a91e11c7db6e16e9cee7bf9d0e5589a516
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1389,7 +1389,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: be463fb6da3238b9aff162235f687ce9809c6c88e4494630446a4a026538193f
+        source_hash: 2ffa97ae885d8eeeceab5a8b110acf7e014dedcfc3c40a4961d02f3159d8d889
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

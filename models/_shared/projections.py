@@ -128,10 +128,11 @@ def launched(call: Call, *projections: Projection) -> bool:
         for part in (each["times"], each) if "times" in each else (each,):
             fields, terms, gate = part | {"times": product}, part["terms"], part.get("gate")
             if terms:
-                (down, weight, bias, scaling), *others = terms
-                if others or bias is not None:
-                    return False
-                fields["lora"] = op.Lora(down, weight, scaling)
+                fields["lora"] = loras = []
+                for down, weight, bias, scaling in terms:
+                    if bias is not None:
+                        return False
+                    loras.append(op.Lora(down, weight, scaling))
             if isinstance(gate, tuple):
                 fields["gate"], table, fields["choice"] = gate
                 is_widened = table is not None and part.get("round_once")
