@@ -925,7 +925,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: 82e64d5e787b6795c62018169f19c60a6aa06f5267ebf968a6905e6f35c12dfb
+        source_hash: 0172fc6f92471f6b87a2f26d88c22927b61f8af8813907b7fd4408ae9caab189
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -954,7 +954,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 79ff6cf20f148e634e7e7929ace6a4e939169f3e47e5173527dda161de3c5baf
+        source_hash: 356dcfaf85fe1e568b31b61b079456e80cc6a3d8ed18fdd4f90153a2157b9268
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -984,7 +984,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: ce8956a428c92da71974392b74ea5dde5ddc3d91fd1c19c492d21b40598fea9b
+        source_hash: f544f3c47228c5b549bedf56d900c2934b4044051f51b35bf59673917821de73
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1013,7 +1013,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 5a5ad823022b8d6fa0a00151871f1c86eee48dad225b83534fb1c7aeb7d0b0f9
+        source_hash: 864482d808d74b3ed99eacaa492a92fd10bacefc24373e949772b24c838a1786
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1043,7 +1043,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: cf8daf3a6bbd2c9e6071347498475ebd34a465577a8cac944489b98f000db293
+        source_hash: dca9fd673e515e47fa0b57a5452f1edaae0a5749f4fa77c6c2a65b810286fb79
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1072,7 +1072,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 547565560985ed557e350f9a7ff9fdc88aa0cf80387818d0ea890c982f4f84a9
+        source_hash: 3196ecdb5c31a5842f8c06dcf5f36c3c0df636978445d7e0b381efff975ab558
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 4c769ee7309a5ab72c35a316e8136ccfeda870c5e58ba1a51602da0ad9c6a634
+        source_hash: 6c67b828e7a0280373c53c80ca930027832e741f229bca74e7ec740a6d14c9a8
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1130,7 +1130,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 1ea77e30083b86da52f1af23e912ccc40a481bf01d80adc98647f24e9e4f9a49
+        source_hash: 6ac92305e0f220012ff0f5db69278df701bbbcff735cdce39c26442d51f63b25
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: a36468dfb16a654a719be22276654bb5727ea254d0d4397493abd7b15cd861c7
+        source_hash: 97643c25c768f87a6848b67ad5d263007227d0fa1f728f7ecbcbf3e266929be8
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1189,7 +1189,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 1b0ea8b7553d0f5ee0bab9e15b91016928ee3a0fb6b551645ec623a041575705
+        source_hash: 118d3ec6276c8a98f53d3f136532ad5ba0d09258c5a745e63378ebd07f577678
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1209,7 +1209,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 6d605b9854063af63ef1dca90d3774d83ffe67af02fb2425d7de9cfff2ef1d93
+        source_hash: 004fa92c2a90ecc6c6590743e14476091790557454e243a02ce7362b8e7fe8a7
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1237,7 +1237,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: b5aecf0a4187ed3cf907696ccc9b9da0ad0b5dc8a788a93b3d77577bcec85720
+        source_hash: 176d1f9cca8b0e84834a77a8573cbb1abaf9176899aa7b55a89f955d1314edfb
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1265,7 +1265,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: c8d11fcaa7851345f708441e63c5722136782d79fa39764014268d61f4427c4c
+        source_hash: 4fb74ac9c13b50daa0fdcb26272abaa4fa214b1c1120dc9e0fd7a07f13b7e0f3
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1293,7 +1293,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 4f0cc03303ad66fd64f3e37284e951b9c5ab9787a0c1d58dc85e866e4b40712d
+        source_hash: 848f445b1932ff0861ba22476dd09230fe13a21a121b4fc19ae7ce03b2668df5
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1321,7 +1321,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 0cfeab68a8c2030b77989d25c46778a91e11c7db6e16e9cee7bf9d0e5589a516
+        source_hash: df1fe19a3ac3e20050309829f662cac56bf7411dfeff7db2936cbf9315bac3ee
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1389,7 +1389,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 2ffa97ae885d8eeeceab5a8b110acf7e014dedcfc3c40a4961d02f3159d8d889
+        source_hash: 9b5ab3da3db96b81d27727caa655b892c990dde6e20e51d4090f75d828bcb1e8
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
