@@ -1043,7 +1043,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: dca9fd673e515e47fa0b57a5452f1edaae0a5749f4fa77c6c2a65b810286fb79
+        source_hash: a5954077d7f948d71d26b61623a8e6be278ec576112014107ce626a8a8f8bdad
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1072,7 +1072,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 3196ecdb5c31a5842f8c06dcf5f36c3c0df636978445d7e0b381efff975ab558
+        source_hash: 9c9fc281f0ce114cbafcb838fa6113b0e94403840fe9c4ec4c426eb58abb813b
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 6c67b828e7a0280373c53c80ca930027832e741f229bca74e7ec740a6d14c9a8
+        source_hash: 989f73f99568d655c4644cda58745bc236431f5917bd26a3f084198469c61d38
         backends: [cpu, cuda]
         model:
           title: LTX-2

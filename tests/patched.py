@@ -1,5 +1,6 @@
 """For tests of patched models: comparing bytes, counting ops, and offloading that hides nothing."""
 
+import inspect
 import pkgutil
 import sys
 from contextlib import contextmanager
@@ -46,7 +47,8 @@ def skipped_functions(model, run, family):
     by_stock = {code for code in calls_in(lambda: run(model)) if "/diffusers/" in code.co_filename}
     samebits.patch(model, family=family)
     skipped = by_stock - set(calls_in(lambda: run(model)))
-    functions = map(pkgutil.resolve_name, code_of(family))
+    functions = [pkgutil.resolve_name(name) for name in code_of(family)]
+    functions += [inspect.unwrap(function) for function in functions]
     named = [function.__code__ for function in functions if hasattr(function, "__code__")]
     for code in named:
         named += [each for each in code.co_consts if isinstance(each, CodeType)]

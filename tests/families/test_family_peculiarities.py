@@ -7,7 +7,7 @@ from diffusers.models.attention_dispatch import attention_backend
 from diffusers.models.transformers.transformer_qwenimage21 import QwenImage21KVCache
 from patched import patch, same
 from test_family_training import count_attentions
-from tiny_families import FIRST, counted
+from tiny_families import FIRST, Tiny, counted
 
 import samebits
 
@@ -110,6 +110,34 @@ def test_float32_norms_that_were_cast_run_as_stock_and_are_named(tiny_of, name, 
     output, ran = tiny.fusions(model)
     assert (same(output, expected), op in ran) == (True, False)
     assert "its weight is" in report.unfused[f"{tiny.family.attention}.norm_q"]
+
+
+@pytest.mark.parametrize("has_image", [False, True])
+def test_hunyuan_orders_its_conditioning_as_stock_does_under_any_masks(tiny_of, has_image):
+    tiny, generator = tiny_of("hunyuan-video15"), torch.Generator().manual_seed(0)
+    changed = {"image_embeds": tiny.fixed["image_embeds"] + has_image}
+    for name in ("encoder_attention_mask", "encoder_attention_mask_2"):
+        mask = tiny.fixed[name]
+        changed[name] = (torch.rand(mask.shape, generator=generator) < 0.6).to(mask)
+    seen = []
+    for model in (tiny.model(), tiny.patched()):
+        model.transformer_blocks[0].register_forward_pre_hook(lambda _, given: seen.append(given))
+        tiny.run(model, **changed)
+    assert (same(seen[0][1], seen[1][1]), torch.equal(seen[0][3], seen[1][3])) == (True, True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["hunyuan-video15", "ltx2"])
+def test_a_video_models_forward_never_waits_for_the_gpu(kernel, name):
+    tiny = Tiny(name, "bf16", "cuda", kernel(name).FAMILY)
+    model = tiny.patched()
+    tiny.run(model)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        output = tiny.run(model)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert same(output, tiny.run(tiny.model()))
 
 
 def two_steps(tiny, model):

@@ -1,9 +1,11 @@
 """The layers. Each runs in place of the forward of diffusers' class of the same name."""
 
+import sys
 from typing import Any
 
 from torch import Tensor, nn
 
+from . import whole_model
 from ._steps import (
     DIFFUSERS_RMS,
     GATES,
@@ -99,3 +101,36 @@ def Attention(
     attended = attend(call, self, q, k, v, None, seen=seen)
     rows = x.shape[1]
     return project_out(call, self, attended[:, :rows], attended[:, rows:])
+
+
+@layer(HOME, {})
+def HunyuanVideo15Transformer3DModel(
+    self: Any,
+    call: Call,
+    hidden_states: Tensor,
+    timestep: Tensor,
+    encoder_hidden_states: Tensor,
+    encoder_attention_mask: Any,
+    timestep_r: Tensor | None = None,
+    encoder_hidden_states_2: Any = None,
+    encoder_attention_mask_2: Any = None,
+    image_embeds: Any = None,
+    attention_kwargs: dict[str, Any] | None = None,
+    return_dict: bool = True,
+) -> Any:
+    if attention_kwargs and attention_kwargs.get("scale", 1) != 1:  # Stock reads only a keyword's.
+        return NotImplemented
+    texts = encoder_hidden_states, encoder_hidden_states_2, image_embeds
+    masks = encoder_attention_mask, encoder_attention_mask_2
+    for each in (*texts, *masks):
+        is_beside = type(each) is Tensor and each.device == hidden_states.device
+        if not is_beside or len(each) != len(hidden_states):
+            return NotImplemented
+    if any(mask.shape != text.shape[:2] for mask, text in zip(masks, texts, strict=False)):
+        return NotImplemented
+    home = sys.modules[HOME]
+    scaled = home.apply_lora_scale("attention_kwargs")(whole_model.forward)
+    out = scaled(
+        self, hidden_states, timestep, texts, masks, timestep_r, attention_kwargs=attention_kwargs
+    )
+    return home.Transformer2DModelOutput(sample=out) if return_dict else (out,)

@@ -93,7 +93,10 @@ def Krea2Attention(
         return NotImplemented
     x, size = hidden_states, self.head_dim
     q, k, v, gate = project_each(call, x, self.to_q, self.to_k, self.to_v, self.to_gate)
-    q, k = queries_and_keys(call, HEADS, self, size, q, k, image_rotary_emb)
+    if image_rotary_emb is None:  # Each norm's own layer is then one launch too.
+        q, k = self.norm_q(q.unflatten(-1, (-1, size))), self.norm_k(k.unflatten(-1, (-1, size)))
+    else:
+        q, k = queries_and_keys(call, HEADS, self, size, q, k, image_rotary_emb)
     if (group := self.num_heads // self.num_kv_heads) > 1:
         k, v = repeated(k, group), repeated(v.unflatten(-1, (-1, size)), group)
     attended = attend(call, self, q, k, v.flatten(2), attention_mask)

@@ -27,6 +27,7 @@ from ._steps import (
 )
 from ._steps.modulation import modulated
 from ._steps.timesteps import Timesteps as Timesteps
+from .constants import FillingConstants
 
 HOME = "diffusers.models.transformers.transformer_ltx2"
 PERTURBED = "LTX2PerturbedAttnProcessor"
@@ -280,3 +281,46 @@ def LTX2Attention(
         gates = (2.0 * torch.sigmoid(logits)).unsqueeze(-1)
         attended = (attended.unflatten(2, (self.heads, -1)) * gates).flatten(2)
     return project_out(call, self, attended)
+
+
+@layer(HOME, {})
+def LTX2VideoTransformer3DModel(
+    self: Any,
+    call: Call,
+    hidden_states: Tensor,
+    audio_hidden_states: Tensor,
+    encoder_hidden_states: Tensor,
+    audio_encoder_hidden_states: Tensor,
+    timestep: Tensor,
+    audio_timestep: Tensor | None = None,
+    sigma: Tensor | None = None,
+    audio_sigma: Tensor | None = None,
+    encoder_attention_mask: Tensor | None = None,
+    audio_encoder_attention_mask: Tensor | None = None,
+    num_frames: int | None = None,
+    height: int | None = None,
+    width: int | None = None,
+    fps: float = 24.0,
+    audio_num_frames: int | None = None,
+    video_coords: Tensor | None = None,
+    audio_coords: Tensor | None = None,
+    isolate_modalities: bool = False,
+    spatio_temporal_guidance_blocks: list[int] | None = None,
+    perturbation_mask: Tensor | None = None,
+    use_cross_timestep: bool = False,
+    attention_kwargs: dict[str, Any] | None = None,
+    video_self_attention_mask: Tensor | None = None,
+    video_keyframes_mask: Tensor | None = None,
+    return_dict: bool = True,
+) -> Any:
+    """Gives the stock forward its video's coordinates, for which that would wait twice."""
+    if video_coords is not None or attention_kwargs or torch.compiler.is_compiling():
+        return NotImplemented
+    given = dict(locals())
+    del given["self"], given["call"]
+    sizes = len(hidden_states), num_frames, height, width
+    with FillingConstants():
+        given["video_coords"] = self.rope.prepare_video_coords(
+            *sizes, hidden_states.device, fps=fps
+        )
+    return type(self).forward(self, **given)
