@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: ff0ea397ef18a29a4a17a84b699007ff999c7d7241543d8f10202d72cd6508fb
+        source_hash: a015abc3135c52a10d2949c28c0b5053e2e84dfe3bc9399069809e2bb7cc565e
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: bebe4f764d6e17f73b00bb93d150a38f8d7fc8ecc9939a9c179f71d693c174dc
+        source_hash: c0d1bf41c92efb97095a46df089f00a0aab2d87ed033cbe88fb128635d460c5e
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -61,7 +61,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: 065061868ab54c15fae87f4a6982274cee63a9b4ef32dd596aea2ece8238cf8d
+        source_hash: 818d64cb6ff9a250e64833e4cafcedcedc054221ac526d96f2d277c89ee14623
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: d92a881072907e73257d4b56f915946cf3f290f74d9495d0500215f151fabaa9
+        source_hash: a750639adfe4cf347469f44dc54c0f7cdb7f8567784c80a0d3322828d2248e6b
         backends: [cpu, cuda]
         functions:
           attention:
@@ -161,7 +161,7 @@ ops:
     repo_id: samebits/gate-residual
     versions:
       1:
-        source_hash: 25101d0eacff6642803331a39410ec6734a0c79fad65a11252ddf6f01d35a169
+        source_hash: 18799a719565d6197db376cad8ab71530bd6da982686c3f58fee7dce49441d40
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -217,7 +217,7 @@ ops:
     repo_id: samebits/gated-activation
     versions:
       1:
-        source_hash: 1044796e8fa43995fbdf7d749cf0790dfa5bf19c621a2ab61cae36f15e448a28
+        source_hash: fd666faafc57bf55e305dee848727b091e3b57bf5d70e1c885e8f1676cc492c8
         backends: [cpu, cuda]
         functions:
           gated_activation:
@@ -255,12 +255,45 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
         records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/gated-activation/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  group-norm:
+    path: kernels/group-norm
+    repo_id: samebits/group-norm
+    versions:
+      1:
+        source_hash: 517e1a0f91cd9e74f9d18afba50ab5ff659fd1cd69b7ad85da6c2ff0c854df74
+        backends: [cpu, cuda]
+        functions:
+          group_norm:
+            reference: torch's group_norm and silu
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cuda]
+          add_bias:
+            reference: eager sums and torch's interpolate
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cuda]
+        records: []
   norm-modulate:
     path: kernels/norm-modulate
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: ec9bb4ea68bcd910ad35bf23e0014ff9392b0e7bfdb53c99dc2dfedffd058995
+        source_hash: 42e61dc34087768f35b048c05655f30b3d5f69160d2286d620653f3a0b94004e
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -413,7 +446,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: f83223fd59e2dc5475f8a2014e34c977a4f9aee47d9424bab3c4ada17255783a
+        source_hash: be97d584066a50752b53790b400a0b845b1096adf3d2d25aa258cdfebd81bad0
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -488,7 +521,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: e0c48903d0bcf4767d29d43f93cf7595aed719ce78856e6c9d365f5526b2f9b0
+        source_hash: a4aa467c0c61027172c41c80810f9185a84ab83e6d5708c608fce13499928204
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -514,7 +547,7 @@ ops:
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: 1b1fa10dc2d05e206a4e628596cdbfd170c95666de0b2786d9cb574044ff6696
+        source_hash: 7c7b27ec98917e606f4554a66f38b957bd353903bb2ad86423b844a82f702712
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -584,7 +617,7 @@ ops:
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: 3cba3df852658189d3015ba0b629a6c824ef356a4f18298772749d07ea08c8da
+        source_hash: 721de97d51f11f59506462835edc87f42189a500cf292c0aab89dd9135b2b4d2
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -682,7 +715,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 93160a07a24844359fff6ec0b1057022ae95dc51784c86bfbf0a30c3959e797d
+        source_hash: 2fb13361d291140fb07a52e0636c37b311e5dac75494433dbbf1f50a75b6a143
         backends: [cpu, cuda]
         functions:
           attention:
@@ -784,7 +817,7 @@ ops:
     repo_id: samebits/tensor-digest
     versions:
       1:
-        source_hash: e6f1c3b93a6ca21a716ce22d822c9699b256a82086b32c87325856687394d75b
+        source_hash: 01c7f0dfea48dc223066d64aa33aab24b62676be42b43b40e989316c409eb934
         backends: [cpu, cuda]
         functions:
           digest:
@@ -808,7 +841,7 @@ ops:
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: 590983e695bc61355bfc0cc4ff39442bb977b63f91757e1e35b9cbb7e6ce78b9
+        source_hash: 40395573343245559b622de0a2c81affb6f8b4fe5d2f89bdb1b4d73fa82ffe61
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -834,7 +867,7 @@ ops:
     repo_id: samebits/transformers-layers
     versions:
       1:
-        source_hash: 58d8d217094ac0af99f1643d340c94fbdcfdaf1debdc56673c908a1b4eec78c1
+        source_hash: 2d57415e3ae1f93c25d22cf601f9b8fe7b094737ccdc506ecc034660213243d5
         backends: [cpu, cuda]
         functions:
           RMSNorm:
@@ -861,7 +894,7 @@ ops:
     repo_id: samebits/transpose
     versions:
       1:
-        source_hash: a85f2f87b98f6e1ec454b5ba477ea86cd015709bb1809eb5d248c6879de8b5cb
+        source_hash: e9b27da2f7274cce43f5085aabbcf9ecdcdcfb96eb56cc308cf1083b281e1a05
         backends: [cpu, cuda]
         functions:
           transpose:
@@ -882,7 +915,7 @@ ops:
     repo_id: samebits/weight-codec
     versions:
       1:
-        source_hash: 052938d18463e03b1d5886fc4d09ccc62f93f6107570ec8cd269cfc3bc28e2cd
+        source_hash: d2a375fcf7985d1980f8b01a62a04cf3d55203872dccf53c5b322602b48e953a
         backends: [cpu, cuda]
         functions:
           decode:
@@ -895,12 +928,32 @@ ops:
               tensors: [decoded, decoded on the host]
               devices: [cpu, cuda]
         records: [kernels/weight-codec/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+  autoencoder-kl:
+    path: models/autoencoder-kl
+    repo_id: samebits/autoencoder-kl
+    versions:
+      1:
+        source_hash: 1c1dae433d1f3f4e7c2c82d3e264b4d1aae3d86c8a757a867f310a89bae1a8ed
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKL
+          role: decoder
+          classes: ['diffusers.models.autoencoders.vae:Decoder', 'diffusers.models.autoencoders.vae:Encoder']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKL and AutoencoderKLFlux2
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   chroma:
     path: models/chroma
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: b3f9bfa611ff5027afc11dbcc148423b320d185438045d928ff0d99ee52a02d6
+        source_hash: ad758f2f13f8fb125d61b1a44f86d7b5cc62a5eb149affa050c0c6405f7cfa4a
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -929,7 +982,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 246745ec3da56e266a5e5a2c503a6ffa05c81a9f43bde50aefdb1dcfae755401
+        source_hash: 3cc42a388f4c830ad596390aaee750a6a7227eff6e38cedeb0a6711a0cd94c63
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -959,7 +1012,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: ddeff19a94c2672bd4b7e90c3d53638e1db8d38f46dde1091f3e69b959c21520
+        source_hash: f63ec4a7e23b87744fec4dc1aaa019cdfe4ffe894aa59c708c9034328ad11337
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -988,7 +1041,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 44858a3ebb598fea6b484279cc3a1ee7d6f5df203ea4c5e8c5533fa579dc5475
+        source_hash: 761c6db949e911c278c5af66d869f6008ebfdbc2eaa3a0bfdcb7ca5f5e882270
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1018,7 +1071,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 712f05e5a42c8f3e02ca9fcc77adbac8ffd1298170bdd8e0e867875e57613216
+        source_hash: ed8ebfca3f02255c9684d41a3783b4a60ae78af32eebd6cf1aff8daaa7df0b15
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1047,7 +1100,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 3cdca929aba0b226b07aff03e776984f938b5bf7c20256ef53670e5de73f4083
+        source_hash: ece585246414539300149734083c4f8964000a8a57294de8f4d163cc3e5b5bea
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1075,7 +1128,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: d4db0b92ecbe38b668d331669dcae644e7a25f4e4c77127aaa39b9e689bdce96
+        source_hash: df6b1cafb20f7e95b52d26156ab41ba08f2dd566684d9a782418864efca7aeeb
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1105,7 +1158,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: d90fc8a78a0ba1a84730b852c0708cfa41ffbe53beda28b3cc079b733b96ced3
+        source_hash: aecf37270236a46b0c480b61ee274081cb5d14d61ee1de5cba4bd0c1cd16f0bb
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1134,7 +1187,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 0011972ca81e3b208ba6501373880621944784f81f2aa7dc4ec2e2e59c8b7b2c
+        source_hash: c70c54ecf2208cf126357f0c8c9b2efb88d165158b19d239a025d9c748bbd1c9
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1164,7 +1217,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: e62c738e74c4bbd3e0c377397897570d63a46d8c13f35d9469ca7410e50d51e6
+        source_hash: a786e3daba44652e083313ea33496b2afe60890ec0a504e4911049a11945f256
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1184,7 +1237,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 4d2a965858961c9d5202a2f0ddbf36ef8de695b692b577ef91a97e2699f6877f
+        source_hash: 8a8f7a57610f70e31742e28eb88a00806760f7fd0fb078b55d836d36ea938a0d
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1212,7 +1265,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 3d429c411a26cf913447591ae86e747d56d0799986d85cf29564d255da0b7443
+        source_hash: 0fdc96204e01196c1efb4de2653a7d1d7e63590bf3688528c34ccbcce1c405ee
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1240,7 +1293,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 05cc087a35ab6d0931ba1287154dff4c5005d71fbb7ec9a05282a7cef8dc77f3
+        source_hash: 1766b1e2906750613ec03cffe41d6d2a99062aeade40501718b19de51c231941
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1268,7 +1321,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 38c87230785821e3cb2ccebeb2db3ce9c52e9dd002bbdad835fa65ff3f475211
+        source_hash: e054c690d332437f9656cb9421bcc433984d87b33cf3d32a919e5a578c228da4
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1296,7 +1349,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 29be4de535539b6c178980792f4cb7feabd4de2083a65ccd75563fc94cd6290a
+        source_hash: a2033108bb9402b15d1a5ee7ea3fb23406b28b896db7d6477268bf0d153876b1
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1364,7 +1417,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 70c2f4a1a9ebb96b7013bab763c74413cc0fd011ce8ea801916450b35cf8c76e
+        source_hash: 451031706783dc0884320bb20f0adeb2697cc6700617b36fb3ed2ff067c5662f
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

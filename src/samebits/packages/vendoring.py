@@ -105,7 +105,7 @@ def _shared_files(registry: Registry, package: Package) -> dict[Path, Path]:
         if relative in package.python_files and not is_linked:
             found[relative] = path.relative_to(registry.root).as_posix()
     if has_steps(package):
-        names = [path.name for path in files_in(registry.root / SHARED_BY_MODELS, "*.py")]
+        names = _steps_of(package, registry.root / SHARED_BY_MODELS)
         there = f"{package.python_dir}/{STEPS}"
         found |= {f"{there}/{n}": f"{SHARED_BY_MODELS}/{n}" for n in names or ["__init__.py"]}
     for relative, original in found.items():
@@ -114,3 +114,14 @@ def _shared_files(registry: Registry, package: Package) -> dict[Path, Path]:
                 f"{package.manifest_path}: {relative} has no original {registry.root / original}"
             )
     return {package.root / name: registry.root / original for name, original in found.items()}
+
+
+def _steps_of(package: Package, shared: Path) -> list[str]:
+    """Lists the shared steps, with those of each subfolder that the package's layers import."""
+    layers = package.root / package.python_dir / "layers.py"
+    source = read_source(layers) if layers.is_file() else b""
+    folders = {path.parent.name for path in files_in(shared, "*/__init__.py")}
+    used = [name for name in sorted(folders) if f".{STEPS}.{name}".encode() in source]
+    patterns = ["*.py", *(f"{name}/*.py" for name in used)]
+    found = (path for pattern in patterns for path in files_in(shared, pattern))
+    return [path.relative_to(shared).as_posix() for path in found]
