@@ -136,6 +136,27 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  convolution:
+    path: kernels/convolution
+    repo_id: samebits/convolution
+    versions:
+      1:
+        source_hash: 75ed2e1576e0522691049f3ba0c45b359c5a74dcfe76d5023224f6a904fd6002
+        backends: [cpu, cuda]
+        functions:
+          conv2d:
+            reference: torch's conv2d
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+          conv3d:
+            reference: torch's conv3d
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   exact-inductor:
     path: kernels/exact-inductor
     repo_id: samebits/exact-inductor
@@ -933,7 +954,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 1c1dae433d1f3f4e7c2c82d3e264b4d1aae3d86c8a757a867f310a89bae1a8ed
+        source_hash: ae19b0d9822bb3ccbf92a8a2a3e6d49c4ebd0b78708dce881662ca24b17e3de3
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL

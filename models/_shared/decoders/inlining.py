@@ -24,7 +24,7 @@ class Inlined:
     Attributes:
         obstacle: Says why a module's settings rule that out.
         kernels: The ATen kernels that it runs.
-        fusions: Those, and the op that the layer is built on. `Network` fills it in.
+        fusions: The ops that it may run. `Network` puts first the one that the layer is built on.
     """
 
     kind: str
@@ -59,7 +59,7 @@ class Network:
         self._op = op
         self.parts = {
             f"*{each.kind.partition(':')[2]}": replace(
-                each, fusions=(Fusion(op, (*each.kernels, "add.Tensor")),)
+                each, fusions=(Fusion(op, (*each.kernels, "add.Tensor")), *each.fusions)
             )
             for each in known
         }

@@ -6,7 +6,7 @@ operations, and torch itself says what comes out.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -16,26 +16,24 @@ from torch import Tensor
 from ._torch import without_dispatch_modes
 
 _LONGEST = 3  # So that the last two frames of several are still a slice.
+_MOST_KEPT = 1 << 12
 
 
 class Layout(NamedTuple):
-    """The sizes and strides of a miniature."""
+    """The sizes, the strides and the device of a miniature."""
 
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
+    device: torch.device
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "Layout":
-        sizes = tuple(min(size, _LONGEST) for size in tensor.shape)
-        return cls(sizes, cls(tensor.shape, tensor.stride()).strides_for(sizes))
+    def of(cls, tensor: Tensor, strides: tuple[int, ...] | None = None) -> "Layout":
+        """Returns a tensor's, or the one that it would have with other strides."""
+        return _shrunk(cls(tensor.shape, strides or tensor.stride(), tensor.device))
 
     def strides_for(self, shape: Sequence[int]) -> tuple[int, ...]:
         """Returns those of a dense tensor whose axes are in this order."""
-        axes = list(zip(self.sizes, self.strides, shape, strict=True))
-        return tuple(
-            prod(size for own, step, size in axes if own > 1 and step < stride)
-            for stride in self.strides
-        )
+        return _dense_strides(self, tuple(shape))
 
     def applied_to(self, tensor: Tensor) -> Tensor:
         """Returns the tensor with these strides. It is copied only if its elements must move."""
@@ -46,7 +44,22 @@ class Layout(NamedTuple):
         return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
     def miniature(self) -> Tensor:
-        return torch.empty_strided(self.sizes, self.strides, dtype=torch.float32, device="cpu")
+        return torch.empty_strided(self.sizes, self.strides, dtype=torch.float32, device=self.device)
+
+
+@lru_cache(_MOST_KEPT)
+def _dense_strides(layout: Layout, shape: tuple[int, ...]) -> tuple[int, ...]:
+    axes = list(zip(layout.sizes, layout.strides, shape, strict=True))
+    return tuple(
+        prod(size for own, step, size in axes if own > 1 and step < stride)
+        for stride in layout.strides
+    )
+
+
+@lru_cache(_MOST_KEPT)
+def _shrunk(whole: Layout) -> Layout:
+    sizes = tuple(min(size, _LONGEST) for size in whole.sizes)
+    return Layout(sizes, whole.strides_for(sizes), whole.device)
 
 
 @cache
@@ -58,10 +71,3 @@ def after(operation: Callable[..., Tensor], *arguments: Hashable) -> Layout:
     with without_dispatch_modes():
         given = (each.miniature() if isinstance(each, Layout) else each for each in arguments)
         return Layout.of(operation(*given))
-
-
-def channels_last(tensor: Tensor) -> Tensor:
-    """Returns it with the very strides by which torch knows that layout, as a copy if need be."""
-    layout = torch.channels_last if tensor.dim() == 4 else torch.channels_last_3d
-    moved = tensor.contiguous(memory_format=layout).movedim(1, -1)
-    return moved.view(-1).view(moved.shape).movedim(-1, 1)

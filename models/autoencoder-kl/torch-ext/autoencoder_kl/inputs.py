@@ -16,12 +16,12 @@ def normalized(call: Call, norm: Any, x: Maps, *, keeps: bool = False) -> Input:
     """Applies a GroupNorm and a SiLU. Unless it `keeps` x, that is released."""
     op, like = call.ops[OP], x.values.new_empty(0)
     weight, bias = weights_of(call, norm, like)
-    # On the CPU both torch's sums and the strides of its result follow those of the input.
-    layout = after(_normalized, x.layout, like.is_cuda)
+    layout = after(_normalized, x.layout)
     if like.is_cuda and not (x.is_summed and x.values.is_contiguous()):
         x.become(op.add_bias(*x.terms))
 
     def write(channels_last: bool) -> Tensor:
+        # On the CPU, torch's sums follow the strides.
         values = x.values if like.is_cuda else x.as_stock()
         if not keeps:
             x.release()
@@ -44,7 +44,10 @@ def upsampled(call: Call, x: Maps) -> Input:
     is_made_contiguous = samples >= 64 or 2 * x.values.numel() > 2**31
     layout = after(_upsampled, x.layout, is_made_contiguous)
     shape = samples, channels, 2 * height, 2 * width
-    return _input(call, x, upsample=True)._replace(shape=shape, layout=layout)
+    small = _input(call, x, upsample=False)
+    return _input(call, x, upsample=True)._replace(
+        shape=shape, layout=layout, write_parts=lambda: (small.write(True), {"upsample": True})
+    )
 
 
 def _input(call: Call, x: Maps, *, upsample: bool) -> Input:
@@ -59,8 +62,8 @@ def _input(call: Call, x: Maps, *, upsample: bool) -> Input:
     return Input(x.values.new_empty(0), tuple(x.values.shape), x.layout, write)
 
 
-def _normalized(x: Tensor, on_gpu: bool) -> Tensor:
-    return functional.silu(x.new_empty(x.shape) if on_gpu else torch.group_norm(x, 1))
+def _normalized(x: Tensor) -> Tensor:
+    return functional.silu(torch.group_norm(x, 1))
 
 
 def _upsampled(x: Tensor, is_made_contiguous: bool) -> Tensor:

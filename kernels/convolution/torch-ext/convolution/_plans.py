@@ -1,0 +1,164 @@
+"""Finds the fastest way that has the bytes of a call of torch's, once for each kind of call.
+
+cuDNN picks its kernel by the shapes, the layouts and its settings, and its kernels add in several
+orders. In torch's usual layout it also transposes its input and its output.
+"""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ._once import Once, normal_source, same_bytes
+from ._ways import Sizes, Way, channels_last, ways_for
+
+# Two orders of a sum round to the same half float at all but one output in thousands.
+_OUTPUTS_COMPARED, _MOST_ROUNDS = 1 << 19, 32
+_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+CUDNN_ALIGNMENT = 32  # Its choice also depends on the addresses, up to this many bytes.
+
+
+class Plan(NamedTuple):
+    """A way that has given the bytes of torch's call.
+
+    Attributes:
+        strides: Those of torch's result.
+    """
+
+    way: Way
+    strides: Sizes
+
+    @property
+    def is_kernel(self) -> bool:
+        """Tells whether the op's own kernel runs, which alone takes `before` and `upsample`."""
+        return self.way.chunk > 0
+
+    def __call__(
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        *,
+        before: Tensor | None = None,
+        upsample: bool = False,
+    ) -> Tensor:
+        """Convolves, and returns the result with its channels last.
+
+        Args:
+            x: The input without the zeros. It is copied unless its channels are last.
+            before: The input's first frames, if `x` has only the others.
+            upsample: Each pixel of `x` stands for two by two of the input.
+        """
+        if (before is not None or upsample) and not self.is_kernel:
+            raise ValueError("convolution: this plan runs cuDNN, which needs the whole input in x")
+        return self.way.run(x, weight, self.whole_bias(weight, bias), before, upsample)
+
+    def without_bias(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, **parts: Any
+    ) -> tuple[Tensor, Tensor | None]:
+        """Returns two terms whose sum is the result, for a later kernel to add."""
+        return self.way.run(x, weight, None, **parts), self.whole_bias(weight, bias)
+
+    def whole_bias(self, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+        """Puts NaN in each channel for which a product with zero that is left out would be NaN."""
+        if not self.way.last_tap:
+            return bias
+        skipped = weight[:, :, :-1]
+        largest: Tensor = torch.linalg.vector_norm(skipped, torch.inf, dim=(1, 2, 3, 4))
+        zero_or_nan = largest - largest
+        return -zero_or_nan if bias is None else bias - zero_or_nan
+
+
+class _Kind(NamedTuple):
+    """All that may change cuDNN's choice of kernel."""
+
+    device: torch.device
+    dtype: torch.dtype
+    shape: Sizes
+    strides: Sizes
+    weight_shape: Sizes
+    weight_strides: Sizes
+    stock: Way
+    settings: tuple[object, ...]
+
+
+def plan(
+    shape: Sequence[int],
+    strides: Sequence[int],
+    weight: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    zeros: Sequence[int] = (),
+) -> Plan | None:
+    """Plans `F.conv3d(F.pad(x, zeros), weight, bias, stride, padding)`, or that of `F.conv2d`.
+
+    It returns None if only torch's own call has those bytes, or if that is too small to tell.
+
+    Args:
+        shape: That of x.
+        strides: Those of the padded x in torch's call, which is dense. They decide its bytes.
+    """
+    is_aligned = int(weight.storage_offset()) * weight.element_size() % CUDNN_ALIGNMENT == 0
+    if not (weight.is_cuda and weight.dtype in _DTYPES and is_aligned and is_dense(weight)):
+        return None
+    tensors = tuple(shape), tuple(strides), tuple(weight.shape), weight.stride()
+    stock = Way(tuple(zeros), tuple(stride), tuple(padding))
+    found = _trials(_Kind(weight.device, weight.dtype, *tensors, stock, _settings()))
+    return found if isinstance(found, Plan) else None
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() or tensor.movedim(1, -1).is_contiguous()
+
+
+def _settings() -> tuple[object, ...]:
+    cudnn: Any = torch.backends.cudnn
+    is_deterministic = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
+    return cudnn.enabled, cudnn.benchmark, cudnn.conv.fp32_precision, is_deterministic
+
+
+def _compare(kind: _Kind) -> Plan | bool | None:
+    if not torch.backends.cudnn.enabled:
+        return False
+    ways = list(ways_for(kind.stock, kind.shape, kind.weight_shape, kind.dtype, kind.device))
+    normal, compared = normal_source(kind.device, kind.dtype), 0
+    try:
+        for _ in range(_MOST_ROUNDS):
+            ways, strides, outputs = _round(kind, ways, normal)
+            compared += outputs
+            if not ways or outputs * _MOST_ROUNDS < _OUTPUTS_COMPARED:
+                break
+            if compared >= _OUTPUTS_COMPARED:
+                return Plan(ways[0], strides)
+    except RuntimeError as error:
+        if "out of memory" not in str(error):
+            raise
+        return None
+    return False
+
+
+def _round(
+    kind: _Kind, ways: list[Way], normal: Callable[..., Tensor]
+) -> tuple[list[Way], Sizes, int]:
+    """Drops ways until one has the bytes. It holds about as much memory as torch's call."""
+    weight = normal(*kind.weight_shape) * prod(kind.weight_shape[1:]) ** -0.5
+    weight, bias = _laid_out(weight, kind.weight_strides), normal(len(weight)) / 8
+    x = _laid_out(kind.stock.padded(normal(*kind.shape)), kind.strides)
+    expected = kind.stock.in_torch(x, weight, bias)
+    x = functional.pad(x, [-each for each in kind.stock.zeros]) if kind.stock.zeros else x
+    x = channels_last(x)
+    while ways and not same_bytes(ways[0].run(x, weight, bias), expected):
+        ways = ways[1:]
+    return ways, expected.stride(), expected.numel()
+
+
+def _laid_out(tensor: Tensor, strides: Sizes) -> Tensor:
+    if tensor.stride() == strides:
+        return tensor
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+_trials = Once(_compare)

@@ -1,0 +1,82 @@
+"""The public functions, which have the signatures of torch's."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ._call import is_traced
+from ._plans import CUDNN_ALIGNMENT, is_dense, plan
+from ._torch import forward_mode_level, in_functorch_transform, is_stand_in
+
+Sizes = int | Sequence[int]
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Returns `F.conv2d` of the same arguments, with its bytes and its strides."""
+    out = _planned(2, x, weight, bias, stride, padding, dilation, groups)
+    return functional.conv2d(x, weight, bias, stride, padding, dilation, groups) if out is None else out
+
+
+def conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Returns `F.conv3d` of the same arguments, with its bytes and its strides."""
+    out = _planned(3, x, weight, bias, stride, padding, dilation, groups)
+    return functional.conv3d(x, weight, bias, stride, padding, dilation, groups) if out is None else out
+
+
+def _planned(
+    axes: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor | None:
+    """Returns None to leave the call to torch, which also refuses every wrong one."""
+    tensors = [x, weight] if bias is None else [x, weight, bias]
+    if not x.is_cuda or is_traced(tensors) or torch.is_autocast_enabled():
+        return None
+    if forward_mode_level() >= 0 or in_functorch_transform() or any(map(is_stand_in, tensors)):
+        return None
+    if isinstance(padding, str) or groups != 1 or set(_each(dilation, axes)) != {1}:
+        return None
+    if any((each.dtype, each.device) != (x.dtype, x.device) for each in tensors) or not x.numel():
+        return None
+    if not x.dim() == weight.dim() == axes + 2 or (bias is not None and bias.shape != weight.shape[:1]):
+        return None
+    # In torch's usual layout, transposing there and back would cost what the kernel gains.
+    if not is_dense(x) or x.is_contiguous() or x.data_ptr() % CUDNN_ALIGNMENT:
+        return None
+    found = plan(x.shape, x.stride(), weight, _each(stride, axes), _each(padding, axes))
+    if found is None or not found.is_kernel:
+        return None
+    out = found(x, weight, bias)
+    return out.new_empty_strided(out.shape, found.strides).copy_(out) if _moves(out, found.strides) else out.as_strided(out.shape, found.strides)
+
+
+def _moves(out: Tensor, strides: Sequence[int]) -> bool:
+    return any(size > 1 and a != b for size, a, b in zip(out.shape, out.stride(), strides, strict=True))
+
+
+def _each(sizes: Sizes, axes: int) -> tuple[int, ...]:
+    given = (sizes,) if isinstance(sizes, int) else tuple(sizes)
+    return given * axes if len(given) == 1 else given

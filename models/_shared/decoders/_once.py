@@ -1,1 +1,0 @@
-../../../kernels/_shared/op/_once.py

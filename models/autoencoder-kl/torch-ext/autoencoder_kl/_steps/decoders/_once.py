@@ -1,1 +1,0 @@
-../../../../../_shared/decoders/_once.py
