@@ -136,12 +136,30 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  channel-norm:
+    path: kernels/channel-norm
+    repo_id: samebits/channel-norm
+    versions:
+      1:
+        source_hash: 22852120be033170e5c7706b33924ff4f0ae9b71427a415b0d77eb0954aea4a2
+        backends: [cpu, cuda]
+        functions:
+          channel_norm:
+            reference: diffusers' WanRMS_norm and PerChannelRMSNorm
+            claims:
+            - kind: bitwise
+              tensors: [out, sum]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, sum]
+              devices: [cuda]
+        records: []
   convolution:
     path: kernels/convolution
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: 75ed2e1576e0522691049f3ba0c45b359c5a74dcfe76d5023224f6a904fd6002
+        source_hash: b6690dfc9a7af360f9b022ea396fac1640bd91864542d39a9d5c774f0ce34d7e
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -281,7 +299,7 @@ ops:
     repo_id: samebits/group-norm
     versions:
       1:
-        source_hash: 517e1a0f91cd9e74f9d18afba50ab5ff659fd1cd69b7ad85da6c2ff0c854df74
+        source_hash: c3d776b1bfb619b592ace2255876bc6eae2b734dd5f46c1862a99e5e80893ee7
         backends: [cpu, cuda]
         functions:
           group_norm:
@@ -949,12 +967,33 @@ ops:
               tensors: [decoded, decoded on the host]
               devices: [cpu, cuda]
         records: [kernels/weight-codec/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+  autoencoder-hunyuan-video15:
+    path: models/autoencoder-hunyuan-video15
+    repo_id: samebits/autoencoder-hunyuan-video15
+    versions:
+      1:
+        source_hash: 79fac81b60d1602c385eadad10bd53d4cc5e02af888dae3e95797cfafbeb688c
+        backends: [cpu, cuda]
+        model:
+          title: HunyuanVideo 1.5's autoencoder
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Decoder3D',
+            'diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Encoder3D']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLHunyuanVideo15
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   autoencoder-kl:
     path: models/autoencoder-kl
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: ae19b0d9822bb3ccbf92a8a2a3e6d49c4ebd0b78708dce881662ca24b17e3de3
+        source_hash: 1d69444e83a488d335e0152263141a63c0f374dc3f43e38cecb92a0a612b4a97
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -964,6 +1003,47 @@ ops:
         functions:
           layers:
             reference: diffusers' AutoencoderKL and AutoencoderKLFlux2
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-ltx2:
+    path: models/autoencoder-ltx2
+    repo_id: samebits/autoencoder-ltx2
+    versions:
+      1:
+        source_hash: f1ccc9fbd3d024c8f90a452ec5c5713a6eee308d38e896d426ac01210622da54
+        backends: [cpu, cuda]
+        model:
+          title: LTX-2's autoencoder
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoEncoder3d']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLLTX2Video
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-wan:
+    path: models/autoencoder-wan
+    repo_id: samebits/autoencoder-wan
+    versions:
+      1:
+        source_hash: 0cc321291f8ec396c3d77043a73a41f791b9b80750e261b766c4239b7f062c84
+        backends: [cpu, cuda]
+        model:
+          title: Wan's autoencoder
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_wan:WanDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_wan:WanEncoder3d',
+            'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageEncoder3d']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLWan and AutoencoderKLQwenImage
             claims:
             - kind: bitwise
               tensors: [out]

@@ -37,7 +37,7 @@ class Inlined:
             return "autocast is on"
         if reason := call.unskippable.get(module) or call.refused[x.is_cuda].get(self.op):
             return reason
-        if _is_wrapped(module) and not all(map(_is_wrapped, filter(_has_weights, module.modules()))):
+        if is_wrapped(module) and not all(map(is_wrapped, filter(_has_weights, module.modules()))):
             return "its offloading hook moves the weights of the modules in it"
         for weight in module.parameters(recurse=False):
             # A tensor that samebits has placed gives each op its plain value.
@@ -76,7 +76,7 @@ class Network:
         """Tells whether it may skip a module's own forward. Its class's name has such an ending."""
         name = type(module).__name__
         part = self.parts.get(f"*{name}") if name.endswith(endings or "") else None
-        return part is not None and part.why_not(call, None, module, x.values) is None
+        return bool(part and x.is_regular and not part.why_not(call, None, module, x.values))
 
     def inlines(self, call: Call, module: Any, x: Maps, *endings: str) -> bool:
         """Tells whether it may skip every module in that one too."""
@@ -87,12 +87,17 @@ class Network:
 
 def weights_of(call: Call, module: Any, x: Tensor) -> Weights:
     """Returns a module's weight and bias, through any hooks that offload them."""
-    if call.load_weights and _is_wrapped(module):
+    if call.load_weights and is_wrapped(module):
         return call.load_weights(module, x)
     return module.weight, module.bias
 
 
-def _is_wrapped(module: nn.Module) -> bool:
+def has_classes(block: Any, **endings: str) -> bool:
+    """Tells whether the name of each of these attributes' classes has its ending."""
+    return all(type(getattr(block, name)).__name__.endswith(end) for name, end in endings.items())
+
+
+def is_wrapped(module: nn.Module) -> bool:
     return "forward" in vars(module) and not has_class_forward(module)
 
 
@@ -101,6 +106,7 @@ def _has_weights(module: nn.Module) -> bool:
 
 
 SILU = Inlined("torch.nn.modules.activation:SiLU", kernels=("silu",))
+IDENTITY = Inlined("torch.nn.modules.linear:Identity")
 DROPOUT = Inlined(
     "torch.nn.modules.dropout:Dropout",
     lambda dropout: "it drops values" if dropout.training and dropout.p else None,

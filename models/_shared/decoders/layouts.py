@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._maps import with_strides
 from ._torch import without_dispatch_modes
 
 _LONGEST = 3  # So that the last two frames of several are still a slice.
@@ -37,11 +38,7 @@ class Layout(NamedTuple):
 
     def applied_to(self, tensor: Tensor) -> Tensor:
         """Returns the tensor with these strides. It is copied only if its elements must move."""
-        strides = self.strides_for(tensor.shape)
-        axes = zip(tensor.shape, tensor.stride(), strides, strict=True)
-        if all(size == 1 or old == new for size, old, new in axes):
-            return tensor.as_strided(tensor.shape, strides)
-        return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+        return with_strides(tensor, self.strides_for(tensor.shape))
 
     def miniature(self) -> Tensor:
         return torch.empty_strided(self.sizes, self.strides, dtype=torch.float32, device=self.device)

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ._maps import biased
 from .layouts import Layout
 
 
@@ -42,6 +43,16 @@ class Maps:
     def is_summed(self) -> bool:
         return self.bias is None and self.residual is None
 
+    @property
+    def is_regular(self) -> bool:
+        """Tells whether `layout` says all. It does not for a slice, such as a tile."""
+        values = self.values
+        if not self.is_stock:
+            return True
+        axes = zip(values.shape, values.stride(), self.layout.strides_for(values.shape), strict=True)
+        is_dense = all(size == 1 or own == dense for size, own, dense in axes)
+        return is_dense and type(values) is Tensor and not values.storage_offset()
+
     def become(self, total: Tensor) -> None:
         self.values, self.bias, self.residual, self.is_stock = total, None, None, False
 
@@ -51,7 +62,7 @@ class Maps:
     def summed(self) -> Tensor:
         """Makes the sums in torch's own ops."""
         if self.bias is not None:
-            self.values = self.values + self.bias.view(-1, *[1] * (self.values.dim() - 2))
+            self.values = biased(self.values, self.bias)
             self.bias = None
         if self.residual is not None:
             self.become(self.values + self.residual.summed())

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from samebits.spec import Case
-from samebits.spec_parts.autoencoders import coder_case, coder_spec
+from samebits.spec_parts.autoencoders import channels_last, coder_case, coder_spec
 
 KL = "diffusers.models.autoencoders.autoencoder_kl:AutoencoderKL"
 FLUX2 = "diffusers.models.autoencoders.autoencoder_kl_flux2:AutoencoderKLFlux2"
@@ -32,10 +32,6 @@ def case(
 def in_tiles(model: Any) -> None:
     model.enable_tiling()
     model.enable_slicing()
-
-
-def channels_last(model: Any) -> None:
-    model.to(memory_format=torch.channels_last)
 
 
 SPEC = coder_spec(

@@ -45,6 +45,14 @@ def coder_case(
     return Case(name, dtype, make, **marks)
 
 
+def channels_last(model: Any) -> None:
+    """Lays out the weights of its convolutions so."""
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+    for name, weight in model.named_parameters():
+        if name.endswith("weight") and weight.dim() in layouts:
+            weight.data = weight.data.to(memory_format=layouts[weight.dim()])
+
+
 def coder_spec(models: Sequence[str], cases: Sequence[Case], modules: Sequence[str] = ()) -> Spec:
     """That the patched `models` have the stock ones' bytes. `modules` have more of their code."""
     spec = class_spec(models[0], cases)

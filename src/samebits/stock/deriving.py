@@ -70,6 +70,7 @@ def _called_by(source: Source, layer: Layer) -> Iterator[str]:
     stock, library = pkgutil.resolve_name(layer.kind), _library_of(layer)
     home = sys.modules[source.function.__module__]
     imported = dict(_imports(source, home))
+    owner = source.function.__qualname__.partition(".")[0]  # A part's class, for its methods.
     for node in source.nodes():
         yield from (f"torch:Tensor.__{name}__" for name in _OPERATORS.get(type(node), ()))
         if not isinstance(node, ast.Call):
@@ -84,6 +85,8 @@ def _called_by(source: Source, layer: Layer) -> Iterator[str]:
             yield from _named(home, path, library)
         elif _is_from(library, getattr(stock, name, None)):
             yield f"{layer.kind}.{name}"
+        elif _is_from(library, getattr(getattr(home, owner, None), name, None)):
+            yield f"{home.__name__}:{owner}.{name}"
         elif inspect.isroutine(getattr(torch.Tensor, name, None)):
             yield f"torch:Tensor.{name}"
 

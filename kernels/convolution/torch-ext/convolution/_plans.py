@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ._maps import channels_last, with_strides
 from ._once import Once, normal_source, same_bytes
-from ._ways import Sizes, Way, channels_last, ways_for
+from ._ways import Sizes, Way, ways_for
 
 # Two orders of a sum round to the same half float at all but one output in thousands.
 _OUTPUTS_COMPARED, _MOST_ROUNDS = 1 << 19, 32
@@ -145,20 +146,14 @@ def _round(
 ) -> tuple[list[Way], Sizes, int]:
     """Drops ways until one has the bytes. It holds about as much memory as torch's call."""
     weight = normal(*kind.weight_shape) * prod(kind.weight_shape[1:]) ** -0.5
-    weight, bias = _laid_out(weight, kind.weight_strides), normal(len(weight)) / 8
-    x = _laid_out(kind.stock.padded(normal(*kind.shape)), kind.strides)
+    weight, bias = with_strides(weight, kind.weight_strides), normal(len(weight)) / 8
+    x = with_strides(kind.stock.padded(normal(*kind.shape)), kind.strides)
     expected = kind.stock.in_torch(x, weight, bias)
     x = functional.pad(x, [-each for each in kind.stock.zeros]) if kind.stock.zeros else x
     x = channels_last(x)
     while ways and not same_bytes(ways[0].run(x, weight, bias), expected):
         ways = ways[1:]
     return ways, expected.stride(), expected.numel()
-
-
-def _laid_out(tensor: Tensor, strides: Sizes) -> Tensor:
-    if tensor.stride() == strides:
-        return tensor
-    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
 _trials = Once(_compare)

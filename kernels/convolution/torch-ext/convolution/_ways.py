@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from ._call import call
+from ._maps import ALIGNMENT, aligned, channels_last
 from ._ops import ops
 
 Sizes = tuple[int, ...]
 
-_ALIGNMENT = 16  # Of all that TMA reads, in bytes.
 
 
 class Way(NamedTuple):
@@ -54,7 +54,7 @@ class Way(NamedTuple):
             return out if bias is None else out.add_(bias.view(-1, *[1] * (x.dim() - 2)))
         frames = [self.padding[0] + each for each in self.zeros[4:] or (0, 0)]
         videos = [None if each is None else _as_video(each) for each in (x, weight, before)]
-        tensors = *videos[:2], None if bias is None else bias.clone(), videos[2]
+        tensors = *videos[:2], None if bias is None else aligned(bias), videos[2]
         options = *(frames if x.dim() == 5 else (0, 0)), self.padding[-1] == 1, upsample, self.chunk
         result: Tensor = call(ops.convolve.default, tensors, *options)
         return result if x.dim() == 5 else result.squeeze(2)
@@ -80,7 +80,7 @@ def _kernel_takes(way: Way, weight_shape: Sizes, dtype: torch.dtype, device: tor
     is_plain = set(way.stride) == {1} and way.padding[-2:] in ((0, 0), (1, 1))
     if not is_plain or any(way.zeros[:4]) or weight_shape[-2:] != (3, 3):
         return False
-    if weight_shape[1] * dtype.itemsize % _ALIGNMENT or (dtype == torch.float32 and not uses_tf32()):
+    if weight_shape[1] * dtype.itemsize % ALIGNMENT or (dtype == torch.float32 and not uses_tf32()):
         return False
     return torch.cuda.get_device_capability(device) == (9, 0)
 
@@ -93,14 +93,6 @@ def _kernel_gains(weight_shape: Sizes, dtype: torch.dtype) -> bool:
 def uses_tf32() -> bool:
     cudnn: Any = torch.backends.cudnn
     return bool(cudnn.conv.fp32_precision == "tf32")
-
-
-def channels_last(tensor: Tensor) -> Tensor:
-    """Returns it with the very strides by which torch knows that layout, as a copy if need be."""
-    moved = tensor.movedim(1, -1).contiguous()
-    if int(moved.storage_offset()) * moved.element_size() % _ALIGNMENT:
-        moved = moved.clone()
-    return moved.view(-1).view(moved.shape).movedim(-1, 1)
 
 
 def _as_video(tensor: Tensor) -> Tensor:

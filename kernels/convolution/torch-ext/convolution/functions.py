@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ._call import is_traced
+from ._maps import with_strides
 from ._plans import CUDNN_ALIGNMENT, is_dense, plan
 from ._torch import forward_mode_level, in_functorch_transform, is_stand_in
 
@@ -69,12 +70,7 @@ def _planned(
     found = plan(x.shape, x.stride(), weight, _each(stride, axes), _each(padding, axes))
     if found is None or not found.is_kernel:
         return None
-    out = found(x, weight, bias)
-    return out.new_empty_strided(out.shape, found.strides).copy_(out) if _moves(out, found.strides) else out.as_strided(out.shape, found.strides)
-
-
-def _moves(out: Tensor, strides: Sequence[int]) -> bool:
-    return any(size > 1 and a != b for size, a, b in zip(out.shape, out.stride(), strides, strict=True))
+    return with_strides(found(x, weight, bias), found.strides)
 
 
 def _each(sizes: Sizes, axes: int) -> tuple[int, ...]:

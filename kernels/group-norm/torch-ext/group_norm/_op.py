@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ._call import register_fake
+from ._maps import summed
 from ._ops import ops
 from ._torch import CPU_KEYS
 
@@ -38,15 +39,10 @@ def add_formula(
     upsample: bool,
     channels_last: bool,
 ) -> Tensor:
-    out = _biased(x, bias)
-    out = out if residual is None else out + _biased(residual, residual_bias)
+    out = summed(x, bias, residual, residual_bias)
     out = functional.interpolate(out, scale_factor=2.0) if upsample else out
     axis = -1 if channels_last else 1
     return out.movedim(1, axis).clone(memory_format=torch.contiguous_format).movedim(axis, 1)
-
-
-def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
-    return x if bias is None else x + bias.view(-1, *[1] * (x.dim() - 2))
 
 
 def _checked(check: Any, formula: Callable[..., Tensor], *arguments: object) -> Tensor:

@@ -95,8 +95,7 @@ def _middle(network: Network, call: Call, block: Any, x: Maps, *args: None) -> M
 
 def _first(network: Network, call: Call, conv: Any, sample: Tensor) -> Maps:
     x = Maps.of(sample)
-    is_dense = sample.stride() == x.layout.strides_for(sample.shape)  # A tile is not.
-    if is_dense and network.inlines(call, conv, x, "Conv2d"):
+    if network.inlines(call, conv, x, "Conv2d"):
         return convolve(call, conv, unchanged(call, x))
     return called(conv, x)
 

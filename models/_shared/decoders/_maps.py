@@ -1,0 +1,1 @@
+../../../kernels/_shared/op/_maps.py

@@ -1,0 +1,7 @@
+"""What the layers are timed on: decoding and encoding a video, and decoding a picture."""
+
+from samebits.spec_parts.autoencoders import coder_benchmark
+
+from .spec import SPEC
+
+BENCHMARK = coder_benchmark(SPEC, "9 frames of 480 x 832", "9 frames, encoding", "Qwen-Image")

@@ -1,0 +1,5 @@
+{
+  description = "samebits/autoencoder-wan: layers for Wan's autoencoder";
+  inputs.kernel-builder.url = "github:huggingface/kernels/v0.19.3";
+  outputs = inputs: import ../../kernels/_shared/outputs.nix inputs ./.;
+}

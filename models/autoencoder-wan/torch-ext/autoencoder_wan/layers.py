@@ -1,0 +1,97 @@
+"""The layers. Each runs in place of the forward of diffusers' class of the same name."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ._steps import Call, layer
+from ._steps.decoders import DROPOUT, IDENTITY, SILU, Inlined, Network, convolution
+from ._steps.decoders.videos import OP, l2_norm
+from .blocks import Walk, why_not_residual
+from .cache import Cache
+from .resampling import ZEROS
+
+WAN = "diffusers.models.autoencoders.autoencoder_kl_wan"
+QWEN = "diffusers.models.autoencoders.autoencoder_kl_qwenimage"
+Entries = list[Any] | None
+
+
+def _why_not_resample(block: Any) -> str | None:
+    first, *others = block.resample.children() if block.mode != "none" else [None]
+    if block.mode in ("upsample2d", "upsample3d"):
+        settings = [getattr(first, name, None) for name in ("scale_factor", "mode", "size")]
+        is_usual = settings == [(2.0, 2.0), "nearest-exact", None]
+    else:
+        is_padded = type(first).__name__ == "ZeroPad2d" and first.padding == ZEROS and not first.value
+        is_usual = block.mode in ("downsample2d", "downsample3d") and is_padded
+    is_usual = is_usual and [type(each).__name__ for each in others] == ["Conv2d"]
+    return None if is_usual else "it has other modules than Wan's"
+
+
+def _network(prefix: str, *more: Inlined) -> Network:
+    return Network(
+        OP,
+        *(SILU, DROPOUT, IDENTITY, Inlined("torch.nn.modules.container:Sequential")),
+        *(convolution("Conv2d"), convolution(f"{prefix}CausalConv3d"), l2_norm(f"{prefix}RMS_norm")),
+        Inlined(f"{prefix}ResidualBlock", why_not_residual),
+        Inlined(f"{prefix}Resample", _why_not_resample),
+        Inlined(f"{prefix}MidBlock"),
+        *more,
+    )
+
+
+def _decoder(prefix: str, *more: Inlined) -> Network:
+    upsample = Inlined(f"{prefix}Upsample", kernels=("_upsample_nearest_exact2d",))
+    return _network(prefix, upsample, Inlined(f"{prefix}UpBlock"), *more)
+
+
+_ZERO_PAD = Inlined("torch.nn.modules.padding:ZeroPad2d")
+WAN_DECODER = _decoder(f"{WAN}:Wan", Inlined(f"{WAN}:WanResidualUpBlock"))
+WAN_ENCODER = _network(f"{WAN}:Wan", _ZERO_PAD, Inlined(f"{WAN}:WanResidualDownBlock"))
+QWEN_DECODER = _decoder(f"{QWEN}:QwenImage")
+QWEN_ENCODER = _network(f"{QWEN}:QwenImage", _ZERO_PAD)
+
+
+def _walk(
+    network: Network, call: Call, module: Any, x: Tensor, entries: Entries, cursor: Entries
+) -> Walk | None:
+    if entries is None or cursor is None or not network.runs(call, module, x) or x.dim() != 5:
+        return None
+    return Walk(network, call, Cache(entries, cursor), network in (WAN_DECODER, WAN_ENCODER))
+
+
+@layer(WAN, WAN_DECODER.parts)
+def WanDecoder3d(
+    self: Any,
+    call: Call,
+    x: Tensor,
+    feat_cache: Entries = None,
+    feat_idx: Entries = None,
+    first_chunk: bool = False,
+) -> Any:
+    walk = _walk(WAN_DECODER, call, self, x, feat_cache, feat_idx)
+    return walk.decode(self, x, first_chunk=first_chunk) if walk else NotImplemented
+
+
+@layer(WAN, WAN_ENCODER.parts)
+def WanEncoder3d(
+    self: Any, call: Call, x: Tensor, feat_cache: Entries = None, feat_idx: Entries = None
+) -> Any:
+    walk = _walk(WAN_ENCODER, call, self, x, feat_cache, feat_idx)
+    return walk.encode(self, x) if walk else NotImplemented
+
+
+@layer(QWEN, QWEN_DECODER.parts)
+def QwenImageDecoder3d(
+    self: Any, call: Call, x: Tensor, feat_cache: Entries = None, feat_idx: Entries = None
+) -> Any:
+    walk = _walk(QWEN_DECODER, call, self, x, feat_cache, feat_idx)
+    return walk.decode(self, x) if walk else NotImplemented
+
+
+@layer(QWEN, QWEN_ENCODER.parts)
+def QwenImageEncoder3d(
+    self: Any, call: Call, x: Tensor, feat_cache: Entries = None, feat_idx: Entries = None
+) -> Any:
+    walk = _walk(QWEN_ENCODER, call, self, x, feat_cache, feat_idx)
+    return walk.encode(self, x) if walk else NotImplemented
