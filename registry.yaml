@@ -1033,7 +1033,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 0cc321291f8ec396c3d77043a73a41f791b9b80750e261b766c4239b7f062c84
+        source_hash: 412ef0fd8e5dc763e4190b4f85310c2c96deaa765cc443dd5d6cde996d57f15d
         backends: [cpu, cuda]
         model:
           title: Wan's autoencoder

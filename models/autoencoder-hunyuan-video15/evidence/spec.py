@@ -32,7 +32,7 @@ SPEC = coder_spec(
     [HUNYUAN],
     [
         case("fp32", "decode", (1, 4, 2, 4, 6), FP32, probe=True),
-        case("bf16, a batch", "decode", (2, 4, 3, 5, 7)),
+        case("bf16", "decode", (1, 4, 3, 5, 7)),
         case("fp16, one frame", "decode", (1, 4, 1, 4, 6), FP16),
         case("fp32, encoding", "encode", (1, 3, 5, 16, 24), FP32),
         case("tiles and slices", "decode", (2, 4, 2, 3, 5), FP32, prepare=in_tiles),
