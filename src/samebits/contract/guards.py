@@ -3,7 +3,8 @@
 These guards hold under any loader. The engine adds those that need the tool.
 """
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any
 
@@ -29,20 +30,36 @@ GLOBAL_HOOKS = [getattr(every_module, f"_global{name}") for name in AROUND_A_FOR
 _PYTHON_KERNELS: set[str] = torch.library._impls
 _SHARED_KEYS = ("Autograd", "CompositeImplicitAutograd", "CompositeExplicitAutograd", "")
 _HARMLESS_MODES = ("torch.", "samebits.")  # Such as a default device, or a count of FLOPs.
+_NOTHING: dict[str, Any] = {}
 _count_function_modes = torch._C._len_torch_function_stack
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 class Guards:
-    """Those of one layer. `methods` are the stock class's whose work the layer does."""
+    """Those of one layer.
 
-    def __init__(self, layer: Layer, methods: tuple[str, ...]) -> None:
-        self._methods = methods
+    Args:
+        methods: Those of the stock class whose work the layer does.
+        has_a_layer: Tells whether a part's own forward is only a layer, and so has stock's bytes.
+    """
+
+    def __init__(
+        self,
+        layer: Layer,
+        methods: tuple[str, ...],
+        has_a_layer: Callable[[Any], bool] = lambda _: False,
+    ) -> None:
+        self._methods, self._has_a_layer = methods, has_a_layer
         self._processors = [tuple(name.split(":")) for name in layer.processors]
         # A Linear, or a module that holds one, is called if anything at all stands around it.
         linears = [f"{path}." for path, part in layer.parts.items() if part.kind == LINEAR]
         self._skipped = [
-            (path.split("."), part.kind, any(each.startswith(f"{path}.") for each in linears))
+            (
+                path.split("."),
+                part.kind,
+                _class_of(part.kind),
+                any(each.startswith(f"{path}.") for each in linears),
+            )
             for path, part in layer.parts.items()
             if part.kind and not path.startswith("*")
         ]
@@ -74,37 +91,44 @@ class Guards:
             if reason := why_not_under_modes():
                 return reason
 
-        parts: list[tuple[Any, str, bool]] = []
-        for path, expected, has_a_linear in self._skipped:
+        parts: list[tuple[Any, bool]] = []
+        unskippable = {}
+        for path, expected, known, has_a_linear in self._skipped:
             part = module
             for step in path:  # A function may have taken a module's place.
-                inside = getattr(part, "__dict__", {})
-                part = inside.get(step, inside.get("_modules", {}).get(step))
-            if part is not None:
-                parts.append((part, expected, has_a_linear))
-        unskippable = {}
+                inside = getattr(part, "__dict__", _NOTHING)
+                part = inside[step] if step in inside else inside.get("_modules", inside).get(step)
+            if part is None:
+                continue
+            if type(part) is known or f"{type(part).__module__}:{type(part).__name__}" == expected:
+                parts.append((part, has_a_linear))
+            else:
+                unskippable[part] = f"it is not a plain {expected.partition(':')[2]}"
         for part in list(module.modules())[1:] if self._anywhere else ():
-            if (found := f"{type(part).__module__}:{type(part).__name__}") in self._anywhere:
-                parts.append((part, found, False))
+            if f"{type(part).__module__}:{type(part).__name__}" in self._anywhere:
+                parts.append((part, False))
             else:
                 unskippable[part] = "the layer does not know its class"
-        for part, expected, has_a_linear in parts:
-            if f"{type(part).__module__}:{type(part).__name__}" != expected:
-                unskippable[part] = f"it is not a plain {expected.partition(':')[2]}"
-            elif (
-                part._forward_pre_hooks
+        are_all_hooked = (
+            every_module._global_forward_pre_hooks
+            or every_module._global_forward_hooks
+            or every_module._global_backward_pre_hooks
+            or every_module._global_backward_hooks
+        )
+        for part, has_a_linear in parts:
+            if (
+                are_all_hooked
+                or part._forward_pre_hooks
                 or part._forward_hooks
                 or part._backward_pre_hooks
                 or part._backward_hooks
-                or every_module._global_forward_pre_hooks
-                or every_module._global_forward_hooks
-                or every_module._global_backward_pre_hooks
-                or every_module._global_backward_hooks
             ):
                 unskippable[part] = "it has hooks"
             elif part._compiled_call_impl is not None:
                 unskippable[part] = "it is compiled"
-            elif "forward" in part.__dict__ and not has_class_forward(part):
+            elif "forward" in part.__dict__ and not (
+                self._has_a_layer(part) or has_class_forward(part)
+            ):
                 unskippable[part] = "a wrapper owns its call" if has_a_linear else WRAPPED
             elif has_a_linear and INTERCEPTOR in part.__dict__:
                 unskippable[part] = "its calls are being watched"
@@ -125,6 +149,17 @@ class Guards:
             for entry, op, on_gpu in self._kernels
             if entry in _PYTHON_KERNELS
         )
+
+
+def _class_of(kind: str) -> Any:
+    """Returns the class of that name if it is imported, which is quicker to compare than names."""
+    home, _, name = kind.partition(":")
+    found = getattr(sys.modules.get(home), "__dict__", _NOTHING).get(name)
+    return (
+        found
+        if isinstance(found, type) and f"{found.__module__}:{found.__name__}" == kind
+        else None
+    )
 
 
 def why_not_under_modes() -> str | None:

@@ -4,24 +4,39 @@ from typing import Any
 
 from torch import Tensor
 
-from ._steps import GATES, LAYER, Call, gate_residual, layer, norm_modulate
+from ._steps import (
+    DIFFUSERS_RMS,
+    GATES,
+    LAYER,
+    Call,
+    added,
+    attend,
+    deferred,
+    feed_forward_parts,
+    layer,
+    norm_modulate,
+    project_each,
+    project_out,
+    queries_and_keys,
+)
 from ._steps.adaptive_norms import AdaLayerNormContinuous as AdaLayerNormContinuous
 from ._steps.adaptive_norms import AdaLayerNormZero as AdaLayerNormZero
-from ._steps.adaptive_norms import after_attention
 from ._steps.attention import GENERIC
+from ._steps.blocks import after_attention
+from ._steps.interface import SDPA, parallel_config
+from ._steps.joint import JOINT_PROJECTIONS, NORMS, heads_in_pairs, joint_heads
 from ._steps.modulation import modulated
 from ._steps.timesteps import Timesteps as Timesteps
 
-_NO_GAIN = "no op takes the norm of a head of 64, and torch's attention is as fast as ours"
-_PARTS: dict[str, Any] = {"norm2": LAYER, "gates": GATES}
+HEADS = heads_in_pairs("diffusers.models.embeddings", DIFFUSERS_RMS)  # They are never rotated.
+_PARTS: dict[str, Any] = {"norm2": LAYER, "gates": GATES, **feed_forward_parts("ff")}
 
 
 @layer(
     GENERIC,
-    {},
+    dict.fromkeys(NORMS, HEADS) | JOINT_PROJECTIONS,
     processors=(f"{GENERIC}:JointAttnProcessor2_0",),
     other_processors=(f"{GENERIC}:FusedJointAttnProcessor2_0",),
-    no_gain=lambda parent: _NO_GAIN,
 )
 def Attention(
     self: Any,
@@ -31,8 +46,20 @@ def Attention(
     attention_mask: Tensor | None = None,
     **others: Any,
 ) -> Any:
-    """Leaves the call to the stock forward, whose SDPA `patch` then makes repeatable."""
-    return NotImplemented
+    """Ignores the mask, as the processor does. That calls torch's SDPA, and knows no backends."""
+    x, text, size = hidden_states, encoder_hidden_states, self.inner_dim // self.heads
+    is_ours = call.attention or (call.is_native and SDPA.op not in call.refused[x.is_cuda])
+    if others or not is_ours or parallel_config(self.processor) is not None:
+        return NotImplemented
+    if text is None:
+        q, k, v = project_each(call, x, self.to_q, self.to_k, self.to_v)
+        q, k = queries_and_keys(call, HEADS, self, size, q, k, None)
+        return project_out(call, self, attend(call, self, q, k, v, None))
+    heads = joint_heads(call, HEADS, self, size, (x, None), (text, None), text_first=False)
+    attended, rows = attend(call, self, *heads, None), x.shape[1]
+    if self.context_pre_only:
+        return project_out(call, self, attended[:, :rows]), attended[:, rows:]
+    return project_out(call, self, attended[:, :rows], attended[:, rows:], text_first=True)
 
 
 @layer("diffusers.models.normalization", {"norm": LAYER})
@@ -48,7 +75,10 @@ def SD35AdaLayerNormZeroX(self: Any, call: Call, hidden_states: Tensor, emb: Any
     return first, *vectors, second, gate2
 
 
-@layer("diffusers.models.attention", {**_PARTS, "norm2_context": LAYER})
+@layer(
+    "diffusers.models.attention",
+    {**_PARTS, "norm2_context": LAYER, **feed_forward_parts("ff_context")},
+)
 def JointTransformerBlock(
     self: Any,
     call: Call,
@@ -65,24 +95,23 @@ def JointTransformerBlock(
         normed_text, text_vectors = self.norm1_context(text, temb), []
     else:
         normed_text, *text_vectors = self.norm1_context(text, emb=temb)
-    attended, attended_text = self.attn(
-        hidden_states=normed, encoder_hidden_states=normed_text, **others
+    attended, attended_text = deferred(
+        call, self.attn, hidden_states=normed, encoder_hidden_states=normed_text, **others
     )
     if self.use_dual_attention:
-        x = gate_residual(call, x, attended, gate.unsqueeze(1))
+        x = added(call, x, attended, gate.unsqueeze(1))
         normed, gate = of_second
-        attended = self.attn2(hidden_states=normed, **others)
-    x = after_attention(call, self.norm2, self.ff, x, attended, gate, shift, scale, last_gate)
+        attended = deferred(call, self.attn2, hidden_states=normed, **others)
+    image = self.norm2, self.ff, x, attended, gate, shift, scale, last_gate
     if self.context_pre_only:
-        return None, x
-    text = after_attention(
-        call, self.norm2_context, self.ff_context, text, attended_text, *text_vectors
-    )
+        return None, *after_attention(call, image)
+    of_text = self.norm2_context, self.ff_context, text, attended_text, *text_vectors
+    x, text = after_attention(call, image, of_text)
     return text, x
 
 
 @layer("diffusers.models.transformers.transformer_sd3", _PARTS)
 def SD3SingleTransformerBlock(self: Any, call: Call, hidden_states: Tensor, temb: Tensor) -> Any:
     normed, *vectors = self.norm1(hidden_states, emb=temb)
-    attended = self.attn(hidden_states=normed, encoder_hidden_states=None)
-    return after_attention(call, self.norm2, self.ff, hidden_states, attended, *vectors)
+    attended = deferred(call, self.attn, hidden_states=normed, encoder_hidden_states=None)
+    return after_attention(call, (self.norm2, self.ff, hidden_states, attended, *vectors))[0]
