@@ -1,783 +1,356 @@
+# Written by `samebits sync` from the packages, and pinned by `samebits publish`.
 format: 3
 ops:
-  channel-norm:
-    path: kernels/channel-norm
-    repo_id: samebits/channel-norm
-    versions:
-      1:
-        source_hash: 22852120be033170e5c7706b33924ff4f0ae9b71427a415b0d77eb0954aea4a2
-        backends:
-        - cpu
-        - cuda
-        functions:
-          channel_norm:
-            reference: diffusers' WanRMS_norm and PerChannelRMSNorm
-            claims:
-            - kind: bitwise
-              tensors:
-              - out
-              - sum
-              devices:
-              - cpu
-              - cuda
-            - kind: repeatable
-              tensors:
-              - out
-              - sum
-              devices:
-              - cuda
-        records: []
-  convolution:
-    path: kernels/convolution
-    repo_id: samebits/convolution
-    versions:
-      1:
-        source_hash: b6690dfc9a7af360f9b022ea396fac1640bd91864542d39a9d5c774f0ce34d7e
-        backends:
-        - cpu
-        - cuda
-        functions:
-          conv2d:
-            reference: torch's conv2d
-            claims:
-            - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-          conv3d:
-            reference: torch's conv3d
-            claims:
-            - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records: []
-  group-norm:
-    path: kernels/group-norm
-    repo_id: samebits/group-norm
-    versions:
-      1:
-        source_hash: c3d776b1bfb619b592ace2255876bc6eae2b734dd5f46c1862a99e5e80893ee7
-        backends:
-        - cpu
-        - cuda
-        functions:
-          group_norm:
-            reference: torch's group_norm and silu
-            claims:
-            - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-            - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cuda
-            - kind: repeatable
-              tensors:
-              - out
-              devices:
-              - cuda
-          add_bias:
-            reference: eager sums and torch's interpolate
-            claims:
-            - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-            - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cuda
-            - kind: repeatable
-              tensors:
-              - out
-              devices:
-              - cuda
-        records: []
-  autoencoder-hunyuan-video15:
-    path: models/autoencoder-hunyuan-video15
-    repo_id: samebits/autoencoder-hunyuan-video15
-    versions:
-      1:
-        source_hash: 79fac81b60d1602c385eadad10bd53d4cc5e02af888dae3e95797cfafbeb688c
-        backends:
-        - cpu
-        - cuda
-        model:
-          title: HunyuanVideo 1.5's autoencoder
-          role: decoder
-          classes:
-          - diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Decoder3D
-          - diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Encoder3D
-          options: {}
-        functions:
-          layers:
-            reference: diffusers' AutoencoderKLHunyuanVideo15
-            claims:
-            - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records: []
-  autoencoder-kl:
-    path: models/autoencoder-kl
-    repo_id: samebits/autoencoder-kl
-    versions:
-      1:
-        source_hash: 1d69444e83a488d335e0152263141a63c0f374dc3f43e38cecb92a0a612b4a97
-        backends:
-        - cpu
-        - cuda
-        model:
-          title: AutoencoderKL
-          role: decoder
-          classes:
-          - diffusers.models.autoencoders.vae:Decoder
-          - diffusers.models.autoencoders.vae:Encoder
-          options: {}
-        functions:
-          layers:
-            reference: diffusers' AutoencoderKL and AutoencoderKLFlux2
-            claims:
-            - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records: []
-  autoencoder-ltx2:
-    path: models/autoencoder-ltx2
-    repo_id: samebits/autoencoder-ltx2
-    versions:
-      1:
-        source_hash: f1ccc9fbd3d024c8f90a452ec5c5713a6eee308d38e896d426ac01210622da54
-        backends:
-        - cpu
-        - cuda
-        model:
-          title: LTX-2's autoencoder
-          role: decoder
-          classes:
-          - diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoDecoder3d
-          - diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoEncoder3d
-          options: {}
-        functions:
-          layers:
-            reference: diffusers' AutoencoderKLLTX2Video
-            claims:
-            - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records: []
-  autoencoder-wan:
-    path: models/autoencoder-wan
-    repo_id: samebits/autoencoder-wan
-    versions:
-      1:
-        source_hash: 412ef0fd8e5dc763e4190b4f85310c2c96deaa765cc443dd5d6cde996d57f15d
-        backends:
-        - cpu
-        - cuda
-        model:
-          title: Wan's autoencoder
-          role: decoder
-          classes:
-          - diffusers.models.autoencoders.autoencoder_kl_wan:WanDecoder3d
-          - diffusers.models.autoencoders.autoencoder_kl_wan:WanEncoder3d
-          - diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageDecoder3d
-          - diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageEncoder3d
-          options: {}
-        functions:
-          layers:
-            reference: diffusers' AutoencoderKLWan and AutoencoderKLQwenImage
-            claims:
-            - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records: []
   adaln-gate-residual:
     path: kernels/adaln-gate-residual
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
         source_hash: aefef9c1d0a9d2e4c2979b5be1ed403c13931b4cff3caf1a944dc2954cf5ee00
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           gate_residual:
             reference: the gated residual of diffusers' MiniMaxH3TransformerBlock.forward
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              - residual.grad
-              - y.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, residual.grad, y.grad]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - residual.grad
-              - y.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, residual.grad, y.grad]
+              devices: [cpu, cuda]
             - kind: portable
-              tensors:
-              - out
-              - y.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, y.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - residual.grad
-              - y.grad
-              - gate.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, residual.grad, y.grad, gate.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - gate.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: (max(16, B * S / 512 + 1) + 528) * 2^-24 * sum(|term|),
-                then one rounding; an RMS error no larger than eager''s'
-        records:
-        - kernels/adaln-gate-residual/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/adaln-gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [gate.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: (max(16, B * S / 512 + 1) + 528) * 2^-24 * sum(|term|), then one rounding;
+                an RMS error no larger than eager''s'
+        records: [kernels/adaln-gate-residual/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/adaln-gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   adaln-norm-modulate:
     path: kernels/adaln-norm-modulate
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
         source_hash: 5bf4278758cb4975ec7301f3f4f54658f7bb3c978754a0ed1cc55b423216bd88
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           norm_modulate:
             reference: the norm and modulation of diffusers' MiniMaxH3TransformerBlock.forward
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - x.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              - weight.grad
-              - shift.grad
-              - scale.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad, weight.grad, shift.grad, scale.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - x.grad
-              - weight.grad
-              - shift.grad
-              - scale.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for x and 2 * max(16, B * S / 256 + 1) + 320 for the others;
-                an RMS error no larger than eager''s'
-        records:
-        - kernels/adaln-norm-modulate/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/adaln-norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [x.grad, weight.grad, shift.grad, scale.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for x and
+                2 * max(16, B * S / 256 + 1) + 320 for the others; an RMS error no larger than eager''s'
+        records: [kernels/adaln-norm-modulate/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/adaln-norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   adaln-row-gather:
     path: kernels/adaln-row-gather
     repo_id: samebits/adaln-row-gather
     versions:
       1:
         source_hash: 7aa767529cdf1161f2e9712fcd71cbb07866600e1556a7d7b62a7e04c2e6785b
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           adaln_row_gather:
             reference: the six index_select calls of diffusers' MiniMaxH3TransformerBlock.forward
             claims:
             - kind: bitwise
-              tensors:
-              - shift_msa
-              - scale_msa
-              - gate_msa
-              - shift_mlp
-              - scale_mlp
-              - gate_mlp
-              devices:
-              - cpu
-              - cuda
+              tensors: [shift_msa, scale_msa, gate_msa, shift_mlp, scale_mlp, gate_mlp]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - shift_msa
-              - scale_msa
-              - gate_msa
-              - shift_mlp
-              - scale_mlp
-              - gate_mlp
-              devices:
-              - cpu
-              - cuda
+              tensors: [shift_msa, scale_msa, gate_msa, shift_mlp, scale_mlp, gate_mlp]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - shift_msa
-              - scale_msa
-              - gate_msa
-              - shift_mlp
-              - scale_mlp
-              - gate_mlp
-              - table.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [shift_msa, scale_msa, gate_msa, shift_mlp, scale_mlp, gate_mlp, table.grad]
+              devices: [cpu, cuda]
             - kind: portable
-              tensors:
-              - shift_msa
-              - scale_msa
-              - gate_msa
-              - shift_mlp
-              - scale_mlp
-              - gate_mlp
-              - table.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [shift_msa, scale_msa, gate_msa, shift_mlp, scale_mlp, gate_mlp, table.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - table.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against the fp64 sum of a row''s n terms: (min(n, 32) + ceil(log2(ceil(n
-                / 32)))) * 2^-24 * sum(|term|) short of overflow, then one rounding;
-                in bfloat16, 99.9% of each case is correctly rounded'
+              tensors: [table.grad]
+              devices: [cpu, cuda]
+              bound: 'against the fp64 sum of a row''s n terms: (min(n, 32) + ceil(log2(ceil(n / 32))))
+                * 2^-24 * sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each
+                case is correctly rounded'
           row_gather:
             reference: torch.index_select
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - table.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, table.grad]
+              devices: [cpu, cuda]
             - kind: portable
-              tensors:
-              - out
-              - table.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, table.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - table.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against the fp64 sum of a row''s n terms: (min(n, 32) + ceil(log2(ceil(n
-                / 32)))) * 2^-24 * sum(|term|) short of overflow, then one rounding;
-                in bfloat16, 99.9% of each case is correctly rounded'
-        records:
-        - kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/adaln-row-gather/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [table.grad]
+              devices: [cpu, cuda]
+              bound: 'against the fp64 sum of a row''s n terms: (min(n, 32) + ceil(log2(ceil(n / 32))))
+                * 2^-24 * sum(|term|) short of overflow, then one rounding; in bfloat16, 99.9% of each
+                case is correctly rounded'
+        records: [kernels/adaln-row-gather/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/adaln-row-gather/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   attention:
     path: kernels/attention
     repo_id: samebits/attention
     versions:
       1:
         source_hash: 97f96fc2d7c4f9b0e2348eedac7534b3084584f87a363fe4ca60558b849b61ab
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           attention:
             reference: torch's scaled_dot_product_attention
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - q.grad
-              - k.grad
-              - v.grad
-              devices:
-              - cuda
-              bound: 'against fp64: a relative error of at most 0.004, and at most
-                1.5 times torch''s'
-              unless:
-              - queries that see no key
+              tensors: [q.grad, k.grad, v.grad]
+              devices: [cuda]
+              bound: 'against fp64: a relative error of at most 0.004, and at most 1.5 times torch''s'
+              unless: [queries that see no key]
             - kind: repeatable
-              tensors:
-              - out
-              - q.grad
-              - k.grad
-              - v.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
           scaled_dot_product_attention:
             reference: torch's scaled_dot_product_attention
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - kernels/attention/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  channel-norm:
+    path: kernels/channel-norm
+    repo_id: samebits/channel-norm
+    versions:
+      1:
+        source_hash: 3ee74e4499653a53a0dd40209e1615086c7956e12313541a7599e6e23a4bdd00
+        backends: [cpu, cuda]
+        functions:
+          channel_norm:
+            reference: diffusers' WanRMS_norm and PerChannelRMSNorm
+            claims:
+            - kind: bitwise
+              tensors: [out, sum]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, sum]
+              devices: [cuda]
+        records: []
+  convolution:
+    path: kernels/convolution
+    repo_id: samebits/convolution
+    versions:
+      1:
+        source_hash: bb14220570eccc35b2e013a6744833e40031873f58e96f651f3c2fbe66eae2db
+        backends: [cpu, cuda]
+        functions:
+          conv2d:
+            reference: torch's conv2d
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+          conv3d:
+            reference: torch's conv3d
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   exact-inductor:
     path: kernels/exact-inductor
     repo_id: samebits/exact-inductor
     versions:
       1:
         source_hash: 6b37df602f37c8e094139310e50796d7ffc3bea0c2d378d74b6951f18149f106
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           allowed:
             reference: each operation in eager PyTorch
             claims:
             - kind: bitwise
-              tensors:
-              - sum
-              - difference
-              - product
-              - quotient
-              - with numbers
-              - plus zero
-              - square
-              - negation
-              - silu
-              - sigmoid
-              - to bf16
-              - to fp16
-              - two dtypes
-              - broadcast
-              - chain
-              - assigned
-              - convolved
-              - moved
-              devices:
-              - cpu
-              - cuda
+              tensors: [sum, difference, product, quotient, with numbers, plus zero, square, negation,
+                silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, convolved, moved]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - sum
-              - difference
-              - product
-              - quotient
-              - with numbers
-              - plus zero
-              - square
-              - negation
-              - silu
-              - sigmoid
-              - to bf16
-              - to fp16
-              - two dtypes
-              - broadcast
-              - chain
-              - assigned
-              - convolved
-              - moved
-              devices:
-              - cpu
-              - cuda
-        records:
-        - kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [sum, difference, product, quotient, with numbers, plus zero, square, negation,
+                silu, sigmoid, to bf16, to fp16, two dtypes, broadcast, chain, assigned, convolved, moved]
+              devices: [cpu, cuda]
+        records: [kernels/exact-inductor/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/exact-inductor/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   gate-residual:
     path: kernels/gate-residual
     repo_id: samebits/gate-residual
     versions:
       1:
         source_hash: 1980fdb6286e231bd6283d73f4fb15fd583ce61decc1a5f288e88fe01227fa92
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           gate_residual:
             reference: eager PyTorch's residual + gate * y
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              - residual.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, residual.grad]
+              devices: [cpu, cuda]
             - kind: portable
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - residual.grad
-              - y.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, residual.grad, y.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - y.grad
-              - gate.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, y.grad, gate.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - y.grad
-              - gate.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
+              tensors: [y.grad, gate.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
           with_table:
             reference: eager PyTorch's residual + gate * y
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              - residual.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, residual.grad]
+              devices: [cpu, cuda]
             - kind: portable
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - residual.grad
-              - y.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, residual.grad, y.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - y.grad
-              - gate.grad
-              - table.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, y.grad, gate.grad, table.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - y.grad
-              - gate.grad
-              - table.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
-              unless:
-              - a half type with round_once
+              tensors: [y.grad, gate.grad, table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+              unless: [a half type with round_once]
             - kind: bounded
-              tensors:
-              - y.grad
-              - gate.grad
-              - table.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows'
-              unless:
-              - a rounding to the dtype at each step
-        records:
-        - kernels/gate-residual/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [y.grad, gate.grad, table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows'
+              unless: [a rounding to the dtype at each step]
+        records: [kernels/gate-residual/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/gate-residual/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   gated-activation:
     path: kernels/gated-activation
     repo_id: samebits/gated-activation
     versions:
       1:
         source_hash: faafb023158d2fb586c39db5bacae8026da268e1d7643cca729c6c0cba65f54f
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           gated_activation:
             reference: torch's silu or gelu, an eager product and torch.cat
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - x.grad
-              - value.grad
-              devices:
-              - cuda
+              tensors: [out, x.grad, value.grad]
+              devices: [cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              - value.grad
-              devices:
-              - cuda
+              tensors: [out, x.grad, value.grad]
+              devices: [cuda]
             - kind: bounded
-              tensors:
-              - x.grad
-              - value.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
+              tensors: [x.grad, value.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
           with_prefix:
             reference: torch's silu or gelu, an eager product and torch.cat
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              - prefix.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, prefix.grad]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - x.grad
-              - prefix.grad
-              devices:
-              - cuda
+              tensors: [out, x.grad, prefix.grad]
+              devices: [cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              - prefix.grad
-              devices:
-              - cuda
+              tensors: [out, x.grad, prefix.grad]
+              devices: [cuda]
             - kind: bounded
-              tensors:
-              - x.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
-        records:
-        - kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/gated-activation/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [x.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+        records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/gated-activation/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  group-norm:
+    path: kernels/group-norm
+    repo_id: samebits/group-norm
+    versions:
+      1:
+        source_hash: b3886ec5be16b4fe1538a97ad8b361c62a579fb65fa7ad98e0213935f699debb
+        backends: [cpu, cuda]
+        functions:
+          group_norm:
+            reference: torch's group_norm and silu
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cuda]
+          add_bias:
+            reference: eager sums and torch's interpolate
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cuda]
+        records: []
   linear:
     path: kernels/linear
     repo_id: samebits/linear
     versions:
       1:
         source_hash: 6ab713255f3838d23a5f4af871d1f212d8c307f897b51d05cff16a82529cc73e
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           linear:
             reference: F.linear, and eager PyTorch's steps after it
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
           under_grad:
             reference: F.linear, and eager PyTorch's steps after it
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              - input.grad
-              - weight.grad
-              - bias.grad
-              - down.grad
-              - up.grad
-              - gate.grad
-              - table.grad
-              - residual.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, input.grad, weight.grad, bias.grad, down.grad, up.grad, gate.grad, table.grad,
+                residual.grad]
+              devices: [cpu, cuda]
         records: []
   norm-modulate:
     path: kernels/norm-modulate
@@ -785,1339 +358,792 @@ ops:
     versions:
       1:
         source_hash: d22d09a7892ff6adb5711c40ca36a1e1b9b9bcd1d7a5962c7f348899cf451fdd
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           norm_modulate:
-            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and
-              eager's * and +
+            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and eager's * and +
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cpu
+              tensors: [out]
+              devices: [cpu]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cuda
-              unless:
-              - diffusers' RMSNorm at a size where torch's sum depends on the number
-                of rows
+              tensors: [out]
+              devices: [cuda]
+              unless: [diffusers' RMSNorm at a size where torch's sum depends on the number of rows]
             - kind: batch-invariant
-              tensors:
-              - x.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [x.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              - shift.grad
-              - scale.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad, shift.grad, scale.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - x.grad
-              - shift.grad
-              - scale.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
+              tensors: [x.grad, shift.grad, scale.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
           with_tables:
-            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and
-              eager's * and +
+            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and eager's * and +
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cpu
+              tensors: [out]
+              devices: [cpu]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cuda
-              unless:
-              - diffusers' RMSNorm at a size where torch's sum depends on the number
-                of rows
+              tensors: [out]
+              devices: [cuda]
+              unless: [diffusers' RMSNorm at a size where torch's sum depends on the number of rows]
             - kind: batch-invariant
-              tensors:
-              - x.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [x.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              - shift.grad
-              - scale.grad
-              - shift_table.grad
-              - scale_table.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - x.grad
-              - shift.grad
-              - scale.grad
-              - shift_table.grad
-              - scale_table.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
-              unless:
-              - a half type with round_once
+              tensors: [x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+              unless: [a half type with round_once]
             - kind: bounded
-              tensors:
-              - x.grad
-              - shift.grad
-              - scale.grad
-              - shift_table.grad
-              - scale_table.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows'
-              unless:
-              - a rounding to the dtype at each step
+              tensors: [x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows'
+              unless: [a rounding to the dtype at each step]
           with_weight_and_bias:
-            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and
-              eager's * and +
+            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and eager's * and +
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cpu
+              tensors: [out]
+              devices: [cpu]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cuda
-              unless:
-              - diffusers' RMSNorm at a size where torch's sum depends on the number
-                of rows
+              tensors: [out]
+              devices: [cuda]
+              unless: [diffusers' RMSNorm at a size where torch's sum depends on the number of rows]
             - kind: batch-invariant
-              tensors:
-              - x.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [x.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              - weight.grad
-              - bias.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad, weight.grad, bias.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - x.grad
-              - weight.grad
-              - bias.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
-              unless:
-              - a half type with round_once
+              tensors: [x.grad, weight.grad, bias.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+              unless: [a half type with round_once]
             - kind: bounded
-              tensors:
-              - x.grad
-              - weight.grad
-              - bias.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows'
-              unless:
-              - a rounding to the dtype at each step
+              tensors: [x.grad, weight.grad, bias.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows'
+              unless: [a rounding to the dtype at each step]
           with_weight:
-            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and
-              eager's * and +
+            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and eager's * and +
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cpu
+              tensors: [out]
+              devices: [cpu]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cuda
-              unless:
-              - diffusers' RMSNorm at a size where torch's sum depends on the number
-                of rows
+              tensors: [out]
+              devices: [cuda]
+              unless: [diffusers' RMSNorm at a size where torch's sum depends on the number of rows]
             - kind: batch-invariant
-              tensors:
-              - x.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [x.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              - shift.grad
-              - scale.grad
-              - weight.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad, shift.grad, scale.grad, weight.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - x.grad
-              - shift.grad
-              - scale.grad
-              - weight.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
+              tensors: [x.grad, shift.grad, scale.grad, weight.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
           with_residual:
-            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and
-              eager's * and +
+            reference: torch's layer_norm or rms_norm, or diffusers' RMSNorm, and eager's * and +
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cpu
+              tensors: [out]
+              devices: [cpu]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cuda
-              unless:
-              - diffusers' RMSNorm at a size where torch's sum depends on the number
-                of rows
+              tensors: [out]
+              devices: [cuda]
+              unless: [diffusers' RMSNorm at a size where torch's sum depends on the number of rows]
             - kind: batch-invariant
-              tensors:
-              - x.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [x.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              - shift.grad
-              - scale.grad
-              - shift_table.grad
-              - scale_table.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
             - kind: bitwise
-              tensors:
-              - residual
-              devices:
-              - cpu
-              - cuda
+              tensors: [residual]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - x.grad
-              - shift.grad
-              - scale.grad
-              - shift_table.grad
-              - scale_table.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
-              unless:
-              - a half type with round_once
+              tensors: [x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+              unless: [a half type with round_once]
             - kind: bounded
-              tensors:
-              - x.grad
-              - shift.grad
-              - scale.grad
-              - shift_table.grad
-              - scale_table.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows'
-              unless:
-              - a rounding to the dtype at each step
-        records:
-        - kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [x.grad, shift.grad, scale.grad, shift_table.grad, scale_table.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows'
+              unless: [a rounding to the dtype at each step]
+        records: [kernels/norm-modulate/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/norm-modulate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   norm-rotary:
     path: kernels/norm-rotary
     repo_id: samebits/norm-rotary
     versions:
       1:
         source_hash: b8d368af793c6806c7805740a9894bcdbf5eda9d67f62d215d7d25209f04e5b2
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           norm_rotary:
-            reference: torch's or diffusers' RMSNorm, diffusers' rotary embeddings
-              and torch.cat
+            reference: torch's or diffusers' RMSNorm, diffusers' rotary embeddings and torch.cat
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - x.grad
-              devices:
-              - cpu
-              unless:
-              - a complex product, whose last bits on the CPU depend on where a thread's
-                stretch ends
+              tensors: [out, x.grad]
+              devices: [cpu]
+              unless: ['a complex product, whose last bits on the CPU depend on where a thread''s stretch
+                  ends']
             - kind: batch-invariant
-              tensors:
-              - out
-              - x.grad
-              devices:
-              - cuda
+              tensors: [out, x.grad]
+              devices: [cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              - weight.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad, weight.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - x.grad
-              - weight.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
+              tensors: [x.grad, weight.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
           with_tables_per_head:
-            reference: torch's or diffusers' RMSNorm, diffusers' rotary embeddings
-              and torch.cat
+            reference: torch's or diffusers' RMSNorm, diffusers' rotary embeddings and torch.cat
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - x.grad
-              devices:
-              - cpu
-              unless:
-              - a complex product, whose last bits on the CPU depend on where a thread's
-                stretch ends
+              tensors: [out, x.grad]
+              devices: [cpu]
+              unless: ['a complex product, whose last bits on the CPU depend on where a thread''s stretch
+                  ends']
             - kind: batch-invariant
-              tensors:
-              - out
-              - x.grad
-              devices:
-              - cuda
+              tensors: [out, x.grad]
+              devices: [cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              - weight.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad, weight.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - x.grad
-              - weight.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
+              tensors: [x.grad, weight.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
           with_then:
-            reference: torch's or diffusers' RMSNorm, diffusers' rotary embeddings
-              and torch.cat
+            reference: torch's or diffusers' RMSNorm, diffusers' rotary embeddings and torch.cat
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - x.grad
-              - then_x.grad
-              devices:
-              - cpu
-              unless:
-              - a complex product, whose last bits on the CPU depend on where a thread's
-                stretch ends
+              tensors: [out, x.grad, then_x.grad]
+              devices: [cpu]
+              unless: ['a complex product, whose last bits on the CPU depend on where a thread''s stretch
+                  ends']
             - kind: batch-invariant
-              tensors:
-              - out
-              - x.grad
-              - then_x.grad
-              devices:
-              - cuda
+              tensors: [out, x.grad, then_x.grad]
+              devices: [cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              - weight.grad
-              - then_x.grad
-              - then_weight.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad, weight.grad, then_x.grad, then_weight.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - x.grad
-              - weight.grad
-              - then_x.grad
-              - then_weight.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for a row''s gradient and 64 + B * S / 4 for a sum over rows;
-                an RMS error at most 1.01 times eager''s'
-        records:
-        - kernels/norm-rotary/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [x.grad, weight.grad, then_x.grad, then_weight.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
+                gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
+        records: [kernels/norm-rotary/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   qk-norm-rotary:
     path: kernels/qk-norm-rotary
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
         source_hash: 7c2c9f2a5d127be8f34f319b3ddde822878a383f13b29ee24d5dd0dc7dd4c279
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
             reference: torch's rms_norm, then _apply_rotary_emb of diffusers' MiniMax-H3
             claims:
             - kind: bitwise
-              tensors:
-              - q_out
-              - k_out
-              devices:
-              - cpu
-              - cuda
+              tensors: [q_out, k_out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - q_out
-              - k_out
-              - q.grad
-              - k.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [q_out, k_out, q.grad, k.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - q_out
-              - k_out
-              - q.grad
-              - k.grad
-              - q_weight.grad
-              - k_weight.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [q_out, k_out, q.grad, k.grad, q_weight.grad, k_weight.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - q.grad
-              - k.grad
-              - q_weight.grad
-              - k_weight.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with
-                n = 64 for q and k and heads + B * S / 128 + 64 for the weights; an
-                RMS error no larger than eager''s'
-        records:
-        - kernels/qk-norm-rotary/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/qk-norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [q.grad, k.grad, q_weight.grad, k_weight.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for q and
+                k and heads + B * S / 128 + 64 for the weights; an RMS error no larger than eager''s'
+        records: [kernels/qk-norm-rotary/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/qk-norm-rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   rotary:
     path: kernels/rotary
     repo_id: samebits/rotary
     versions:
       1:
         source_hash: acd217705e5bf8fc3d449022f091acf3d7f0fe65379e308df5957d91dae6833b
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           rotate_qk:
             reference: (x1 * cos - x2 * sin, x1 * sin + x2 * cos) in eager PyTorch
             claims:
             - kind: bitwise
-              tensors:
-              - q_out
-              - k_out
-              devices:
-              - cpu
-              - cuda
+              tensors: [q_out, k_out]
+              devices: [cpu, cuda]
             - kind: bitwise
-              tensors:
-              - q.grad
-              - k.grad
-              devices:
-              - cpu
-              - cuda
-              unless:
-              - rounding="once"
+              tensors: [q.grad, k.grad]
+              devices: [cpu, cuda]
+              unless: [rounding="once"]
             - kind: batch-invariant
-              tensors:
-              - q_out
-              - k_out
-              - q.grad
-              - k.grad
-              - cos.grad
-              - sin.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - q_out
-              - k_out
-              - q.grad
-              - k.grad
-              - cos.grad
-              - sin.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
             - kind: portable
-              tensors:
-              - q_out
-              - k_out
-              - q.grad
-              - k.grad
-              - cos.grad
-              - sin.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - cos.grad
-              - sin.grad
-              devices:
-              - cpu
-              - cuda
-              bound: the fp64 sum of the terms, rounded to float32 and then to the
-                tables' dtype
+              tensors: [cos.grad, sin.grad]
+              devices: [cpu, cuda]
+              bound: the fp64 sum of the terms, rounded to float32 and then to the tables' dtype
           apply_rotary_transformers:
             reference: transformers' apply_rotary_pos_emb
             claims:
             - kind: bitwise
-              tensors:
-              - q_out
-              - k_out
-              devices:
-              - cpu
-              - cuda
+              tensors: [q_out, k_out]
+              devices: [cpu, cuda]
             - kind: bitwise
-              tensors:
-              - q.grad
-              - k.grad
-              devices:
-              - cpu
-              - cuda
-              unless:
-              - rounding="once"
+              tensors: [q.grad, k.grad]
+              devices: [cpu, cuda]
+              unless: [rounding="once"]
             - kind: batch-invariant
-              tensors:
-              - q_out
-              - k_out
-              - q.grad
-              - k.grad
-              - cos.grad
-              - sin.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - q_out
-              - k_out
-              - q.grad
-              - k.grad
-              - cos.grad
-              - sin.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
             - kind: portable
-              tensors:
-              - q_out
-              - k_out
-              - q.grad
-              - k.grad
-              - cos.grad
-              - sin.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [q_out, k_out, q.grad, k.grad, cos.grad, sin.grad]
+              devices: [cpu, cuda]
             - kind: bounded
-              tensors:
-              - cos.grad
-              - sin.grad
-              devices:
-              - cpu
-              - cuda
-              bound: the fp64 sum of the terms, rounded to float32 and then to the
-                tables' dtype
+              tensors: [cos.grad, sin.grad]
+              devices: [cpu, cuda]
+              bound: the fp64 sum of the terms, rounded to float32 and then to the tables' dtype
           apply_rotary:
             reference: (x1 * cos - x2 * sin, x1 * sin + x2 * cos) in eager PyTorch
             claims:
             - kind: bitwise
-              tensors:
-              - out1
-              - out2
-              devices:
-              - cpu
-              - cuda
+              tensors: [out1, out2]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out1
-              - out2
-              devices:
-              - cpu
-              - cuda
+              tensors: [out1, out2]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out1
-              - out2
-              devices:
-              - cpu
-              - cuda
+              tensors: [out1, out2]
+              devices: [cpu, cuda]
             - kind: portable
-              tensors:
-              - out1
-              - out2
-              devices:
-              - cpu
-              - cuda
-        records:
-        - kernels/rotary/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out1, out2]
+              devices: [cpu, cuda]
+        records: [kernels/rotary/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/rotary/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   swiglu:
     path: kernels/swiglu
     repo_id: samebits/swiglu
     versions:
       1:
         source_hash: a358128caf59efa7379cd368eb9f37b80ade24057a2f151ba2df301ce02f2f02
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           swiglu:
             reference: diffusers' SwiGLU.forward, after its projection
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              - x.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - x.grad
-              devices:
-              - cuda
+              tensors: [out, x.grad]
+              devices: [cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              devices:
-              - cuda
-        records:
-        - kernels/swiglu/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/swiglu/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out, x.grad]
+              devices: [cuda]
+        records: [kernels/swiglu/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/swiglu/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   temporal-attention:
     path: kernels/temporal-attention
     repo_id: samebits/temporal-attention
     versions:
       1:
         source_hash: b9e9c92602e9d1c6af5d036e805ca9c09323bbbb652a11f809eaba5bcbb20b77
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           attention:
-            reference: torch's scaled_dot_product_attention, with any bias as its
-              mask
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              unless:
-              - a policy
+              tensors: [out]
+              devices: [cpu, cuda]
+              unless: [a policy]
             - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
               bound: 'against fp64: a relative error of at most 0.004'
-              unless:
-              - framewise calls as its oracle
-              - no policy
+              unless: [framewise calls as its oracle, no policy]
             - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
               bound: 'against fp64 framewise calls: a relative error of at most 0.004'
-              unless:
-              - the formula as its oracle
+              unless: [the formula as its oracle]
             - kind: bounded
-              tensors:
-              - q.grad
-              - k.grad
-              - v.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: a relative error of at most 0.004, and at most
-                1.5 times torch''s'
+              tensors: [q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.004, and at most 1.5 times torch''s'
             - kind: repeatable
-              tensors:
-              - out
-              - q.grad
-              - k.grad
-              - v.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - q.grad
-              - k.grad
-              - v.grad
-              devices:
-              - cpu
-              - cuda
-              unless:
-              - no policy and under 32768 rows
+              tensors: [out, q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
+              unless: [no policy and under 32768 rows]
           int8_attention:
-            reference: torch's scaled_dot_product_attention, with any bias as its
-              mask
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
             claims:
             - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: a relative error of at most 0.0156, or the overlay''s
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.0156, or the overlay''s where it recorded
+                the case'
+              unless: [framewise calls as its oracle]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.0156, or the overlay''s
                 where it recorded the case'
-              unless:
-              - framewise calls as its oracle
-            - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64 framewise calls: a relative error of at most 0.0156,
-                or the overlay''s where it recorded the case'
-              unless:
-              - the formula as its oracle
+              unless: [the formula as its oracle]
             - kind: repeatable
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
           sol_attention:
-            reference: torch's scaled_dot_product_attention, with any bias as its
-              mask
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
             claims:
             - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: a relative error of at most 0.004, given its own
-                mask'
-              unless:
-              - framewise calls as its oracle
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.004, given its own mask'
+              unless: [framewise calls as its oracle]
             - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64 framewise calls: a relative error of at most 0.004,
-                given its own mask'
-              unless:
-              - the formula as its oracle
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.004, given its own mask'
+              unless: [the formula as its oracle]
             - kind: bounded
-              tensors:
-              - mask
-              devices:
-              - cpu
-              - cuda
+              tensors: [mask]
+              devices: [cpu, cuda]
               bound: fp64's, but for scores within 1e-4 deviations of the threshold
             - kind: repeatable
-              tensors:
-              - out
-              - mask
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, mask]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - mask
-              devices:
-              - cpu
-              - cuda
-        records:
-        - kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json
-        - kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out, mask]
+              devices: [cpu, cuda]
+        records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
         source_hash: 2bd4c4736216a5ce6ceb690ceb14e857a36355dfcd8543ad476fd9a5653bd40f
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           attention:
-            reference: torch's scaled_dot_product_attention, with any bias as its
-              mask
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              unless:
-              - a policy or a mask
+              tensors: [out]
+              devices: [cpu, cuda]
+              unless: [a policy or a mask]
             - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
               bound: 'against fp64: a relative error of at most 0.004'
-              unless:
-              - framewise calls as its oracle
-              - no policy
+              unless: [framewise calls as its oracle, no policy]
             - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
               bound: 'against fp64 framewise calls: a relative error of at most 0.004'
-              unless:
-              - the formula as its oracle
+              unless: [the formula as its oracle]
             - kind: bounded
-              tensors:
-              - q.grad
-              - k.grad
-              - v.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: a relative error of at most 0.004, and at most
-                1.5 times torch''s'
+              tensors: [q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.004, and at most 1.5 times torch''s'
             - kind: repeatable
-              tensors:
-              - out
-              - q.grad
-              - k.grad
-              - v.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - q.grad
-              - k.grad
-              - v.grad
-              devices:
-              - cpu
-              - cuda
-              unless:
-              - no policy and under 32768 rows
+              tensors: [out, q.grad, k.grad, v.grad]
+              devices: [cpu, cuda]
+              unless: [no policy and under 32768 rows]
           int8_attention:
-            reference: torch's scaled_dot_product_attention, with any bias as its
-              mask
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
             claims:
             - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: a relative error of at most 0.0156, or the overlay''s
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.0156, or the overlay''s where it recorded
+                the case; 0.03 with outlier rows'
+              unless: [framewise calls as its oracle]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.0156, or the overlay''s
                 where it recorded the case; 0.03 with outlier rows'
-              unless:
-              - framewise calls as its oracle
-            - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64 framewise calls: a relative error of at most 0.0156,
-                or the overlay''s where it recorded the case; 0.03 with outlier rows'
-              unless:
-              - the formula as its oracle
+              unless: [the formula as its oracle]
             - kind: repeatable
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
           fast_int8_attention:
-            reference: torch's scaled_dot_product_attention, with any bias as its
-              mask
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
             claims:
             - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: a relative error of at most 0.038; 0.06 with outlier
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.038; 0.06 with outlier rows'
+              unless: [framewise calls as its oracle]
+            - kind: bounded
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.038; 0.06 with outlier
                 rows'
-              unless:
-              - framewise calls as its oracle
-            - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64 framewise calls: a relative error of at most 0.038;
-                0.06 with outlier rows'
-              unless:
-              - the formula as its oracle
+              unless: [the formula as its oracle]
             - kind: repeatable
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
           sol_attention:
-            reference: torch's scaled_dot_product_attention, with any bias as its
-              mask
+            reference: torch's scaled_dot_product_attention, with any bias as its mask
             claims:
             - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64: a relative error of at most 0.004, given its own
-                mask'
-              unless:
-              - framewise calls as its oracle
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64: a relative error of at most 0.004, given its own mask'
+              unless: [framewise calls as its oracle]
             - kind: bounded
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64 framewise calls: a relative error of at most 0.004,
-                given its own mask'
-              unless:
-              - the formula as its oracle
+              tensors: [out]
+              devices: [cpu, cuda]
+              bound: 'against fp64 framewise calls: a relative error of at most 0.004, given its own mask'
+              unless: [the formula as its oracle]
             - kind: bounded
-              tensors:
-              - mask
-              devices:
-              - cpu
-              - cuda
+              tensors: [mask]
+              devices: [cpu, cuda]
               bound: fp64's, but for scores within 1e-4 deviations of the threshold
             - kind: repeatable
-              tensors:
-              - out
-              - mask
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, mask]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - mask
-              devices:
-              - cpu
-              - cuda
-              unless:
-              - exact rows
-        records:
-        - kernels/temporal-attention/evidence/records/v2-cpu-x86_64-avx512-torch2.13.json
-        - kernels/temporal-attention/evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out, mask]
+              devices: [cpu, cuda]
+              unless: [exact rows]
+        records: [kernels/temporal-attention/evidence/records/v2-cpu-x86_64-avx512-torch2.13.json, kernels/temporal-attention/evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   tensor-digest:
     path: kernels/tensor-digest
     repo_id: samebits/tensor-digest
     versions:
       1:
         source_hash: 71e862081a49187609956f129a26d66e5028922381d0722fcb3c93b541aaa1ae
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           digest:
             reference: the card's formula in torch's integer ops
             claims:
             - kind: bitwise
-              tensors:
-              - digests
-              devices:
-              - cpu
-              - cuda
+              tensors: [digests]
+              devices: [cpu, cuda]
             - kind: portable
-              tensors:
-              - digests
-              devices:
-              - cpu
-              - cuda
+              tensors: [digests]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - digests
-              devices:
-              - cpu
-              - cuda
+              tensors: [digests]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - digests
-              devices:
-              - cpu
-              - cuda
-        records:
-        - kernels/tensor-digest/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/tensor-digest/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [digests]
+              devices: [cpu, cuda]
+        records: [kernels/tensor-digest/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/tensor-digest/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   timestep-sinusoid:
     path: kernels/timestep-sinusoid
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
         source_hash: 6ac0699aedf925d1909671898fd50b2fd3053c0f335eca160f4b2faaf50505db
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
             reference: diffusers' get_timestep_embedding
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - timesteps.grad
-              devices:
-              - cuda
+              tensors: [out, timesteps.grad]
+              devices: [cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - timesteps.grad
-              devices:
-              - cuda
+              tensors: [out, timesteps.grad]
+              devices: [cuda]
             - kind: bounded
-              tensors:
-              - timesteps.grad
-              devices:
-              - cpu
-              - cuda
-              bound: 'against fp64 at the forward''s float32 frequencies and angles:
-                (ceil(half / 32) + 13) * 2^-24 * sum(|term|) short of overflow and
-                underflow, then one rounding'
-        records:
-        - kernels/timestep-sinusoid/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/timestep-sinusoid/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [timesteps.grad]
+              devices: [cpu, cuda]
+              bound: 'against fp64 at the forward''s float32 frequencies and angles: (ceil(half / 32)
+                + 13) * 2^-24 * sum(|term|) short of overflow and underflow, then one rounding'
+        records: [kernels/timestep-sinusoid/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/timestep-sinusoid/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   transformers-layers:
     path: kernels/transformers-layers
     repo_id: samebits/transformers-layers
     versions:
       1:
         source_hash: 28162b9eac7b0d7c0a182cbdfd60b42e0cc052e2dfa823dd3889af4e18bfbc69
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           RMSNorm:
-            reference: transformers' LlamaRMSNorm, and Olmo2RMSNorm, which it leaves
-              alone
+            reference: transformers' LlamaRMSNorm, and Olmo2RMSNorm, which it leaves alone
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
           GatedMLP:
             reference: transformers' LlamaMLP
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
+              tensors: [out]
+              devices: [cpu, cuda]
           apply_rotary_transformers:
             reference: transformers' apply_rotary_pos_emb of Llama
             claims:
             - kind: bitwise
-              tensors:
-              - q_out
-              - k_out
-              - q.grad
-              - k.grad
-              devices:
-              - cpu
-              - cuda
-        records:
-        - kernels/transformers-layers/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
+              tensors: [q_out, k_out, q.grad, k.grad]
+              devices: [cpu, cuda]
+        records: [kernels/transformers-layers/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   transpose:
     path: kernels/transpose
     repo_id: samebits/transpose
     versions:
       1:
         source_hash: 78019a51200d7e341176eaf5407cec4021b62857eadd201515279c88b36562b6
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           transpose:
             reference: x.mT.contiguous()
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              - x.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
             - kind: batch-invariant
-              tensors:
-              - out
-              - x.grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - out
-              - x.grad
-              devices:
-              - cpu
-              - cuda
-        records:
-        - kernels/transpose/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - kernels/transpose/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out, x.grad]
+              devices: [cpu, cuda]
+        records: [kernels/transpose/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/transpose/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   weight-codec:
     path: kernels/weight-codec
     repo_id: samebits/weight-codec
     versions:
       1:
         source_hash: 7b575bac902240831c1874685cecd60c498cfaaace4b6d4fa926171f73d3e803
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           decode:
             reference: a copy of the tensor that was encoded
             claims:
             - kind: bitwise
-              tensors:
-              - decoded
-              - decoded on the host
-              devices:
-              - cpu
-              - cuda
+              tensors: [decoded, decoded on the host]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - decoded
-              - decoded on the host
-              devices:
-              - cpu
-              - cuda
-        records:
-        - kernels/weight-codec/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
+              tensors: [decoded, decoded on the host]
+              devices: [cpu, cuda]
+        records: [kernels/weight-codec/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+  autoencoder-hunyuan-video15:
+    path: models/autoencoder-hunyuan-video15
+    repo_id: samebits/autoencoder-hunyuan-video15
+    versions:
+      1:
+        source_hash: bbfc372fcac26f405f9957353d2df3afd5bd637ebaea0f236fb8b292696ecda5
+        backends: [cpu, cuda]
+        model:
+          title: HunyuanVideo 1.5's autoencoder
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Decoder3D',
+            'diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Encoder3D']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLHunyuanVideo15
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-kl:
+    path: models/autoencoder-kl
+    repo_id: samebits/autoencoder-kl
+    versions:
+      1:
+        source_hash: e1c3f7a0b2484dbd3bdb866c5e87cbf5d272f70e3609c40230c3b90e7097a94c
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKL
+          role: decoder
+          classes: ['diffusers.models.autoencoders.vae:Decoder', 'diffusers.models.autoencoders.vae:Encoder']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKL and AutoencoderKLFlux2
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-ltx2:
+    path: models/autoencoder-ltx2
+    repo_id: samebits/autoencoder-ltx2
+    versions:
+      1:
+        source_hash: 898a4c30770f331e19bb5620eb76907d2040e1027b0a1db8e13a91a9d3c7d502
+        backends: [cpu, cuda]
+        model:
+          title: LTX-2's autoencoder
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoEncoder3d']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLLTX2Video
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-minimax-h3:
+    path: models/autoencoder-minimax-h3
+    repo_id: samebits/autoencoder-minimax-h3
+    versions:
+      1:
+        source_hash: 4feb92e052cace2e279564ccf42ee145d5ec468685c91b26a561f04f35bdee40
+        backends: [cpu, cuda]
+        model:
+          title: MiniMax-H3's autoencoder
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoTransformerBlock',
+            'diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoAttention', 'diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoEncoder3d']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLMiniMaxH3
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-wan:
+    path: models/autoencoder-wan
+    repo_id: samebits/autoencoder-wan
+    versions:
+      1:
+        source_hash: 8ef99b548b1ad3c81d31091c6b02a2f65f5d20e01eab0cfe29ec688ef0b675b2
+        backends: [cpu, cuda]
+        model:
+          title: Wan's autoencoder
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_wan:WanDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_wan:WanEncoder3d',
+            'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageEncoder3d']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLWan and AutoencoderKLQwenImage
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   chroma:
     path: models/chroma
     repo_id: samebits/chroma
     versions:
       1:
         source_hash: b3299a6548904f7e6f772ea55cf984cea0d79323b4f27c1215383ea8ec3503b3
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Chroma
-          classes:
-          - diffusers.models.transformers.transformer_chroma:ChromaTransformerBlock
-          - diffusers.models.transformers.transformer_chroma:ChromaSingleTransformerBlock
+          classes: ['diffusers.models.transformers.transformer_chroma:ChromaTransformerBlock', 'diffusers.models.transformers.transformer_chroma:ChromaSingleTransformerBlock']
           options:
             attention: {}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_chroma:ChromaTransformer2DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - timestep
-              - attention_mask
-              - joint_attention_kwargs
-              - controlnet_block_samples
-              - controlnet_single_block_samples
+              tensors: [hidden_states, encoder_hidden_states, timestep, attention_mask, joint_attention_kwargs,
+                controlnet_block_samples, controlnet_single_block_samples]
               lists: []
               matrices: []
-              shared:
-              - img_ids
-              - txt_ids
+              shared: [img_ids, txt_ids]
               together: true
         functions:
           layers:
             reference: diffusers' ChromaTransformer2DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/chroma/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/chroma/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   flux:
     path: models/flux
     repo_id: samebits/flux
     versions:
       1:
         source_hash: 8c4adfd7a2d88639fd3f57548bbf5351eb58388eda5a6e51c20f6ff9042616ee
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Flux.1
-          classes:
-          - diffusers.models.transformers.transformer_flux:FluxTransformerBlock
-          - diffusers.models.transformers.transformer_flux:FluxSingleTransformerBlock
-          - diffusers.models.transformers.transformer_flux:FluxAttention
+          classes: ['diffusers.models.transformers.transformer_flux:FluxTransformerBlock', 'diffusers.models.transformers.transformer_flux:FluxSingleTransformerBlock',
+            'diffusers.models.transformers.transformer_flux:FluxAttention']
           options:
-            attention:
-              temporal-attention: 2
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_flux:FluxTransformer2DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - pooled_projections
-              - timestep
-              - guidance
-              - joint_attention_kwargs
-              - controlnet_block_samples
-              - controlnet_single_block_samples
+              tensors: [hidden_states, encoder_hidden_states, pooled_projections, timestep, guidance,
+                joint_attention_kwargs, controlnet_block_samples, controlnet_single_block_samples]
               lists: []
-              matrices:
-              - img_ids
-              - txt_ids
+              matrices: [img_ids, txt_ids]
               shared: []
               together: true
         functions:
@@ -2125,46 +1151,28 @@ ops:
             reference: diffusers' FluxTransformer2DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/flux/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - models/flux/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/flux/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/flux/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux2:
     path: models/flux2
     repo_id: samebits/flux2
     versions:
       1:
         source_hash: ffbf28ffef898bb5c8e851d1823fd371ae6a3dce44d948b84485abab699e13b7
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Flux.2
-          classes:
-          - diffusers.models.transformers.transformer_flux2:Flux2TransformerBlock
-          - diffusers.models.transformers.transformer_flux2:Flux2SingleTransformerBlock
-          - diffusers.models.transformers.transformer_flux2:Flux2Attention
-          - diffusers.models.transformers.transformer_flux2:Flux2ParallelSelfAttention
+          classes: ['diffusers.models.transformers.transformer_flux2:Flux2TransformerBlock', 'diffusers.models.transformers.transformer_flux2:Flux2SingleTransformerBlock',
+            'diffusers.models.transformers.transformer_flux2:Flux2Attention', 'diffusers.models.transformers.transformer_flux2:Flux2ParallelSelfAttention']
           options:
-            attention:
-              temporal-attention: 2
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_flux2:Flux2Transformer2DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - timestep
-              - guidance
-              - joint_attention_kwargs
+              tensors: [hidden_states, encoder_hidden_states, timestep, guidance, joint_attention_kwargs]
               lists: []
-              matrices:
-              - img_ids
-              - txt_ids
+              matrices: [img_ids, txt_ids]
               shared: []
               together: true
         functions:
@@ -2172,89 +1180,56 @@ ops:
             reference: diffusers' Flux2Transformer2DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/flux2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - models/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/flux2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/flux2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux3:
     path: models/flux3
     repo_id: samebits/flux3
     versions:
       1:
         source_hash: 0d4ab94667016ff774cba01039ed4156360ca75ad8269d55683ecd54f3b3998a
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Flux 3
-          classes:
-          - diffusers.models.transformers.transformer_flux3:Flux3ModeTransformerBlock
-          - diffusers.models.transformers.transformer_flux3:Flux3SingleTransformerBlock
-          - diffusers.models.transformers.transformer_flux3:Flux3Attention
+          classes: ['diffusers.models.transformers.transformer_flux3:Flux3ModeTransformerBlock', 'diffusers.models.transformers.transformer_flux3:Flux3SingleTransformerBlock',
+            'diffusers.models.transformers.transformer_flux3:Flux3Attention']
           options:
-            attention:
-              temporal-attention: 2
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_flux3:Flux3Transformer2DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - timestep
-              - image_cond_hidden_states
-              - target_timestep
-              - attention_kwargs
+              tensors: [hidden_states, encoder_hidden_states, timestep, image_cond_hidden_states, target_timestep,
+                attention_kwargs]
               lists: []
               matrices: []
-              shared:
-              - img_ids
-              - txt_ids
-              - image_cond_ids
+              shared: [img_ids, txt_ids, image_cond_ids]
               together: true
         functions:
           layers:
             reference: diffusers' Flux3Transformer2DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/flux3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/flux3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   hunyuan-video15:
     path: models/hunyuan-video15
     repo_id: samebits/hunyuan-video15
     versions:
       1:
         source_hash: b4989e10ec1d8b6b72ae819f3709685dc98e0806e63ebb333bfd2ebc0e195718
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
-          classes:
-          - diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15TransformerBlock
+          classes: ['diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15TransformerBlock']
           options:
-            attention:
-              temporal-attention: 2
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_hunyuan_video15:HunyuanVideo15Transformer3DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - encoder_attention_mask
-              - encoder_hidden_states_2
-              - encoder_attention_mask_2
-              - image_embeds
-              - timestep
-              - timestep_r
+              tensors: [hidden_states, encoder_hidden_states, encoder_attention_mask, encoder_hidden_states_2,
+                encoder_attention_mask_2, image_embeds, timestep, timestep_r]
               lists: []
               matrices: []
               shared: []
@@ -2264,92 +1239,55 @@ ops:
             reference: diffusers' HunyuanVideo15Transformer3DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - models/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/hunyuan-video15/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   krea2:
     path: models/krea2
     repo_id: samebits/krea2
     versions:
       1:
         source_hash: 44166a16c06cb919095f665c3fd9cbfe3d94238e3fae6f298cb156b2adc7d5b3
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Krea 2
-          classes:
-          - diffusers.models.transformers.transformer_krea2:Krea2TransformerBlock
-          - diffusers.models.transformers.transformer_krea2:Krea2Attention
+          classes: ['diffusers.models.transformers.transformer_krea2:Krea2TransformerBlock', 'diffusers.models.transformers.transformer_krea2:Krea2Attention']
           options:
-            attention:
-              temporal-attention: 2
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_krea2:Krea2Transformer2DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - timestep
-              - encoder_attention_mask
-              - attention_kwargs
+              tensors: [hidden_states, encoder_hidden_states, timestep, encoder_attention_mask, attention_kwargs]
               lists: []
               matrices: []
-              shared:
-              - position_ids
+              shared: [position_ids]
               together: true
         functions:
           layers:
             reference: diffusers' Krea2Transformer2DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/krea2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/krea2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   ltx2:
     path: models/ltx2
     repo_id: samebits/ltx2
     versions:
       1:
         source_hash: 672a833ab7507aaff91fd519d0ff4dcc59ef2fdef4cf485b7ba73187db6cebab
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: LTX-2
-          classes:
-          - diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformerBlock
+          classes: ['diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformerBlock']
           options:
-            attention:
-              temporal-attention: 2
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_ltx2:LTX2VideoTransformer3DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - audio_hidden_states
-              - audio_encoder_hidden_states
-              - timestep
-              - audio_timestep
-              - sigma
-              - audio_sigma
-              - encoder_attention_mask
-              - audio_encoder_attention_mask
-              - video_coords
-              - audio_coords
-              - perturbation_mask
-              - video_self_attention_mask
-              - video_keyframes_mask
+              tensors: [hidden_states, encoder_hidden_states, audio_hidden_states, audio_encoder_hidden_states,
+                timestep, audio_timestep, sigma, audio_sigma, encoder_attention_mask, audio_encoder_attention_mask,
+                video_coords, audio_coords, perturbation_mask, video_self_attention_mask, video_keyframes_mask]
               lists: []
               matrices: []
               shared: []
@@ -2359,44 +1297,27 @@ ops:
             reference: diffusers' LTX2VideoTransformer3DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/ltx2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - models/ltx2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/ltx2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/ltx2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   qwen-image:
     path: models/qwen-image
     repo_id: samebits/qwen-image
     versions:
       1:
         source_hash: 83702d96247049f9c17f72df43c0ceb2bc273c4e30ed194ce3e387376e359bbb
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Qwen-Image
-          classes:
-          - diffusers.models.transformers.transformer_qwenimage:QwenImageTransformerBlock
+          classes: ['diffusers.models.transformers.transformer_qwenimage:QwenImageTransformerBlock']
           options:
-            attention:
-              temporal-attention: 2
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_qwenimage:QwenImageTransformer2DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - encoder_hidden_states_mask
-              - timestep
-              - guidance
-              - attention_kwargs
-              - controlnet_block_samples
-              - additional_t_cond
-              lists:
-              - img_shapes
+              tensors: [hidden_states, encoder_hidden_states, encoder_hidden_states_mask, timestep, guidance,
+                attention_kwargs, controlnet_block_samples, additional_t_cond]
+              lists: [img_shapes]
               matrices: []
               shared: []
               together: true
@@ -2405,43 +1326,28 @@ ops:
             reference: diffusers' QwenImageTransformer2DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/qwen-image/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - models/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/qwen-image/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/qwen-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   qwen-image21:
     path: models/qwen-image21
     repo_id: samebits/qwen-image21
     versions:
       1:
         source_hash: a061cf0101e1efc091b85b59337deda5f501614361199507f6c068c951548abf
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
-          classes:
-          - diffusers.models.transformers.transformer_qwenimage21:QwenImage21TransformerBlock
-          - diffusers.models.transformers.transformer_qwenimage21:QwenImage21Attention
+          classes: ['diffusers.models.transformers.transformer_qwenimage21:QwenImage21TransformerBlock',
+            'diffusers.models.transformers.transformer_qwenimage21:QwenImage21Attention']
           options:
-            attention:
-              temporal-attention: 2
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_qwenimage21:QwenImage21Transformer2DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - timestep
-              - img_mask
-              - encoder_hidden_states_mask
-              - attention_kwargs
-              lists:
-              - img_shapes
+              tensors: [hidden_states, encoder_hidden_states, timestep, img_mask, encoder_hidden_states_mask,
+                attention_kwargs]
+              lists: [img_shapes]
               matrices: []
               shared: []
               together: false
@@ -2450,66 +1356,45 @@ ops:
             reference: diffusers' QwenImage21Transformer2DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/qwen-image21/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/qwen-image21/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   qwen-text:
     path: models/qwen-text
     repo_id: samebits/qwen-text
     versions:
       1:
         source_hash: faedb0cf48b7ae062e2a51c7539506ec038ebe756f0ec7e0181a21868d47bb78
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
           role: text encoder
-          classes:
-          - transformers.models.qwen3.modeling_qwen3:Qwen3RMSNorm
-          - transformers.models.qwen2_5_vl.modeling_qwen2_5_vl:Qwen2_5_VLRMSNorm
+          classes: ['transformers.models.qwen3.modeling_qwen3:Qwen3RMSNorm', 'transformers.models.qwen2_5_vl.modeling_qwen2_5_vl:Qwen2_5_VLRMSNorm']
           options: {}
         functions:
           layers:
             reference: transformers' Qwen3Model and Qwen2_5_VLTextModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/qwen-text/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/qwen-text/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   sd3:
     path: models/sd3
     repo_id: samebits/sd3
     versions:
       1:
         source_hash: 8ad739b137fd9c97f29e0f198816b638ae5552555d5b1233dee3d460f2ab71b5
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: SD3
-          classes:
-          - diffusers.models.attention:JointTransformerBlock
-          - diffusers.models.transformers.transformer_sd3:SD3SingleTransformerBlock
+          classes: ['diffusers.models.attention:JointTransformerBlock', 'diffusers.models.transformers.transformer_sd3:SD3SingleTransformerBlock']
           options:
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_sd3:SD3Transformer2DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - pooled_projections
-              - timestep
-              - block_controlnet_hidden_states
-              - joint_attention_kwargs
+              tensors: [hidden_states, encoder_hidden_states, pooled_projections, timestep, block_controlnet_hidden_states,
+                joint_attention_kwargs]
               lists: []
               matrices: []
               shared: []
@@ -2519,38 +1404,25 @@ ops:
             reference: diffusers' SD3Transformer2DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/sd3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/sd3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   wan:
     path: models/wan
     repo_id: samebits/wan
     versions:
       1:
         source_hash: dd543ae6744a94e21b1514466112939624c0a3f72adf9d874c52de08a47f6257
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Wan
-          classes:
-          - diffusers.models.transformers.transformer_wan:WanTransformerBlock
-          - diffusers.models.transformers.transformer_wan:WanAttention
+          classes: ['diffusers.models.transformers.transformer_wan:WanTransformerBlock', 'diffusers.models.transformers.transformer_wan:WanAttention']
           options:
-            attention:
-              temporal-attention: 2
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_wan:WanTransformer3DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - encoder_hidden_states_image
-              - timestep
+              tensors: [hidden_states, encoder_hidden_states, encoder_hidden_states_image, timestep]
               lists: []
               matrices: []
               shared: []
@@ -2560,81 +1432,54 @@ ops:
             reference: diffusers' WanTransformer3DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/wan/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - models/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/wan/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   wan-vace:
     path: models/wan-vace
     repo_id: samebits/wan-vace
     versions:
       1:
         source_hash: be908414a485b28eddba9f007785badfefc2e40b7a0a6a33b17c560e59ef1609
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Wan VACE
-          classes:
-          - diffusers.models.transformers.transformer_wan_vace:WanVACETransformerBlock
+          classes: ['diffusers.models.transformers.transformer_wan_vace:WanVACETransformerBlock']
           options:
             attention: {}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_wan_vace:WanVACETransformer3DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - encoder_hidden_states_image
-              - timestep
-              - control_hidden_states
+              tensors: [hidden_states, encoder_hidden_states, encoder_hidden_states_image, timestep, control_hidden_states]
               lists: []
               matrices: []
-              shared:
-              - control_hidden_states_scale
+              shared: [control_hidden_states_scale]
               together: true
         functions:
           layers:
             reference: diffusers' WanVACETransformer3DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/wan-vace/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/wan-vace/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   z-image:
     path: models/z-image
     repo_id: samebits/z-image
     versions:
       1:
         source_hash: 3f491bcdbbe84fd2636f5fb1a03cfad99ff5313d7a854b457c5f223239ffd25a
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Z-Image
-          classes:
-          - diffusers.models.transformers.transformer_z_image:ZImageTransformerBlock
+          classes: ['diffusers.models.transformers.transformer_z_image:ZImageTransformerBlock']
           options:
-            attention:
-              temporal-attention: 2
+            attention: {temporal-attention: 2}
             repeatable: {}
           batches:
             diffusers.models.transformers.transformer_z_image:ZImageTransformer2DModel:
-              tensors:
-              - t
-              lists:
-              - x
-              - cap_feats
-              - siglip_feats
-              - image_noise_mask
+              tensors: [t]
+              lists: [x, cap_feats, siglip_feats, image_noise_mask]
               matrices: []
               shared: []
               together: false
@@ -2643,27 +1488,19 @@ ops:
             reference: diffusers' ZImageTransformer2DModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/z-image/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
-        - models/z-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/z-image/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/z-image/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   z-image-controlnet:
     path: models/z-image-controlnet
     repo_id: samebits/z-image-controlnet
     versions:
       1:
         source_hash: cfe724aa80ed66cadeecbe86ba3adde8264cd3dee9c2261d5a5c7953aa8f554d
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
-          classes:
-          - diffusers.models.controlnets.controlnet_z_image:ZImageControlTransformerBlock
+          classes: ['diffusers.models.controlnets.controlnet_z_image:ZImageControlTransformerBlock']
           options:
             attention: {}
             repeatable: {}
@@ -2672,167 +1509,93 @@ ops:
             reference: diffusers' ZImageControlNetModel
             claims:
             - kind: bitwise
-              tensors:
-              - out
-              devices:
-              - cpu
-              - cuda
-        records:
-        - models/z-image-controlnet/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: [models/z-image-controlnet/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   minimax-h3:
     path: .
     repo_id: samebits/minimax-h3
     versions:
       1:
         source_hash: 33fff21fa34533a1ab5ffb8bb3a8410f39c0a4ace8bc5f20db57b151b2d0c418
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         functions:
           layers:
             reference: diffusers' MiniMaxH3Transformer3DModel
             claims:
             - kind: bitwise
-              tensors:
-              - video
-              - audio
-              devices:
-              - cpu
-              - cuda
+              tensors: [video, audio]
+              devices: [cpu, cuda]
           training:
             reference: diffusers' MiniMaxH3Transformer3DModel, trained by AdamW
             claims:
             - kind: bitwise
-              tensors:
-              - under no_grad
-              - under checkpointing
-              - under grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [under no_grad, under checkpointing, under grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - gradients
-              - weights
-              devices:
-              - cpu
-              - cuda
-        records:
-        - evidence/records/v1-cpu-x86_64-avx2-torch2.13.json
-        - evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [gradients, weights]
+              devices: [cpu, cuda]
+        records: [evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
         source_hash: 4b48aeb2387437bc814c5575812468849237b36a83dab7855fb1c5c1547bce95
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: MiniMax-H3
-          classes:
-          - diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3TransformerBlock
-          - diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3Attention
-          - diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3AdaLayerNormOut
+          classes: ['diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3TransformerBlock',
+            'diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3Attention', 'diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3AdaLayerNormOut']
           options:
-            attention:
-              temporal-attention: 1
-            repeatable:
-              temporal-attention: 1
-              adaln-row-gather: 1
+            attention: {temporal-attention: 1}
+            repeatable: {temporal-attention: 1, adaln-row-gather: 1}
         functions:
           layers:
             reference: diffusers' MiniMaxH3Transformer3DModel
             claims:
             - kind: bitwise
-              tensors:
-              - video
-              - audio
-              devices:
-              - cpu
-              - cuda
+              tensors: [video, audio]
+              devices: [cpu, cuda]
           training:
             reference: diffusers' MiniMaxH3Transformer3DModel, trained by AdamW
             claims:
             - kind: bitwise
-              tensors:
-              - under no_grad
-              - under checkpointing
-              - under grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [under no_grad, under checkpointing, under grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - gradients
-              - weights
-              devices:
-              - cpu
-              - cuda
-        records:
-        - evidence/records/v2-cpu-x86_64-avx2-torch2.13.json
-        - evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [gradients, weights]
+              devices: [cpu, cuda]
+        records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
         source_hash: 970ee4a5199f84f5cc7f772fb6de34546787c813f90b0e40278d00fbfefc50c5
-        backends:
-        - cpu
-        - cuda
+        backends: [cpu, cuda]
         model:
           title: MiniMax-H3
-          classes:
-          - diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3TransformerBlock
-          - diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3Attention
-          - diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3AdaLayerNormOut
+          classes: ['diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3TransformerBlock',
+            'diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3Attention', 'diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3AdaLayerNormOut']
           options:
-            attention:
-              temporal-attention: 2
-            temporal_bias:
-              temporal-attention: 2
-            repeatable:
-              adaln-row-gather: 1
+            attention: {temporal-attention: 2}
+            temporal_bias: {temporal-attention: 2}
+            repeatable: {adaln-row-gather: 1}
           batches:
             diffusers.models.transformers.transformer_minimax_h3:MiniMaxH3Transformer3DModel:
-              tensors:
-              - hidden_states
-              - encoder_hidden_states
-              - audio_hidden_states
+              tensors: [hidden_states, encoder_hidden_states, audio_hidden_states]
               lists: []
               matrices: []
-              shared:
-              - timestep
-              - timestep_indices
-              - token_tags
-              - position_ids
-              - video_indices
-              - audio_indices
-              - text_indices
+              shared: [timestep, timestep_indices, token_tags, position_ids, video_indices, audio_indices,
+                text_indices]
               together: true
         functions:
           layers:
             reference: diffusers' MiniMaxH3Transformer3DModel
             claims:
             - kind: bitwise
-              tensors:
-              - video
-              - audio
-              devices:
-              - cpu
-              - cuda
+              tensors: [video, audio]
+              devices: [cpu, cuda]
           training:
             reference: diffusers' MiniMaxH3Transformer3DModel, trained by AdamW
             claims:
             - kind: bitwise
-              tensors:
-              - under no_grad
-              - under checkpointing
-              - under grad
-              devices:
-              - cpu
-              - cuda
+              tensors: [under no_grad, under checkpointing, under grad]
+              devices: [cpu, cuda]
             - kind: repeatable
-              tensors:
-              - gradients
-              - weights
-              devices:
-              - cpu
-              - cuda
-        records:
-        - evidence/records/v3-cpu-x86_64-avx512-torch2.13.json
-        - evidence/records/v3-nvidia-h100-80gb-hbm3-torch2.11-cu13.json
+              tensors: [gradients, weights]
+              devices: [cpu, cuda]
+        records: [evidence/records/v3-cpu-x86_64-avx512-torch2.13.json, evidence/records/v3-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]

@@ -117,9 +117,8 @@ def _shared_files(registry: Registry, package: Package) -> dict[Path, Path]:
 
 
 def _steps_of(package: Package, shared: Path) -> list[str]:
-    """Lists the shared steps, with those of each subfolder that the package's layers import."""
-    layers = package.root / package.python_dir / "layers.py"
-    source = read_source(layers) if layers.is_file() else b""
+    """Lists the shared steps, with those of each subfolder that the package's own files import."""
+    source = b"".join(map(read_source, files_in(package.root / package.python_dir, "*.py")))
     folders = {path.parent.name for path in files_in(shared, "*/__init__.py")}
     used = [name for name in sorted(folders) if f".{STEPS}.{name}".encode() in source]
     patterns = ["*.py", *(f"{name}/*.py" for name in used)]
