@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ..contract.guards import CUSTOM_PROCESSOR
-from ..hosts.forwards import innermost
+from ..contract.interface import Part
+from ..hosts.forwards import innermost, name_of
 from .attention import AskedAttention
 from .batches import is_batch_invariant
 from .binding import Binding, binding_of, forward
@@ -109,14 +110,13 @@ class Report:
 
 def _unserved(choice: Choice, target: Target) -> Iterator[tuple[str, str]]:
     """Yields each with its class. What lies inside one that is named is not named again."""
-    known = {*choice.bindings, *choice.left}
+    known, everything = {*choice.bindings, *choice.left}, target.modules()
     parts = {
         f"{name}.{path}".lstrip(".")
         for name, binding in choice.bindings.items()
-        for path, part in binding.bound.layer.parts.items()
+        for path, part, _ in _parts_in(binding, everything[name])
         if part.kind
     }
-    everything = target.modules()
     for component, model in target.components.items():
         modules = {n: each for n, each in target.modules(component).items() if n in everything}
         if modules and known.isdisjoint(modules):
@@ -166,12 +166,20 @@ def _unfused(module: Any) -> dict[str, str | None]:
     call = binding.examine(module)
     if isinstance(call, str):
         return {"processor": "it is a custom one"} if call == CUSTOM_PROCESSOR else {"": call}
-    call, x, found = call._replace(load_weights=None), _like_input(module), {}
+    call, x = call._replace(load_weights=None), _like_input(module)
+    parts = _parts_in(binding, module)
+    return {path: part.why_not(call, module, skipped, x) for path, part, skipped in parts}
+
+
+def _parts_in(binding: Binding, module: Any) -> Iterator[tuple[str, Part, Any]]:
+    """Yields the name of each part that the module has, the part, and any module that it skips."""
     inside = dict(module.named_modules(remove_duplicate=False))
     for path, part in binding.bound.layer.parts.items():
-        if part.kind is None or path in inside:
-            found[path] = part.why_not(call, module, inside[path] if part.kind else None, x)
-    return found
+        if path.startswith("*"):
+            alike = (name for name, each in inside.items() if name_of(type(each)) == part.kind)
+            yield from ((name, part, inside[name]) for name in alike)
+        elif part.kind is None or path in inside:
+            yield path, part, inside[path] if part.kind else None
 
 
 def _like_input(module: Any) -> Tensor:

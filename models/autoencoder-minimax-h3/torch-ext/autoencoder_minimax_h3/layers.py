@@ -15,6 +15,18 @@ from ._steps.tensors import why_not_op
 from .encoding import CHANNEL_NORM, ENCODER, HOME, OP, encode
 
 HEAD_NORM = replace(RMS, op="qk-norm-rotary", limit="MAX_HEAD_SIZE")
+
+
+class _OfFloats:
+    """A norm whose input is widened first, as a part of a layer."""
+
+    kind, fusions = RMS.kind, RMS.fusions
+
+    def why_not(self, call: Call, owner: Any, module: Any, x: Tensor) -> str | None:
+        return RMS.why_not(call, owner, module, x.float())
+
+
+NORM = _OfFloats()
 Tables = tuple[Tensor, Tensor]
 
 
@@ -39,7 +51,7 @@ def _feed_forward(call: Call, module: Any, x: Tensor) -> Any:
 @layer(
     HOME,
     {
-        **{"norm1": RMS, "norm2": RMS, "scales": GATES, **shell_parts("ff")},
+        **{"norm1": NORM, "norm2": NORM, "scales": GATES, **shell_parts("ff")},
         "ff.net.0": Skipped("diffusers.models.activations:SwiGLU"),
         **{"ff.net.0.activation": SILU, **linears("ff.net.0.proj")},
     },
