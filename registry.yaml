@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 898a4c30770f331e19bb5620eb76907d2040e1027b0a1db8e13a91a9d3c7d502
+        source_hash: de69217e09248f50add79bad381c0a5d46622c72696ce1815e32953c8423744c
         backends: [cpu, cuda]
         model:
           title: LTX-2's autoencoder
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 4feb92e052cace2e279564ccf42ee145d5ec468685c91b26a561f04f35bdee40
+        source_hash: 8dc127f6f80c8d0013a0b60890505804f40d1934200a724344dfc3fbaba070e9
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3's autoencoder
