@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: aefef9c1d0a9d2e4c2979b5be1ed403c13931b4cff3caf1a944dc2954cf5ee00
+        source_hash: ac2a28fc9d9ae7341412a8b6d4103e58ea1d6e1ab4f3c4ef744821d0002f22c3
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: 5bf4278758cb4975ec7301f3f4f54658f7bb3c978754a0ed1cc55b423216bd88
+        source_hash: 4b8c6ce957ba1dc54686327c494191da4e06f77e2fe417db57c462b09f631b9f
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -61,7 +61,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: 7aa767529cdf1161f2e9712fcd71cbb07866600e1556a7d7b62a7e04c2e6785b
+        source_hash: 25baf8699ee2b7fcd19b6279a7c4b3fd146a1ad2e717a9a5aab2e5bbe5025cc5
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: 97f96fc2d7c4f9b0e2348eedac7534b3084584f87a363fe4ca60558b849b61ab
+        source_hash: c14a0ae2581d09e5da146c607a9304421f3ba87c69c7cdaef9b6bcc1dc9237ab
         backends: [cpu, cuda]
         functions:
           attention:
@@ -141,7 +141,7 @@ ops:
     repo_id: samebits/channel-norm
     versions:
       1:
-        source_hash: 3ee74e4499653a53a0dd40209e1615086c7956e12313541a7599e6e23a4bdd00
+        source_hash: da8eece357e19c14b937bc2c3cea5fd28b3342ad56f99f51e595f7194006c160
         backends: [cpu, cuda]
         functions:
           channel_norm:
@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: bb14220570eccc35b2e013a6744833e40031873f58e96f651f3c2fbe66eae2db
+        source_hash: b973f51c1bca606c226ee5a32aa7cfb641a69662116f9a19333537829a2eb03d
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -200,7 +200,7 @@ ops:
     repo_id: samebits/gate-residual
     versions:
       1:
-        source_hash: 1980fdb6286e231bd6283d73f4fb15fd583ce61decc1a5f288e88fe01227fa92
+        source_hash: 11b9228c3e03aa2cd58b36489563ec3a53d4cefc600309746ee7fb8f6e500ef4
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -256,7 +256,7 @@ ops:
     repo_id: samebits/gated-activation
     versions:
       1:
-        source_hash: faafb023158d2fb586c39db5bacae8026da268e1d7643cca729c6c0cba65f54f
+        source_hash: 49f147237f266f8163a7e0200e1effaa1120f98c8796b9c49c3651537e1f507a
         backends: [cpu, cuda]
         functions:
           gated_activation:
@@ -299,7 +299,7 @@ ops:
     repo_id: samebits/group-norm
     versions:
       1:
-        source_hash: b3886ec5be16b4fe1538a97ad8b361c62a579fb65fa7ad98e0213935f699debb
+        source_hash: a2c9aba3bab6dc67cf99ff26188bf20cf10cb0a59011553db7babb286a8d6089
         backends: [cpu, cuda]
         functions:
           group_norm:
@@ -332,7 +332,7 @@ ops:
     repo_id: samebits/linear
     versions:
       1:
-        source_hash: 6ab713255f3838d23a5f4af871d1f212d8c307f897b51d05cff16a82529cc73e
+        source_hash: fd335e78614ea1dcb4180423973b86caed7ec3d9701d88139189187bda88ad68
         backends: [cpu, cuda]
         functions:
           linear:
@@ -357,7 +357,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: d22d09a7892ff6adb5711c40ca36a1e1b9b9bcd1d7a5962c7f348899cf451fdd
+        source_hash: 7e29a75e78a6e7b97f2aad2e256f40c13ef0443cae1f724e7b4ef91a378b9389
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -510,7 +510,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: b8d368af793c6806c7805740a9894bcdbf5eda9d67f62d215d7d25209f04e5b2
+        source_hash: 99d4b24d31f18ba235cc27244c97fc69226819373a0e24580277980e67f8ee50
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -585,7 +585,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: 7c2c9f2a5d127be8f34f319b3ddde822878a383f13b29ee24d5dd0dc7dd4c279
+        source_hash: bec2e6456dc27b7a31df7a64873679387559786c4f023abff99744e0c8db494b
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -611,7 +611,7 @@ ops:
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: acd217705e5bf8fc3d449022f091acf3d7f0fe65379e308df5957d91dae6833b
+        source_hash: 9eb87f1b9622ccabd5aa122c094969affe7b4d1d0ded72dbfdf26e9265de0726
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -681,7 +681,7 @@ ops:
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: a358128caf59efa7379cd368eb9f37b80ade24057a2f151ba2df301ce02f2f02
+        source_hash: def342acd005c2f4e34f54bfff62969533bb08bb23016eea9cf84d3fb853db0b
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -779,7 +779,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 2bd4c4736216a5ce6ceb690ceb14e857a36355dfcd8543ad476fd9a5653bd40f
+        source_hash: c91519115e55676a24c3fb7ba6b729240ba58a1163c02f1e00b46d7f30d69045
         backends: [cpu, cuda]
         functions:
           attention:
@@ -881,7 +881,7 @@ ops:
     repo_id: samebits/tensor-digest
     versions:
       1:
-        source_hash: 71e862081a49187609956f129a26d66e5028922381d0722fcb3c93b541aaa1ae
+        source_hash: a166d4c2b29b932e3925002d89ac357a8905882cd2dd1cb2a89631236cc17219
         backends: [cpu, cuda]
         functions:
           digest:
@@ -905,7 +905,7 @@ ops:
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: 6ac0699aedf925d1909671898fd50b2fd3053c0f335eca160f4b2faaf50505db
+        source_hash: e24ff6cf1ed07a441b0852bd3f4291ce36aba95037a83bf519106237561650d6
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -931,7 +931,7 @@ ops:
     repo_id: samebits/transformers-layers
     versions:
       1:
-        source_hash: 28162b9eac7b0d7c0a182cbdfd60b42e0cc052e2dfa823dd3889af4e18bfbc69
+        source_hash: f43b69922d1ddcd42dbc4750964650791a17b4022d274cc7bcd1cb7399222d25
         backends: [cpu, cuda]
         functions:
           RMSNorm:
@@ -958,7 +958,7 @@ ops:
     repo_id: samebits/transpose
     versions:
       1:
-        source_hash: 78019a51200d7e341176eaf5407cec4021b62857eadd201515279c88b36562b6
+        source_hash: f1eda32a163121e85153a104bdb792a82473f6949509d8e2c6f8e77fae82a8a5
         backends: [cpu, cuda]
         functions:
           transpose:
@@ -979,7 +979,7 @@ ops:
     repo_id: samebits/weight-codec
     versions:
       1:
-        source_hash: 7b575bac902240831c1874685cecd60c498cfaaace4b6d4fa926171f73d3e803
+        source_hash: 1faedac2230eb2246dfb77cdf71abee82e6e5dbb3aeec2bf60c679a614ec9d40
         backends: [cpu, cuda]
         functions:
           decode:
@@ -997,10 +997,10 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: bbfc372fcac26f405f9957353d2df3afd5bd637ebaea0f236fb8b292696ecda5
+        source_hash: 24b2ca2053bb9009eb0a8d9cf372d70f39daafb0da624d967e2a946b4fcbc46f
         backends: [cpu, cuda]
         model:
-          title: HunyuanVideo 1.5's autoencoder
+          title: AutoencoderKLHunyuanVideo15
           role: decoder
           classes: ['diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Decoder3D',
             'diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Encoder3D']
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: e1c3f7a0b2484dbd3bdb866c5e87cbf5d272f70e3609c40230c3b90e7097a94c
+        source_hash: 77f16dfa550dba764cea3d7fcc38f9b2305be32744b70c47d394bf6665b295e2
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,10 +1038,10 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: de69217e09248f50add79bad381c0a5d46622c72696ce1815e32953c8423744c
+        source_hash: 6984013996c510c0fffbcf6afb885d4fb5067b5be9b52cc0050cf4a0683aa84c
         backends: [cpu, cuda]
         model:
-          title: LTX-2's autoencoder
+          title: AutoencoderKLLTX2Video
           role: decoder
           classes: ['diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoEncoder3d']
           options: {}
@@ -1058,10 +1058,10 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 8dc127f6f80c8d0013a0b60890505804f40d1934200a724344dfc3fbaba070e9
+        source_hash: 2261a615d7cc03c401973933f6b3d59f38698b9fbbb4e07ab9680b9aa1fb5dc9
         backends: [cpu, cuda]
         model:
-          title: MiniMax-H3's autoencoder
+          title: AutoencoderKLMiniMaxH3
           role: decoder
           classes: ['diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoTransformerBlock',
             'diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoAttention', 'diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoEncoder3d']
@@ -1079,10 +1079,10 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 8ef99b548b1ad3c81d31091c6b02a2f65f5d20e01eab0cfe29ec688ef0b675b2
+        source_hash: 0ad959316b4dfdb96cd8254da7c5dd4672fd39487fb82494c07b504a8fb77d06
         backends: [cpu, cuda]
         model:
-          title: Wan's autoencoder
+          title: AutoencoderKLWan
           role: decoder
           classes: ['diffusers.models.autoencoders.autoencoder_kl_wan:WanDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_wan:WanEncoder3d',
             'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageEncoder3d']
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: b3299a6548904f7e6f772ea55cf984cea0d79323b4f27c1215383ea8ec3503b3
+        source_hash: 0172fc6f92471f6b87a2f26d88c22927b61f8af8813907b7fd4408ae9caab189
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 8c4adfd7a2d88639fd3f57548bbf5351eb58388eda5a6e51c20f6ff9042616ee
+        source_hash: 356dcfaf85fe1e568b31b61b079456e80cc6a3d8ed18fdd4f90153a2157b9268
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: ffbf28ffef898bb5c8e851d1823fd371ae6a3dce44d948b84485abab699e13b7
+        source_hash: f544f3c47228c5b549bedf56d900c2934b4044051f51b35bf59673917821de73
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 0d4ab94667016ff774cba01039ed4156360ca75ad8269d55683ecd54f3b3998a
+        source_hash: 864482d808d74b3ed99eacaa492a92fd10bacefc24373e949772b24c838a1786
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: b4989e10ec1d8b6b72ae819f3709685dc98e0806e63ebb333bfd2ebc0e195718
+        source_hash: dca9fd673e515e47fa0b57a5452f1edaae0a5749f4fa77c6c2a65b810286fb79
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 44166a16c06cb919095f665c3fd9cbfe3d94238e3fae6f298cb156b2adc7d5b3
+        source_hash: 3196ecdb5c31a5842f8c06dcf5f36c3c0df636978445d7e0b381efff975ab558
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 672a833ab7507aaff91fd519d0ff4dcc59ef2fdef4cf485b7ba73187db6cebab
+        source_hash: 6c67b828e7a0280373c53c80ca930027832e741f229bca74e7ec740a6d14c9a8
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 83702d96247049f9c17f72df43c0ceb2bc273c4e30ed194ce3e387376e359bbb
+        source_hash: 6ac92305e0f220012ff0f5db69278df701bbbcff735cdce39c26442d51f63b25
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: a061cf0101e1efc091b85b59337deda5f501614361199507f6c068c951548abf
+        source_hash: 97643c25c768f87a6848b67ad5d263007227d0fa1f728f7ecbcbf3e266929be8
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: faedb0cf48b7ae062e2a51c7539506ec038ebe756f0ec7e0181a21868d47bb78
+        source_hash: 118d3ec6276c8a98f53d3f136532ad5ba0d09258c5a745e63378ebd07f577678
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 8ad739b137fd9c97f29e0f198816b638ae5552555d5b1233dee3d460f2ab71b5
+        source_hash: 004fa92c2a90ecc6c6590743e14476091790557454e243a02ce7362b8e7fe8a7
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: dd543ae6744a94e21b1514466112939624c0a3f72adf9d874c52de08a47f6257
+        source_hash: 176d1f9cca8b0e84834a77a8573cbb1abaf9176899aa7b55a89f955d1314edfb
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1440,7 +1440,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: be908414a485b28eddba9f007785badfefc2e40b7a0a6a33b17c560e59ef1609
+        source_hash: 4fb74ac9c13b50daa0fdcb26272abaa4fa214b1c1120dc9e0fd7a07f13b7e0f3
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1468,7 +1468,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 3f491bcdbbe84fd2636f5fb1a03cfad99ff5313d7a854b457c5f223239ffd25a
+        source_hash: 848f445b1932ff0861ba22476dd09230fe13a21a121b4fc19ae7ce03b2668df5
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1496,7 +1496,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: cfe724aa80ed66cadeecbe86ba3adde8264cd3dee9c2261d5a5c7953aa8f554d
+        source_hash: df1fe19a3ac3e20050309829f662cac56bf7411dfeff7db2936cbf9315bac3ee
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1564,7 +1564,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 970ee4a5199f84f5cc7f772fb6de34546787c813f90b0e40278d00fbfefc50c5
+        source_hash: 9b5ab3da3db96b81d27727caa655b892c990dde6e20e51d4090f75d828bcb1e8
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

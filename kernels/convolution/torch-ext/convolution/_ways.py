@@ -13,6 +13,8 @@ from ._ops import ops
 
 Sizes = tuple[int, ...]
 
+KERNEL_CAPABILITIES = [(9, 0)]
+
 
 
 class Way(NamedTuple):
@@ -82,7 +84,7 @@ def _kernel_takes(way: Way, weight_shape: Sizes, dtype: torch.dtype, device: tor
         return False
     if weight_shape[1] * dtype.itemsize % ALIGNMENT or (dtype == torch.float32 and not uses_tf32()):
         return False
-    return torch.cuda.get_device_capability(device) == (9, 0)
+    return torch.cuda.get_device_capability(device) in KERNEL_CAPABILITIES
 
 
 def _kernel_gains(weight_shape: Sizes, dtype: torch.dtype) -> bool:
