@@ -180,15 +180,6 @@ def _unfused(module: Any, of_linears: bool) -> dict[str, str | None]:
         if of_linears:
             return {}
         return {"processor": "it is a custom one"} if call == CUSTOM_PROCESSOR else {"": call}
-    call, x = call._replace(load_weights=None), _like_input(module)
-    parts = _parts_in(binding, module)
-    return {path: part.why_not(call, module, skipped, x) for path, part, skipped in parts}
-
-
-def _parts_in(binding: Binding, module: Any) -> Iterator[tuple[str, Part, Any]]:
-    """Yields the name of each part that the module has, the part, and any module that it skips."""
-    inside = dict(module.named_modules(remove_duplicate=False))
-    for path, part in binding.bound.layer.parts.items():
     call, x, found = call._replace(load_weights=None), _like_input(module), {}
     for path, part, skipped in _parts_in(binding, module):
         if (part.kind == LINEAR or bool(part.kind and not part.fusions)) == of_linears:
