@@ -136,6 +136,45 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  channel-norm:
+    path: kernels/channel-norm
+    repo_id: samebits/channel-norm
+    versions:
+      1:
+        source_hash: da8eece357e19c14b937bc2c3cea5fd28b3342ad56f99f51e595f7194006c160
+        backends: [cpu, cuda]
+        functions:
+          channel_norm:
+            reference: diffusers' WanRMS_norm and PerChannelRMSNorm
+            claims:
+            - kind: bitwise
+              tensors: [out, sum]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, sum]
+              devices: [cuda]
+        records: []
+  convolution:
+    path: kernels/convolution
+    repo_id: samebits/convolution
+    versions:
+      1:
+        source_hash: b973f51c1bca606c226ee5a32aa7cfb641a69662116f9a19333537829a2eb03d
+        backends: [cpu, cuda]
+        functions:
+          conv2d:
+            reference: torch's conv2d
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+          conv3d:
+            reference: torch's conv3d
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   exact-inductor:
     path: kernels/exact-inductor
     repo_id: samebits/exact-inductor
@@ -255,6 +294,39 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
         records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/gated-activation/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  group-norm:
+    path: kernels/group-norm
+    repo_id: samebits/group-norm
+    versions:
+      1:
+        source_hash: a2c9aba3bab6dc67cf99ff26188bf20cf10cb0a59011553db7babb286a8d6089
+        backends: [cpu, cuda]
+        functions:
+          group_norm:
+            reference: torch's group_norm and silu
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cuda]
+          add_bias:
+            reference: eager sums and torch's interpolate
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cuda]
+        records: []
   linear:
     path: kernels/linear
     repo_id: samebits/linear
@@ -920,6 +992,109 @@ ops:
               tensors: [decoded, decoded on the host]
               devices: [cpu, cuda]
         records: [kernels/weight-codec/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+  autoencoder-hunyuan-video15:
+    path: models/autoencoder-hunyuan-video15
+    repo_id: samebits/autoencoder-hunyuan-video15
+    versions:
+      1:
+        source_hash: 24b2ca2053bb9009eb0a8d9cf372d70f39daafb0da624d967e2a946b4fcbc46f
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKLHunyuanVideo15
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Decoder3D',
+            'diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Encoder3D']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLHunyuanVideo15
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-kl:
+    path: models/autoencoder-kl
+    repo_id: samebits/autoencoder-kl
+    versions:
+      1:
+        source_hash: 77f16dfa550dba764cea3d7fcc38f9b2305be32744b70c47d394bf6665b295e2
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKL
+          role: decoder
+          classes: ['diffusers.models.autoencoders.vae:Decoder', 'diffusers.models.autoencoders.vae:Encoder']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKL and AutoencoderKLFlux2
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-ltx2:
+    path: models/autoencoder-ltx2
+    repo_id: samebits/autoencoder-ltx2
+    versions:
+      1:
+        source_hash: 6984013996c510c0fffbcf6afb885d4fb5067b5be9b52cc0050cf4a0683aa84c
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKLLTX2Video
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoEncoder3d']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLLTX2Video
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-minimax-h3:
+    path: models/autoencoder-minimax-h3
+    repo_id: samebits/autoencoder-minimax-h3
+    versions:
+      1:
+        source_hash: 2261a615d7cc03c401973933f6b3d59f38698b9fbbb4e07ab9680b9aa1fb5dc9
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKLMiniMaxH3
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoTransformerBlock',
+            'diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoAttention', 'diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoEncoder3d']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLMiniMaxH3
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-wan:
+    path: models/autoencoder-wan
+    repo_id: samebits/autoencoder-wan
+    versions:
+      1:
+        source_hash: 0ad959316b4dfdb96cd8254da7c5dd4672fd39487fb82494c07b504a8fb77d06
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKLWan
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_wan:WanDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_wan:WanEncoder3d',
+            'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageEncoder3d']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLWan and AutoencoderKLQwenImage
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   chroma:
     path: models/chroma
     repo_id: samebits/chroma
