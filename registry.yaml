@@ -141,7 +141,7 @@ ops:
     repo_id: samebits/channel-norm
     versions:
       1:
-        source_hash: da8eece357e19c14b937bc2c3cea5fd28b3342ad56f99f51e595f7194006c160
+        source_hash: 48cee817ce0f3b1d7ae7a321cb8dbbd6561cfcf8a9bed6329eb6a2e2bab2beb9
         backends: [cpu, cuda]
         functions:
           channel_norm:
@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: b973f51c1bca606c226ee5a32aa7cfb641a69662116f9a19333537829a2eb03d
+        source_hash: 0225e47da82a26afff53b2d3c93c569513256e7b804460642872fb394d729d3a
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 24b2ca2053bb9009eb0a8d9cf372d70f39daafb0da624d967e2a946b4fcbc46f
+        source_hash: c7ed4c37683216c4b346654448d035c7b50f1946671737506c507f97ce5caa6d
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 77f16dfa550dba764cea3d7fcc38f9b2305be32744b70c47d394bf6665b295e2
+        source_hash: 62dc7f43178747b583916f4069c50c64cda73d6b60de77916e67831e5a7a88df
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 6984013996c510c0fffbcf6afb885d4fb5067b5be9b52cc0050cf4a0683aa84c
+        source_hash: 272051c5fbb8c1dca3cee38cf1819dd94d4ac5819afce1f7858d261d80d5728b
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 2261a615d7cc03c401973933f6b3d59f38698b9fbbb4e07ab9680b9aa1fb5dc9
+        source_hash: c4f0809988af22b6e8ae25fd3fc56e9abb5ab8d267a5336874bf26fadd2e5f17
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 0ad959316b4dfdb96cd8254da7c5dd4672fd39487fb82494c07b504a8fb77d06
+        source_hash: 37b6311e7c1a9cfdd538b9983f260c99118caa2985ab68eeb5d3cd67974e105f
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: 0172fc6f92471f6b87a2f26d88c22927b61f8af8813907b7fd4408ae9caab189
+        source_hash: a191cf616dec4fea49ee61c5a5e21c6737be0a9efc8c6739f14d2fedd1d4f911
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 356dcfaf85fe1e568b31b61b079456e80cc6a3d8ed18fdd4f90153a2157b9268
+        source_hash: a794a1d2ef8aa0e7a5339341d3cde9d9b9ae016b89aa52cd871f6e888136c574
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: f544f3c47228c5b549bedf56d900c2934b4044051f51b35bf59673917821de73
+        source_hash: e23efdae4a0cacd2136740240577c01bf3f2cdf3b5798069154cf5b8202c245e
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 864482d808d74b3ed99eacaa492a92fd10bacefc24373e949772b24c838a1786
+        source_hash: 0ec2c9874597893b1b74800802a519430715f90bfd23e164d0e1b22599bc6162
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: a5954077d7f948d71d26b61623a8e6be278ec576112014107ce626a8a8f8bdad
+        source_hash: 0b17168c87a82fdd858aca65f35f2c9ca788536b6259f9f400b8359e9c8c1a14
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 9c9fc281f0ce114cbafcb838fa6113b0e94403840fe9c4ec4c426eb58abb813b
+        source_hash: 504ad4945038fa47cf0e69fde16ccf7f7f5bc84d1fa151854f1c451fe01cab9a
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 989f73f99568d655c4644cda58745bc236431f5917bd26a3f084198469c61d38
+        source_hash: 7494a3db6e83c1625fe9b9693b2ec44c1a3d3623f7ba5ab7b1b92dfdf22c2061
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 6ac92305e0f220012ff0f5db69278df701bbbcff735cdce39c26442d51f63b25
+        source_hash: 3adf5157774388f3767779bd17ad3dcfda5b9432e76d3dfff3a52f5bb0d7af40
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 97643c25c768f87a6848b67ad5d263007227d0fa1f728f7ecbcbf3e266929be8
+        source_hash: 8d0e38ebfcb082b71787a642c8355ce2c5a548c5afe29a928880e133b5764ce2
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 118d3ec6276c8a98f53d3f136532ad5ba0d09258c5a745e63378ebd07f577678
+        source_hash: d7909d7339435d7fed2438fdc5e8dac60aed6f885534a9810b3d1726d38ee63a
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 004fa92c2a90ecc6c6590743e14476091790557454e243a02ce7362b8e7fe8a7
+        source_hash: f92ce93ed568e60a0f2f5a4be1fe9a4a8c4b868403da4957a0ecca45a9d20886
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1407,12 +1407,31 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [models/sd3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+  stable-diffusion:
+    path: models/stable-diffusion
+    repo_id: samebits/stable-diffusion
+    versions:
+      1:
+        source_hash: 66a389e726fdf3a26a3d034c5fa800280aa73e7b56e999f6ad36d666a0c93ce5
+        backends: [cpu, cuda]
+        model:
+          title: Stable Diffusion 1.5 and XL
+          classes: ['diffusers.models.unets.unet_2d_condition:UNet2DConditionModel', 'diffusers.models.controlnets.controlnet:ControlNetModel']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' UNet2DConditionModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   wan:
     path: models/wan
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 176d1f9cca8b0e84834a77a8573cbb1abaf9176899aa7b55a89f955d1314edfb
+        source_hash: a5fe189918f77ecfd19ecbda2c7edb0fd0a8acd8da16608596cc8443411365cd
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1440,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 4fb74ac9c13b50daa0fdcb26272abaa4fa214b1c1120dc9e0fd7a07f13b7e0f3
+        source_hash: 2aca67f92ee65e28d863c939dda165cf1dc11406f9755cff54790ece28acf3a6
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1468,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 848f445b1932ff0861ba22476dd09230fe13a21a121b4fc19ae7ce03b2668df5
+        source_hash: 0849975177d510d1a77df03916af6cce20b802cebe6e92e747f4e93a1c1b091a
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1496,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: df1fe19a3ac3e20050309829f662cac56bf7411dfeff7db2936cbf9315bac3ee
+        source_hash: 5cf4a21fae8d3193955cfd5c396d4e8b293b1af704e7079f2436145ee217ea65
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1564,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 9b5ab3da3db96b81d27727caa655b892c990dde6e20e51d4090f75d828bcb1e8
+        source_hash: 81e3caf8791787f3edca2354325ae35539a0d8d416135958b26b1caadc0bf95c
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -78,7 +78,7 @@ def gated(call: Call, kind: Activation, module: Any, gate: Any, value: Any, x: T
     return kind(call, module, *project(call, first, second))
 
 
-def gated_halves(whole: Projection, kind: Activation, start: int = 0, *, gate: int = 0) -> Any:
+def gated_halves(whole: Projection, formula: str, start: int = 0, *, gate: int = 0) -> Any:
     """Describes the same for the columns of a ready projection from `start` on.
 
     `gate` is the index of the half that is activated.
@@ -86,7 +86,7 @@ def gated_halves(whole: Projection, kind: Activation, start: int = 0, *, gate: i
     middle = (start + len(whole["weight"])) // 2
     halves = (start, middle), (middle, len(whole["weight"]))
     times = whole | {"columns": halves[1 - gate]}
-    return whole | {"columns": halves[gate], "activation": kind.formula, "times": times}
+    return whole | {"columns": halves[gate], "activation": formula, "times": times}
 
 
 def swiglu_parts(path: str, kind: str) -> dict[str, Part]:
@@ -106,7 +106,7 @@ def swiglu_feed_forward(call: Call, module: Any, x: Tensor) -> Any:
         return NotImplemented
     whole, activation = {"module": module.linear_in, "input": x}, module.act_fn.gate_fn
     is_fusable = is_ready(call, whole) and SILU.may_skip(call, activation)
-    if is_fusable and launched(call, fused := gated_halves(whole, SILU)):
+    if is_fusable and launched(call, fused := gated_halves(whole, SILU.formula)):
         inner = fused["result"]
     else:
         gate, value = project(call, whole)[0].chunk(2, dim=-1)

@@ -22,7 +22,7 @@ Term = tuple[Tensor, Tensor, Tensor | None, float]  # `F.linear` of the first th
 class Skipped:
     """A class of modules that only call others or return their input, as a part of a layer."""
 
-    kind: str
+    kind: str | None
     fusions: tuple[Fusion, ...] = ()
 
     def why_not(self, call: Call, owner: Any, module: Any, x: Tensor) -> str | None:

@@ -45,7 +45,9 @@ class Pair:
 
     def stock_forwards(self, model):
         """The classes whose own forward runs."""
-        return {code.co_qualname.removesuffix(".forward") for code in calls_in(lambda: self.run(model))}
+        return {
+            code.co_qualname.removesuffix(".forward") for code in calls_in(lambda: self.run(model))
+        }
 
 
 @pytest.mark.parametrize(("name", "case"), EVERY)
@@ -82,7 +84,11 @@ def test_a_hook_sees_what_it_sees_in_the_stock_model(device, name, case):
 
 
 @pytest.mark.parametrize(("name", "case"), DECODING)
-@pytest.mark.parametrize("offload", [offloading("leaf_level"), offloading("block_level"), accelerate_offloading], ids=["leaves", "blocks", "accelerate"])
+@pytest.mark.parametrize(
+    "offload",
+    [offloading("leaf_level"), offloading("block_level"), accelerate_offloading],
+    ids=["leaves", "blocks", "accelerate"],
+)
 def test_offloading_keeps_the_bytes(device, name, case, offload, tmp_path):
     pair = Pair(name, case, device)
     with fresh_memory_poisoned():
@@ -127,7 +133,9 @@ def test_seamless_padding_is_left_to_the_stock_code(device):
     for model in (pair.stock, pair.patched):
         model.decoder.up_blocks[0].resnets[0].conv1.padding_mode = "circular"
     assert pair.agree()
-    assert pair.report.unfused == {"decoder.up_blocks.0.resnets.0.conv1": "it is not a plain convolution"}
+    assert pair.report.unfused == {
+        "decoder.up_blocks.0.resnets.0.conv1": "it is not a plain convolution"
+    }
 
 
 def test_the_benchmark_has_a_row_for_each_package(capsys, monkeypatch):

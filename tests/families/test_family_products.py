@@ -73,7 +73,9 @@ def weights_of(products):
 
 
 @pytest.mark.usefixtures("without_grad")
-@pytest.mark.parametrize("name", sorted(EVERY_FAMILY.keys() - {"z-image-controlnet"}))
+@pytest.mark.parametrize(
+    "name", sorted({*EVERY_FAMILY, "stable-diffusion"} - {"z-image-controlnet"})
+)
 def test_each_family_launches_with_an_epilogue_and_keeps_its_bytes(launching, name):
     tiny, products = launching(name)
     assert same(tiny.run(tiny.patched()), tiny.run(tiny.model()))

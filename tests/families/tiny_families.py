@@ -118,11 +118,13 @@ class Tiny:
     arguments = staticmethod(_arguments)
 
     def __init__(self, name, case, device, layers):
-        self.family, self.device, self.layers = EVERY_FAMILY[name], torch.device(device), layers
+        self.family, self.device, self.layers = EVERY_FAMILY.get(name), torch.device(device), layers
         self.values = dict(self.arguments(name, case, self.device))
         setting = self.values.pop("setting")
         self._model, self.fixed = setting.model, setting.fixed
-        self.every_fusion = counted(*self.family.cases.get(case, self.family.counts))
+        self.every_fusion = self.family and counted(
+            *self.family.cases.get(case, self.family.counts)
+        )
 
     def model(self):
         return copy.deepcopy(self._model)

@@ -39,7 +39,10 @@ def test_the_small_cases_keep_their_bytes(kernel, registry, name):
     for function in registry.op(name).spec.functions:
         for case in (each for each in function.cases if not each.full):
             arguments = case.make(Draw(case.name, torch.device("cuda"), portable=False))
-            ours, theirs = getattr(kernel(name), function.name)(**arguments), function.reference(**arguments)
+            ours, theirs = (
+                getattr(kernel(name), function.name)(**arguments),
+                function.reference(**arguments),
+            )
             pairs = zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]
             assert all(same_bytes(a.nan_to_num(), b.nan_to_num()) for a, b in pairs), case.name
 

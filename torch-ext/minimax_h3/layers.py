@@ -92,7 +92,7 @@ def MiniMaxH3AdaLayerNormOut(
 def SwiGLU(self: Any, call: Call, hidden_states: Tensor) -> Any:
     whole = {"module": self.proj, "input": hidden_states}
     is_fusable = is_ready(call, whole) and SWIGLU.may_skip(call, self.activation)
-    if is_fusable and launched(call, fused := gated_halves(whole, SWIGLU, gate=1)):
+    if is_fusable and launched(call, fused := gated_halves(whole, SWIGLU.formula, gate=1)):
         return fused["result"]
     (both,) = project(call, whole)
     if SWIGLU.why_not(call, self, self.activation, both):

@@ -93,11 +93,15 @@ def _dense(x: Tensor, strides: Sequence[int] | None) -> tuple[int, ...]:
     axes = sorted((step, size) for step, size in zip(strides, x.shape, strict=False) if size > 1)
     is_dense = all(step == prod(size for _, size in axes[:i]) for i, (step, _) in enumerate(axes))
     if len(strides) != x.dim() or not is_dense:
-        raise ValueError(f"{_OP}: strides is {tuple(strides)}; expected those of a dense {tuple(x.shape)}")
+        raise ValueError(
+            f"{_OP}: strides is {tuple(strides)}; expected those of a dense {tuple(x.shape)}"
+        )
     return tuple(strides)
 
 
-def _check_options(norm: str | None, weight: Tensor | None, activation: str | None, padding: Padding) -> None:
+def _check_options(
+    norm: str | None, weight: Tensor | None, activation: str | None, padding: Padding
+) -> None:
     if norm not in NORMS:
         raise unknown_option(_OP, "norm", str(norm), [str(each) for each in NORMS])
     if activation not in (None, "silu"):
@@ -121,7 +125,11 @@ def _check_tensors(
         raise ValueError(f"{_OP}: residual_bias needs a residual")
     earlier = () if before is None else (*x.shape[:2], *before.shape[2:3], *x.shape[3:])
     others = [(name, each, tuple(x.shape[1:2])) for name, each in vectors.items()]
-    for name, each, shape in (*others, ("residual", residual, tuple(x.shape)), ("before", before, earlier)):
+    for name, each, shape in (
+        *others,
+        ("residual", residual, tuple(x.shape)),
+        ("before", before, earlier),
+    ):
         if each is None:
             continue
         if each.shape != shape:

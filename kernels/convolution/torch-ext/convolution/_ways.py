@@ -16,7 +16,6 @@ Sizes = tuple[int, ...]
 KERNEL_CAPABILITIES = [(9, 0)]
 
 
-
 class Way(NamedTuple):
     """How to run a convolution.
 

@@ -25,7 +25,11 @@ def conv2d(
 ) -> Tensor:
     """Returns `F.conv2d` of the same arguments, with its bytes and its strides."""
     out = _planned(2, x, weight, bias, stride, padding, dilation, groups)
-    return functional.conv2d(x, weight, bias, stride, padding, dilation, groups) if out is None else out
+    return (
+        functional.conv2d(x, weight, bias, stride, padding, dilation, groups)
+        if out is None
+        else out
+    )
 
 
 def conv3d(
@@ -39,7 +43,11 @@ def conv3d(
 ) -> Tensor:
     """Returns `F.conv3d` of the same arguments, with its bytes and its strides."""
     out = _planned(3, x, weight, bias, stride, padding, dilation, groups)
-    return functional.conv3d(x, weight, bias, stride, padding, dilation, groups) if out is None else out
+    return (
+        functional.conv3d(x, weight, bias, stride, padding, dilation, groups)
+        if out is None
+        else out
+    )
 
 
 def _planned(
@@ -62,7 +70,9 @@ def _planned(
         return None
     if any((each.dtype, each.device) != (x.dtype, x.device) for each in tensors) or not x.numel():
         return None
-    if not x.dim() == weight.dim() == axes + 2 or (bias is not None and bias.shape != weight.shape[:1]):
+    if not x.dim() == weight.dim() == axes + 2 or (
+        bias is not None and bias.shape != weight.shape[:1]
+    ):
         return None
     # In torch's usual layout, transposing there and back would cost what the kernel gains.
     if not is_dense(x) or x.is_contiguous() or x.data_ptr() % CUDNN_ALIGNMENT:

@@ -1,0 +1,59 @@
+"""Stable Diffusion's U-Net, which has convolutions and no options, and so tests of its own."""
+
+import pytest
+from patched import count_ops, offloading, patch, same, skipped_functions
+from tiny_families import cases_of
+from user_features import lora
+
+NAME = "stable-diffusion"
+RESNET = "down_blocks.0.resnets.0"
+
+pytestmark = pytest.mark.usefixtures("without_grad")
+
+
+def norms_in(model, kind):
+    return sum(type(each).__name__ == kind for each in model.modules())
+
+
+@pytest.mark.parametrize("case", cases_of(NAME))
+def test_every_norm_is_fused_and_the_bytes_stay(tiny_of, case):
+    tiny = tiny_of(NAME, case)
+    model = tiny.model()
+    expected, report = tiny.run(model), patch(model)
+    output, ran = count_ops(lambda: tiny.run(model), ["group_norm", "norm_modulate"])
+    assert (same(output, expected), report.unfused, report.left) == (True, {}, {})
+    assert list(ran.values()) == [norms_in(model, "GroupNorm"), norms_in(model, "LayerNorm")]
+
+
+def hooked_activation(model, **_):
+    model.get_submodule(RESNET).nonlinearity.register_forward_hook(lambda *call: 2 * call[2])
+
+
+def hooked_norm(model, **_):
+    model.get_submodule(RESNET).norm2.register_forward_hook(lambda *call: 2 * call[2])
+
+
+FEATURES = {
+    "LoRA": lora,
+    "a hook on an activation": hooked_activation,
+    "a hook on a norm": hooked_norm,
+    "leaf offloading": offloading("leaf_level"),
+    "fused QKV": lambda model, **_: model.fuse_qkv_projections(),
+    "sliced attention": lambda model, **_: model.set_attention_slice(1),
+    "FreeU": lambda model, **_: model.enable_freeu(0.9, 0.2, 1.3, 1.4),
+}
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_feature_keeps_its_bytes(tiny_of, tmp_path, feature):
+    tiny = tiny_of(NAME, "fp32")
+    stock, model = tiny.model(), tiny.patched()
+    for folder, each in (("stock", stock), ("patched", model)):
+        FEATURES[feature](each, device=tiny.device, folder=tmp_path / folder)
+    assert same(tiny.run(model), tiny.run(stock))
+
+
+def test_the_layers_name_every_function_that_they_keep_from_running(tiny_of):
+    tiny = tiny_of(NAME)
+    skipped, unnamed = skipped_functions(tiny.model(), tiny.run, tiny.layers)
+    assert (bool(skipped), unnamed) == (True, set())
