@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: c7ed4c37683216c4b346654448d035c7b50f1946671737506c507f97ce5caa6d
+        source_hash: 909198ae9f4209bc07e4a956d118d3ec275d9622ff268ce8298735d622f650ab
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 62dc7f43178747b583916f4069c50c64cda73d6b60de77916e67831e5a7a88df
+        source_hash: a994f11c2f0d47929e11bec832313a18d80497948aec285bb593031b9281e1dd
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 272051c5fbb8c1dca3cee38cf1819dd94d4ac5819afce1f7858d261d80d5728b
+        source_hash: ae7c6876b50bed01c4bc725f24ed06b9f5e19f80d96d61065f0bda67127ed724
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: c4f0809988af22b6e8ae25fd3fc56e9abb5ab8d267a5336874bf26fadd2e5f17
+        source_hash: f6fb2eeafa6f152c98b2eab94bc417b5155e8a8855d58adc7b192add76145118
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 37b6311e7c1a9cfdd538b9983f260c99118caa2985ab68eeb5d3cd67974e105f
+        source_hash: 262dd942f645da4cfa96e589e5610ea668830646eabbab6b3f0fa65d427bc9a9
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: a191cf616dec4fea49ee61c5a5e21c6737be0a9efc8c6739f14d2fedd1d4f911
+        source_hash: f86c7892d9bdcaf3f7291c9cc79aa7653a94bb0f95c9a7ad6b75d7198fb3c229
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: a794a1d2ef8aa0e7a5339341d3cde9d9b9ae016b89aa52cd871f6e888136c574
+        source_hash: fb675055fb666b0db12c811b5cae5f3e2dd667e07f3c55b918ce4cd66144fbc6
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: e23efdae4a0cacd2136740240577c01bf3f2cdf3b5798069154cf5b8202c245e
+        source_hash: 11be5e7979be5f43ab9dcc183bb91a9ee70e53577851cd9a035ba98d2af3defa
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 0ec2c9874597893b1b74800802a519430715f90bfd23e164d0e1b22599bc6162
+        source_hash: aaa814b86f92a2fb41dc1a1c7884614f11d64ad1ad339324adf489379dbe1fe9
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 0b17168c87a82fdd858aca65f35f2c9ca788536b6259f9f400b8359e9c8c1a14
+        source_hash: cf9905c2607eeeb560b864cc5a2958704a7d9e7ec0eb48832da8e95559849771
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 504ad4945038fa47cf0e69fde16ccf7f7f5bc84d1fa151854f1c451fe01cab9a
+        source_hash: 5a69aacfb63615ba893ebb48bb5cd1345b9a998b768efe3eab8c0f7bf421fca9
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 7494a3db6e83c1625fe9b9693b2ec44c1a3d3623f7ba5ab7b1b92dfdf22c2061
+        source_hash: 1eb19d165e9fe28b27337b6511487a632bfa3b27c25261c0a77debd09acd3090
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 3adf5157774388f3767779bd17ad3dcfda5b9432e76d3dfff3a52f5bb0d7af40
+        source_hash: 3062412cc99bc4f48ec8fb7cb57bd711e8de5d52270acc5045e3013367f85d11
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 8d0e38ebfcb082b71787a642c8355ce2c5a548c5afe29a928880e133b5764ce2
+        source_hash: 52c6580644912dfba053108a486440b89376307aa13e3d7262c18b7e4333715a
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: d7909d7339435d7fed2438fdc5e8dac60aed6f885534a9810b3d1726d38ee63a
+        source_hash: f541b59076b6c94da28b0ccfeb3d965324587ed382f763bdd7052c138595ca41
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: f92ce93ed568e60a0f2f5a4be1fe9a4a8c4b868403da4957a0ecca45a9d20886
+        source_hash: 855b4ceae53236b27364d433f2df76f3670339039e56cf858824f9b00a6a6d62
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 66a389e726fdf3a26a3d034c5fa800280aa73e7b56e999f6ad36d666a0c93ce5
+        source_hash: 9dcb50565dce461f0169861e2caab07018105e63ecc6f691ec25bcab0ddcd810
         backends: [cpu, cuda]
         model:
           title: Stable Diffusion 1.5 and XL
@@ -1431,7 +1431,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: a5fe189918f77ecfd19ecbda2c7edb0fd0a8acd8da16608596cc8443411365cd
+        source_hash: 67368f1b7d188d6855538a90e3a57de5f81bd9510a9d9bc8d0a445ca9e4ab754
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1459,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 2aca67f92ee65e28d863c939dda165cf1dc11406f9755cff54790ece28acf3a6
+        source_hash: f92adaa17bad3b0e9f18e210b59a7c4d35a919594e8bd16115ba60a4545a4125
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 0849975177d510d1a77df03916af6cce20b802cebe6e92e747f4e93a1c1b091a
+        source_hash: dde7b4cd68fd592c1cfcc9e39704b0d1a90f8b980bf7e6c62a59bb4a978aaf93
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1515,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 5cf4a21fae8d3193955cfd5c396d4e8b293b1af704e7079f2436145ee217ea65
+        source_hash: 8250eac1213765765769dac68dc40a7414f3721ff2b5911f854ec6fa65da2f31
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1583,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 81e3caf8791787f3edca2354325ae35539a0d8d416135958b26b1caadc0bf95c
+        source_hash: 5077d65de195ac1338516f06ab45b5634a4ef98ea76593c66feeea72c67768fc
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

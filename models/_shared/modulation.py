@@ -71,7 +71,16 @@ def norm_modulate(
         vectors, adds_one = (shift, scale), add_one
         if taken.dtype == torch.float32 and not in_float:
             vectors, adds_one = _as_floats(shift, scale, add_one)
-        if fitted := _fitted(taken, in_float, *vectors):
+        first, second = vectors
+        is_usual = (  # One plain vector of each for each sample needs no more work.
+            type(first) is Tensor
+            and type(second) is Tensor
+            and first.shape == second.shape == (x.shape[0], 1, x.shape[2])
+            and first.dtype == second.dtype == taken.dtype
+            and first.device == second.device == x.device
+        )
+        usual = (first, None, None), (second, None, None)
+        if fitted := (usual if is_usual else _fitted(taken, in_float, first, second)):
             (shifts, shift_table, _), (scales, scale_table, choice) = fitted
             if weight is None or scales is None or choice is not None or scales.shape[1] == 1:
                 is_shared = forks and taken is x and x.requires_grad

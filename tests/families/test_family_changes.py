@@ -11,7 +11,7 @@ import diffusers
 import pytest
 import torch
 from patched import calls_in, patch, same
-from tiny_families import EVERY_FAMILY, FAMILIES, IN_FULL
+from tiny_families import EVERY_FAMILY, FAMILIES, IN_FULL, Real
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -275,8 +275,10 @@ def test_the_layers_run_through_the_stock_loader_alone(tiny_of, kernel, name):
 
 
 @pytest.mark.usefixtures("without_grad")
-def test_a_flux_double_block_makes_at_most_100_python_calls_of_ours(tiny_of):
+@pytest.mark.parametrize("size", ["tiny", pytest.param("real", marks=pytest.mark.gpu)])
+def test_a_flux_double_block_makes_at_most_100_python_calls_of_ours(tiny_of, size):
     tiny, given = tiny_of("flux"), []
+    tiny = tiny if size == "tiny" else Real("flux", tiny.layers)
     model = tiny.patched()
     block = model.get_submodule(BLOCK)
     with block.register_forward_pre_hook(lambda _, *call: given.extend(call), with_kwargs=True):
