@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: fb675055fb666b0db12c811b5cae5f3e2dd667e07f3c55b918ce4cd66144fbc6
+        source_hash: 0711082067d0aa22ecaffed9c949f3ba787931d057f80a57a2393596c256b95f
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 11be5e7979be5f43ab9dcc183bb91a9ee70e53577851cd9a035ba98d2af3defa
+        source_hash: 2f86f472ceab4677a8eb6771f79c1ceae29969fe5ce905c4e31b540c83956cc7
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: aaa814b86f92a2fb41dc1a1c7884614f11d64ad1ad339324adf489379dbe1fe9
+        source_hash: 27c7193c67c059573988e438d44b020fba4e5dab8c1bb37803a5364fda57dc44
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: cf9905c2607eeeb560b864cc5a2958704a7d9e7ec0eb48832da8e95559849771
+        source_hash: 4b43cff14b440d0b9bc9b276a73ac5ce2bb4df025ffe85a4611d064814f92b96
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 5a69aacfb63615ba893ebb48bb5cd1345b9a998b768efe3eab8c0f7bf421fca9
+        source_hash: 2a2210a328617fd7d9fba131bb57f27a9d07386a10183c9ca211a508738adda7
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 1eb19d165e9fe28b27337b6511487a632bfa3b27c25261c0a77debd09acd3090
+        source_hash: f321f9d9c13a8cfb37c2bd90242ba2d372aac3ddb4c5d05692857aa578f0d78e
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 3062412cc99bc4f48ec8fb7cb57bd711e8de5d52270acc5045e3013367f85d11
+        source_hash: ead9212c273299b1b6a8af1e45a70bace6f7ce1e9e1ce78a320c427c88d08b2e
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 52c6580644912dfba053108a486440b89376307aa13e3d7262c18b7e4333715a
+        source_hash: edbd174b16f39e220c43281f84a8603db813cbf237b8467dc5f3f0f7109bc874
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: dde7b4cd68fd592c1cfcc9e39704b0d1a90f8b980bf7e6c62a59bb4a978aaf93
+        source_hash: 1230e22bf0fe9a3f40e2398018d6aa3bcc33c6ca2516feee4db81e8a9878ed72
         backends: [cpu, cuda]
         model:
           title: Z-Image
