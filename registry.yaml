@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: ff0ea397ef18a29a4a17a84b699007ff999c7d7241543d8f10202d72cd6508fb
+        source_hash: ac2a28fc9d9ae7341412a8b6d4103e58ea1d6e1ab4f3c4ef744821d0002f22c3
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: bebe4f764d6e17f73b00bb93d150a38f8d7fc8ecc9939a9c179f71d693c174dc
+        source_hash: 4b8c6ce957ba1dc54686327c494191da4e06f77e2fe417db57c462b09f631b9f
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -61,7 +61,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: 065061868ab54c15fae87f4a6982274cee63a9b4ef32dd596aea2ece8238cf8d
+        source_hash: 25baf8699ee2b7fcd19b6279a7c4b3fd146a1ad2e717a9a5aab2e5bbe5025cc5
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: d92a881072907e73257d4b56f915946cf3f290f74d9495d0500215f151fabaa9
+        source_hash: c14a0ae2581d09e5da146c607a9304421f3ba87c69c7cdaef9b6bcc1dc9237ab
         backends: [cpu, cuda]
         functions:
           attention:
@@ -136,6 +136,45 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [kernels/attention/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  channel-norm:
+    path: kernels/channel-norm
+    repo_id: samebits/channel-norm
+    versions:
+      1:
+        source_hash: 48cee817ce0f3b1d7ae7a321cb8dbbd6561cfcf8a9bed6329eb6a2e2bab2beb9
+        backends: [cpu, cuda]
+        functions:
+          channel_norm:
+            reference: diffusers' WanRMS_norm and PerChannelRMSNorm
+            claims:
+            - kind: bitwise
+              tensors: [out, sum]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out, sum]
+              devices: [cuda]
+        records: []
+  convolution:
+    path: kernels/convolution
+    repo_id: samebits/convolution
+    versions:
+      1:
+        source_hash: 0225e47da82a26afff53b2d3c93c569513256e7b804460642872fb394d729d3a
+        backends: [cpu, cuda]
+        functions:
+          conv2d:
+            reference: torch's conv2d
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+          conv3d:
+            reference: torch's conv3d
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   exact-inductor:
     path: kernels/exact-inductor
     repo_id: samebits/exact-inductor
@@ -161,7 +200,7 @@ ops:
     repo_id: samebits/gate-residual
     versions:
       1:
-        source_hash: 25101d0eacff6642803331a39410ec6734a0c79fad65a11252ddf6f01d35a169
+        source_hash: 11b9228c3e03aa2cd58b36489563ec3a53d4cefc600309746ee7fb8f6e500ef4
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -217,7 +256,7 @@ ops:
     repo_id: samebits/gated-activation
     versions:
       1:
-        source_hash: 1044796e8fa43995fbdf7d749cf0790dfa5bf19c621a2ab61cae36f15e448a28
+        source_hash: 49f147237f266f8163a7e0200e1effaa1120f98c8796b9c49c3651537e1f507a
         backends: [cpu, cuda]
         functions:
           gated_activation:
@@ -255,12 +294,70 @@ ops:
               bound: 'against fp64: n * 2^-24 * sum(|term|), then one rounding, with n = 64 for a row''s
                 gradient and 64 + B * S / 4 for a sum over rows; an RMS error at most 1.01 times eager''s'
         records: [kernels/gated-activation/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/gated-activation/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  group-norm:
+    path: kernels/group-norm
+    repo_id: samebits/group-norm
+    versions:
+      1:
+        source_hash: a2c9aba3bab6dc67cf99ff26188bf20cf10cb0a59011553db7babb286a8d6089
+        backends: [cpu, cuda]
+        functions:
+          group_norm:
+            reference: torch's group_norm and silu
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cuda]
+          add_bias:
+            reference: eager sums and torch's interpolate
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: batch-invariant
+              tensors: [out]
+              devices: [cuda]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cuda]
+        records: []
+  linear:
+    path: kernels/linear
+    repo_id: samebits/linear
+    versions:
+      1:
+        source_hash: fd335e78614ea1dcb4180423973b86caed7ec3d9701d88139189187bda88ad68
+        backends: [cpu, cuda]
+        functions:
+          linear:
+            reference: F.linear, and eager PyTorch's steps after it
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+            - kind: repeatable
+              tensors: [out]
+              devices: [cpu, cuda]
+          under_grad:
+            reference: F.linear, and eager PyTorch's steps after it
+            claims:
+            - kind: bitwise
+              tensors: [out, input.grad, weight.grad, bias.grad, down.grad, up.grad, gate.grad, table.grad,
+                residual.grad]
+              devices: [cpu, cuda]
+        records: []
   norm-modulate:
     path: kernels/norm-modulate
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: ec9bb4ea68bcd910ad35bf23e0014ff9392b0e7bfdb53c99dc2dfedffd058995
+        source_hash: 7e29a75e78a6e7b97f2aad2e256f40c13ef0443cae1f724e7b4ef91a378b9389
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -413,7 +510,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: f83223fd59e2dc5475f8a2014e34c977a4f9aee47d9424bab3c4ada17255783a
+        source_hash: 99d4b24d31f18ba235cc27244c97fc69226819373a0e24580277980e67f8ee50
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -488,7 +585,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: e0c48903d0bcf4767d29d43f93cf7595aed719ce78856e6c9d365f5526b2f9b0
+        source_hash: bec2e6456dc27b7a31df7a64873679387559786c4f023abff99744e0c8db494b
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -514,7 +611,7 @@ ops:
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: 1b1fa10dc2d05e206a4e628596cdbfd170c95666de0b2786d9cb574044ff6696
+        source_hash: 9eb87f1b9622ccabd5aa122c094969affe7b4d1d0ded72dbfdf26e9265de0726
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -584,7 +681,7 @@ ops:
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: 3cba3df852658189d3015ba0b629a6c824ef356a4f18298772749d07ea08c8da
+        source_hash: def342acd005c2f4e34f54bfff62969533bb08bb23016eea9cf84d3fb853db0b
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -682,7 +779,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 93160a07a24844359fff6ec0b1057022ae95dc51784c86bfbf0a30c3959e797d
+        source_hash: c91519115e55676a24c3fb7ba6b729240ba58a1163c02f1e00b46d7f30d69045
         backends: [cpu, cuda]
         functions:
           attention:
@@ -784,7 +881,7 @@ ops:
     repo_id: samebits/tensor-digest
     versions:
       1:
-        source_hash: e6f1c3b93a6ca21a716ce22d822c9699b256a82086b32c87325856687394d75b
+        source_hash: a166d4c2b29b932e3925002d89ac357a8905882cd2dd1cb2a89631236cc17219
         backends: [cpu, cuda]
         functions:
           digest:
@@ -808,7 +905,7 @@ ops:
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: 590983e695bc61355bfc0cc4ff39442bb977b63f91757e1e35b9cbb7e6ce78b9
+        source_hash: e24ff6cf1ed07a441b0852bd3f4291ce36aba95037a83bf519106237561650d6
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -834,7 +931,7 @@ ops:
     repo_id: samebits/transformers-layers
     versions:
       1:
-        source_hash: 58d8d217094ac0af99f1643d340c94fbdcfdaf1debdc56673c908a1b4eec78c1
+        source_hash: f43b69922d1ddcd42dbc4750964650791a17b4022d274cc7bcd1cb7399222d25
         backends: [cpu, cuda]
         functions:
           RMSNorm:
@@ -861,7 +958,7 @@ ops:
     repo_id: samebits/transpose
     versions:
       1:
-        source_hash: a85f2f87b98f6e1ec454b5ba477ea86cd015709bb1809eb5d248c6879de8b5cb
+        source_hash: f1eda32a163121e85153a104bdb792a82473f6949509d8e2c6f8e77fae82a8a5
         backends: [cpu, cuda]
         functions:
           transpose:
@@ -882,7 +979,7 @@ ops:
     repo_id: samebits/weight-codec
     versions:
       1:
-        source_hash: 052938d18463e03b1d5886fc4d09ccc62f93f6107570ec8cd269cfc3bc28e2cd
+        source_hash: 1faedac2230eb2246dfb77cdf71abee82e6e5dbb3aeec2bf60c679a614ec9d40
         backends: [cpu, cuda]
         functions:
           decode:
@@ -895,12 +992,115 @@ ops:
               tensors: [decoded, decoded on the host]
               devices: [cpu, cuda]
         records: [kernels/weight-codec/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+  autoencoder-hunyuan-video15:
+    path: models/autoencoder-hunyuan-video15
+    repo_id: samebits/autoencoder-hunyuan-video15
+    versions:
+      1:
+        source_hash: 909198ae9f4209bc07e4a956d118d3ec275d9622ff268ce8298735d622f650ab
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKLHunyuanVideo15
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Decoder3D',
+            'diffusers.models.autoencoders.autoencoder_kl_hunyuanvideo15:HunyuanVideo15Encoder3D']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLHunyuanVideo15
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-kl:
+    path: models/autoencoder-kl
+    repo_id: samebits/autoencoder-kl
+    versions:
+      1:
+        source_hash: a994f11c2f0d47929e11bec832313a18d80497948aec285bb593031b9281e1dd
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKL
+          role: decoder
+          classes: ['diffusers.models.autoencoders.vae:Decoder', 'diffusers.models.autoencoders.vae:Encoder']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKL and AutoencoderKLFlux2
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-ltx2:
+    path: models/autoencoder-ltx2
+    repo_id: samebits/autoencoder-ltx2
+    versions:
+      1:
+        source_hash: ae7c6876b50bed01c4bc725f24ed06b9f5e19f80d96d61065f0bda67127ed724
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKLLTX2Video
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_ltx2:LTX2VideoEncoder3d']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLLTX2Video
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-minimax-h3:
+    path: models/autoencoder-minimax-h3
+    repo_id: samebits/autoencoder-minimax-h3
+    versions:
+      1:
+        source_hash: f6fb2eeafa6f152c98b2eab94bc417b5155e8a8855d58adc7b192add76145118
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKLMiniMaxH3
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoTransformerBlock',
+            'diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoAttention', 'diffusers.models.autoencoders.autoencoder_kl_minimax_h3:MiniMaxH3VideoEncoder3d']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLMiniMaxH3
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
+  autoencoder-wan:
+    path: models/autoencoder-wan
+    repo_id: samebits/autoencoder-wan
+    versions:
+      1:
+        source_hash: 262dd942f645da4cfa96e589e5610ea668830646eabbab6b3f0fa65d427bc9a9
+        backends: [cpu, cuda]
+        model:
+          title: AutoencoderKLWan
+          role: decoder
+          classes: ['diffusers.models.autoencoders.autoencoder_kl_wan:WanDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_wan:WanEncoder3d',
+            'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageEncoder3d']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' AutoencoderKLWan and AutoencoderKLQwenImage
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   chroma:
     path: models/chroma
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: b3f9bfa611ff5027afc11dbcc148423b320d185438045d928ff0d99ee52a02d6
+        source_hash: f86c7892d9bdcaf3f7291c9cc79aa7653a94bb0f95c9a7ad6b75d7198fb3c229
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -929,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 246745ec3da56e266a5e5a2c503a6ffa05c81a9f43bde50aefdb1dcfae755401
+        source_hash: 0711082067d0aa22ecaffed9c949f3ba787931d057f80a57a2393596c256b95f
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -959,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: ddeff19a94c2672bd4b7e90c3d53638e1db8d38f46dde1091f3e69b959c21520
+        source_hash: 2f86f472ceab4677a8eb6771f79c1ceae29969fe5ce905c4e31b540c83956cc7
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -988,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 44858a3ebb598fea6b484279cc3a1ee7d6f5df203ea4c5e8c5533fa579dc5475
+        source_hash: 27c7193c67c059573988e438d44b020fba4e5dab8c1bb37803a5364fda57dc44
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1018,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 712f05e5a42c8f3e02ca9fcc77adbac8ffd1298170bdd8e0e867875e57613216
+        source_hash: 4b43cff14b440d0b9bc9b276a73ac5ce2bb4df025ffe85a4611d064814f92b96
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1047,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 3cdca929aba0b226b07aff03e776984f938b5bf7c20256ef53670e5de73f4083
+        source_hash: 2a2210a328617fd7d9fba131bb57f27a9d07386a10183c9ca211a508738adda7
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1075,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: d4db0b92ecbe38b668d331669dcae644e7a25f4e4c77127aaa39b9e689bdce96
+        source_hash: f321f9d9c13a8cfb37c2bd90242ba2d372aac3ddb4c5d05692857aa578f0d78e
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1105,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: d90fc8a78a0ba1a84730b852c0708cfa41ffbe53beda28b3cc079b733b96ced3
+        source_hash: ead9212c273299b1b6a8af1e45a70bace6f7ce1e9e1ce78a320c427c88d08b2e
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1134,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 0011972ca81e3b208ba6501373880621944784f81f2aa7dc4ec2e2e59c8b7b2c
+        source_hash: edbd174b16f39e220c43281f84a8603db813cbf237b8467dc5f3f0f7109bc874
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1164,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: e62c738e74c4bbd3e0c377397897570d63a46d8c13f35d9469ca7410e50d51e6
+        source_hash: f541b59076b6c94da28b0ccfeb3d965324587ed382f763bdd7052c138595ca41
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1184,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 4d2a965858961c9d5202a2f0ddbf36ef8de695b692b577ef91a97e2699f6877f
+        source_hash: 855b4ceae53236b27364d433f2df76f3670339039e56cf858824f9b00a6a6d62
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1207,12 +1407,31 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [models/sd3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+  stable-diffusion:
+    path: models/stable-diffusion
+    repo_id: samebits/stable-diffusion
+    versions:
+      1:
+        source_hash: 9dcb50565dce461f0169861e2caab07018105e63ecc6f691ec25bcab0ddcd810
+        backends: [cpu, cuda]
+        model:
+          title: Stable Diffusion 1.5 and XL
+          classes: ['diffusers.models.unets.unet_2d_condition:UNet2DConditionModel', 'diffusers.models.controlnets.controlnet:ControlNetModel']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' UNet2DConditionModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   wan:
     path: models/wan
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 3d429c411a26cf913447591ae86e747d56d0799986d85cf29564d255da0b7443
+        source_hash: 67368f1b7d188d6855538a90e3a57de5f81bd9510a9d9bc8d0a445ca9e4ab754
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1240,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 05cc087a35ab6d0931ba1287154dff4c5005d71fbb7ec9a05282a7cef8dc77f3
+        source_hash: f92adaa17bad3b0e9f18e210b59a7c4d35a919594e8bd16115ba60a4545a4125
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1268,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 38c87230785821e3cb2ccebeb2db3ce9c52e9dd002bbdad835fa65ff3f475211
+        source_hash: 1230e22bf0fe9a3f40e2398018d6aa3bcc33c6ca2516feee4db81e8a9878ed72
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1296,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 29be4de535539b6c178980792f4cb7feabd4de2083a65ccd75563fc94cd6290a
+        source_hash: 8250eac1213765765769dac68dc40a7414f3721ff2b5911f854ec6fa65da2f31
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1364,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 70c2f4a1a9ebb96b7013bab763c74413cc0fd011ce8ea801916450b35cf8c76e
+        source_hash: 5077d65de195ac1338516f06ab45b5634a4ef98ea76593c66feeea72c67768fc
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

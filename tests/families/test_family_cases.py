@@ -14,7 +14,7 @@ import samebits
 
 def test_every_model_package_is_tested():
     packages = {op.name for op in REGISTRY.select(None) if op.entry.model}
-    assert packages == {*EVERY_FAMILY, "minimax-h3", "qwen-text"}
+    assert packages == {*EVERY_FAMILY, "minimax-h3", "qwen-text", "stable-diffusion"}
 
 
 @pytest.mark.parametrize(
@@ -29,11 +29,7 @@ def test_a_case_runs_every_fusion_and_keeps_its_bytes(tiny_of, name, case):
     report = (patch if is_searched_for else tiny.patch)(model)
     output, ran = tiny.fusions(model)
     assert (same(output, expected), ran, report.unfused) == (True, tiny.every_fusion, {})
-    narrow = [each for each, reason in report.left.items() if "a head of 64" in reason]
-    assert bool(narrow) == (name == "sd3")
-    assert [
-        each for each in report.left if not re.search("token_refiner|text_fusion", each)
-    ] == narrow
+    assert [each for each in report.left if not re.search("token_refiner|text_fusion", each)] == []
 
     samebits.unpatch(model)
     assert [set(vars(module)) for module in model.modules()] == before

@@ -5,9 +5,9 @@ import pytest
 import torch
 from diffusers.models.attention_dispatch import attention_backend
 from diffusers.models.transformers.transformer_qwenimage21 import QwenImage21KVCache
-from patched import count_ops, patch, same
+from patched import patch, same
 from test_family_training import count_attentions
-from tiny_families import FIRST, counted
+from tiny_families import FIRST, Tiny, counted
 
 import samebits
 
@@ -89,17 +89,16 @@ def test_sd3_refuses_int8(tiny_of):
         patch(tiny_of("sd3").model(), attention="int8")
 
 
-@pytest.mark.parametrize("is_paired", [True, False])
-def test_krea2_gives_the_op_only_the_tables_that_its_own_embedding_made(tiny_of, is_paired):
+def test_krea2_rotates_by_tables_whose_pairs_differ(tiny_of):
     def unpaired(module, inputs, tables):
         return tuple(each * torch.linspace(0.5, 1, 128, device=each.device) for each in tables)
 
     tiny = tiny_of("krea2")
     stock, model = tiny.model(), tiny.patched()
-    for each in () if is_paired else (stock, model):
+    for each in (stock, model):
         each.rotary_emb.register_forward_hook(unpaired)
-    output, ran = count_ops(lambda: tiny.run(model), ["rotate"])
-    assert (same(output, tiny.run(stock)), ran) == (True, {"rotate": 1} if is_paired else {})
+    output, ran = tiny.fusions(model)
+    assert (same(output, tiny.run(stock)), ran) == (True, tiny.every_fusion)
 
 
 @pytest.mark.parametrize(("name", "op"), [("krea2", "norm_modulate"), ("flux3", "norm_rotary")])
@@ -111,6 +110,34 @@ def test_float32_norms_that_were_cast_run_as_stock_and_are_named(tiny_of, name, 
     output, ran = tiny.fusions(model)
     assert (same(output, expected), op in ran) == (True, False)
     assert "its weight is" in report.unfused[f"{tiny.family.attention}.norm_q"]
+
+
+@pytest.mark.parametrize("has_image", [False, True])
+def test_hunyuan_orders_its_conditioning_as_stock_does_under_any_masks(tiny_of, has_image):
+    tiny, generator = tiny_of("hunyuan-video15"), torch.Generator().manual_seed(0)
+    changed = {"image_embeds": tiny.fixed["image_embeds"] + has_image}
+    for name in ("encoder_attention_mask", "encoder_attention_mask_2"):
+        mask = tiny.fixed[name]
+        changed[name] = (torch.rand(mask.shape, generator=generator) < 0.6).to(mask)
+    seen = []
+    for model in (tiny.model(), tiny.patched()):
+        model.transformer_blocks[0].register_forward_pre_hook(lambda _, given: seen.append(given))
+        tiny.run(model, **changed)
+    assert (same(seen[0][1], seen[1][1]), torch.equal(seen[0][3], seen[1][3])) == (True, True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["hunyuan-video15", "ltx2"])
+def test_a_video_models_forward_never_waits_for_the_gpu(kernel, name):
+    tiny = Tiny(name, "bf16", "cuda", kernel(name).FAMILY)
+    model = tiny.patched()
+    tiny.run(model)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        output = tiny.run(model)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert same(output, tiny.run(tiny.model()))
 
 
 def two_steps(tiny, model):

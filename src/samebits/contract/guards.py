@@ -3,7 +3,8 @@
 These guards hold under any loader. The engine adds those that need the tool.
 """
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any
 
@@ -11,29 +12,58 @@ import torch
 from torch import nn
 from torch.nn.modules import module as every_module
 
-from .interface import Call, Layer
+from .interface import LINEAR, Call, Layer
 
 WRAPPED, CUSTOM_PROCESSOR = "its forward is wrapped", "its processor is a custom one"
+NOT_A_LINEAR = "it is not a plain Linear"
+
+# A module's attribute that stands in for the method which runs its hooks, as in a trace.
+INTERCEPTOR = "_call_impl"
+# While these attributes of a module and these tables are empty, a call only runs its forward.
+AROUND_A_FORWARD = (
+    *("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"),
+    *("_compiled_call_impl", INTERCEPTOR),
+)
+GLOBAL_HOOKS = [getattr(every_module, f"_global{name}") for name in AROUND_A_FORWARD[:4]]
 
 # The kernels that Python has registered, as "NAMESPACE/OP.OVERLOAD/DISPATCH_KEY".
 _PYTHON_KERNELS: set[str] = torch.library._impls
 _SHARED_KEYS = ("Autograd", "CompositeImplicitAutograd", "CompositeExplicitAutograd", "")
 _HARMLESS_MODES = ("torch.", "samebits.")  # Such as a default device, or a count of FLOPs.
+_NOTHING: dict[str, Any] = {}
 _count_function_modes = torch._C._len_torch_function_stack
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 class Guards:
-    """Those of one layer. `methods` are the stock class's whose work the layer does."""
+    """Those of one layer.
 
-    def __init__(self, layer: Layer, methods: tuple[str, ...]) -> None:
-        self._methods = methods
+    Args:
+        methods: Those of the stock class whose work the layer does.
+        has_a_layer: Tells whether a part's own forward is only a layer, and so has stock's bytes.
+    """
+
+    def __init__(
+        self,
+        layer: Layer,
+        methods: tuple[str, ...],
+        has_a_layer: Callable[[Any], bool] = lambda _: False,
+    ) -> None:
+        self._methods, self._has_a_layer = methods, has_a_layer
         self._processors = [tuple(name.split(":")) for name in layer.processors]
+        # A Linear, or a module that holds one, is called if anything at all stands around it.
+        linears = [f"{path}." for path, part in layer.parts.items() if part.kind == LINEAR]
         self._skipped = [
-            (path.split("."), *part.kind.partition(":")[::2])
+            (
+                path.split("."),
+                part.kind,
+                _class_of(part.kind),
+                any(each.startswith(f"{path}.") for each in linears),
+            )
             for path, part in layer.parts.items()
-            if part.kind
+            if part.kind and not path.startswith("*")
         ]
+        self._anywhere = {part.kind for path, part in layer.parts.items() if path.startswith("*")}
         self._kernels = [
             (f"aten/{kernel}/{key}", fusion.op, device == "CUDA")
             for fusion in layer.fusions
@@ -61,31 +91,47 @@ class Guards:
             if reason := why_not_under_modes():
                 return reason
 
+        parts: list[tuple[Any, bool]] = []
         unskippable = {}
-        for path, home, name in self._skipped:
+        for path, expected, known, has_a_linear in self._skipped:
             part = module
             for step in path:  # A function may have taken a module's place.
-                inside = getattr(part, "__dict__", {})
-                part = inside.get(step, inside.get("_modules", {}).get(step))
+                inside = getattr(part, "__dict__", _NOTHING)
+                part = inside[step] if step in inside else inside.get("_modules", inside).get(step)
             if part is None:
                 continue
-            if type(part).__name__ != name or type(part).__module__ != home:
-                unskippable[part] = f"it is not a plain {name}"
-            elif (
-                part._forward_pre_hooks
+            if type(part) is known or f"{type(part).__module__}:{type(part).__name__}" == expected:
+                parts.append((part, has_a_linear))
+            else:
+                unskippable[part] = f"it is not a plain {expected.partition(':')[2]}"
+        for part in list(module.modules())[1:] if self._anywhere else ():
+            if f"{type(part).__module__}:{type(part).__name__}" in self._anywhere:
+                parts.append((part, False))
+            else:
+                unskippable[part] = "the layer does not know its class"
+        are_all_hooked = (
+            every_module._global_forward_pre_hooks
+            or every_module._global_forward_hooks
+            or every_module._global_backward_pre_hooks
+            or every_module._global_backward_hooks
+        )
+        for part, has_a_linear in parts:
+            if (
+                are_all_hooked
+                or part._forward_pre_hooks
                 or part._forward_hooks
                 or part._backward_pre_hooks
                 or part._backward_hooks
-                or every_module._global_forward_pre_hooks
-                or every_module._global_forward_hooks
-                or every_module._global_backward_pre_hooks
-                or every_module._global_backward_hooks
             ):
                 unskippable[part] = "it has hooks"
             elif part._compiled_call_impl is not None:
                 unskippable[part] = "it is compiled"
-            elif "forward" in part.__dict__ and not _has_class_forward(part):
-                unskippable[part] = WRAPPED
+            elif "forward" in part.__dict__ and not (
+                self._has_a_layer(part) or has_class_forward(part)
+            ):
+                unskippable[part] = "a wrapper owns its call" if has_a_linear else WRAPPED
+            elif has_a_linear and INTERCEPTOR in part.__dict__:
+                unskippable[part] = "its calls are being watched"
         if unskippable:
             call = call._replace(unskippable=unskippable)
         if is_compiling or not _PYTHON_KERNELS.isdisjoint(self._entries):
@@ -103,6 +149,17 @@ class Guards:
             for entry, op, on_gpu in self._kernels
             if entry in _PYTHON_KERNELS
         )
+
+
+def _class_of(kind: str) -> Any:
+    """Returns the class of that name if it is imported, which is quicker to compare than names."""
+    home, _, name = kind.partition(":")
+    found = getattr(sys.modules.get(home), "__dict__", _NOTHING).get(name)
+    return (
+        found
+        if isinstance(found, type) and f"{found.__module__}:{found.__name__}" == kind
+        else None
+    )
 
 
 def why_not_under_modes() -> str | None:
@@ -126,7 +183,7 @@ def also_refusing(call: Call, reasons: tuple[tuple[str, bool, str], ...]) -> Cal
     return call._replace(refused=refused)
 
 
-def _has_class_forward(module: nn.Module) -> bool:
+def has_class_forward(module: nn.Module) -> bool:
     """Tells whether a wrapper that was removed has left the class's own method on the instance."""
     forward = module.forward
     is_method = isinstance(forward, MethodType) and forward.__func__ is type(module).forward

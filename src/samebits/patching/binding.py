@@ -4,8 +4,9 @@ All that stays the same is settled here, at `patch`. What users can change is ch
 module is called, and the layer gets the verdict as its `Call`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pickle import PicklingError
 from typing import Any
 
@@ -13,7 +14,9 @@ import torch
 from torch import nn
 
 from ..contract.guards import (
+    AROUND_A_FORWARD,
     CUSTOM_PROCESSOR,
+    GLOBAL_HOOKS,
     WRAPPED,
     Guards,
     also_refusing,
@@ -26,6 +29,8 @@ from ..replaying.state import ATTRIBUTE as REPLAY
 from ..stock.comparing import compare
 from ..stock.snapshot import FunctionSnapshot
 from ..support.torch_private import in_backward
+from ..support.weak_methods import has_only
+from .adapters import through_adapters
 from .attention import AskedAttention, Redirection, Requirement
 from .options import Options
 from .steps import is_exact_step
@@ -63,9 +68,9 @@ class BoundLayer:
             layer,
             stock,
             *compare(family, layer),
-            Guards(layer, methods_of(family.stock, layer)),
+            Guards(layer, methods_of(family.stock, layer), has_a_layer),
             FunctionSnapshot(native) if native else None,
-            Call(ops, {False: refused, True: refused}, {}, is_native=True),
+            Call(ops, {False: refused, True: refused}, {}, is_native=True, layer_of=layer_of),
         )
 
 
@@ -92,7 +97,7 @@ class Binding:
             refused = dict.fromkeys(self.call.ops, call)
             call = self.call._replace(refused={False: refused, True: refused})
         if call.unskippable and not is_compiling:
-            call = _through_offloading(call)
+            call = _through_offloading(through_adapters(call))
         if bound.native is None:
             return call
         reason = bound.native.why_changed(is_compiling) or diffusers.why_not_native(
@@ -166,6 +171,21 @@ def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     return binding.run_stock(self, None, args, kwargs) if out is NotImplemented else out
 
 
+has_a_layer = partial(has_only, forward)
+
+
+def layer_of(module: Any) -> tuple[Callable[..., Any], Call] | None:
+    """Returns a module's layer and its `Call`, if calling the module would run nothing else."""
+    own = getattr(module, "__dict__", {})
+    binding = own.get(ATTRIBUTE)
+    if binding is None or type(module) is not binding.bound.stock or UNDER_A_MODE in own:
+        return None
+    if any(map(own.get, AROUND_A_FORWARD)) or any(GLOBAL_HOOKS) or not has_a_layer(module):
+        return None
+    call = binding.examine(module)
+    return None if isinstance(call, str) else (binding.bound.layer.forward, call)
+
+
 def _as_in_the_forward(module: Any, call: Call | str) -> Call | str:
     """Makes a checkpoint run stock code again, if a mode that has ended since made it do so."""
     if torch.compiler.is_compiling():
@@ -190,6 +210,6 @@ def _through_offloading(call: Call) -> Call:
     left = {
         part: reason
         for part, reason in call.unskippable.items()
-        if reason != WRAPPED or not forwards.is_offloaded(part)
+        if reason != WRAPPED or not forwards.is_offloaded(part, forward)
     }
     return call._replace(unskippable=left, load_weights=forwards.load_weights)

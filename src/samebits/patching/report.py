@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ..contract.guards import CUSTOM_PROCESSOR
-from ..hosts.forwards import innermost
+from ..contract.interface import LINEAR, Part
+from ..hosts.forwards import innermost, name_of
 from .attention import AskedAttention
 from .batches import is_batch_invariant
 from .binding import Binding, binding_of, forward
@@ -50,13 +51,15 @@ class Report:
 
         Read it again after adding hooks, or inside an autocast block.
         """
-        return {
-            f"{name}.{part}".strip("."): reason
-            for name, module in self._modules.items()
-            if name in self.swapped
-            for part, reason in _unfused(module).items()
-            if reason
-        }
+        return self._reasons(of_linears=False)
+
+    @property
+    def called(self) -> dict[str, str]:
+        """Says which of their Linears, and of the modules around those, are called, and why.
+
+        The linear op does not take such a product. Its neighbours keep their own fusions.
+        """
+        return self._reasons(of_linears=True)
 
     @property
     def attention(self) -> dict[str, str]:
@@ -98,6 +101,7 @@ class Report:
             "Swapped": self.swapped,
             "Left": self.left,
             "Left, since no package serves it": self.unserved,
+            "Called, and not fused into a product": self.called,
             "Stock code runs": self.unfused,
             "Attention": self.attention,
             "Replay": self.replay,
@@ -111,6 +115,15 @@ class Report:
             lines += [f"  {name} ({count}): {text}" for (name, text), count in alike.items()]
         return "\n".join(lines)
 
+    def _reasons(self, *, of_linears: bool) -> dict[str, str]:
+        return {
+            f"{name}.{part}".strip("."): reason
+            for name, module in self._modules.items()
+            if name in self.swapped
+            for part, reason in _unfused(module, of_linears).items()
+            if reason
+        }
+
     def _attentions(self) -> dict[str, AskedAttention]:
         found = {name: _active(self._modules.get(name)) for name in self.swapped}
         return {n: b.attention for n, b in found.items() if isinstance(b, Binding) and b.attention}
@@ -118,14 +131,13 @@ class Report:
 
 def _unserved(choice: Choice, target: Target) -> Iterator[tuple[str, str]]:
     """Yields each with its class. What lies inside one that is named is not named again."""
-    known = {*choice.bindings, *choice.left}
+    known, everything = {*choice.bindings, *choice.left}, target.modules()
     parts = {
         f"{name}.{path}".lstrip(".")
         for name, binding in choice.bindings.items()
-        for path, part in binding.bound.layer.parts.items()
+        for path, part, _ in _parts_in(binding, everything[name])
         if part.kind
     }
-    everything = target.modules()
     for component, model in target.components.items():
         modules = {n: each for n, each in target.modules(component).items() if n in everything}
         if modules and known.isdisjoint(modules):
@@ -167,20 +179,32 @@ def _active(module: Any) -> Binding | str:
     return "its forward has been replaced since" if is_replaced else binding
 
 
-def _unfused(module: Any) -> dict[str, str | None]:
+def _unfused(module: Any, of_linears: bool) -> dict[str, str | None]:
     """Asks what a call would ask. The whole module is the part ""."""
     binding = _active(module)
     if isinstance(binding, str):
-        return {"": binding}
+        return {} if of_linears else {"": binding}
     call = binding.examine(module)
     if isinstance(call, str):
+        if of_linears:
+            return {}
         return {"processor": "it is a custom one"} if call == CUSTOM_PROCESSOR else {"": call}
     call, x, found = call._replace(load_weights=None), _like_input(module), {}
+    for path, part, skipped in _parts_in(binding, module):
+        if (part.kind == LINEAR or bool(part.kind and not part.fusions)) == of_linears:
+            found[path] = part.why_not(call, module, skipped, x)
+    return found
+
+
+def _parts_in(binding: Binding, module: Any) -> Iterator[tuple[str, Part, Any]]:
+    """Yields the name of each part that the module has, the part, and any module that it skips."""
     inside = dict(module.named_modules(remove_duplicate=False))
     for path, part in binding.bound.layer.parts.items():
-        if part.kind is None or path in inside:
-            found[path] = part.why_not(call, module, inside[path] if part.kind else None, x)
-    return found
+        if path.startswith("*"):
+            alike = (name for name, each in inside.items() if name_of(type(each)) == part.kind)
+            yield from ((name, part, inside[name]) for name in alike)
+        elif part.kind is None or path in inside:
+            yield path, part, inside[path] if part.kind else None
 
 
 def _like_input(module: Any) -> Tensor:

@@ -52,18 +52,19 @@ class Budget:
         return self._total // _SPARE_SHARE
 
     def prefetch_limit(self, component: Component) -> int:
-        return min(sum(weight.nbytes for weight in component.weights) // 16, _MOST_PREFETCHED)
+        return min(component.nbytes // 16, _MOST_PREFETCHED)
 
     def least(self, components: Sequence[Component], activations: int) -> int:
         """Returns the budget in which each of these runs with every weight on the host."""
         return self.fixed_bytes + max(map(self._scratch, components), default=0) + activations
 
-    def require(self, least: int, what: str) -> None:
-        if self._limit is not None and least > self._limit:
-            raise SamebitsError(
-                f"max_memory is {format_size(self._limit, down=True)}, and {what} needs at least "
-                f"{format_size(least)}"
-            )
+    def refusal(self, least: int, what: str) -> SamebitsError | None:
+        if self._limit is None or least <= self._limit:
+            return None
+        limit = format_size(self._limit, down=True)
+        return SamebitsError(
+            f"max_memory is {limit}, and {what} needs at least {format_size(least)}"
+        )
 
     def fill(self, moved: Callable[[], None]) -> None:
         """Gives every weight its first form. Nothing is pinned until it is seen to stream."""
@@ -151,9 +152,7 @@ class Budget:
 
     def _scratch(self, component: Component) -> int:
         """Returns the room for one weight with its code, and for the codes that are prefetched."""
-        weights = component.weights
-        plain = max((weight.nbytes for weight in weights), default=0)
-        return 2 * plain + self.prefetch_limit(component)
+        return 2 * component.largest + self.prefetch_limit(component)
 
 
 def _weights(components: Iterable[Component]) -> dict[Weight, None]:

@@ -1,0 +1,149 @@
+"""A patched autoencoder keeps its bytes and strides beside all that users do to it."""
+
+import copy
+from functools import partial
+
+import pytest
+import torch
+from patched import accelerate_offloading, calls_in, fresh_memory_poisoned, offloading, patch, same
+from tiny_families import cases_of
+
+import samebits
+from samebits.spec import Draw
+
+# For each package a case that decodes, and one that encodes.
+CASES = {
+    "kl": ("bf16, a batch", "fp32, encoding a batch"),
+    "wan": ("fp32", "Wan 2.2, encoding"),
+    "ltx2": ("fp32", "fp32, encoding"),
+    "hunyuan-video15": ("fp32", "fp32, encoding"),
+    "minimax-h3": ("fp16", "encoding"),
+}
+EVERY = [(name, case) for name, cases in CASES.items() for case in cases]
+DECODING = [(name, cases[0]) for name, cases in CASES.items()]
+
+
+class Pair:
+    """A stock autoencoder and a patched copy, which `run` calls alike."""
+
+    def __init__(self, name, case, device):
+        draw = Draw("inputs", torch.device(device), portable=True)
+        values = cases_of(f"autoencoder-{name}")[case].make(draw)
+        self.x, self.method = values["x"], values["setting"].model.method
+        self.stock = values["setting"].model.model
+        self.patched = copy.deepcopy(self.stock)
+        self.report = patch(self.patched)
+
+    @torch.no_grad()
+    def run(self, model):
+        (out,) = getattr(model, self.method)(self.x, return_dict=False)
+        return getattr(out, "parameters", out)
+
+    def agree(self):
+        ours, theirs = self.run(self.patched), self.run(self.stock)
+        return same(ours, theirs) and ours.stride() == theirs.stride()
+
+    def stock_forwards(self, model):
+        """The classes whose own forward runs."""
+        return {
+            code.co_qualname.removesuffix(".forward") for code in calls_in(lambda: self.run(model))
+        }
+
+
+@pytest.mark.parametrize(("name", "case"), EVERY)
+def test_its_blocks_are_fused_and_keep_bytes_strides_and_weights(device, name, case):
+    pair = Pair(name, case, device)
+    assert pair.agree()
+    blocks = ("ResnetBlock", "ResidualBlock", "TransformerBlock")
+    before, after = (
+        {kind for kind in pair.stock_forwards(model) if any(each in kind for each in blocks)}
+        for model in (pair.stock, pair.patched)
+    )
+    assert (len(before), after, pair.report.unfused) == (1, set(), {})
+    assert not any(each in kind for kind in pair.report.unserved.values() for each in blocks)
+    ours, theirs = pair.patched.state_dict(), pair.stock.state_dict()
+    assert all(same(ours[key], w) and ours[key].stride() == w.stride() for key, w in theirs.items())
+
+
+@pytest.mark.parametrize(("name", "case"), EVERY)
+def test_a_hook_sees_what_it_sees_in_the_stock_model(device, name, case):
+    pair, seen = Pair(name, case, device), {}
+
+    def note(key, module, inputs, output):
+        seen.setdefault(key, []).extend([inputs[0].clone(), output.clone()])
+
+    paths = [path for path, _ in pair.stock.named_modules() if path.endswith(("conv2", "norm2"))]
+    paths = [path for path in paths if path.startswith(pair.method)][1::5]
+    for model in (pair.stock, pair.patched):
+        for path in paths:
+            model.get_submodule(path).register_forward_hook(partial(note, model))
+    assert pair.agree()
+    both = zip(seen[pair.patched], seen[pair.stock], strict=True)
+    assert all(same(ours, theirs) and ours.stride() == theirs.stride() for ours, theirs in both)
+    assert pair.report.unfused == dict.fromkeys(paths, "it has hooks")
+
+
+@pytest.mark.parametrize(("name", "case"), DECODING)
+@pytest.mark.parametrize(
+    "offload",
+    [offloading("leaf_level"), offloading("block_level"), accelerate_offloading],
+    ids=["leaves", "blocks", "accelerate"],
+)
+def test_offloading_keeps_the_bytes(device, name, case, offload, tmp_path):
+    pair = Pair(name, case, device)
+    with fresh_memory_poisoned():
+        expected = pair.run(pair.stock)
+        offload(pair.patched.cpu(), device=torch.device(device), folder=tmp_path)
+        assert same(pair.run(pair.patched), expected)
+
+
+@pytest.mark.parametrize(("name", "case"), DECODING)
+def test_a_placed_one_keeps_the_bytes(device, name, case):
+    pair = Pair(name, case, device)
+    samebits.place(pair.patched.cpu(), device=device)
+    assert pair.agree()
+
+
+@pytest.mark.parametrize(("name", "case"), DECODING)
+def test_gradients_are_the_stock_models(name, case):
+    pair = Pair(name, case, "cpu")
+    x = pair.x.requires_grad_()
+    ours, theirs = (
+        torch.autograd.grad(model.decode(x).sample.float().square().sum(), x)[0]
+        for model in (pair.patched, pair.stock)
+    )
+    assert same(ours, theirs)
+
+
+def test_the_stock_code_can_go_on_from_our_frames(device):
+    """A hook that comes in the middle of a video makes a block read the frames that we kept."""
+    pair, hooked = Pair("wan", "fp32", device), []
+    block = pair.patched.decoder.up_blocks[1].resnets[0]
+
+    def add_hook(*_):
+        hooked.append(block.conv1.register_forward_hook(lambda *_: hooked.append(None)))
+
+    pair.patched.decoder.register_forward_hook(add_hook)
+    assert pair.agree()
+    assert None in hooked
+
+
+def test_seamless_padding_is_left_to_the_stock_code(device):
+    pair = Pair("kl", "fp32", device)
+    for model in (pair.stock, pair.patched):
+        model.decoder.up_blocks[0].resnets[0].conv1.padding_mode = "circular"
+    assert pair.agree()
+    assert pair.report.unfused == {
+        "decoder.up_blocks.0.resnets.0.conv1": "it is not a plain convolution"
+    }
+
+
+def test_the_benchmark_has_a_row_for_each_package(capsys, monkeypatch):
+    from benchmarks import decoders
+
+    monkeypatch.setattr(samebits, "patch", patch)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert decoders.main(["--list"]) == decoders.main(["autoencoder-kl"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert {line.partition("/")[0] for line in lines[:-3]} == {f"autoencoder-{n}" for n in CASES}
+    assert lines[-1].split(" | ")[5] == "0"
