@@ -21,6 +21,7 @@ import samebits
 from samebits.contract import guards
 from samebits.patching.replays import replay_of
 from samebits.replaying import block, graphs, layout, recording
+from samebits.support.torch_private import stall_gpu
 
 pytestmark = pytest.mark.usefixtures("without_grad")
 
@@ -33,6 +34,7 @@ def lane(monkeypatch):
     made = CpuLane()
     monkeypatch.setitem(block.LANES, "cpu", made)
     monkeypatch.setattr(guards, "_HARMLESS_MODES", (*guards._HARMLESS_MODES, "replaying_on_cpu"))
+    monkeypatch.setattr(block.Lane, "mark", staticmethod(lambda: made.mark()))  # On a busy GPU too.
     if not torch.cuda.is_available():
         monkeypatch.setattr(layout, "_ALIGNMENT", 64)
     return made
@@ -135,7 +137,8 @@ def changes(tiny):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("seed", range(2))
-def test_whatever_changes_between_calls_takes_effect(tiny_of, launches, device, seed):
+def test_whatever_changes_between_calls_takes_effect(tiny_of, launches, monkeypatch, device, seed):
+    monkeypatch.setattr(graphs, "_LONGEST_PAUSE", 0)  # So that each change meets a graph.
     tiny, draw = tiny_of("flux"), random.Random(seed)
     stock, model, keywords = tiny.model(), tiny.patched(), {}
     contexts = [
@@ -161,7 +164,7 @@ def test_whatever_changes_between_calls_takes_effect(tiny_of, launches, device, 
         for _ in range(3):
             assert same(run(model, context), expected), (n, change)
         steps_replayed += len(launches) > before
-    assert steps_replayed >= 3
+    assert steps_replayed >= 6
 
 
 def test_a_replaced_function_takes_effect(tiny_of, monkeypatch):
@@ -262,8 +265,37 @@ def test_captures_that_do_not_pay_become_rare_and_their_number_is_bounded(tiny_o
     assert len(replay_of(model.get_submodule(BLOCK)).graphs) <= graphs.MAX_GRAPHS
     launches.clear()
     for words in range(2, 5):
-        tiny.run(model, **fewer_words(tiny, words))
+        for _ in range(4):
+            tiny.run(model, **fewer_words(tiny, words))
     assert launches == []
+    for _ in range(8 * UNTIL_REPLAYED):
+        tiny.run(model)
+    assert launches
+
+
+def test_a_block_that_cannot_be_captured_seldom_tries(tiny_of, lane, monkeypatch):
+    def full(*_):
+        tries.append(1)
+        raise graphs.NotNow("there is no room")
+
+    tiny, tries = tiny_of("flux"), []
+    for each in (lane, block.Lane):
+        monkeypatch.setattr(each, "capture", full)
+    model = tiny.model()
+    report = tiny.patch(model)
+    assert same(warm(tiny, model), tiny.run(tiny.model()))
+    assert report.replay[BLOCK] == "not replayed, since there is no room"
+    assert len(tries) == len(report.replay)
+
+
+@pytest.mark.gpu
+def test_a_mark_tells_whether_the_gpu_has_caught_up(monkeypatch):
+    monkeypatch.undo()
+    stall_gpu(1 << 30)
+    has_caught_up = block.Lane.mark()
+    assert not has_caught_up()
+    torch.cuda.synchronize()
+    assert has_caught_up()
 
 
 @pytest.mark.parametrize("end", ["unpatch", "replay=False", "del"])

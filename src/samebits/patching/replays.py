@@ -17,7 +17,7 @@ from .options import Options
 def add_replays(model: Any, options: Mapping[Any, Options]) -> None:
     """Takes the options of each module. A block that is patched alone is its own model."""
     pace = Pace()
-    for block in [model] if binding_of(model) else dict(blocks_in(model)).values():
+    for block in dict(blocks_in(model)).values() or [model]:
         if block in options and binding_of(block) and options[block].replay:
             is_repeatable = options[block].repeatable
             vars(block)[ATTRIBUTE] = Replay(pace, _vet, is_repeatable=is_repeatable)

@@ -40,8 +40,11 @@ class Replay:
         if x.layout != torch.strided or x.nbytes > _MAX_BYTES:
             return NotImplemented
         size, result = (x.shape, torch.is_grad_enabled()), NotImplemented
-        is_host_bound = bool(self._pace.host_bound.get(size))
-        if is_host_bound or self.graphs.states or self.is_repeatable:
+        pause = self.graphs.pauses.get(size)
+        if pause:
+            self.graphs.pauses[size] = pause - 1
+        is_due = not pause and (pause == 0 or self._pace.host_bound.get(size))
+        if is_due or (self.is_repeatable and size[1]):
             result = self._served(block, x.device, size, args, kwargs)
         if result is NotImplemented and (has_begun := LANES[x.device.type].mark()):
             self._pace.note(size, has_begun)
@@ -67,12 +70,12 @@ class Replay:
         try:
             structure = flatten((args, kwargs), tensors)
         except Unknown as reason:
-            self.graphs.why_not = str(reason)
+            self.graphs.refuse(scene, reason)
             return NotImplemented
         weights = training.trained_in(block)
         trains = bool(weights) or any(x.requires_grad for x in tensors)
         if trains and not training.is_alone_in_a_checkpoint():
-            self.graphs.why_not = "it needs gradients, and is not checkpointed by itself"
+            self.graphs.refuse(scene, "it needs gradients, and is not checkpointed by itself")
             return NotImplemented
         state = self.graphs.state_of(scene, must_add=trains and self.is_repeatable)
         if state is None:
@@ -104,7 +107,7 @@ class Replay:
 
     def _scene(self, block: Any, device: torch.device, size: Any) -> Scene | None:
         lane = None if is_observed() else LANES[device.type].current(device)
-        return lane and Scene(block, lane, device, bool(self._pace.host_bound.get(size)))
+        return lane and Scene(block, lane, device, size, bool(self._pace.host_bound.get(size)))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Replay":
         pace = memo.setdefault(id(self._pace), Pace())

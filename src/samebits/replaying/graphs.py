@@ -12,39 +12,45 @@ from torch import Tensor
 from ..hosts.torch_settings import kernel_settings
 from ..support.torch_private import count_python_kernels
 from .lane import Lane, NotNow
-from .layout import Layout, Unknown, flatten
+from .layout import Layout, Structure, Unknown, flatten
 from .recording import Recording
 from .state import State, Vet
 
 MAX_STATES, MAX_GRAPHS = 4, 8
 _MAX_BYTES = 256 << 20  # Of a call's arguments.
-_COST = 2  # A capture takes as long as so many replays save.
-_LONGEST_PAUSE = 64
+_COST = 12  # A capture takes as long as so many replays save, where they save little.
+_LONGEST_PAUSE, _MAX_SIZES = 64, 64
 
 _clock = count()
 
 
 class Scene(NamedTuple):
-    """Where a call runs, and whether the GPU is waiting for the host there."""
+    """Where a call runs, and whether the GPU is waiting for the host there.
+
+    `size` is the little that is known of a call at no cost.
+    """
 
     block: Any
     lane: Lane
     device: torch.device
+    size: Hashable
     is_host_bound: bool
 
 
 @dataclass
 class _Entry:
-    """A kind of call, with the number of its plain ones."""
+    """A kind of call that has been seen."""
 
     used: int = field(default_factory=_clock.__next__)
-    calls: int = 0
     recording: Recording | None = None
     refusal: str | None = None
 
 
 class Graphs:
-    """Threads share it with no lock, so its collections are replaced and never edited.
+    """Threads share it with no lock, so what they iterate over is replaced and never edited.
+
+    Looking for a graph takes about a third of a plain call's Python. So a look that finds none is
+    followed by a pause, in which calls of that size are plain at once.
 
     Attributes:
         why_not: Why the last call that could have gained was not replayed.
@@ -52,7 +58,8 @@ class Graphs:
 
     def __init__(self, vet: Vet) -> None:
         self.why_not: str | None = None
-        self.states: list[State] = []
+        self.pauses: dict[Hashable, int] = {}  # The calls left, by size. 0 also keeps looks going.
+        self._states: list[State] = []
         self._entries: dict[Hashable, _Entry] = {}
         self._vet, self._misses, self._debt = vet, 0, 0
 
@@ -64,81 +71,98 @@ class Graphs:
             return f"not replayed, since {self.why_not}"
         return f"{len(self)} graph{'s' * (len(self) > 1)}" if len(self) else None
 
+    def refuse(self, scene: Scene, reason: object) -> None:
+        self.why_not = str(reason).partition("\n")[0] or repr(reason)
+        self._pause(scene, _LONGEST_PAUSE)
+
     def state_of(self, scene: Scene, *, must_add: bool = False) -> State | None:
-        """Finds the block's present one. If it changes with each call, it seldom gets a new one."""
-        states = self.states
+        """Finds the block's present one. Each that is new in a row doubles the pause."""
+        states = self._states
         for state in states:
             if state.holds(scene.block):
-                self.states = [state, *(each for each in states if each is not state)]
+                self._states = [state, *(each for each in states if each is not state)]
                 self._misses = 0
                 return state
-        self._misses += scene.is_host_bound
-        is_due = self._misses.bit_count() == 1 or self._misses % _LONGEST_PAUSE == 0
-        if not (must_add or (scene.is_host_bound and is_due)):
+        self._pause(scene, self._misses)
+        if not (must_add or scene.is_host_bound):
             return None
+        self._misses = min(2 * self._misses + 1, _LONGEST_PAUSE)
         try:
             state = State(scene.block, scene.device, self._vet)
         except Unknown as reason:
             self.why_not = str(reason)
             return None
-        self.states = [state, *states[: MAX_STATES - 1]]
+        self._states = [state, *states[: MAX_STATES - 1]]
         return state
 
     def replayed(
         self, scene: Scene, state: State, function: Callable[..., Any], *arguments: Any
     ) -> Any:
-        """Returns `function(block, *arguments)` from a graph, or else NotImplemented."""
+        """Returns `function(block, *arguments)` from a graph, or else NotImplemented.
+
+        A kind of call is captured when a look finds it again. Earlier captures that have not paid
+        put that look off, so only a kind that lasts gets a graph then.
+        """
         tensors = list[Tensor]()
         try:
             structure = flatten(arguments, tensors)
             layout, addresses = Layout.of(tensors, scene.device)
         except Unknown as reason:
-            self.why_not = str(reason)
+            self.refuse(scene, reason)
             return NotImplemented
         modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), count_python_kernels()
         settings = tuple(kernel_settings(scene.device.type).values())
         key = state, scene.lane, function, structure, layout, modes, settings
-        entry = self._entries.get(key) or (self._add(key) if scene.is_host_bound else None)
+        entry = self._entries.get(key)
         if entry is None:
+            self._add(key)
+            self._pause(scene, max(self._debt - _COST, self.pauses.get(scene.size, 0)))
             return NotImplemented
         entry.used = next(_clock)
-        if entry.recording is not None:
-            self._debt = max(self._debt - 1, 0)
-        elif scene.is_host_bound:
-            run = partial(function, scene.block)
-            record = partial(Recording, scene.lane, scene.device, run, structure, layout)
-            self._capture_if_due(entry, record, layout, partial(state.holds, scene.block))
         if entry.recording is None:
-            return NotImplemented
-        self.why_not = None
+            self._capture(entry, scene, state, partial(function, scene.block), structure, layout)
+            if entry.recording is None:
+                return NotImplemented
+        self._debt, self.why_not = max(self._debt - 1, 0), None
         return entry.recording(addresses)
 
-    def _add(self, key: Hashable) -> _Entry:
-        newest = sorted(self._entries.items(), key=lambda item: -item[1].used)
-        entry = _Entry()
-        self._entries = dict(newest[: MAX_GRAPHS - 1]) | {key: entry}
-        return entry
+    def _pause(self, scene: Scene, calls: int) -> None:
+        """Where the GPU is the limit, it lasts until the host is."""
+        if len(self.pauses) > _MAX_SIZES:
+            self.pauses = {}
+        if scene.is_host_bound:
+            self.pauses[scene.size] = min(calls, _LONGEST_PAUSE)
+        else:
+            self.pauses.pop(scene.size, None)
 
-    def _capture_if_due(
+    def _add(self, key: Hashable) -> None:
+        newest = sorted(self._entries.items(), key=lambda item: -item[1].used)
+        self._entries = dict(newest[: MAX_GRAPHS - 1]) | {key: _Entry()}
+
+    def _capture(
         self,
         entry: _Entry,
-        record: Callable[[], Recording],
+        scene: Scene,
+        state: State,
+        run: Callable[..., Any],
+        structure: Structure,
         layout: Layout,
-        is_unchanged: Callable[[], bool],
     ) -> None:
-        """Waits for a second call, or for more while earlier captures have not paid."""
-        entry.calls += 1
+        if not scene.is_host_bound:
+            return self._pause(scene, 0)
         if sum(size for _, size in layout.spans) > _MAX_BYTES:
             entry.refusal = f"its arguments have more than {_MAX_BYTES >> 20} MiB"
-        if entry.refusal or entry.calls <= max(1, self._debt - _COST):
-            self.why_not = entry.refusal
-            return
+        if entry.refusal:
+            return self.refuse(scene, entry.refusal)
         try:
-            recording = record()
+            recording = Recording(scene.lane, scene.device, run, structure, layout)
         except (NotNow, torch.OutOfMemoryError) as reason:
-            self.why_not, entry.calls = str(reason).partition("\n")[0], -_COST
+            self.refuse(scene, reason)
         except Exception as error:  # If the fault is not the capture's, the plain call raises it.
-            self.why_not = entry.refusal = str(error).partition("\n")[0] or repr(error)
+            self.refuse(scene, error)
+            entry.refusal = self.why_not
         else:
             self._debt += _COST
-            entry.recording = recording if is_unchanged() else None
+            self._pause(scene, 0)
+            entry.recording = recording if state.holds(scene.block) else None
+        return None

@@ -15,7 +15,7 @@ from ..support import cuda_private
 from . import driver
 
 MAX_LANES = 16
-_LEAST_FREE = 1 / 8  # Of the GPU's memory. Nothing else can use what graphs have taken.
+_LEAST_FREE = 2 << 30  # Nothing else can use the memory that graphs have taken.
 
 _lanes: dict[tuple[int, int], "Lane"] = {}
 _capturing = threading.Lock()
@@ -67,8 +67,8 @@ class Lane:
         allowed = total * torch.cuda.get_per_process_memory_fraction(self._device)
         if allowed < total:
             free = min(free, int(allowed) - torch.cuda.memory_reserved(self._device))
-        if free < _LEAST_FREE * total:
-            raise NotNow("less than an eighth of the GPU's memory is free")
+        if free < _LEAST_FREE:
+            raise NotNow(f"less than {_LEAST_FREE >> 30} GiB of the GPU's memory is free")
         with _capturing, cuda_private.holding_back_waits() as is_clear:
             if not is_clear:
                 raise NotNow("another thread is waiting for the whole GPU")
