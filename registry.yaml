@@ -260,7 +260,7 @@ ops:
     repo_id: samebits/linear
     versions:
       1:
-        source_hash: fd335e78614ea1dcb4180423973b86caed7ec3d9701d88139189187bda88ad68
+        source_hash: ad23bbc2d0b44dce54a9262595dba2b825be513c7b7118cc96355499c7faaf4c
         backends: [cpu, cuda]
         functions:
           linear:

@@ -149,6 +149,24 @@ def test_a_sum_that_passes_between_workers_keeps_its_bytes(op, hopper, tiles):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("rows", [100, 256 * 3 + 1, 256 * 13 + 128])
+@pytest.mark.parametrize("outputs", [96 * 6, 96 * 9 + 8])
+def test_a_last_row_of_half_tiles_is_computed(op, hopper, rows, outputs):
+    x, (weight, other) = hopper(rows, 128), hopper(2, outputs, 128)
+    ours = launched(op, op.Product(x, weight), op.Product(x, weight, times=op.Product(x, other)))
+    y = functional.linear(x, weight)
+    assert all(map(same_bytes, ours, (y, y * functional.linear(x, other))))
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+def test_only_a_product_that_fills_the_gpu_is_ours_by_default(op, hopper):
+    x, wide, narrow = hopper(4096, 3072), hopper(12288, 3072), hopper(64, 3072)
+    assert op.explain([op.Product(x, wide)]) == ("samebits", None)
+    assert op.explain([op.Product(x, narrow)]) == ("torch", "torch is faster at this shape")
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("is_trained", [False, True])
 def test_each_sample_of_a_slice_gets_its_own_steps(op, hopper, is_trained):
     x, weight, bias = hopper(3, 333, 64)[:, 30:], hopper(72, 64), hopper(72)

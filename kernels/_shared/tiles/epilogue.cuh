@@ -49,6 +49,7 @@ class Epilogue {
   SAMEBITS_DEVICE void prefetch(int row, int pitch) const {
     const Ending& e = ending_;
     const int bytes = sizeof(T) * min(e.columns - column_, e.is_gated ? kHalf : kColumns);
+    if (bytes <= 0) return;
     const auto fetch = [&](const T* from) {
       asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from + column_), "r"(bytes));
     };
@@ -224,7 +225,8 @@ class Epilogue {
   SAMEBITS_DEVICE void write(int first_row, int which) const {
     const Ending& e = ending_;
     const unsigned row = own_row(first_row, which);
-    const int sample = row / e.positions, position = row % e.positions;
+    int sample = 0, position = row;
+    if (position >= e.positions) sample = row / e.positions, position = row % e.positions;
     const int first = column_ + own_pack_column(0);
     const int width = min(e.columns - column_, e.is_gated ? kHalf : kColumns) - own_pack_column(0);
     // The lane's part of a row, so that each pack is at a constant offset.

@@ -11,8 +11,6 @@
 
 namespace samebits::hopper {
 
-constexpr int kPair = 2;
-
 // A warp's part of a tile: 16 rows of each strip of 64.
 template <int kStrips, int kColumns>
 struct Sums {
@@ -66,10 +64,11 @@ class alignas(128) Relay {
 };
 
 // Lives in shared memory. A step is one panel of k.
-template <typename T, int kStrips, int kColumns, int kStages>
+template <typename T, int kStrips, int kColumns, int kStages, int kPair>
 class Mainloop {
  public:
   static constexpr int kRows = kStrips * kGroupRows, kDepth = kPanelBytes / sizeof(T);
+  static constexpr int kBlocks = kPair;
   using Sums = hopper::Sums<kStrips, kColumns>;
   using Relays = Relay<kStrips, kColumns>[kPair][kGroupWarps];  // Of one tile that is left.
   using Slot = hopper::Slot<kStages>;

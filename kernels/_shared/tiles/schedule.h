@@ -46,6 +46,7 @@ struct Schedule {
     return best;
   }
 
+  double length() const { return waves + double(share) / slices; }  // In tiles.
   SAMEBITS_INLINE bool has_pieces() const { return slices > 1; }
   SAMEBITS_INLINE int first_left() const { return waves * workers; }
 };
@@ -80,23 +81,45 @@ class Tasks {
 
 // The order of a matrix's tiles: down a band of rows, and then across it. The tiles of a wave then
 // lie near a square, and share their operands in L2.
+//
+// A cluster's thread blocks lie one above the other. In a last row that only one of them would fill,
+// they lie side by side.
+template <unsigned kBlocks>
 struct Bands {
-  unsigned rows, columns, height, snake;
+  unsigned rows, columns, height, snake;  // `rows` and `height` count clusters.
+  bool has_flat_row;
 
-  struct Tile {
+  // A thread block's part of a tile.
+  struct Place {
     int row, column;
+    bool is_flat;
   };
 
-  static Bands of(int rows, int columns, int about) {
-    const int bands = rows < about ? 1 : (rows + about / 2) / about;
-    return {unsigned(rows), unsigned(columns), unsigned(ceil_div(rows, bands))};
+  // `rows` counts thread blocks.
+  static Bands of(unsigned rows, unsigned columns, unsigned about) {
+    const bool has_flat_row = rows % kBlocks == 1;
+    const unsigned whole = ceil_div(rows - has_flat_row, kBlocks);
+    const unsigned bands = whole < about ? 1 : (whole + about / 2) / about;
+    return {whole, columns, unsigned(whole ? ceil_div(whole, bands) : 1), 0, has_flat_row};
   }
 
-  SAMEBITS_INLINE Tile operator[](unsigned tile) const {
-    const unsigned top = tile / (height * columns) * height, within = tile - top * columns;
-    const unsigned tall = rows - top < height ? rows - top : height;
+  int size() const { return rows * columns + has_flat_row * ceil_div(columns, kBlocks); }
+
+  SAMEBITS_INLINE Place at(unsigned tile, unsigned rank) const {
+    const unsigned last = rows ? (rows - 1) / height : 0, own = tile / (height * columns);
+    const unsigned band = own < last ? own : last, top = band * height;
+    const unsigned tall = band == last ? rows - top : height;
+    unsigned within = tile - top * columns;
+    if (has_flat_row && band == last) {  // A flat tile comes before those with the same columns.
+      const unsigned run = within / (kBlocks * tall + 1);
+      if (within == run * (kBlocks * tall + 1)) {
+        return {int(kBlocks * rows), int(kBlocks * run + rank), true};
+      }
+      within -= run + 1;
+    }
     const unsigned column = within / tall;
-    return {int(top + within % tall), int(snake & tile / (height * columns) ? columns - 1 - column : column)};
+    return {int(kBlocks * (top + within % tall) + rank),
+            int(snake & (last - band) ? columns - 1 - column : column), false};
   }
 };
 

@@ -37,11 +37,12 @@ inline CUtensorMap tensor_map(void* data, const cuuint64_t (&sizes)[4],
   return map;
 }
 
+template <int kBlocks = 2>
 SAMEBITS_DEVICE void load_box(void* to, const CUtensorMap& map, const int32_t (&at)[4],
                               Barrier& barrier, bool to_pair) {
   if (to_pair) {
     ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, to, &map, at, &barrier.state,
-                              uint16_t{0b11});
+                              uint16_t{(1 << kBlocks) - 1});
   } else {
     ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, to, &map, at, &barrier.state);
   }
@@ -60,11 +61,11 @@ SAMEBITS_DEVICE void load_rows(Tile<T, kRows, kColumns>& tile, int row, const CU
 }
 
 // The same for a tile of one panel, which begins at any `byte` of the rows of one matrix.
-template <typename T, int kRows, int kColumns>
+template <int kBlocks = 2, typename T, int kRows, int kColumns>
 SAMEBITS_DEVICE void load_panel(Tile<T, kRows, kColumns>& tile, int row, const CUtensorMap& map,
                                 int byte, int first, Barrier& barrier, bool to_pair = false) {
   static_assert(Tile<T, kRows, kColumns>::kPanels == 1);
-  load_box(tile.bytes[0][row], map, {byte, first, 0, 0}, barrier, to_pair);
+  load_box<kBlocks>(tile.bytes[0][row], map, {byte, first, 0, 0}, barrier, to_pair);
 }
 
 // The other way. Rows past the end are left out.

@@ -17,7 +17,7 @@ struct Product {
 
 // `stream` is a cudaStream_t.
 namespace cuda {
-void multiply(Dtype dtype, const Product* products, int count, const Allocate& scratch,
+bool multiply(Dtype dtype, const Product* products, int count, const Allocate* scratch,
               void* stream, const int64_t* tune);
 }  // namespace cuda
 

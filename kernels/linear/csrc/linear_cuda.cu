@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "estimate.h"
 #include "linear.cuh"
 
 namespace samebits::linear {
@@ -34,8 +35,10 @@ int workers_for(const cudaLaunchConfig_t& config) {
 }
 
 template <typename Shared>
-void launch(const Product* products, int count, const Allocate& scratch, void* stream,
+bool launch(const Product* products, int count, const Allocate* scratch, void* stream,
             const int64_t* tune) {
+  using Plan = typename Shared::Plan;
+  constexpr int kPair = Shared::Mainloop::kBlocks;
   static_assert(sizeof(Shared) <= kMostSharedBytes && sizeof(Plan) <= 32764);
   using Mainloop = typename Shared::Mainloop;
   constexpr int kHalf = Shared::Epilogue::kHalf;
@@ -49,46 +52,49 @@ void launch(const Product* products, int count, const Allocate& scratch, void* s
 
   Plan plan; promotion = tune[5];
   int tiles = 0, least_steps = INT_MAX;
+  double steps = 0, torchs = 0;
+  const double step = double(workers) * kPair * Mainloop::kRows * 2 * kHalf * Mainloop::kDepth;
   for (int i = 0; i < count; ++i) {
     const auto& [input, weights, depth, ending] = products[i];
-    Part& part = plan.parts[i];
+    auto& part = plan.parts[i];
+    if (scratch) {
     part.input = map_of(input, ending.rows, depth, Mainloop::kRows);
-    part.halves[0] = map_of(weights[0], ending.columns, depth, kHalf);
+    part.halves[0] = map_of(weights[0], ending.columns, depth, 2 * kHalf / kPair);
     part.halves[1] =
-        ending.is_gated ? map_of(weights[1], ending.columns, depth, kHalf) : part.halves[0];
+        ending.is_gated ? map_of(weights[1], ending.columns, depth, 2 * kHalf / kPair) : part.halves[0];
+    }
     part.ending = ending;
-    part.bands = Bands::of(parts(ending.rows, kPair * Mainloop::kRows),
-                           parts(ending.columns, ending.is_gated ? kHalf : 2 * kHalf), tune[1]);
+    part.bands = Bands<kPair>::of(parts(ending.rows, Mainloop::kRows),
+                           parts(ending.columns, ending.is_gated ? kHalf : 2 * kHalf), tune[1] * 2 / kPair);
     part.ending.flags = tune[4]; part.bands.snake = tune[4] & 1;
     part.first_tile = tiles;
-    part.end_tile = tiles += part.bands.rows * part.bands.columns;
+    part.end_tile = tiles += part.bands.size();
     part.steps = parts(depth, Mainloop::kDepth);
     least_steps = std::min(least_steps, part.steps);
+    steps += part.bands.size() * std::max<double>(part.steps, estimate::kOurTile);
+    torchs += estimate::of_torch(products[i], step, Mainloop::kDepth);
   }
   plan.schedule = Schedule::of(tiles, std::min(tiles, workers), least_steps, tune[2]);
+  if (tune[4] & 32) printf("workers %d\n", workers);
+  if (!scratch) return estimate::of_ours(steps / workers, plan.schedule.length() * steps / tiles) < torchs;
   plan.relays = nullptr;
   if (plan.schedule.has_pieces()) {
-    plan.relays = scratch(plan.schedule.left * sizeof(typename Mainloop::Relays));
+    plan.relays = (*scratch)(plan.schedule.left * sizeof(typename Mainloop::Relays));
   }
   config.numAttrs += tune[3];
   config.gridDim = dim3(kPair * plan.schedule.workers);
   cudaLaunchKernelEx(&config, multiply<Shared>, plan);
   check_launch("linear");
+  return true;
 }
 
 }  // namespace
 }  // namespace samebits::linear
 
-void samebits::cuda::multiply(Dtype dtype, const Product* products, int count,
-                              const Allocate& scratch, void* stream, const int64_t* tune) {
+bool samebits::cuda::multiply(Dtype dtype, const Product* products, int count,
+                              const Allocate* scratch, void* stream, const int64_t* tune) {
   using namespace linear;
-#ifndef ONE
-  if (dtype == Dtype::kFloat16) return launch<Shared<Half, 2, 192, 5>>(products, count, scratch, stream, tune);
-  if (tune[0] == 1) return launch<Shared<BFloat16, 3, 128, 5>>(products, count, scratch, stream, tune);
-  if (tune[0] == 2) return launch<Shared<BFloat16, 2, 128, 6>>(products, count, scratch, stream, tune);
-  if (tune[0] == 3) return launch<Shared<BFloat16, 2, 192, 4>>(products, count, scratch, stream, tune);
-  if (tune[0] == 4) return launch<Shared<BFloat16, 1, 64, 12>>(products, count, scratch, stream, tune);
-  if (tune[0] == 5) return launch<Shared<BFloat16, 1, 128, 8>>(products, count, scratch, stream, tune);
-#endif
-  launch<Shared<BFloat16, 2, 192, 5>>(products, count, scratch, stream, tune);
+  if (dtype == Dtype::kFloat16) return launch<Shared<Half, 2, 192, 5, 2>>(products, count, scratch, stream, tune);
+  if (tune[0] == 1) return launch<Shared<BFloat16, 2, 192, 5, 4>>(products, count, scratch, stream, tune);
+  return launch<Shared<BFloat16, 2, 192, 5, 2>>(products, count, scratch, stream, tune);
 }

@@ -14,8 +14,8 @@ std::string multiply(std::vector<Tensor> tensors, std::vector<Tensor> outs,
  bool even_if_slower, bool dry) {
   std::vector<Product> products;
   const std::string reason = read_products({tensors, outs, numbers, scalings}, products);
-  if (dry || !reason.empty()) return reason;
   const Tensor& like = outs[0];
+  if (!reason.empty() || (dry && !like.is_cuda())) return reason;
   if (!like.is_cuda()) fail(kOp, "out is on ", device_name(like), "; expected a Hopper GPU");
   if constexpr (kHasCuda) {
     const OnDevice device(like);
@@ -24,9 +24,12 @@ std::string multiply(std::vector<Tensor> tensors, std::vector<Tensor> outs,
       return held.emplace(allocate(kOp, like, {bytes}, ScalarType::Byte)).mutable_data_ptr();
     };
     const int count = products.size();
-    for (int first = 0; first < count; first += kMostProducts) {
+    if (!even_if_slower && !cuda::multiply(floating_dtype(kOp, "out", like), &products[0], std::min(count, kMostProducts), nullptr, nullptr, &numbers.back() - 5)) {
+      return "torch is faster at this shape";
+    }
+    for (int first = 0; first < count && !dry; first += kMostProducts) {
       cuda::multiply(floating_dtype(kOp, "out", like), &products[first],
-                     std::min(count - first, kMostProducts), scratch, device.stream, &numbers.back() - 5);
+                     std::min(count - first, kMostProducts), &scratch, device.stream, &numbers.back() - 5);
     }
   }
   return reason;

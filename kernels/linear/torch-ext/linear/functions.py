@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ._choice import attempt, why_not_input
 from ._graph import in_graph
 from ._product import Product, check, in_torch, loras_of, written
+
+_LEAST_WORK = 2**34  # Multiplications. With fewer, even asking our kernel would slow the host.
 
 
 class Choice(NamedTuple):
@@ -30,6 +33,10 @@ def linear(
 
     With `even_if_slower`, our kernel also serves the sizes at which torch is faster.
     """
+    if not (steps or even_if_slower) and (
+        torch.compiler.is_compiling() or _is_small(input, weight)
+    ):
+        return functional.linear(input, weight, bias)
     return linears([Product(input, weight, bias, **steps)], even_if_slower=even_if_slower)[0]
 
 
@@ -64,6 +71,10 @@ def explain(products: Sequence[Product], *, even_if_slower: bool = False) -> Cho
 def serves(x: Tensor) -> bool:
     """Tells at a glance whether our kernel may serve a launch whose first input is `x`."""
     return why_not_input(x, False) is None
+
+
+def _is_small(x: Tensor, weight: Tensor) -> bool:
+    return weight.dim() != 2 or x.numel() * weight.shape[0] < _LEAST_WORK
 
 
 def _is_one_op(product: Product) -> bool:
