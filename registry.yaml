@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: c14a0ae2581d09e5da146c607a9304421f3ba87c69c7cdaef9b6bcc1dc9237ab
+        source_hash: 787e8ed6737a92c9f54189468b827e074fdbe96a0037735bc5cc35681a925dbc
         backends: [cpu, cuda]
         functions:
           attention:
@@ -779,7 +779,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: c91519115e55676a24c3fb7ba6b729240ba58a1163c02f1e00b46d7f30d69045
+        source_hash: 3d89e840bab56fe7e7cef08f7dc6158a365f92948bca202fa804f20ab46dda9e
         backends: [cpu, cuda]
         functions:
           attention:
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: f6fb2eeafa6f152c98b2eab94bc417b5155e8a8855d58adc7b192add76145118
+        source_hash: 1d8e6538ccf92146a977edc9611a4d10688315025ba2375f5076d0acd67fe0db
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: f86c7892d9bdcaf3f7291c9cc79aa7653a94bb0f95c9a7ad6b75d7198fb3c229
+        source_hash: 526faf009af6009ae494d2fab9596f65d54e01eff641dc0a96caaf894d40cffe
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 0711082067d0aa22ecaffed9c949f3ba787931d057f80a57a2393596c256b95f
+        source_hash: ce05cd3031cccb38b47f3c2722b936612242d1c92287ee89e15f0739b3bfbab2
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 2f86f472ceab4677a8eb6771f79c1ceae29969fe5ce905c4e31b540c83956cc7
+        source_hash: 1ec1b5baf5ea43b4757bae28599e37eef19e83bede998bdc1c73a4f7deaed90a
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 27c7193c67c059573988e438d44b020fba4e5dab8c1bb37803a5364fda57dc44
+        source_hash: 1176c26923640fad2de9961e4215c6ef563b9811900a5eaebaedde47d00edeee
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 4b43cff14b440d0b9bc9b276a73ac5ce2bb4df025ffe85a4611d064814f92b96
+        source_hash: 8b930b60d22ed8f595bc9190f67e0a7ffde79f18638af58daa0e8a1aecce9fda
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 2a2210a328617fd7d9fba131bb57f27a9d07386a10183c9ca211a508738adda7
+        source_hash: 4b43e931743374a49b878c13146b9f7e09dd984de739e029d8bd15a9c44849c3
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: f321f9d9c13a8cfb37c2bd90242ba2d372aac3ddb4c5d05692857aa578f0d78e
+        source_hash: 9838d6ae24867c5442b61c97b35375a33afb662b51115c218b6fb69f5fcf4046
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: ead9212c273299b1b6a8af1e45a70bace6f7ce1e9e1ce78a320c427c88d08b2e
+        source_hash: d6a73d1368fa888d1fc74203313dc588adac269be30483c086faa4d538a87c8a
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: edbd174b16f39e220c43281f84a8603db813cbf237b8467dc5f3f0f7109bc874
+        source_hash: 7a4833b8a1beaad5ee12aa20ddb0ce6ffde202aec1b97cf7a9833e6882d22b54
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 855b4ceae53236b27364d433f2df76f3670339039e56cf858824f9b00a6a6d62
+        source_hash: 95b1d34033086211a62b0e11dd0fccf0c999428f3c104f734a8b50aad5c70141
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 9dcb50565dce461f0169861e2caab07018105e63ecc6f691ec25bcab0ddcd810
+        source_hash: aa2865ed38caf6d54ff99394148283f30ffd6c55101ee17db61adb0ea8c23ea6
         backends: [cpu, cuda]
         model:
           title: Stable Diffusion 1.5 and XL
@@ -1431,7 +1431,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 67368f1b7d188d6855538a90e3a57de5f81bd9510a9d9bc8d0a445ca9e4ab754
+        source_hash: 8f8f1c8cf87f8fbf818139cf012e083a1a0fd19e165aa6fc8d36deab926e52a5
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1459,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: f92adaa17bad3b0e9f18e210b59a7c4d35a919594e8bd16115ba60a4545a4125
+        source_hash: a3d7b3a2047ee687b4781d3ec93f75becd2980ed37828ce0ff3add58229f4e9f
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 1230e22bf0fe9a3f40e2398018d6aa3bcc33c6ca2516feee4db81e8a9878ed72
+        source_hash: 22f0f31650cfbd2f41a50d56293d3ad300dc39addaa73f08e4814b07127e81f1
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1583,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 5077d65de195ac1338516f06ab45b5634a4ef98ea76593c66feeea72c67768fc
+        source_hash: 01098dd32a7df13ba5ffd7bc4c095a652af414941f49c3814f450b170ca748f6
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
