@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 909198ae9f4209bc07e4a956d118d3ec275d9622ff268ce8298735d622f650ab
+        source_hash: 2fff8ce1627b08e9502b1e5c7b40dc9c4f74e4177afe63c2d31e1a231866d1e2
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: a994f11c2f0d47929e11bec832313a18d80497948aec285bb593031b9281e1dd
+        source_hash: 2abb65f0b13bcb2e7c396e6f237d934e4d50663f65fe4ed3196d73ba738ea8e0
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: ae7c6876b50bed01c4bc725f24ed06b9f5e19f80d96d61065f0bda67127ed724
+        source_hash: 5c48ac8420526009fe84566b4fd973c04c4365bd1afad08dae2b3b50a9d8e277
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 1d8e6538ccf92146a977edc9611a4d10688315025ba2375f5076d0acd67fe0db
+        source_hash: 61ed82849b1f97da3af92345f256a1e1957aea0815e3e142d0603649b15140c3
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 262dd942f645da4cfa96e589e5610ea668830646eabbab6b3f0fa65d427bc9a9
+        source_hash: d3aed5fe1c86636dd18c4c3c820dff03bd4eb751ad844925e6ebbe8df040adb4
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: 526faf009af6009ae494d2fab9596f65d54e01eff641dc0a96caaf894d40cffe
+        source_hash: ac8e91aaab9fb5718ccec4d70f07ebc16db4ce8d49cd5e2cc353fa9742718cb2
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: ce05cd3031cccb38b47f3c2722b936612242d1c92287ee89e15f0739b3bfbab2
+        source_hash: 3f73dfecc24a069aa197748f0d3c4faeb791ef754fa6340f53b5f82857251487
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 1ec1b5baf5ea43b4757bae28599e37eef19e83bede998bdc1c73a4f7deaed90a
+        source_hash: 6922e4ed7d77c200e03a44c7ccbd1fd250eabd50e9bb48f8af942c95d4c9e6dd
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 1176c26923640fad2de9961e4215c6ef563b9811900a5eaebaedde47d00edeee
+        source_hash: 2fcc2162f2d215097f7d937764400b7b395c792733e166bf6f42e7df25842c02
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 8b930b60d22ed8f595bc9190f67e0a7ffde79f18638af58daa0e8a1aecce9fda
+        source_hash: 3e6021f38f2fd21c7cc90087becef8cbe44c2c221f6a86bcb183d52a76f83a83
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 4b43e931743374a49b878c13146b9f7e09dd984de739e029d8bd15a9c44849c3
+        source_hash: 663f4d515a3096ab8c759f71071128036d4207301d1838f7eb424386b954112d
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 9838d6ae24867c5442b61c97b35375a33afb662b51115c218b6fb69f5fcf4046
+        source_hash: 215e80ec49aa1fa4d5b87d7bd509d9937a578c896c5bfe69c60bfd2751409960
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: d6a73d1368fa888d1fc74203313dc588adac269be30483c086faa4d538a87c8a
+        source_hash: 3413249a0acd7c7687f3a2704f535a8439e57e47657404fcf5ec1c73d02c8145
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 7a4833b8a1beaad5ee12aa20ddb0ce6ffde202aec1b97cf7a9833e6882d22b54
+        source_hash: 4f77f395ac93773a96ff083ab298af7d0f0a57323ac278983de72e645879a1f7
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: f541b59076b6c94da28b0ccfeb3d965324587ed382f763bdd7052c138595ca41
+        source_hash: 24e6bce086b593d3758ece2c703296e83eaa44b5f4390ef092a92f4d70aca6d6
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 95b1d34033086211a62b0e11dd0fccf0c999428f3c104f734a8b50aad5c70141
+        source_hash: f1c6e78ef2a77c57f19646b77961b339e1180bec5716bcc46b4375a2eae3cff5
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: aa2865ed38caf6d54ff99394148283f30ffd6c55101ee17db61adb0ea8c23ea6
+        source_hash: 2b9346d5f33f24e9e85fe63839bec656f0c163861862b4cbe1d7a6460c704870
         backends: [cpu, cuda]
         model:
           title: Stable Diffusion 1.5 and XL
@@ -1431,7 +1431,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 8f8f1c8cf87f8fbf818139cf012e083a1a0fd19e165aa6fc8d36deab926e52a5
+        source_hash: 44739ab919858d0060c5fbd0edc3b89704f1d2bba72aad1c676a8a753df7b734
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1459,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: a3d7b3a2047ee687b4781d3ec93f75becd2980ed37828ce0ff3add58229f4e9f
+        source_hash: e381bc26e78ef630a5058907161fe4805304d2ec5023cbea750aaf483598cd81
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 22f0f31650cfbd2f41a50d56293d3ad300dc39addaa73f08e4814b07127e81f1
+        source_hash: 68f6ee47d57e233c81a5e609bbcfb7ff46509aa126470c4e1d07d3b505cc872f
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1515,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 8250eac1213765765769dac68dc40a7414f3721ff2b5911f854ec6fa65da2f31
+        source_hash: 14fb1adcf98176bd591a42250d816dfb417df6533414fd3f068272e32930e990
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1583,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 01098dd32a7df13ba5ffd7bc4c095a652af414941f49c3814f450b170ca748f6
+        source_hash: 64173956568bc546a1f1d17d451b99ba1f43ac293d1619599f46d53642d6cc61
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

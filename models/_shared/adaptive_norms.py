@@ -20,19 +20,18 @@ def zero_norm_parts(*paths: str) -> dict[str, Part]:
     return dict.fromkeys(paths, shell) | {f"{path}.norm": LAYER for path in paths}
 
 
-def zero_norms(call: Call, emb: Tensor, *streams: tuple[Any, Tensor]) -> list[Any]:
-    """Returns what each such module does for its input, with no call where nothing is around it."""
-    is_plain = not (call.unskippable or call.load_weights)
-    for module, _ in streams:
-        is_plain = is_plain and module.emb is None
-    if is_plain:
-        return _modulated(call, emb, *streams)
-    return [module(x, emb=emb) for module, x in streams]
+def zero_norms(
+    call: Call, emb: Tensor, *streams: tuple[Any, Tensor], is_own: bool = False
+) -> list[Any]:
+    """Returns what each such module does for its input, with no call where nothing is around it.
 
-
-def _modulated(call: Call, emb: Tensor, *streams: tuple[Any, Tensor]) -> list[Any]:
-    found = []
+    With `is_own`, the `Call` is that of the module's own layer.
+    """
+    found, may_skip = [], is_own or not (call.unskippable or call.load_weights)
     for module, x in streams:
+        if not may_skip or module.emb is not None:
+            found.append(module(x, emb=emb))
+            continue
         shift, scale, *others = module.linear(module.silu(emb)).chunk(6, dim=1)
         vectors = shift.unsqueeze(1), scale.unsqueeze(1)
         found.append((norm_modulate(call, LAYER, module.norm, x, *vectors), *others))
@@ -51,7 +50,7 @@ def AdaLayerNormZero(
 ) -> Any:
     if self.emb is not None:
         return NotImplemented
-    return _modulated(call, emb, (self, x))[0]
+    return zero_norms(call, emb, (self, x), is_own=True)[0]
 
 
 @layer(_HOME, {"norm": LAYER})

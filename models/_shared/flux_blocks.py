@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .activation import GELU
@@ -33,7 +34,8 @@ def double_block(
         (block.norm2, block.ff, x, branch, *first[1:]),
         (block.norm2_context, block.ff_context, text, text_branch, *of_text[1:]),
     )
-    return clipped(text), x + of_adapter[0] if of_adapter else x
+    text = clipped(text) if text.dtype == torch.float16 else text
+    return text, x + of_adapter[0] if of_adapter else x
 
 
 def single_block(

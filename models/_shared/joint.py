@@ -11,7 +11,7 @@ from .interface import Call
 from .linears import DEVICES, is_ready, linears
 from .norms import RMS, Norm
 from .projections import project, side_by_side
-from .rotary import Heads, norm_rotate, queries_and_keys
+from .rotary import NO_ANGLES, Angles, Heads, norm_rotate, queries_and_keys
 
 NORMS = ("norm_q", "norm_k", "norm_added_q", "norm_added_k")
 JOINT_PROJECTIONS = PROJECTIONS | linears(
@@ -33,13 +33,13 @@ def joint_heads(
     heads: Heads,
     module: Any,
     size: int,
-    image: tuple[Tensor, Any],
-    text: tuple[Tensor, Any],
+    image: tuple[Tensor, Angles],
+    text: tuple[Tensor, Angles],
     *,
     text_first: bool = True,
     is_fused: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the q, k and v of both streams. Each is its rows and their rotary embedding.
+    """Returns the q, k and v of both streams. Each is its rows and their angles.
 
     With `is_fused`, the module has one projection for each stream.
     """
@@ -60,7 +60,6 @@ def joint_heads(
         may_join = x.device.type in DEVICES and is_ready(call, *six)
         values = side_by_side(1, *six[2::3][::order]) if may_join else None
         q, k, v, text_q, text_k, text_v = project(call, *six)
-    of_image, of_text = heads.angles(of_image, size), heads.angles(of_text, size)
     queries = (module.norm_q, q, of_image), (module.norm_added_q, text_q, of_text)
     keys = (module.norm_k, k, of_image), (module.norm_added_k, text_k, of_text)
     return (
@@ -77,10 +76,13 @@ def flux_heads(
     if text is None:
         q, k, v = projected(call, module, image)
         return *queries_and_keys(call, heads, module, module.head_dim, q, k, embedding), v
-    of_text = of_image = None
+    of_text = of_image = NO_ANGLES
     if embedding is not None:
         (cos, sin), rows = embedding, text.shape[1]
-        of_text, of_image = (cos[:rows], sin[:rows]), (cos[rows:], sin[rows:])
+        extent = heads.angles(embedding, module.head_dim)[3] if cos.dim() == 2 else None
+        first, second = (cos[:rows], sin[:rows]), (cos[rows:], sin[rows:])
+        of_text = first, first[0], first[1], extent and (1, first[0].shape[0], 1)
+        of_image = second, second[0], second[1], extent and (1, second[0].shape[0], 1)
     streams, is_fused = ((image, of_image), (text, of_text)), module.fused_projections
     return joint_heads(call, heads, module, module.head_dim, *streams, is_fused=is_fused)
 

@@ -1,5 +1,7 @@
 """An author's mistakes in a model package are named before any user meets them."""
 
+import itertools
+import json
 import shutil
 from dataclasses import replace
 
@@ -29,6 +31,19 @@ def test_sync_names_a_mistake(registry, tmp_path, file, old, new, message):
     (root / file).write_text((root / file).read_text().replace(old, new))
     with pytest.raises(SamebitsError, match=message):
         stock_file.update(Package(root))
+
+
+def test_sync_drops_the_releases_that_were_noted_before_a_layer_got_a_part(registry, tmp_path):
+    root = shutil.copytree(registry.op("wan").package.root, tmp_path / "models/wan")
+    path, linear = root / "torch-ext/wan/stock.json", "torch.nn.modules.linear:Linear.forward"
+    noted = json.loads(path.read_text())
+    for release in itertools.chain(*noted["layers"].values()):
+        release["functions"].remove(linear)
+        release["first_seen"] = "diffusers 0.1"
+    path.write_text(json.dumps(noted))
+    stock_file.update(Package(root))
+    releases = itertools.chain(*json.loads(path.read_text())["layers"].values())
+    assert [linear in release["functions"] for release in releases] == [True, True]
 
 
 def test_the_spec_names_a_module_that_a_layer_skips_undeclared(registry, kernel):

@@ -23,6 +23,7 @@ from ._steps.attention import GENERIC
 from ._steps.blocks import after_attention
 from ._steps.joint import JOINT_PROJECTIONS, NORMS, heads_in_pairs, joint_heads
 from ._steps.layouts import TRANSPOSITION
+from ._steps.rotary import NO_ANGLES
 
 HOME = "diffusers.models.transformers.transformer_hunyuan_video15"
 HEADS = heads_in_pairs("diffusers.models.embeddings", DIFFUSERS_RMS)
@@ -95,7 +96,8 @@ def Attention(
     if others or text is None or self.to_out is None or self.to_add_out is None:
         return NotImplemented
     size = self.inner_dim // self.heads
-    q, k, v = joint_heads(call, HEADS, self, size, (x, rotary), (text, None), text_first=False)
+    streams = (x, HEADS.angles(rotary, size)), (text, NO_ANGLES)
+    q, k, v = joint_heads(call, HEADS, self, size, *streams, text_first=False)
     before = q.shape[1] - attention_mask.shape[1]
     seen = nn.functional.pad(attention_mask, (before, 0), value=True).bool()
     attended = attend(call, self, q, k, v, None, seen=seen)

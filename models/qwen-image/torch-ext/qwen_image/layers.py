@@ -111,8 +111,8 @@ def Attention(
     if mask is not None:
         seen = torch.ones(x.shape[:2], dtype=torch.bool, device=x.device)
         mask = torch.cat([mask, seen], dim=1)[:, None, None]
-    of_image, of_text = rotary or (None, None)
     size = self.inner_dim // self.heads
+    of_image, of_text = [HEADS.angles(each, size) for each in rotary or (None, None)]
     q, k, v = joint_heads(call, HEADS, self, size, (x, of_image), (text, of_text))
     for_text, for_image = parted(attend(call, self, q, k, v, mask), text.shape[1])
     return project_out(call, self, for_image, for_text)

@@ -25,6 +25,7 @@ from ._steps.attention import GENERIC
 from ._steps.blocks import after_attention
 from ._steps.joint import JOINT_PROJECTIONS, NORMS, heads_in_pairs, joint_heads
 from ._steps.modulation import modulated
+from ._steps.rotary import NO_ANGLES
 from ._steps.timesteps import Timesteps as Timesteps
 
 HEADS = heads_in_pairs("diffusers.models.embeddings", DIFFUSERS_RMS)  # They are never rotated.
@@ -53,7 +54,9 @@ def Attention(
         q, k, v = project_each(call, x, self.to_q, self.to_k, self.to_v)
         q, k = queries_and_keys(call, HEADS, self, size, q, k, None)
         return project_out(call, self, attend(call, self, q, k, v, None, has_backends=False))
-    heads = joint_heads(call, HEADS, self, size, (x, None), (text, None), text_first=False)
+    heads = joint_heads(
+        call, HEADS, self, size, (x, NO_ANGLES), (text, NO_ANGLES), text_first=False
+    )
     attended, rows = attend(call, self, *heads, None, has_backends=False), x.shape[1]
     if self.context_pre_only:
         return project_out(call, self, attended[:, :rows]), attended[:, rows:]
