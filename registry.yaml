@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 2fff8ce1627b08e9502b1e5c7b40dc9c4f74e4177afe63c2d31e1a231866d1e2
+        source_hash: af95cf4551215a10e69b34ce14601cf1344f91bf978b071baa496ac40497657d
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 2abb65f0b13bcb2e7c396e6f237d934e4d50663f65fe4ed3196d73ba738ea8e0
+        source_hash: cc7342f8ba38429d5b5e725b182555a839f8f30b6a9ca4d33e7de5b6a1bbe7d6
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 5c48ac8420526009fe84566b4fd973c04c4365bd1afad08dae2b3b50a9d8e277
+        source_hash: 8ba072051ed7700bb12464ef54b8616bbc25671ddfee27619008217edc04d1dd
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 61ed82849b1f97da3af92345f256a1e1957aea0815e3e142d0603649b15140c3
+        source_hash: f7f622908f8e21f79b7ba6964bb309cf9e22d7c3836a6f29f785b0907df2849c
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: d3aed5fe1c86636dd18c4c3c820dff03bd4eb751ad844925e6ebbe8df040adb4
+        source_hash: 59d8e00037bc4279cbac4f63adb7291286f9b670210343ffcfe90776c936aec3
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: ac8e91aaab9fb5718ccec4d70f07ebc16db4ce8d49cd5e2cc353fa9742718cb2
+        source_hash: 31203ac17b9aa95384cbefb7bca30f4faa19a58376c4bb63fe9c0992733697ab
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 3f73dfecc24a069aa197748f0d3c4faeb791ef754fa6340f53b5f82857251487
+        source_hash: 8a307daddbffd9f4a74fdc5b884827eb82d5b6da10db762179bb727404a05143
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 6922e4ed7d77c200e03a44c7ccbd1fd250eabd50e9bb48f8af942c95d4c9e6dd
+        source_hash: 4a4801b1876542f8dbe141723ae30771799e4e4a7700407a6b6a30fb5d34721b
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 2fcc2162f2d215097f7d937764400b7b395c792733e166bf6f42e7df25842c02
+        source_hash: cd615286e14ef3f4c06722f929d8e8078dd084b4b923f1e270d4faf8a54e9b97
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 3e6021f38f2fd21c7cc90087becef8cbe44c2c221f6a86bcb183d52a76f83a83
+        source_hash: f80bcf302c7c367f8c8beb7150e2abada0233c0ae1ab826b829a35aa057a3fe3
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 663f4d515a3096ab8c759f71071128036d4207301d1838f7eb424386b954112d
+        source_hash: 73aea5324d1a35d40ae0fcb0939e2269a48f21e13f7817f25fc128b450835c8e
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 215e80ec49aa1fa4d5b87d7bd509d9937a578c896c5bfe69c60bfd2751409960
+        source_hash: a5bf921dc5edf75a9894430bd2c216de9c9a48c13cdc66b97672c0966f70db1c
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 3413249a0acd7c7687f3a2704f535a8439e57e47657404fcf5ec1c73d02c8145
+        source_hash: d8ad0f45904e09284a1010ded0fc2fd7cabd5ee1a4777d4572ea632cd749477a
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 4f77f395ac93773a96ff083ab298af7d0f0a57323ac278983de72e645879a1f7
+        source_hash: cf010395aef0734020b0881b637714e991bf6b62b9cada503296f63b0b1537f2
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 24e6bce086b593d3758ece2c703296e83eaa44b5f4390ef092a92f4d70aca6d6
+        source_hash: 63a5c30701e48d2a40dedaaf25e88f1b187deadd3529cb4e388154ad9d7465e4
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: f1c6e78ef2a77c57f19646b77961b339e1180bec5716bcc46b4375a2eae3cff5
+        source_hash: 8fb57cc454fda328f274345e3aac76a497c5c52568a6a6d64474857cb9ff0869
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 2b9346d5f33f24e9e85fe63839bec656f0c163861862b4cbe1d7a6460c704870
+        source_hash: 612e0ca396bd7ad6a0b0c7f22e24a1ee1973c7ac6be2a32a0f7172df8bf45e7a
         backends: [cpu, cuda]
         model:
           title: Stable Diffusion 1.5 and XL
@@ -1431,7 +1431,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 44739ab919858d0060c5fbd0edc3b89704f1d2bba72aad1c676a8a753df7b734
+        source_hash: fd36b1a7907e8315f65a6980470f6c86b4b99b60cb539d9fe886ff4b6f0dd5f2
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1459,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: e381bc26e78ef630a5058907161fe4805304d2ec5023cbea750aaf483598cd81
+        source_hash: 5c777a65ef918eea5ef9e941382470f38cdc44192986d286d77ddf84d832d54b
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 68f6ee47d57e233c81a5e609bbcfb7ff46509aa126470c4e1d07d3b505cc872f
+        source_hash: 13bc2f523943cb10e4fb60efc4cca18aec72ad114e3f8e5613bf31a2a7a5f3b3
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1515,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 14fb1adcf98176bd591a42250d816dfb417df6533414fd3f068272e32930e990
+        source_hash: cdbbf6bf00b661d159383a2375100f6c8fee15d505c2341bf1a621cb2d548b92
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1583,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 64173956568bc546a1f1d17d451b99ba1f43ac293d1619599f46d53642d6cc61
+        source_hash: 6fea502bac66b871a9ce45d0ed2c57f674c5748e7620f141f4769c09bee32b2a
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

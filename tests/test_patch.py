@@ -93,7 +93,7 @@ def test_only_the_ops_that_will_be_called_are_loaded(tiny, monkeypatch, options,
     monkeypatch.setattr(resolver, "fetch", lambda op, *on: loaded.add(op.name) or fetch(op, *on))
     patch(tiny.model(attention_head_dim=128), **options)
     always = {"adaln-gate-residual", "adaln-norm-modulate", "qk-norm-rotary", "swiglu"}
-    assert loaded == {"minimax-h3", "attention", "timestep-sinusoid", *always, *more}
+    assert loaded == {"minimax-h3", "attention", "linear", "timestep-sinusoid", *always, *more}
 
 
 def test_a_registry_with_no_model_package_patches_with_the_shipped_one(tiny, checkout):

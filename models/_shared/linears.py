@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from . import interface
 from .interface import Adapted, Call, Fusion, Part
-from .modulation import GATES
 from .tensors import ARITHMETIC, PLAIN
 
 LINEAR_OP = "linear"
@@ -40,7 +39,7 @@ class _Linear(Skipped):
 
 
 _PRODUCTS = Fusion(LINEAR_OP, ("linear", "matmul", "addmm", "mm", "gelu", "silu", *ARITHMETIC))
-LINEAR = _Linear(interface.LINEAR, (_PRODUCTS, *GATES.fusions))
+LINEAR = _Linear(interface.LINEAR, (_PRODUCTS,))
 DROPOUT = Skipped("torch.nn.modules.dropout:Dropout")
 
 
