@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: c14a0ae2581d09e5da146c607a9304421f3ba87c69c7cdaef9b6bcc1dc9237ab
+        source_hash: 787e8ed6737a92c9f54189468b827e074fdbe96a0037735bc5cc35681a925dbc
         backends: [cpu, cuda]
         functions:
           attention:
@@ -332,7 +332,7 @@ ops:
     repo_id: samebits/linear
     versions:
       1:
-        source_hash: fd335e78614ea1dcb4180423973b86caed7ec3d9701d88139189187bda88ad68
+        source_hash: ad23bbc2d0b44dce54a9262595dba2b825be513c7b7118cc96355499c7faaf4c
         backends: [cpu, cuda]
         functions:
           linear:
@@ -779,7 +779,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: c91519115e55676a24c3fb7ba6b729240ba58a1163c02f1e00b46d7f30d69045
+        source_hash: 3d89e840bab56fe7e7cef08f7dc6158a365f92948bca202fa804f20ab46dda9e
         backends: [cpu, cuda]
         functions:
           attention:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 909198ae9f4209bc07e4a956d118d3ec275d9622ff268ce8298735d622f650ab
+        source_hash: af95cf4551215a10e69b34ce14601cf1344f91bf978b071baa496ac40497657d
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: a994f11c2f0d47929e11bec832313a18d80497948aec285bb593031b9281e1dd
+        source_hash: cc7342f8ba38429d5b5e725b182555a839f8f30b6a9ca4d33e7de5b6a1bbe7d6
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: ae7c6876b50bed01c4bc725f24ed06b9f5e19f80d96d61065f0bda67127ed724
+        source_hash: 8ba072051ed7700bb12464ef54b8616bbc25671ddfee27619008217edc04d1dd
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: f6fb2eeafa6f152c98b2eab94bc417b5155e8a8855d58adc7b192add76145118
+        source_hash: f7f622908f8e21f79b7ba6964bb309cf9e22d7c3836a6f29f785b0907df2849c
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 262dd942f645da4cfa96e589e5610ea668830646eabbab6b3f0fa65d427bc9a9
+        source_hash: 59d8e00037bc4279cbac4f63adb7291286f9b670210343ffcfe90776c936aec3
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: f86c7892d9bdcaf3f7291c9cc79aa7653a94bb0f95c9a7ad6b75d7198fb3c229
+        source_hash: 31203ac17b9aa95384cbefb7bca30f4faa19a58376c4bb63fe9c0992733697ab
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 0711082067d0aa22ecaffed9c949f3ba787931d057f80a57a2393596c256b95f
+        source_hash: 8a307daddbffd9f4a74fdc5b884827eb82d5b6da10db762179bb727404a05143
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 2f86f472ceab4677a8eb6771f79c1ceae29969fe5ce905c4e31b540c83956cc7
+        source_hash: 4a4801b1876542f8dbe141723ae30771799e4e4a7700407a6b6a30fb5d34721b
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 27c7193c67c059573988e438d44b020fba4e5dab8c1bb37803a5364fda57dc44
+        source_hash: cd615286e14ef3f4c06722f929d8e8078dd084b4b923f1e270d4faf8a54e9b97
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 4b43cff14b440d0b9bc9b276a73ac5ce2bb4df025ffe85a4611d064814f92b96
+        source_hash: f80bcf302c7c367f8c8beb7150e2abada0233c0ae1ab826b829a35aa057a3fe3
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 2a2210a328617fd7d9fba131bb57f27a9d07386a10183c9ca211a508738adda7
+        source_hash: 73aea5324d1a35d40ae0fcb0939e2269a48f21e13f7817f25fc128b450835c8e
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: f321f9d9c13a8cfb37c2bd90242ba2d372aac3ddb4c5d05692857aa578f0d78e
+        source_hash: a5bf921dc5edf75a9894430bd2c216de9c9a48c13cdc66b97672c0966f70db1c
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: ead9212c273299b1b6a8af1e45a70bace6f7ce1e9e1ce78a320c427c88d08b2e
+        source_hash: d8ad0f45904e09284a1010ded0fc2fd7cabd5ee1a4777d4572ea632cd749477a
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: edbd174b16f39e220c43281f84a8603db813cbf237b8467dc5f3f0f7109bc874
+        source_hash: cf010395aef0734020b0881b637714e991bf6b62b9cada503296f63b0b1537f2
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: f541b59076b6c94da28b0ccfeb3d965324587ed382f763bdd7052c138595ca41
+        source_hash: 63a5c30701e48d2a40dedaaf25e88f1b187deadd3529cb4e388154ad9d7465e4
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 855b4ceae53236b27364d433f2df76f3670339039e56cf858824f9b00a6a6d62
+        source_hash: 8fb57cc454fda328f274345e3aac76a497c5c52568a6a6d64474857cb9ff0869
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 9dcb50565dce461f0169861e2caab07018105e63ecc6f691ec25bcab0ddcd810
+        source_hash: 612e0ca396bd7ad6a0b0c7f22e24a1ee1973c7ac6be2a32a0f7172df8bf45e7a
         backends: [cpu, cuda]
         model:
           title: Stable Diffusion 1.5 and XL
@@ -1431,7 +1431,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 67368f1b7d188d6855538a90e3a57de5f81bd9510a9d9bc8d0a445ca9e4ab754
+        source_hash: fd36b1a7907e8315f65a6980470f6c86b4b99b60cb539d9fe886ff4b6f0dd5f2
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1459,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: f92adaa17bad3b0e9f18e210b59a7c4d35a919594e8bd16115ba60a4545a4125
+        source_hash: 5c777a65ef918eea5ef9e941382470f38cdc44192986d286d77ddf84d832d54b
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 1230e22bf0fe9a3f40e2398018d6aa3bcc33c6ca2516feee4db81e8a9878ed72
+        source_hash: 13bc2f523943cb10e4fb60efc4cca18aec72ad114e3f8e5613bf31a2a7a5f3b3
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1515,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 8250eac1213765765769dac68dc40a7414f3721ff2b5911f854ec6fa65da2f31
+        source_hash: cdbbf6bf00b661d159383a2375100f6c8fee15d505c2341bf1a621cb2d548b92
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1583,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 5077d65de195ac1338516f06ab45b5634a4ef98ea76593c66feeea72c67768fc
+        source_hash: 6fea502bac66b871a9ce45d0ed2c57f674c5748e7620f141f4769c09bee32b2a
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
