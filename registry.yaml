@@ -260,7 +260,7 @@ ops:
     repo_id: samebits/linear
     versions:
       1:
-        source_hash: ad23bbc2d0b44dce54a9262595dba2b825be513c7b7118cc96355499c7faaf4c
+        source_hash: 3ac030aecbdb5dcb4117e97c4a456db310b6afa2c9b2c205a7fd88e7e3818093
         backends: [cpu, cuda]
         functions:
           linear:

@@ -96,12 +96,31 @@ def test_an_out_of_another_shape_is_refused(op, device):
         op.linear(normal(300, 8), normal(16, 8), out=normal(300, 8), even_if_slower=True)
 
 
+SENSELESS = {
+    "choose from silu": lambda op, x: {"activation": "relu"},
+    "a gate needs one": lambda op, x: {"gate": x},
+    "table, choice and round_once need one": lambda op, x: {"table": x[0], "residual": x},
+    "expected a range in 16": lambda op, x: {"columns": (8, 0)},
+    "times has another input": lambda op, x: {"times": op.Product(-x, x)},
+    "times has a step after columns": lambda op, x: {"times": op.Product(x, x, residual=x)},
+}
+
+
+@pytest.mark.parametrize("message", SENSELESS)
+def test_steps_that_make_no_sense_are_refused(op, device, message):
+    x = source(device)(16, 16)
+    with pytest.raises(ValueError, match=message):
+        op.linear(x, x, even_if_slower=True, **SENSELESS[message](op, x))
+
+
 MISFITS = {
     "": lambda x: {"residual": x[2], "out": x[2]},
     "input may overlap out": lambda x: {"out": x[0]},
     "residual may overlap out": lambda x: {"residual": x.flatten(0, 1)[33:49], "out": x[2]},
     "residual is transposed or expanded": lambda x: {"residual": x[2, :1].expand(16, 16)},
     "lora is too long a list": lambda x: {"lora": [(x[2], x[3], 1.0)] * 4},
+    "a step is unknown": lambda x: {"activation": "relu"},
+    "a step lacks another": lambda x: {"gate": x[2]},
     "bias has another dtype": lambda x: {"bias": x[2, 0].half()},
     "bias has another shape": lambda x: {"bias": x[2, 0, :8]},
     "weight has another shape": lambda x: {"weight": x[1, :, :8]},

@@ -33,6 +33,7 @@ struct Ending {
   int rows, columns;
   int positions;  // The rows of one sample.
   Terms terms[2];
+  bool has_late_terms;  // A LoRA, or a bias that comes after the rounding.
   Activation activation;
   bool is_gated;  // A tile's right half, with the second terms, is a factor of its left half.
   bool round_once;

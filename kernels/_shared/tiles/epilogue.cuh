@@ -65,6 +65,7 @@ class Epilogue {
  private:
   static constexpr int N = kPackSize<T>, kQuad = 4;
   static constexpr int kSteps = kColumns / 16, kPacks = kColumns / N / kQuad;  // A lane's, per row.
+  static constexpr int kPitch = kQuad * N;
   static_assert(kPacks % 2 == 0);
   using Values = Pack<T, N>;
 
@@ -90,10 +91,11 @@ class Epilogue {
       const Terms& terms = terms_of(half);
       const int first = column_of(half) + own_column();
       const int present = terms.bias && !terms.rounds_before_bias ? ending_.columns - first : 0;
+      const T* own = static_cast<const T*>(terms.bias) + first;
       uint32_t biases[kHalf / 8];
 #pragma unroll
       for (int j = 0; j < kHalf / 8; ++j) {
-        biases[j] = word_at(terms.bias, int64_t{first} + 8 * j, 8 * j < present, kMinusZeros);
+        biases[j] = word_at(own, 8 * j, 8 * j < present, kMinusZeros);
       }
 #pragma unroll
       for (int j = 0; j < kHalf / 4; ++j) {
@@ -110,7 +112,7 @@ class Epilogue {
 
   SAMEBITS_DEVICE void finish(int row) {
 #pragma unroll 1
-    for (int half = 0; half < 2; ++half) {
+    for (int half = 0; half < 2 && ending_.has_late_terms; ++half) {
       const Terms& terms = terms_of(half);
       if (terms.rounds_before_bias) add_bias(terms, half);
 #pragma unroll 1
@@ -136,11 +138,10 @@ class Epilogue {
       case Activation::kNone:
         if (ending_.is_gated) activate([](float x) { return x; });
     }
-#pragma unroll 1
-    for (int which = 0; which < 2; ++which) {
-      if (own_row(row, which) >= ending_.rows) break;
-      ending_.round_once ? write<float>(row, which) : write<T>(row, which);
+    if (ending_.residual.data) {
+      ending_.round_once ? add_residual<float>(row) : add_residual<T>(row);
     }
+    write(row);
   }
 
   // A lane's pack of one of its two rows.
@@ -172,8 +173,9 @@ class Epilogue {
 #pragma unroll 1
     for (int k = 0; k < lora.rank; k += 16) {
       const auto word = [&](const Strided& from, int index, int count, int past) {
-        return word_at(from.data, index * from.stride + k + own_column() + past,
-                       index < count && k + past < lora.rank);
+        const T* first = static_cast<const T*>(from.data) + (k + own_column());
+        const T* own = first + int64_t{min(index, count - 1)} * int(from.stride);
+        return word_at(own, past, !past || k + past < lora.rank);
       };
       uint32_t down[4], up[kSteps / 2][4];
 #pragma unroll
@@ -220,48 +222,86 @@ class Epilogue {
     }
   }
 
+  struct Place {
+    int sample, position;
+  };
+
+  SAMEBITS_DEVICE Place place_of(unsigned row) const {
+    const unsigned positions = ending_.positions;
+    return row < positions ? Place{0, int(row)} : Place{int(row / positions), int(row % positions)};
+  }
+
+  // The lane's first pack in a row of `of`. Its others follow at intervals of kPitch.
+  template <typename E>
+  SAMEBITS_DEVICE E* own_part(const Batch& of, int sample, int row) const {
+    return of.line<E>(sample, row).data + (column_ + own_pack_column(0));
+  }
+
+  // The lane's packs that lie in the result.
+  SAMEBITS_DEVICE int own_packs() const {
+    const int width = min(ending_.columns - column_, ending_.is_gated ? kHalf : kColumns);
+    return (width - own_pack_column(0) + kPitch - 1) / kPitch;
+  }
+
   // A is the type that the gate and the residual are computed in.
   template <typename A>
-  SAMEBITS_DEVICE void write(int first_row, int which) const {
+  SAMEBITS_DEVICE void add_residual(int first_row) {
     const Ending& e = ending_;
-    const unsigned row = own_row(first_row, which);
-    int sample = 0, position = row;
-    if (position >= e.positions) sample = row / e.positions, position = row % e.positions;
-    const int first = column_ + own_pack_column(0);
-    const int width = min(e.columns - column_, e.is_gated ? kHalf : kColumns) - own_pack_column(0);
-    // The lane's part of a row, so that each pack is at a constant offset.
-    const auto part = [&](auto element, const Batch& of, int index) {
-      using E = decltype(element);
-      return Line<E>{of.line<E>(sample, index).data + first, 1, of.data ? width : 0};
-    };
-    constexpr int kPitch = kQuad * N;
-    Values y[kPacks];
-#pragma unroll
-    for (int i = 0; i < kPacks; ++i) y[i] = load<N>(staged(which, i).at);
-    if (e.residual.data) {
+    const int packs = own_packs();
+#pragma unroll 1
+    for (int which = 0; which < 2 && own_row(first_row, which) < e.rows; ++which) {
+      const auto [sample, position] = place_of(own_row(first_row, which));
       const int vector = e.choice.data ? *e.choice.at<uint8_t>(sample, position) != 0 : position;
-      const auto residuals = part(T{}, e.residual, position), gates = part(T{}, e.gate, vector);
-      const auto tables = part(A{}, e.table, 0);
-      Values residual[kPacks], gate[kPacks];
-      Pack<A, N> table[kPacks];
+      const Line<T> residuals{own_part<T>(e.residual, sample, position), 1, kColumns};
+      const Line<T> gates{own_part<T>(e.gate, sample, vector), 1, kColumns};
+      const Line<A> tables{own_part<A>(e.table, 0, 0), 1, kColumns};
+      Values residual[kPacks]{}, gate[kPacks]{};
+      Pack<A, N> table[kPacks]{};
 #pragma unroll
       for (int i = 0; i < kPacks; ++i) {
-        residual[i] = residuals.template read<N, true, true>(i * kPitch);
-        gate[i] = gates.template read<N, true>(i * kPitch);
-        table[i] = tables.template read<N, true>(i * kPitch);
+        if (i < packs) residual[i] = residuals.template read<N, true, true>(i * kPitch);
+        if (i < packs && e.gate.data) gate[i] = gates.template read<N, true>(i * kPitch);
+        if (i < packs && e.table.data) table[i] = tables.template read<N, true>(i * kPitch);
       }
 #pragma unroll
       for (int i = 0; i < kPacks; ++i) {
+        Values& y = staged(which, i);
         const auto factor = e.table.data ? table[i] + convert<A>(gate[i]) : convert<A>(gate[i]);
-        const auto x = convert<A>(residual[i]), branch = convert<A>(y[i]);
-        y[i] = convert<T>(e.gate.data ? formula::gate_residual(x, factor, branch) : x + branch);
+        const auto x = convert<A>(residual[i]), branch = convert<A>(load<N>(y.at));
+        store(y.at, convert<T>(e.gate.data ? formula::gate_residual(x, factor, branch) : x + branch));
       }
     }
-    const auto out = part(T{}, e.out, position);
+  }
+
+  SAMEBITS_DEVICE void write(int first_row) const {
+    Values y[2][kPacks];
+    T* to[2];
+    int packs[2];
 #pragma unroll
-    for (int i = 0; i < kPacks; ++i) {
-      if (e.flags & 2) { if (i * kPitch < out.width) __stcs(reinterpret_cast<uint4*>(out.data + i * kPitch), same_bits<uint4>(y[i])); }
-      else out.template write<true>(i * kPitch, y[i]);
+    for (int which = 0; which < 2; ++which) {
+#pragma unroll
+      for (int i = 0; i < kPacks; ++i) y[which][i] = load<N>(staged(which, i).at);
+    }
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      const int row = own_row(first_row, which);
+      const auto [sample, position] = place_of(row);
+      to[which] = own_part<T>(ending_.out, sample, position);
+      packs[which] = row < ending_.rows ? own_packs() : 0;
+    }
+    if (ending_.flags & 2) {
+#pragma unroll
+    for (int i = 0; i < 2 * kPacks; ++i) {
+      if (i % kPacks < packs[i / kPacks]) __stcs(reinterpret_cast<uint4*>(to[i / kPacks] + i % kPacks * kPitch), same_bits<uint4>(y[i / kPacks][i % kPacks]));
+    }
+    return; }
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      const Line<T> line{to[which], 1, kColumns};
+#pragma unroll
+      for (int i = 0; i < kPacks; ++i) {
+        if (i < packs[which]) line.template write<true>(i * kPitch, y[which][i]);
+      }
     }
   }
 

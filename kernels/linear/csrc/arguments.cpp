@@ -111,14 +111,19 @@ class Reader {
     Product product{rows_of("input", input, depth, &uneven_), {}, int(depth)};
     Ending& e = product.ending;
     e.rows = rows, e.columns = columns, e.positions = leading_.empty() ? 1 : leading_.back();
-    e.activation = static_cast<Activation>(numbers_.next());
+    const int64_t activation = numbers_.next();
+    require(activation >= 0 && activation <= int(Activation::kGelu), "a step", "is unknown");
+    e.activation = static_cast<Activation>(activation);
     e.is_gated = numbers_.next(), e.round_once = numbers_.next();
     for (int i = 0; i <= e.is_gated; ++i) {
       product.weights[i] = read_terms(e.terms[i], input, columns);
+      e.has_late_terms |= e.terms[i].rounds_before_bias || e.terms[i].lora_count;
     }
     e.out = result_like("out", out, e);
     const bool has_residual = numbers_.next(), has_gate = numbers_.next();
     const bool has_table = numbers_.next(), has_choice = numbers_.next();
+    require(has_gate ? has_residual : !has_table && !has_choice && !e.round_once, "a step",
+            "lacks another");
     if (has_residual) {
       const Tensor& residual = tensors_.next();
       e.residual = result_like("residual", residual, e);
@@ -136,7 +141,7 @@ class Reader {
     const Tensor& weight = next("weight");
     require(weight.dim() == 2, "weight", "is no matrix");
     const int64_t outputs = weight.size(0), start = numbers_.next(), stop = numbers_.next();
-    require((stop < 0 ? outputs : stop) - start == columns, "out", "has another shape");
+    require(stop - start == columns, "out", "has another shape");
     require(start >= 0 && start + columns <= outputs && start % kPack == 0 && outputs % kPack == 0,
             "weight", "has rows that are not whole groups of 8");
     const auto from_start = [&](const char* name, const Tensor& matrix, int64_t width) {
@@ -154,7 +159,8 @@ class Reader {
       const Tensor &down = next("lora"), &up = next("lora");
       require(up.dim() == 2 && up.size(1) > 0 && up.size(1) <= kMostSize, "lora", "has no rank");
       const int rank = up.size(1);
-      terms.loras[terms.lora_count++] = {rows_of("lora", down, rank), from_start("lora", up, rank), rank, float(scalings_.next())};
+      const Lora& lora = terms.loras[terms.lora_count++] = {rows_of("lora", down, rank), from_start("lora", up, rank), rank, float(scalings_.next())};
+      require(std::max(lora.down.stride, lora.up.stride) <= INT_MAX, "lora", "has too long a stride");
     }
     return from_start("weight", weight, input.sizes().back());
   }

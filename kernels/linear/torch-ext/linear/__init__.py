@@ -1,10 +1,11 @@
 """F.linear and the elementwise work after it: eager's bytes, in one launch."""
 
 from . import _graph
+from ._choice import launch, why_not
 from ._graph import in_graph
 from ._lists import MAX_LORAS
 from ._product import ACTIVATIONS, Lora, Product
-from .functions import Choice, explain, launch, linear, linears, serves
+from .functions import Choice, explain, linear, linears, serves
 
 _graph.register()
 
@@ -20,4 +21,5 @@ __all__ = [
     "linear",
     "linears",
     "serves",
+    "why_not",
 ]

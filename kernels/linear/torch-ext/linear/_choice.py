@@ -9,7 +9,7 @@ from torch.nn import Parameter
 
 from ._lists import MULTIPLY, Kind, flatten
 from ._once import IN_CAPTURE, is_capturing
-from ._product import Product
+from ._product import Product, check
 from ._torch import any_requires_grad, forward_mode_level, in_functorch_transform, is_jit_tracing
 from ._trial import agrees
 
@@ -20,37 +20,44 @@ _UNDER_GRAD = "autograd needs the results between the steps"
 _LEAST_ROWS = 256
 
 
-def attempt(products: Sequence[Product], even_if_slower: bool, dry: bool) -> list[Tensor] | str:
-    """Returns the reason against our kernel, or else the results, which `dry` leaves unwritten."""
-    if not products:
-        return "there is no product"
-    if reason := why_not_input(products[0].input, even_if_slower):
-        return reason
-    results, given = [], []
-    for x, weight, _, _, columns, *_, out in products:
-        if weight.layout != torch.strided:
-            return _SUBCLASS
-        if out is None:
-            width = weight.shape[0] if columns is None else columns[1] - columns[0]
-            out = x.new_empty((*x.shape[:-1], width))
-        else:
-            given.append(out)
-        results.append(out)
-    tensors, numbers, scalings, kinds = flatten(products)
-    if not _PLAIN.issuperset(map(type, tensors + results)):
-        return _SUBCLASS
-    if torch.is_grad_enabled() and any_requires_grad(*tensors, *given):
-        return _UNDER_GRAD
+def launch(
+    products: Sequence[Product], *, even_if_slower: bool = False, reasons: list[str] | None = None
+) -> list[Tensor] | None:
+    """Returns the results if our kernel serves all the products, and else does nothing.
 
-    arguments = tensors, results, numbers, scalings, even_if_slower
-    if not all(map(agrees.outcomes.get, kinds)):
-        if reason := MULTIPLY(*arguments, True):  # A trial needs tensors that fit.
-            return reason
-        del arguments, results, out  # The trial takes their room.
-        return _why_not_alike(kinds) or attempt(products, even_if_slower, dry)
-    if reason := MULTIPLY(*arguments, dry):
-        return reason
-    if given and not dry:
+    With `reasons` it is a dry run, which adds to that list what speaks against the kernel.
+    """
+    reason = why_not(products[0].input, even_if_slower) if products else "there is no product"
+    results, given = [], []
+    for x, weight, _, _, columns, *_, out in () if reason else products:
+        if weight.layout != torch.strided or weight.dim() != 2:
+            reason = "a weight is no dense matrix"
+        elif out is None:
+            width = weight.shape[0] if columns is None else max(columns[1] - columns[0], 0)
+            results.append(x.new_empty((*x.shape[:-1], width)))
+        else:
+            results.append(out)
+            given.append(out)
+    if not reason:
+        tensors, numbers, scalings, kinds = flatten(products)
+        is_known = all(map(agrees.outcomes.get, kinds))
+        if not _PLAIN.issuperset(map(type, tensors + results)):
+            reason = _SUBCLASS
+        elif torch.is_grad_enabled() and any_requires_grad(*tensors, *given):
+            reason = _UNDER_GRAD
+        else:
+            is_dry = reasons is not None or not is_known  # A trial needs tensors that fit.
+            reason = MULTIPLY(tensors, results, numbers, scalings, even_if_slower, is_dry)
+        if not reason and not is_known:
+            results.clear()  # The trial takes their room.
+            if not (reason := _why_not_alike(kinds)):
+                return launch(products, even_if_slower=even_if_slower, reasons=reasons)
+    if reason:
+        check(products)  # The kernel declines whatever this refuses.
+        if reasons is not None:
+            reasons.append(reason)
+        return None
+    if given and reasons is None:
         torch.autograd.graph.increment_version(given)
     return results
 
@@ -64,7 +71,8 @@ def _why_not_alike(kinds: Sequence[Kind]) -> str | None:
     return None
 
 
-def why_not_input(x: Tensor, even_if_slower: bool) -> str | None:
+def why_not(x: Tensor, even_if_slower: bool = False) -> str | None:
+    """Returns what shows at a glance that our kernel does not serve `x` as a first input."""
     if torch.compiler.is_compiling():
         return "a compiler is tracing the call"
     if type(x) not in _PLAIN or x.is_nested or x.layout != torch.strided:

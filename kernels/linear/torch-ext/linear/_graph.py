@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ._call import refuse_derivative
-from ._choice import attempt
+from ._choice import launch
 from ._ops import ops
 from ._product import Lora, Product, in_torch, is_same_whole, loras_of, width_of
 from ._torch import without_autocast
@@ -72,11 +72,11 @@ def _forward(*arguments: Any) -> Tensor:
     product, prefix = _read(*arguments)
     with torch.no_grad():
         if prefix is None:
-            results = attempt([product], False, False)
-            return _formula(*arguments) if isinstance(results, str) else results[0]
+            results = launch([product])
+            return _formula(*arguments) if results is None else results[0]
         width = prefix.shape[-1]
         joined = prefix.new_empty((*prefix.shape[:-1], width + width_of(product)))
-        if isinstance(attempt([product._replace(out=joined[..., width:])], False, False), str):
+        if launch([product._replace(out=joined[..., width:])]) is None:
             return _formula(*arguments)
         joined[..., :width] = prefix
         return joined

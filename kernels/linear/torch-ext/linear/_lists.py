@@ -21,6 +21,7 @@ MULTIPLY: Callable[..., str] = ops.multiply.default
 MAX_LORAS: int = first_default(ops.max_loras.default)
 
 _CODES = {name: code for code, name in enumerate((None, *ACTIVATIONS))}
+_NO_STEPS = tuple(map(Product._field_defaults.get, Product._fields[5:]))
 TUNE = [0, 8, 6, 1, 0, 3]
 
 
@@ -35,11 +36,12 @@ def flatten(products: Sequence[Product]) -> tuple[list[Tensor], list[int], list[
         x, _, _, _, _, activation, times, gate, table, choice, residual, round_once, _ = product
         place = x.get_device(), x.dtype, settings
         tensors.append(x)
-        numbers += _CODES[activation], times is not None, round_once
+        is_sound = times is None or (times.input is x and times[5:] == _NO_STEPS)
+        numbers += _CODES.get(activation, -1) if is_sound else -1, times is not None, round_once
         for side in (product,) if times is None else (product, times):
             _, weight, bias, lora, columns = side[:5]
             loras = () if lora is None else lora if isinstance(lora, list) else (lora,)
-            numbers += *(columns or (0, -1)), bias is not None, len(loras)
+            numbers += *(columns or (0, weight.shape[0])), bias is not None, len(loras)
             tensors += (weight,) if bias is None else (weight, bias)
             factors = [(x, weight, bias is not None)]
             for down, up, scaling in loras:

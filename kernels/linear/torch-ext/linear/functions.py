@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._choice import attempt, why_not_input
+from ._choice import launch, why_not
 from ._graph import in_graph
-from ._product import Product, check, in_torch, loras_of, written
+from ._product import Product, in_torch, loras_of, written
 
 _LEAST_WORK = 2**34  # Multiplications. With fewer, even asking our kernel would slow the host.
 
@@ -54,23 +54,16 @@ def linears(products: Sequence[Product], *, even_if_slower: bool = False) -> lis
     return [written(y, product.out) for y, product in zip(results, products, strict=True)]
 
 
-def launch(products: Sequence[Product], *, even_if_slower: bool = False) -> list[Tensor] | None:
-    """Returns the results if our kernel serves all the products, and else does nothing."""
-    check(products)
-    results = attempt(products, even_if_slower, False)
-    return None if isinstance(results, str) else results
-
-
 def explain(products: Sequence[Product], *, even_if_slower: bool = False) -> Choice:
     """Says whose kernel computes the products. It writes nothing."""
-    check(products)
-    results = attempt(products, even_if_slower, True)
-    return Choice("torch", results) if isinstance(results, str) else Choice("samebits", None)
+    reasons: list[str] = []
+    launch(products, even_if_slower=even_if_slower, reasons=reasons)
+    return Choice("torch", reasons[0]) if reasons else Choice("samebits", None)
 
 
 def serves(x: Tensor) -> bool:
     """Tells at a glance whether our kernel may serve a launch whose first input is `x`."""
-    return why_not_input(x, False) is None
+    return why_not(x) is None
 
 
 def _is_small(x: Tensor, weight: Tensor) -> bool:
