@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 77f16dfa550dba764cea3d7fcc38f9b2305be32744b70c47d394bf6665b295e2
+        source_hash: aa9182b5aab53021aedf068cff44673ae5510e72d15d6da181500b63fa81260c
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL

@@ -45,7 +45,8 @@ class Pair:
 
     def stock_forwards(self, model):
         """The classes whose own forward runs."""
-        return {code.co_qualname.removesuffix(".forward") for code in calls_in(lambda: self.run(model))}
+        codes = calls_in(lambda: self.run(model))
+        return {code.co_qualname for code in codes if code.co_name == "forward"}
 
 
 @pytest.mark.parametrize(("name", "case"), EVERY)

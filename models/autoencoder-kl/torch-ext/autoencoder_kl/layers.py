@@ -25,7 +25,7 @@ _OTHER = "it has settings that no autoencoder of this kind has"
 
 def _why_not_resnet(block: Any) -> str | None:
     extras = block.upsample, block.downsample, block.time_emb_proj
-    is_plain = block.time_embedding_norm == "default" and block.output_scale_factor == 1
+    is_plain = block.time_embedding_norm in ("default", "group") and block.output_scale_factor == 1
     roles = type(block.norm1), type(block.norm2), type(block.nonlinearity), type(block.dropout)
     is_usual = [each.__name__ for each in roles] == ["GroupNorm", "GroupNorm", "SiLU", "Dropout"]
     return None if is_plain and is_usual and extras == (None, None, None) else _OTHER
