@@ -109,11 +109,14 @@ def test_a_modular_pipeline_keeps_its_pixels(h3):
     assert same(video, expected)
     assert expected.std() > 0.01
     assert len(forwards) > 1
-    assert ran == {name: count * len(forwards) for name, count in EVERY_FUSION.items()}
-    assert (components_in(report), report.unfused) == ({"transformer", "transformer_ref"}, {})
-    assert h3.fusions(pipeline.transformer_ref) == EVERY_FUSION
-    assert any(isinstance(module, SwiGLU) for module in pipeline.vae.modules())
-    assert is_stock(pipeline.vae)
+    assert components_in(report) == {"transformer", "transformer_ref", "vae"}
+    assert (h3.fusions(pipeline.transformer_ref), report.unfused) == (EVERY_FUSION, {})
+    swiglus = [module for module in pipeline.vae.modules() if isinstance(module, SwiGLU)]
+    assert [is_stock(module) for module in swiglus] == [True]
+    samebits.unpatch(pipeline.vae)
+    _, without_vae = fusions(pixels)
+    assert without_vae == {name: count * len(forwards) for name, count in EVERY_FUSION.items()}
+    assert sum(ran.values()) > sum(without_vae.values())
     samebits.unpatch(pipeline)
     assert is_stock(pipeline.transformer)
     assert is_stock(pipeline.transformer_ref)

@@ -35,4 +35,4 @@ def test_the_backend_keeps_the_bytes(norm):
     torch.compiler.reset()
     compiled = torch.compile(model, backend="samebits", options={"strict": True})
     assert torch.equal(compiled(x), model(x))
-    assert samebits.compile_report()[-1].registry == {"group-norm": 1}
+    assert samebits.compile_report().graphs[-1].registry == {"group-norm": 1}

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+from diffusers.hooks import apply_group_offloading
 from patched import accelerate_offloading, calls_in, fresh_memory_poisoned, offloading, patch, same
 from tiny_families import cases_of
 
@@ -61,7 +62,7 @@ def test_its_blocks_are_fused_and_keep_bytes_strides_and_weights(device, name, c
     assert (len(before), after, pair.report.unfused) == (1, set(), {})
     assert not any(each in kind for kind in pair.report.unserved.values() for each in blocks)
     ours, theirs = pair.patched.state_dict(), pair.stock.state_dict()
-    assert all(same(ours[key], w) and ours[key].stride() == w.stride() for key, w in theirs.items())
+    assert all(torch.equal(ours[key], w) and ours[key].stride() == w.stride() for key, w in theirs.items())
 
 
 @pytest.mark.parametrize(("name", "case"), EVERY)
@@ -82,8 +83,14 @@ def test_a_hook_sees_what_it_sees_in_the_stock_model(device, name, case):
     assert pair.report.unfused == dict.fromkeys(paths, "it has hooks")
 
 
+def offload_blocks(model, device, folder):
+    """Of the decoder, since `decode` does not run the hook of most whole autoencoders."""
+    options = {"num_blocks_per_group": 1, "offload_to_disk_path": str(folder)}
+    apply_group_offloading(model.to(device).decoder, device, **options)
+
+
 @pytest.mark.parametrize(("name", "case"), DECODING)
-@pytest.mark.parametrize("offload", [offloading("leaf_level"), offloading("block_level"), accelerate_offloading], ids=["leaves", "blocks", "accelerate"])
+@pytest.mark.parametrize("offload", [offloading("leaf_level"), offload_blocks, accelerate_offloading], ids=["leaves", "blocks", "accelerate"])
 def test_offloading_keeps_the_bytes(device, name, case, offload, tmp_path):
     pair = Pair(name, case, device)
     with fresh_memory_poisoned():

@@ -106,7 +106,7 @@ def test_a_pipeline_keeps_its_pixels(tiny_of, name):
     assert same(output, expected)
     assert ran == {op: count * forwards for op, count in tiny.every_fusion.items()}
     assert (patched_components(pipeline), called, report.unfused) == (
-        transformers,
+        transformers | {"vae"},
         transformers,
         {},
     )

@@ -1,5 +1,6 @@
 """Ops, records and timings as a person reads them."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -16,32 +17,43 @@ from ..support.console import out
 if TYPE_CHECKING:
     from ..formats.results import Result
 
+_NAMES_WIDTH = 44
 _STYLES = {"verified": "green", "passed": "green", "same": "green", "failed": "red"}
 
 
 def show_summary(ops: Sequence[Op]) -> None:
-    """Prints a line for each package: its versions, and the status of the newest."""
+    """Prints a line for each op: its versions, and the status of the newest.
+
+    Model packages that are alike in those share their lines.
+    """
     by_name: dict[str, list[Op]] = defaultdict(list)
     for op in ops:
         by_name[op.name].append(op)
     table = _table("package")
     for name in ("kind", "version", "cpu", "gpu"):
         table.add_column(name)
-    for *earlier, op in sorted(by_name.values(), key=lambda each: bool(each[-1].entry.model)):
+    models: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for *earlier, op in by_name.values():
         versions = [f"{v.version}{' pinned' * bool(v.entry.published)}" for v in (op, *earlier)]
-        kind = "model" if op.entry.model else "op"
-        table.add_row(op.name, kind, ", ".join(versions), _status(op, "cpu"), _status(op, "cuda"))
+        state = ", ".join(versions), _status(op, "cpu"), _status(op, "cuda")
+        if op.entry.model:
+            models[state].append(op.name)
+        else:
+            table.add_row(op.name, "op", *(_coloured(each, each) for each in state))
+    for alike, names in models.items():
+        lines = textwrap.fill(" ".join(names), _NAMES_WIDTH, break_on_hyphens=False)
+        table.add_row(lines, "model", *(_coloured(each, each) for each in alike))
     out.print(table)
     out.print("\n`samebits list NAME` shows its claims and devices, and --all every package's.")
 
 
-def _status(op: Op, backend: Backend) -> Text:
+def _status(op: Op, backend: Backend) -> str:
     """Sums up a backend's records. A failure hides a pass, and a pass hides a stale record."""
     found = {status for device, status in op.statuses() if (device == "cpu") == (backend == "cpu")}
     status = next((s for s in ("failed", "verified", "stale", "untested") if s in found), "")
     if status == "verified" and any(backend in devices for devices in op.unproved().values()):
         status = "partly verified"
-    return _coloured(status, status)
+    return status
 
 
 def show_ops(ops: Sequence[Op]) -> None:
