@@ -141,7 +141,7 @@ ops:
     repo_id: samebits/channel-norm
     versions:
       1:
-        source_hash: da8eece357e19c14b937bc2c3cea5fd28b3342ad56f99f51e595f7194006c160
+        source_hash: b0560e45101512ca90d26b9ed560bcd21c8897a2846e4075f019dabebf72e8c3
         backends: [cpu, cuda]
         functions:
           channel_norm:
@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: b973f51c1bca606c226ee5a32aa7cfb641a69662116f9a19333537829a2eb03d
+        source_hash: 694ce36224196d699ea900a07ca641ad39b6ea38c4f42639011c37d9a40e7f6f
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -299,7 +299,7 @@ ops:
     repo_id: samebits/group-norm
     versions:
       1:
-        source_hash: a2c9aba3bab6dc67cf99ff26188bf20cf10cb0a59011553db7babb286a8d6089
+        source_hash: 183f827574f6ddbcc0cbab3f642711bc8ab27a963934c28c04d26681adcb0ce0
         backends: [cpu, cuda]
         functions:
           group_norm:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 24b2ca2053bb9009eb0a8d9cf372d70f39daafb0da624d967e2a946b4fcbc46f
+        source_hash: c43286ac39b3001ce76f438a42dc0310c59cf8e08b125b4a71f6e610fe5d5d8e
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: aa9182b5aab53021aedf068cff44673ae5510e72d15d6da181500b63fa81260c
+        source_hash: 26f90668fa552d0a7f793db5788608be029dc8dcd200e3a47e23fc4e7566c770
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 6984013996c510c0fffbcf6afb885d4fb5067b5be9b52cc0050cf4a0683aa84c
+        source_hash: 5d39d744e0337b6301320d183fb0915619d252e40a6c37eacccc322f38336617
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 2261a615d7cc03c401973933f6b3d59f38698b9fbbb4e07ab9680b9aa1fb5dc9
+        source_hash: 5184329e6834e93c5795006de7f6be3e9505a2de1e47321f42ad6c8bc5291732
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 0ad959316b4dfdb96cd8254da7c5dd4672fd39487fb82494c07b504a8fb77d06
+        source_hash: 3bd71649c20c1ae46e7cd7eb035efe8d312067c36786d620e8b0146f77cf6fe3
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan

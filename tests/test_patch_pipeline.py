@@ -112,7 +112,7 @@ def test_a_modular_pipeline_keeps_its_pixels(h3):
     assert components_in(report) == {"transformer", "transformer_ref", "vae"}
     assert (h3.fusions(pipeline.transformer_ref), report.unfused) == (EVERY_FUSION, {})
     swiglus = [module for module in pipeline.vae.modules() if isinstance(module, SwiGLU)]
-    assert [is_stock(module) for module in swiglus] == [True]
+    assert [is_stock(module) for module in swiglus] == [False]
     samebits.unpatch(pipeline.vae)
     _, without_vae = fusions(pixels)
     assert without_vae == {name: count * len(forwards) for name, count in EVERY_FUSION.items()}

@@ -86,7 +86,8 @@ def test_a_hook_sees_what_it_sees_in_the_stock_model(device, name, case):
 def offload_blocks(model, device, folder):
     """Of the decoder, since `decode` does not run the hook of most whole autoencoders."""
     options = {"num_blocks_per_group": 1, "offload_to_disk_path": str(folder)}
-    apply_group_offloading(model.to(device).decoder, device, **options)
+    lists = ["feat_cache", "feat_idx"]  # The hooks would copy them.
+    apply_group_offloading(model.to(device).decoder, device, exclude_kwargs=lists, **options)
 
 
 @pytest.mark.parametrize(("name", "case"), DECODING)

@@ -61,18 +61,21 @@ def test_channel_norm_knows_torchs_order_of_the_sum(kernel, channels, sides, axe
     assert same_bytes(out, stock / ((stock**2).mean(1, keepdim=True) + 1e-8).sqrt())
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("outputs", [3, 96, 128, 200, 384])
-@pytest.mark.parametrize(("chunk", "upsample"), [(64, False), (128, False), (128, True)])
+@pytest.mark.parametrize(("dtype", "chunk"), [*((each, 128) for each in DTYPES), (torch.bfloat16, 64), (torch.float16, 64)])
+@pytest.mark.parametrize("outputs", [3, 40, 96, 128, 200, 384])
+@pytest.mark.parametrize("upsample", [False, True])
 def test_the_kernel_sums_the_right_terms(convolution, dtype, outputs, chunk, upsample):
     """Whole numbers give one sum in any order."""
-    x = (2 * normal(2, 72, 3, 19, 21, dtype=dtype)).round()
+    x = (2 * normal(2, 72, 3, 19, 20, dtype=dtype)).round()
     weight, bias = normal(outputs, 72, 3, 3, 3, dtype=dtype).round(), normal(outputs, dtype=dtype)
     whole = functional.interpolate(x, scale_factor=(1, 2, 2)) if upsample else x
     sums = functional.conv3d(functional.pad(whole, (1, 1, 1, 1, 1, 0)).double(), weight.double())
     way = convolution._ways.Way((0, 0, 0, 0, 1, 0), (1, 1, 1), (0, 1, 1), chunk=chunk)
-    out = way.run(x[:, :, 1:], weight, bias, x[:, :, :1], upsample)
-    assert torch.equal(out, sums.to(dtype) + bias[:, None, None, None])
+    expected, residual = sums.to(dtype) + bias[:, None, None, None], normal(*sums.shape, dtype=dtype)
+    arguments = x[:, :, 1:], weight, bias, x[:, :, :1], upsample
+    assert torch.equal(way.run(*arguments), expected)
+    for channels_first in {False, dtype.itemsize == 2}:
+        assert torch.equal(way.run(*arguments, residual, channels_first), expected + residual)
 
 
 @pytest.mark.heavy

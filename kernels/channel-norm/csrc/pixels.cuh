@@ -10,7 +10,7 @@
 
 #include "norm.h"
 #include "vendor/core/warp.cuh"
-#include "vendor/rows/formulas.cuh"
+#include "vendor/maps/silu.cuh"
 
 namespace samebits::pixels {
 
@@ -119,21 +119,42 @@ struct alignas(8) Source {
   }
 };
 
-// Applies `f` to each element as a float, and rounds.
-template <typename T, int N, typename F>
-__device__ __forceinline__ Pack<T, N> mapped(const Pack<T, N>& pack, F f) {
-  auto values = convert<float>(pack);
+// Divides as the GPU's own sequence does, with the part that a pixel's channels share done once.
+struct alignas(8) Divisor {
+  float value, reciprocal;
+
+  static __device__ __forceinline__ Divisor of(float value) {
+    const float rough = rough_reciprocal(value);
+    return {value, fmaf(rough, fmaf(-value, rough, 1), rough)};
+  }
+
+  // No element is much greater than the divisor. So only a tiny one can leave the range.
+  template <typename T, int N>
+  __device__ __forceinline__ Pack<T, N> divide(const Pack<T, N>& pack) const {
+    const auto size = [](float x) { return 2 * __float_as_uint(x) - 1; };  // Zero counts as huge.
+    const auto wide = convert<float>(pack);
+    unsigned least = UINT_MAX;
 #pragma unroll
-  for (float& each : values.at) each = f(each);
-  return convert<T>(values);
-}
+    for (int i = 0; i < N; ++i) least = min(least, size(wide.at[i]));
+    if (least < size(0x1p-60f) || !(value > 0x1p-20f && value < 0x1p40f)) return slowly(pack, value);
+    return mapped(pack, [&](float x) {
+      const float quotient = x * reciprocal;
+      return fmaf(-fmaf(value, quotient, -x), reciprocal, quotient);
+    });
+  }
+
+  template <typename T, int N>
+  static __device__ __forceinline__ Pack<T, N> slowly(const Pack<T, N>& pack, float by) {
+    return mapped(pack, [by](float x) { return x / by; });
+  }
+};
 
 template <typename T, Norm kNorm>
 __global__ void __launch_bounds__(kThreads, 4) run(const __grid_constant__ Job job) {
   constexpr int N = kPackSize<T>;
   using Values = Pack<T, N>;
   __shared__ Values staged[kPixelsOfThread * kThreads + kMaxPixels];
-  __shared__ float divisors[kMaxPixels];
+  __shared__ Divisor divisors[kMaxPixels];
   __shared__ Source sources[kMaxPixels];
 
   const Tile<T> tile(job.channels);
@@ -148,7 +169,8 @@ __global__ void __launch_bounds__(kThreads, 4) run(const __grid_constant__ Job j
   const auto in = [&](const void* maps, int pixel) {
     return static_cast<T*>(const_cast<void*>(maps)) + int64_t{pixel} * job.channels + channel;
   };
-  const auto vector = [&](const void* data) { return data ? load<N>(in(data, 0)) : Values{}; };
+  const auto vector = [&](const void* data) { return load<N>(in(data ? data : job.x, 0)); };
+  const auto zeros = same_bits<Values>(uint4{});
 
   const Values bias = vector(job.bias), residual_bias = vector(job.residual_bias);
   if (threadIdx.x < count) sources[threadIdx.x] = Source::of(first + threadIdx.x, job.frames);
@@ -181,7 +203,7 @@ __global__ void __launch_bounds__(kThreads, 4) run(const __grid_constant__ Job j
       const int pixel = (task + lane_id()) >> shift;
       const T* values = staged[min(pixel, count - 1) * tile.pitch()].at;
       const float total = total_of<kNorm>(values, job.channels, lane, job.order);
-      if (lane == 0 && pixel < count) divisors[pixel] = divisor_of<kNorm, T>(total, job);
+      if (lane == 0 && pixel < count) divisors[pixel] = Divisor::of(divisor_of<kNorm, T>(total, job));
     }
     __syncthreads();
   }
@@ -189,11 +211,11 @@ __global__ void __launch_bounds__(kThreads, 4) run(const __grid_constant__ Job j
   for_own_pixels([&](int i, int pixel) {
     Values result = sums[i];
     if (kNorm != Norm::kNone && !sources[pixel].is_before) {
-      result = mapped(result, [divisor = divisors[pixel]](float each) { return each / divisor; });
+      result = Divisor(divisors[pixel]).divide(result);
       if constexpr (kNorm == Norm::kL2) {
-        result = mapped(result, [&](float each) { return each * job.factor; }) * weight + Values{};
+        result = mapped(result, [&](float each) { return each * job.factor; }) * weight + zeros;
       }
-      if (job.silu) result = mapped(result, formula::silu);
+      if (job.silu) result = silu_of(result);
     }
     store(in(job.out, first + pixel), result);
   });

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "patches.cuh"
+#include "weights.cuh"
 
 namespace samebits::convolution {
 namespace {
@@ -76,22 +77,35 @@ void launch(const Job& job, void* stream) {
   check_launch("convolution");
 }
 
-template <typename T, int kChunk>
+// cuDNN takes chunks of 64 bytes only in half floats, for channels that do not fill its wide tiles.
+template <typename T>
 void launch_for_channels(const Job& job, void* stream) {
   const int channels = job.out.channels;
-  if (channels <= 16 || channels % 8) return launch<Block<T, 4, 16, kChunk>>(job, stream);
-  if (channels % 192 == 0 && !job.tune) return launch<Block<T, 2, 192, kChunk>>(job, stream);
-  if (channels % 128 == 0 && !job.tune) return launch<Block<T, 2, 128, kChunk>>(job, stream);
-  launch<Block<T, 4, 96, kChunk>>(job, stream);
+  const bool is_narrow = channels <= kNarrowest || channels % 8;
+  if constexpr (sizeof(T) == 2) {
+    if (job.chunk == 64 && is_narrow) return launch<Block<T, 4, kNarrowest, 64>>(job, stream);
+    if (job.chunk == 64) return launch<Block<T, 4, 96, 64>>(job, stream);
+  }
+  if (is_narrow) return launch<Block<T, 4, kNarrowest, 128>>(job, stream);
+  if (channels <= 48) return launch<Block<T, 4, 48, 128>>(job, stream);
+  if (channels % 192 == 0) return launch<Block<T, 2, 192, 128>>(job, stream);
+  if (channels % 128 == 0) return launch<Block<T, 2, 128, 128>>(job, stream);
+  launch<Block<T, 4, 96, 128>>(job, stream);
 }
 
 }  // namespace
 }  // namespace samebits::convolution
 
+void samebits::cuda::arrange(const Arrangement& job, void* stream) {
+  const unsigned blocks = job.outputs * ceil_div(job.channels, weights::kThreads);
+  dispatch(job.dtype, [&](auto element) {
+    weights::arrange<decltype(element)><<<blocks, weights::kThreads, 0, static_cast<cudaStream_t>(stream)>>>(job);
+  });
+  check_launch("convolution's weight");
+}
+
 void samebits::cuda::convolve(const Job& job, void* stream) {
   dispatch(job.dtype, [&](auto element) {
-    using T = decltype(element);
-    job.chunk == 64 ? convolution::launch_for_channels<T, 64>(job, stream)
-                    : convolution::launch_for_channels<T, 128>(job, stream);
+    convolution::launch_for_channels<decltype(element)>(job, stream);
   });
 }

@@ -1,4 +1,4 @@
-// The op's job with its arguments checked, and the function that runs it on a Hopper GPU.
+// The op's jobs with their arguments checked, and the functions that run them on a GPU.
 #pragma once
 
 #include "vendor/core/scalar.h"
@@ -7,6 +7,9 @@ namespace samebits {
 
 // The taps along the height, and along the width.
 constexpr int kSide = 3;
+constexpr int kMostTaps = kSide * kSide * kSide;
+// The output channels of the narrowest tile, which alone takes a number that 8 does not divide.
+constexpr int kNarrowest = 16;
 
 // Dense maps of (samples, frames, height, width, channels).
 struct Video {
@@ -19,16 +22,24 @@ struct Job {
   Dtype dtype;
   Video x, before, out;
   const void* weight;  // (out.channels, depth, kSide, kSide, x.channels)
-  const void* bias;    // It may be null.
+  const void *bias, *residual;  // Each may be null. The residual is like `out`.
   int depth, front;
   int margin;     // Of zeros around each frame, 0 or 1.
   bool upsample;  // Each pixel stands for two by two. The margin is then 1.
   int chunk;      // The bytes of a pixel that are summed over all taps before the next: 64 or 128.
-  int tune;
+  bool channels_first;  // Of `out`, in half floats and a width that 4 divides.
+};
+
+struct Arrangement {
+  Dtype dtype;
+  const void* weight;
+  void* out;
+  int outputs, channels, taps, skipped;
 };
 
 // `stream` is a cudaStream_t.
 namespace cuda {
+void arrange(const Arrangement& job, void* stream);
 void convolve(const Job& job, void* stream);
 }
 

@@ -1,7 +1,7 @@
-// out = r(r(sum of pixel * weight) + bias), as one float32 sum in cuDNN's order: by chunks of the
+// The sum of pixel * weight, as one float32 sum in cuDNN's order: by chunks of the
 // input's channels, then by taps in time, height and width, then by the channels of the chunk.
 //
-// r() rounds to T. A patch of pixels comes to shared memory once, with its border, and the nine taps
+// A patch of pixels comes to shared memory once, with its border, and the nine taps
 // read it at nine offsets. A strip is 8 x 8 outputs, and the strips of a tile lie two abreast. With
 // upsampling, four strips interleave, so that each again reads neighbouring pixels.
 //
@@ -12,6 +12,7 @@
 #include <cuda.h>
 
 #include "job.h"
+#include "outputs.cuh"
 #include "products.cuh"
 #include "vendor/tiles/pipeline.cuh"
 
@@ -20,7 +21,7 @@ namespace samebits::convolution {
 using namespace hopper;
 
 constexpr int kBlocks = 2;  // Of a cluster.
-constexpr int kStrip = 8, kTileWidth = 2 * kStrip, kPatchWidth = kTileWidth + kSide - 1;
+constexpr int kTileWidth = 2 * kStrip, kPatchWidth = kTileWidth + kSide - 1;
 
 // The tiles are numbered by output channels, frames, columns, rows and samples, from the fastest.
 // Those that run together then share their input in L2.
@@ -29,10 +30,6 @@ struct Plan {
   Job job;
   int chunks, tiles;
   unsigned slices, across, down;
-};
-
-struct Corner {
-  int channel, frame, column, row, sample;
 };
 
 template <typename T, int kStrips, int kColumns, int kChunk>
@@ -177,52 +174,22 @@ class Block {
     return descriptor >> 32 << 32 | (uint32_t(descriptor) + offset);
   }
 
-  // A warp has two rows of each strip, and a quad one pixel of each row.
-  static SAMEBITS_DEVICE void write(const Accumulator<kColumns> (&sums)[kStrips], const Job& job,
-                                    const Corner& corner, int warp) {
-    const Video& out = job.out;
-    const int apart = job.upsample ? 1 : kStrip, left = out.channels - corner.channel;
-    const T* bias = job.bias ? static_cast<const T*>(job.bias) + corner.channel : nullptr;
-    const int64_t frame = int64_t{corner.sample} * out.frames + corner.frame;
+  // The rows move up through the registers, so that one copy of the code serves them all.
+  static SAMEBITS_DEVICE void write(Accumulator<kColumns> (&sums)[kStrips], const Job& job,
+                                    const Corner& tile, int warp) {
+#pragma unroll 1
+    for (int i = 0; i < kStrips; ++i) {
+      const int pair = (first_strip() + i) / 2;
+      Corner corner = tile;
+      corner.row += pair / 2 * 2 * kStrip + pair % 2 * (job.upsample ? 1 : kStrip) +
+                    ((2 * warp + i % 2) << job.upsample);
+      Row<T, kColumns>(job, corner, sums[0].at, sums[1].at).write();
 #pragma unroll
-    for (int i = 0; i < 2 * kStrips; ++i) {
-      const int strip = first_strip() + i / 2, which = i % 2;
-      const int column = corner.column + strip % 2 * apart + (lane_id() / 4 << job.upsample);
-      const int row = corner.row + strip / 4 * 2 * kStrip + strip / 2 % 2 * apart +
-                      ((2 * warp + which) << job.upsample);
-      T* to = static_cast<T*>(out.data) + corner.channel +
-              ((frame * out.height + row) * out.width + column) * out.channels;
-      const bool is_inside = row < out.height && column < out.width;
-      write_pixel(to, sums[i / 2].at + 2 * which, bias, is_inside ? left : 0);
-    }
-  }
-
-  // Of each eight channels a lane has two, and their sums lie four floats on from the last eight's.
-  static SAMEBITS_DEVICE void write_pixel(T* to, const float* sums, const T* bias, int channels) {
-    const auto rounded = [&](int eight) {
-      Pack<float, 2> pair;
-      pair.at[0] = sums[4 * eight], pair.at[1] = sums[4 * eight + 1];
-      return convert<T>(pair);
-    };
-    const auto put = [&](int channel, auto values) {
-      constexpr int N = sizeof(values) / sizeof(T);
-      if (channel < channels) store(to + channel, bias ? values + load<N>(bias + channel) : values);
-    };
-#pragma unroll
-    for (int eight = 0; eight < kColumns / 8; ++eight) {
-      const int channel = 8 * eight + own_column();
-      if constexpr (kColumns < 96) {  // The channels may be odd.
-#pragma unroll
-        for (int j = 0; j < 2; ++j) put(channel + j, same_bits<Pack<T, 1>>(rounded(eight).at[j]));
-      } else if constexpr (sizeof(T) == 4) {
-        put(channel, rounded(eight));
-      } else if (eight % 2 == 0) {  // Neighbours trade, so that a quad fills a sector of 32 bytes.
-        const bool is_odd = lane_id() % 2;
-        const uint32_t low = rounded(eight).words[0], high = rounded(eight + 1).words[0];
-        const uint32_t other = __shfl_xor_sync(kAllLanes, is_odd ? low : high, 1);
-        Pack<T, 4> four;
-        four.words[0] = is_odd ? other : low, four.words[1] = is_odd ? high : other;
-        put(is_odd ? channel + 6 : channel, four);
+      for (int strip = 0; strip < kStrips; ++strip) {
+        sums[strip].for_each([&](float& sum, int which, int, int at) {
+          if (which == 0) sum = sums[strip].at[at + 2];
+          if (which == 1 && strip + 2 < kStrips) sum = sums[strip + 2].at[at - 2];
+        });
       }
     }
   }

@@ -19,14 +19,16 @@ SAMEBITS_DEVICE uint64_t describe(uint32_t address) {
   "+f"(d.at[I]), "+f"(d.at[I + 1]), "+f"(d.at[I + 2]), "+f"(d.at[I + 3]), "+f"(d.at[I + 4]), \
       "+f"(d.at[I + 5]), "+f"(d.at[I + 6]), "+f"(d.at[I + 7])
 #define SAMEBITS_SUMS_32(I) SAMEBITS_SUMS_16(I), SAMEBITS_SUMS_16(I + 8)
-#define SAMEBITS_SUMS_96(I) SAMEBITS_SUMS_32(I), SAMEBITS_SUMS_32(I + 16), SAMEBITS_SUMS_32(I + 32)
+#define SAMEBITS_SUMS_48(I) SAMEBITS_SUMS_32(I), SAMEBITS_SUMS_16(I + 16)
+#define SAMEBITS_SUMS_96(I) SAMEBITS_SUMS_48(I), SAMEBITS_SUMS_48(I + 24)
 #define SAMEBITS_SUMS_128(I) SAMEBITS_SUMS_96(I), SAMEBITS_SUMS_32(I + 48)
 #define SAMEBITS_SUMS_192(I) SAMEBITS_SUMS_96(I), SAMEBITS_SUMS_96(I + 48)
 #define SAMEBITS_LIST_16 "%2, %3, %4, %5, %6, %7, %8, %9"
-#define SAMEBITS_LIST_96 SAMEBITS_LIST_16 \
-  ", %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, " \
-  "%27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, " \
-  "%44, %45, %46, %47, %48, %49"
+#define SAMEBITS_LIST_48 SAMEBITS_LIST_16 \
+  ", %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25"
+#define SAMEBITS_LIST_96 SAMEBITS_LIST_48 \
+  ", %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37" \
+  ", %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49"
 #define SAMEBITS_LIST_128 SAMEBITS_LIST_96 \
   ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
 #define SAMEBITS_LIST_192 SAMEBITS_LIST_128 \
@@ -51,6 +53,7 @@ SAMEBITS_DEVICE uint64_t describe(uint32_t address) {
 
 // d += pixels @ taps.T, over kStepBytes of each row.
 SAMEBITS_PRODUCT(16)
+SAMEBITS_PRODUCT(48)
 SAMEBITS_PRODUCT(96)
 SAMEBITS_PRODUCT(128)
 SAMEBITS_PRODUCT(192)

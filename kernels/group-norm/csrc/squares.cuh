@@ -10,7 +10,7 @@
 
 #include "norm.h"
 #include "vendor/core/warp.cuh"
-#include "vendor/rows/formulas.cuh"
+#include "vendor/maps/silu.cuh"
 
 namespace samebits::squares {
 
@@ -126,16 +126,8 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = 0; i < N; ++i) own[i] = affines[corner.sample * extent.channels + corner.channel + i];
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    auto values = convert<float>(channels.rows[i]);
-#pragma unroll
-    for (float& each : values.at) each = fmaf(own[i].scale, each, own[i].shift);
-    channels.rows[i] = convert<T>(values);
-    if (silu) {
-      values = convert<float>(channels.rows[i]);
-#pragma unroll
-      for (float& each : values.at) each = formula::silu(each);
-      channels.rows[i] = convert<T>(values);
-    }
+    channels.rows[i] = mapped(channels.rows[i], [&](float x) { return fmaf(own[i].scale, x, own[i].shift); });
+    if (silu) channels.rows[i] = silu_of(channels.rows[i]);
   }
   corner.write(out, channels.transposed());
 }

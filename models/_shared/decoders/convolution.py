@@ -36,8 +36,22 @@ class Input(NamedTuple):
     write_parts: Callable[[], tuple[Tensor, dict[str, Any]]] | None = None
 
 
-def convolve(call: Call, conv: Any, x: Input, padding: Sizes | None = None) -> Maps:
-    """Does the work of a Conv2d or Conv3d. `padding` stands in for its own."""
+def convolve(
+    call: Call,
+    conv: Any,
+    x: Input,
+    padding: Sizes | None = None,
+    *,
+    residual: Maps | None = None,
+    channels_first: bool = False,
+) -> Maps:
+    """Does the work of a Conv2d or Conv3d.
+
+    Args:
+        padding: It stands in for the module's own.
+        residual: What the caller will give to `plus`. If it is added here, it is released.
+        channels_first: The next step reads that layout faster.
+    """
     weight, bias = weights_of(call, conv, x.like)
     assert weight is not None
     padding, plan = padding or conv.padding, None
@@ -49,9 +63,17 @@ def convolve(call: Call, conv: Any, x: Input, padding: Sizes | None = None) -> M
         whole = functional.pad(x.write(False), x.zeros) if any(x.zeros) else x.write(False)
         whole = x.layout.applied_to(whole)
         return Maps.of(stock(whole, weight, bias, conv.stride, padding))
-    values, parts = x.write_parts() if plan.is_kernel and x.write_parts else (x.write(True), {})
-    values, bias = plan.without_bias(values, weight, bias, **parts)
-    return Maps(values, Layout.of(values, plan.strides), bias)
+    if not plan.is_kernel:
+        values = plan(x.write(True), weight)
+        return Maps(values, Layout.of(values, plan.strides), bias)
+    values, more = x.write_parts() if x.write_parts else (x.write(True), {})
+    width = padded_shape(x.shape, x.zeros)[-1] + 2 * padding[-1] - 2
+    channels_first = channels_first and width % 4 == 0 and values.element_size() == 2
+    if residual and residual.is_summed and (residual.values.stride(1) > 1) == channels_first:
+        more["residual"] = residual.values
+        residual.release()
+    values = plan(values, weight, bias, channels_first=channels_first, **more)
+    return Maps(values, Layout.of(values, plan.strides))
 
 
 def padded_shape(shape: Sizes, padding: Sizes) -> Sizes:

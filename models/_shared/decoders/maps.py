@@ -76,6 +76,8 @@ class Maps:
 
     def plus(self, residual: "Maps", layout: Layout) -> "Maps":
         """Adds maps that no one else will use. `layout` is that of the stock model's sum."""
+        if not residual.values.numel():  # The convolution has added it.
+            return Maps(self.values, layout)
         for each in (self, residual):
             if each.residual is not None:
                 each.summed()

@@ -4,13 +4,13 @@ It is worked out as torch's reductions choose their launch, and then compared wi
 """
 
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ._call import call
-from ._formula import Padding, normalized
+from ._formula import Padding, copied, normalized, surrounded
 from ._maps import channels_last
 from ._once import Once, normal_source, same_bytes
 from ._ops import ops
@@ -50,6 +50,14 @@ def launch(
     options = NORMS.index(norm), order, factor, eps, silu, *padding, upsample, keeps_sum
     results: list[Tensor] = call(ops.channel_norm.default, tensors, *options)
     return results
+
+
+def _results_like(x: Tensor, *others: Any) -> list[Tensor]:
+    before, (*padding, upsample, keeps_sum) = others[4], others[10:]
+    return [surrounded(x, before, Padding(*padding), upsample), *[copied(x)] * keeps_sum]
+
+
+torch.library.register_fake(ops.channel_norm.default, _results_like)
 
 
 def _single(count: int) -> float:

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._call import is_traced
 from ._checks import unknown_option
 from ._formula import Padding, copied, normalized, surrounded
 from ._maps import ALIGNMENT, aligned, channels_last, summed, with_strides
-from ._ops import ops
+from ._ops import add_op_namespace_prefix, ops
 from ._order import NORMS, launch, order_for
 from ._torch import first_default, forward_mode_level, in_functorch_transform, is_stand_in
 
@@ -55,36 +54,64 @@ def channel_norm(
     around = Padding(*padding)  # type: ignore[arg-type]
     _check_options(norm, weight, activation, around)
     _check_tensors(x, vectors, residual, before)
-    strides = _dense(x, strides)
     tensors = x, bias, residual, residual_bias, weight, before
-    if _is_for_kernel(x, tensors) and (order := order_for(norm, x, strides)):
+    is_opaque = torch.compiler.is_compiling() and not _needs_gradient(tensors)
+    options = norm, eps, strides, activation is not None, upsample, [int(n) for n in around], return_sum
+    out, *total = (_OPAQUE if is_opaque else _run)(*tensors, *options)
+    return (out, total[0]) if return_sum else out
+
+
+def _run(
+    x: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    residual_bias: Tensor | None,
+    weight: Tensor | None,
+    before: Tensor | None,
+    norm: str | None,
+    eps: float,
+    strides: Sequence[int] | None,
+    silu: bool,
+    upsample: bool,
+    padding: Sequence[int],
+    return_sum: bool,
+) -> list[Tensor]:
+    tensors = x, bias, residual, residual_bias, weight, before
+    around = Padding(*padding[:3], bool(padding[3]))  # type: ignore[call-arg]
+    is_traced = torch.compiler.is_compiling() or in_functorch_transform() or is_stand_in(x)
+    dense = None if is_traced else _dense(x, strides)
+    if dense and _is_for_kernel(x, tensors) and (order := order_for(norm, x, dense)):
         ready = tuple(
             None if each is None else aligned(each) if each.dim() == 1 else channels_last(each)
             for each in tensors
         )
-        silu = activation is not None
-        out, *total = launch(ready, norm, order, eps, silu, around, upsample, return_sum)
-        return (out, total[0]) if return_sum else out
-    whole = summed(x, bias, residual, residual_bias)
-    out = normalized(_laid_out(whole, strides), norm, weight, eps) if norm else whole
-    out = surrounded(functional.silu(out) if activation else out, before, around, upsample)
-    return (out, copied(whole)) if return_sum else out
+        return launch(ready, norm, order, eps, silu, around, upsample, return_sum)
+    out = whole = summed(x, bias, residual, residual_bias)
+    if norm:
+        out = normalized(_laid_out(whole, dense) if dense else whole.contiguous(), norm, weight, eps)
+    out = surrounded(functional.silu(out) if silu else out, before, around, upsample)
+    return [out, copied(whole)] if return_sum else [out]
+
+
+# A compiler would fuse torch's ops, and change their bytes.
+_OPAQUE = torch.library.custom_op(add_op_namespace_prefix("channel_norm_whole"), _run, mutates_args=())
+_OPAQUE.register_fake(_run)
 
 
 def _laid_out(x: Tensor, strides: Sequence[int]) -> Tensor:
     """Returns it where a new tensor would lie too, since torch's sums follow the address."""
-    if torch.compiler.is_compiling() or in_functorch_transform():
-        return x.contiguous()
     return with_strides(x.clone() if x.storage_offset() else x, strides)
 
 
+def _needs_gradient(tensors: Sequence[Tensor | None]) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
 def _is_for_kernel(x: Tensor, tensors: Sequence[Tensor | None]) -> bool:
-    if not x.is_cuda or is_traced(tensors) or torch.is_autocast_enabled() or not x.numel():
-        return False
-    if forward_mode_level() >= 0 or in_functorch_transform() or is_stand_in(x):
+    if not x.is_cuda or _needs_gradient(tensors) or torch.is_autocast_enabled() or not x.numel():
         return False
     size = x.shape[1] * x.element_size()
-    return size % ALIGNMENT == 0 and size <= _MOST_BYTES_OF_PIXEL
+    return forward_mode_level() < 0 and size % ALIGNMENT == 0 and size <= _MOST_BYTES_OF_PIXEL
 
 
 def _dense(x: Tensor, strides: Sequence[int] | None) -> tuple[int, ...]:

@@ -34,7 +34,7 @@ class Plan(NamedTuple):
 
     @property
     def is_kernel(self) -> bool:
-        """Tells whether the op's own kernel runs, which alone takes `before` and `upsample`."""
+        """Tells whether the op's own kernel runs, which alone takes the keywords."""
         return self.way.chunk > 0
 
     def __call__(
@@ -45,6 +45,8 @@ class Plan(NamedTuple):
         *,
         before: Tensor | None = None,
         upsample: bool = False,
+        residual: Tensor | None = None,
+        channels_first: bool = False,
     ) -> Tensor:
         """Convolves, and returns the result with its channels last.
 
@@ -52,25 +54,12 @@ class Plan(NamedTuple):
             x: The input without the zeros. It is copied unless its channels are last.
             before: The input's first frames, if `x` has only the others.
             upsample: Each pixel of `x` stands for two by two of the input.
+            residual: It is added after the bias, and copied unless it has the result's layout.
+            channels_first: Return a contiguous result. It needs half floats, and a width that 4 divides.
         """
-        if (before is not None or upsample) and not self.is_kernel:
-            raise ValueError("convolution: this plan runs cuDNN, which needs the whole input in x")
-        return self.way.run(x, weight, self.whole_bias(weight, bias), before, upsample)
-
-    def without_bias(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None, **parts: Any
-    ) -> tuple[Tensor, Tensor | None]:
-        """Returns two terms whose sum is the result, for a later kernel to add."""
-        return self.way.run(x, weight, None, **parts), self.whole_bias(weight, bias)
-
-    def whole_bias(self, weight: Tensor, bias: Tensor | None) -> Tensor | None:
-        """Puts NaN in each channel for which a product with zero that is left out would be NaN."""
-        if not self.way.last_tap:
-            return bias
-        skipped = weight[:, :, :-1]
-        largest: Tensor = torch.linalg.vector_norm(skipped, torch.inf, dim=(1, 2, 3, 4))
-        zero_or_nan = largest - largest
-        return -zero_or_nan if bias is None else bias - zero_or_nan
+        if not self.is_kernel and (upsample or channels_first or before is not None or residual is not None):
+            raise ValueError("convolution: this plan runs cuDNN, and so takes no keyword")
+        return self.way.run(x, weight, bias, before, upsample, residual, channels_first)
 
 
 class _Kind(NamedTuple):

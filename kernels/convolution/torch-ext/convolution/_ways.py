@@ -1,19 +1,20 @@
 """The ways to run a convolution on maps whose channels are last, from the fastest."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._call import call
-from ._maps import ALIGNMENT, aligned, channels_last
-from ._ops import ops
+from ._launches import MOST_TAPS, arranged, convolve
+from ._maps import ALIGNMENT, channels_last
 
 Sizes = tuple[int, ...]
 
 KERNEL_CAPABILITIES = [(9, 0)]
+_TILE_SIDE = 16
 
 
 
@@ -46,20 +47,22 @@ class Way(NamedTuple):
         bias: Tensor | None = None,
         before: Tensor | None = None,
         upsample: bool = False,
+        residual: Tensor | None = None,
+        channels_first: bool = False,
     ) -> Tensor:
-        """Returns the result with its channels last. Only the kernel takes the last two."""
+        """Convolves. Only the kernel takes the arguments after the bias."""
+        way, weight = self, arranged(weight, self.last_tap)
         if self.last_tap:
-            flat = Way(self.zeros[:4], self.stride[1:], self.padding[1:], chunk=self.chunk)
-            return flat.run(x[:, :, 0], weight[:, :, -1], bias).unsqueeze(2)
-        if not self.chunk:
-            out = self.in_torch(channels_last(self.padded(x)), channels_last(weight), None)
-            return out if bias is None else out.add_(bias.view(-1, *[1] * (x.dim() - 2)))
-        frames = [self.padding[0] + each for each in self.zeros[4:] or (0, 0)]
-        videos = [None if each is None else _as_video(each) for each in (x, weight, before)]
-        tensors = *videos[:2], None if bias is None else aligned(bias), videos[2]
-        options = *(frames if x.dim() == 5 else (0, 0)), self.padding[-1] == 1, upsample, self.chunk
-        result: Tensor = call(ops.convolve.default, tensors, *options)
-        return result if x.dim() == 5 else result.squeeze(2)
+            way = Way(self.zeros[:4], self.stride[1:], self.padding[1:])
+            x, residual = x.squeeze(2), None if residual is None else residual.squeeze(2)
+        if self.chunk:
+            frames = [way.padding[0] + n for n in way.zeros[4:] or (0, 0)] if x.dim() == 5 else (0, 0)
+            options = *frames, way.padding[-1] == 1, upsample, self.chunk, channels_first
+            out = convolve(x, weight, bias, before, residual, *options)
+        else:
+            out = way.in_torch(channels_last(way.padded(x)), weight, None)
+            out = out if bias is None else out.add_(bias.view(-1, *[1] * (x.dim() - 2)))
+        return out.unsqueeze(2) if self.last_tap else out
 
 
 def ways_for(
@@ -71,10 +74,12 @@ def ways_for(
         side, frames = stock.zeros[0], stock.zeros[4:]
         way = Way((0, 0, 0, 0, *frames), stock.stride, (0, side, side)[-len(stock.stride) :])
         is_alone = any(frames) and shape[2] == 1 and frames == (weight_shape[2] - 1, 0)
+        is_alone = is_alone and prod(weight_shape[2:]) <= MOST_TAPS
         ways = [*[way._replace(last_tap=True)] * is_alone, way, stock]
     for way in ways:
-        if _kernel_takes(way, weight_shape, dtype, device) and _kernel_gains(weight_shape, dtype):
-            yield from (way._replace(chunk=chunk) for chunk in (128, 64))
+        sides = tuple(size + 2 * way.padding[-1] - 2 for size in shape[-2:])
+        if _kernel_takes(way, weight_shape, dtype, device) and _kernel_gains(sides, weight_shape, dtype):
+            yield from (way._replace(chunk=chunk) for chunk in ((128, 64) if dtype.itemsize == 2 else (128,)))
         yield way
 
 
@@ -87,15 +92,14 @@ def _kernel_takes(way: Way, weight_shape: Sizes, dtype: torch.dtype, device: tor
     return torch.cuda.get_device_capability(device) in KERNEL_CAPABILITIES
 
 
-def _kernel_gains(weight_shape: Sizes, dtype: torch.dtype) -> bool:
-    """cuDNN is as fast in half floats if both numbers of channels fill its tiles."""
-    return dtype == torch.float32 or any(channels % 128 for channels in weight_shape[:2])
+def _kernel_gains(sides: Sizes, weight_shape: Sizes, dtype: torch.dtype) -> bool:
+    """cuDNN is nearly as fast if the channels fill its tiles, and wastes none at a frame's edges."""
+    if any(channels % 128 for channels in weight_shape[:2]):
+        return True
+    filled = prod(side / (side + -side % _TILE_SIDE) for side in sides)
+    return filled > (0.8 if dtype == torch.float32 else 0.9)
 
 
 def uses_tf32() -> bool:
     cudnn: Any = torch.backends.cudnn
     return bool(cudnn.conv.fp32_precision == "tf32")
-
-
-def _as_video(tensor: Tensor) -> Tensor:
-    return channels_last(tensor if tensor.dim() == 5 else tensor.unsqueeze(2))

@@ -52,7 +52,8 @@ def _planned(
     dilation: Sizes,
     groups: int,
 ) -> Tensor | None:
-    """Returns None to leave the call to torch, which also refuses every wrong one."""
+    """Returns None to leave the call to torch."""
+    _check(axes, x, weight, bias, groups)
     tensors = [x, weight] if bias is None else [x, weight, bias]
     if not x.is_cuda or is_traced(tensors) or torch.is_autocast_enabled():
         return None
@@ -60,9 +61,7 @@ def _planned(
         return None
     if isinstance(padding, str) or groups != 1 or set(_each(dilation, axes)) != {1}:
         return None
-    if any((each.dtype, each.device) != (x.dtype, x.device) for each in tensors) or not x.numel():
-        return None
-    if not x.dim() == weight.dim() == axes + 2 or (bias is not None and bias.shape != weight.shape[:1]):
+    if x.dim() != axes + 2 or not x.numel():
         return None
     # In torch's usual layout, transposing there and back would cost what the kernel gains.
     if not is_dense(x) or x.is_contiguous() or x.data_ptr() % CUDNN_ALIGNMENT:
@@ -71,6 +70,23 @@ def _planned(
     if found is None or not found.is_kernel:
         return None
     return with_strides(found(x, weight, bias), found.strides)
+
+
+def _check(axes: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
+    op = f"conv{axes}d"
+    if x.dim() not in (axes + 1, axes + 2):
+        raise ValueError(f"{op}: x has shape {tuple(x.shape)}; expected {axes + 2} axes, or no batch")
+    channels = x.shape[-axes - 1]
+    if weight.dim() != axes + 2 or weight.shape[1] * groups != channels:
+        raise ValueError(f"{op}: weight has shape {tuple(weight.shape)}; x has {channels} channels and {axes} more axes")
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"{op}: bias has shape {tuple(bias.shape)}; expected ({len(weight)},)")
+    is_cast = (x.is_cuda or x.is_cpu) and torch.is_autocast_enabled(x.device.type)
+    for name, each in (("weight", weight), ("bias", bias)):
+        if each is not None and each.device != x.device:
+            raise ValueError(f"{op}: {name} is on {each.device}; expected {x.device}, like x")
+        if each is not None and each.dtype != x.dtype and not is_cast:
+            raise ValueError(f"{op}: {name} has dtype {each.dtype}; expected {x.dtype}, like x")
 
 
 def _each(sizes: Sizes, axes: int) -> tuple[int, ...]:

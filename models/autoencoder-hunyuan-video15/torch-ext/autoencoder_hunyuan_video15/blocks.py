@@ -58,15 +58,16 @@ class Walk:
             x = called(downsampler, x)
         return x
 
-    def _convolve(self, causal: Any, norm: Norm | None, x: Maps, keeps: bool = False) -> Maps:
+    def _convolve(self, causal: Any, norm: Norm | None, x: Maps, keeps: bool = False, residual: Maps | None = None) -> Maps:
         whole = padded(self.call, norm, x, (2, 0, 1, False), _stock_padded, keeps=keeps)
-        return convolve(self.call, causal.conv, whole)
+        return convolve(self.call, causal.conv, whole, residual=residual)
 
     def _resnet(self, block: Any, x: Maps) -> Maps:
         if not self.network.inlines(self.call, block, x, "ResnetBlock"):
             return called(block, x)
         branch = self._convolve(block.conv1, Norm.of(block.norm1), x, keeps=True)
-        branch = self._convolve(block.conv2, Norm.of(block.norm2), branch)
+        residual = x if block.conv_shortcut is None else None
+        branch = self._convolve(block.conv2, Norm.of(block.norm2), branch, residual=residual)
         if block.conv_shortcut is not None:
             x = convolve(self.call, block.conv_shortcut, unchanged(self.call, x))
         return joined(branch, x)

@@ -1,5 +1,6 @@
 """The layers. Each runs in place of the forward of diffusers' class of the same name."""
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -20,6 +21,7 @@ from .inputs import OP, normalized, unchanged, upsampled
 
 HOME = "diffusers.models.autoencoders.vae"
 _BLOCKS = "diffusers.models.unets.unet_2d_blocks"
+_convolve = partial(convolve, channels_first=True)  # GroupNorm sums along the planes.
 _OTHER = "it has settings that no autoencoder of this kind has"
 
 
@@ -75,8 +77,9 @@ def _joined(residual: Tensor, branch: Tensor) -> Tensor:
 def _resnet(network: Network, call: Call, block: Any, x: Maps, *args: None, **kwargs: None) -> Maps:
     if not network.inlines(call, block, x, "ResnetBlock2D"):
         return called(block, x, *args, **kwargs)
-    branch = convolve(call, block.conv1, normalized(call, block.norm1, x, keeps=True))
-    branch = convolve(call, block.conv2, normalized(call, block.norm2, branch))
+    branch = _convolve(call, block.conv1, normalized(call, block.norm1, x, keeps=True))
+    residual = x if block.conv_shortcut is None else None
+    branch = _convolve(call, block.conv2, normalized(call, block.norm2, branch), residual=residual)
     if block.conv_shortcut is not None:
         x.layout = after(Tensor.contiguous, x.layout) if block.training else x.layout
         x = convolve(call, block.conv_shortcut, unchanged(call, x))
@@ -96,7 +99,7 @@ def _middle(network: Network, call: Call, block: Any, x: Maps, *args: None) -> M
 def _first(network: Network, call: Call, conv: Any, sample: Tensor) -> Maps:
     x = Maps.of(sample)
     if network.inlines(call, conv, x, "Conv2d"):
-        return convolve(call, conv, unchanged(call, x))
+        return _convolve(call, conv, unchanged(call, x))
     return called(conv, x)
 
 
@@ -104,7 +107,7 @@ def _last(network: Network, call: Call, module: Any, x: Maps) -> Tensor:
     norm, activation, conv = module.conv_norm_out, module.conv_act, module.conv_out
     roles = (norm, "GroupNorm"), (activation, "SiLU"), (conv, "Conv2d")
     if all(network.inlines(call, each, x, name) for each, name in roles):
-        return convolve(call, conv, normalized(call, norm, x)).as_stock()
+        return _convolve(call, conv, normalized(call, norm, x)).as_stock()
     out: Tensor = conv(activation(norm(x.as_stock())))
     return out
 
@@ -122,7 +125,7 @@ def Decoder(self: Any, call: Call, sample: Tensor, latent_embeds: Tensor | None 
             x = _resnet(DECODER, call, resnet, x, temb=None)
         for upsampler in block.upsamplers or ():
             if DECODER.inlines(call, upsampler, x, "Upsample2D"):
-                x = convolve(call, upsampler.conv, upsampled(call, x))
+                x = _convolve(call, upsampler.conv, upsampled(call, x))
             else:
                 x = called(upsampler, x)
     return _last(DECODER, call, self, x)

@@ -53,18 +53,18 @@ class Walk:
             x = called(downsampler, x, causal=self.causal)
         return x
 
-    def _convolve(self, causal_conv: Any, norm: Norm | None, x: Maps, keeps: bool = False) -> Maps:
+    def _convolve(self, causal_conv: Any, norm: Norm | None, x: Maps, keeps: bool = False, residual: Maps | None = None) -> Maps:
         conv = causal_conv.conv
         reflects = conv.padding_mode == "reflect"
         padding = (*((2, 0) if self.causal else (1, 1)), int(reflects), reflects)
         whole = padded(self.call, norm, x, padding, _stock_padded, keeps=keeps)
-        return convolve(self.call, conv, whole, (0, 0, 0) if reflects else None)
+        return convolve(self.call, conv, whole, (0, 0, 0) if reflects else None, residual=residual)
 
     def _resnet(self, block: Any, x: Maps) -> Maps:
         if not self.network.inlines(self.call, block, x, "ResnetBlock3d"):
             return called(block, x, None, None, causal=self.causal)
         branch = self._convolve(block.conv1, Norm.of(block.norm1), x, keeps=True)
-        return joined(self._convolve(block.conv2, Norm.of(block.norm2), branch), x)
+        return joined(self._convolve(block.conv2, Norm.of(block.norm2), branch, residual=x), x)
 
     def _upsample(self, block: Any, x: Maps) -> Maps:
         # With an axis of size 1, the stock code's result may be a view with other strides.

@@ -7,10 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._steps import GATES, RMS, SILU, Call, attend, gate_residual, layer, linears, norm_modulate, project, project_each
-from ._steps.feed_forwards import gated_halves, plain_shells, shell_parts
-from ._steps.linears import Skipped, is_ready
-from ._steps.projections import launched
+from ._steps import GATES, RMS, SILU, Call, attend, gate_residual, layer, norm_modulate
 from ._steps.tensors import why_not_op
 from .encoding import CHANNEL_NORM, ENCODER, HOME, OP, encode
 
@@ -37,26 +34,8 @@ def _added(call: Call, x: Tensor, branch: Tensor, scale: Tensor) -> Any:
     return gate_residual(call, x, branch, scale.view(1, 1, -1))
 
 
-def _feed_forward(call: Call, module: Any, x: Tensor) -> Any:
-    ((swiglu, last),) = plain_shells(call, module)
-    if swiglu is None or swiglu in call.unskippable or not SILU.may_skip(call, swiglu.activation):
-        return module(x)
-    whole = {"module": swiglu.proj, "input": x}
-    if is_ready(call, whole) and launched(call, fused := gated_halves(whole, SILU, gate=1)):
-        return project_each(call, fused["result"], last)[0]
-    value, gate = project(call, whole)[0].chunk(2, dim=-1)
-    return project_each(call, SILU(call, swiglu.activation, gate, value), last)[0]
-
-
-@layer(
-    HOME,
-    {
-        **{"norm1": NORM, "norm2": NORM, "scales": GATES, **shell_parts("ff")},
-        "ff.net.0": Skipped("diffusers.models.activations:SwiGLU"),
-        **{"ff.net.0.activation": SILU, **linears("ff.net.0.proj")},
-    },
-    calls=("get_parameter_dtype",),
-)
+# cuBLAS is faster than the linear op at these sizes, so the Linears are called.
+@layer(HOME, {"norm1": NORM, "norm2": NORM, "scales": GATES}, calls=("get_parameter_dtype",))
 def MiniMaxH3VideoTransformerBlock(
     self: Any, call: Call, hidden_states: Tensor, rotary_emb: Tables | None = None
 ) -> Any:
@@ -66,12 +45,12 @@ def MiniMaxH3VideoTransformerBlock(
     branch = norm_modulate(call, RMS, self.norm1, x.float()).to(dtype)
     x = _added(call, x, self.attn(branch, rotary_emb), self.scale1)
     branch = norm_modulate(call, RMS, self.norm2, x.float()).to(dtype)
-    return _added(call, x, _feed_forward(call, self.ff, branch), self.scale2)
+    return _added(call, x, self.ff(branch), self.scale2)
 
 
 @layer(
     HOME,
-    {"norm_q": HEAD_NORM, "norm_k": HEAD_NORM, **linears("to_q", "to_k", "to_v", "to_out.0")},
+    {"norm_q": HEAD_NORM, "norm_k": HEAD_NORM},
     processors=(f"{HOME}:MiniMaxH3VideoAttnProcessor",),
 )
 def MiniMaxH3VideoAttention(
@@ -86,13 +65,21 @@ def MiniMaxH3VideoAttention(
             return NotImplemented
     if why_not_op(call, HEAD_NORM.op, *rotary_emb) or rotary_emb[0].dim() != 4:
         return NotImplemented
-    q, k, v = project_each(call, x, self.to_q, self.to_k, self.to_v)
+    q, k, v = self.to_q(x), self.to_k(x), self.to_v(x)
     # Each sample has tables of its own, so the batch is one long sequence for the op.
     shape, ones = (1, -1, self.heads, self.dim_head), q.new_ones(self.dim_head)
     tables = (each.expand(*x.shape[:2], 1, -1).flatten(0, 2) for each in rotary_emb)
     operands = q.reshape(shape), k.reshape(shape), ones, ones, *tables, self.norm_q.eps
     q, k = (each.view(len(x), *shape[1:]) for each in call.ops[HEAD_NORM.op].qk_norm_rotary(*operands))
-    return project_each(call, attend(call, self, q, k, v, None), self.to_out[0])[0]
+    return self.to_out[0](attend(call, self, q, k, v, None))
+
+
+@layer("diffusers.models.activations", {"activation": SILU})
+def SwiGLU(self: Any, call: Call, hidden_states: Tensor) -> Any:
+    if torch.is_grad_enabled():
+        return NotImplemented
+    value, gate = self.proj(hidden_states).chunk(2, dim=-1)
+    return SILU(call, self.activation, gate, value)
 
 
 @layer(HOME, ENCODER.parts)

@@ -74,8 +74,9 @@ class Walk:
     def _residual(self, block: Any, x: Maps) -> Maps:
         call, shortcut = self.call, block.conv_shortcut
         branch = self.cache.convolve(call, block.conv1, Norm.of(block.norm1), x, keeps=True)
-        branch = self.cache.convolve(call, block.conv2, Norm.of(block.norm2), branch)
-        if hasattr(shortcut, "weight"):
+        residual = None if hasattr(shortcut, "weight") else x
+        branch = self.cache.convolve(call, block.conv2, Norm.of(block.norm2), branch, residual=residual)
+        if residual is None:
             x.layout = after(functional.pad, x.layout, shortcut._padding)
             x = convolve(call, shortcut, unchanged(call, x))
         return joined(branch, x)
