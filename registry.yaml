@@ -141,7 +141,7 @@ ops:
     repo_id: samebits/channel-norm
     versions:
       1:
-        source_hash: b0560e45101512ca90d26b9ed560bcd21c8897a2846e4075f019dabebf72e8c3
+        source_hash: cb367dcaddededd4079cd439cb5ea6e5ea518a6a38d26c511608a655583b27a5
         backends: [cpu, cuda]
         functions:
           channel_norm:
@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: 694ce36224196d699ea900a07ca641ad39b6ea38c4f42639011c37d9a40e7f6f
+        source_hash: dee0b1b0d72da3e1875e6de53cdcba0db136b5c3ad4cfcbbef3c6b170687928d
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -299,7 +299,7 @@ ops:
     repo_id: samebits/group-norm
     versions:
       1:
-        source_hash: 183f827574f6ddbcc0cbab3f642711bc8ab27a963934c28c04d26681adcb0ce0
+        source_hash: 2884b0b3bc0722319bfefbc6da7af2b920c1865f07463c967c111c2a76a8c509
         backends: [cpu, cuda]
         functions:
           group_norm:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: c43286ac39b3001ce76f438a42dc0310c59cf8e08b125b4a71f6e610fe5d5d8e
+        source_hash: cf0fb83a44ef6a482e576aa74f46d9bcbb3d35c3ce3e6ba7985b6530b1ed1a13
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 26f90668fa552d0a7f793db5788608be029dc8dcd200e3a47e23fc4e7566c770
+        source_hash: 9bfa9041525c755b34fe9922f239c2b7546ffc40be1dc20863aced0fa6c6679a
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 5d39d744e0337b6301320d183fb0915619d252e40a6c37eacccc322f38336617
+        source_hash: 9eebf31d97a29fecd501f5469d01bf9b0c379ec9bee186ed0f66b13c90ab07c8
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 5184329e6834e93c5795006de7f6be3e9505a2de1e47321f42ad6c8bc5291732
+        source_hash: 47cb08fff489dfe68ef5d5c0d3aaa0f638477754dbbc37a4993658573eeed013
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 3bd71649c20c1ae46e7cd7eb035efe8d312067c36786d620e8b0146f77cf6fe3
+        source_hash: 214daeb6f63ef678152b64b069fa1de23da339c8cf48ea1c33bcb0871acc2f27
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan

@@ -69,7 +69,9 @@ def row(name: str, case: Case, settings: Settings, *, only_cudnn: bool) -> tuple
     with torch.no_grad():
         figures = race({STOCK: stock, PATCHED: patched, COMPILED: compiled}, settings)
     theirs, ours, peer = figures[STOCK], figures[PATCHED], figures.get(COMPILED, Figures())
-    peaks = [each.peak_bytes and (each.peak_bytes - held - sum(copied)) / 1e9 for each in (theirs, ours)]
+    peaks = [
+        each.peak_bytes and (each.peak_bytes - held - sum(copied)) / 1e9 for each in (theirs, ours)
+    ]
     times = [_shown(each.ms, 1) for each in (theirs, peer, ours)]
     cells = [name, *times, _ratio(theirs.ms, ours.ms), f"{ours.differing_bytes:,}"]
     return [*cells, *(_shown(each, 2) for each in peaks), _ratio(*peaks)], not ours.differing_bytes
@@ -89,7 +91,11 @@ def _ratio(theirs: float | None, ours: float | None) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("python -m benchmarks.decoders", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.decoders",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROWS", help="the rows to time; by default, all")
     add("--list", action="store_true", help="print the rows' names, and time nothing")

@@ -62,7 +62,9 @@ def test_its_blocks_are_fused_and_keep_bytes_strides_and_weights(device, name, c
     assert (len(before), after, pair.report.unfused) == (1, set(), {})
     assert not any(each in kind for kind in pair.report.unserved.values() for each in blocks)
     ours, theirs = pair.patched.state_dict(), pair.stock.state_dict()
-    assert all(torch.equal(ours[key], w) and ours[key].stride() == w.stride() for key, w in theirs.items())
+    assert all(
+        torch.equal(ours[key], w) and ours[key].stride() == w.stride() for key, w in theirs.items()
+    )
 
 
 @pytest.mark.parametrize(("name", "case"), EVERY)
@@ -91,7 +93,11 @@ def offload_blocks(model, device, folder):
 
 
 @pytest.mark.parametrize(("name", "case"), DECODING)
-@pytest.mark.parametrize("offload", [offloading("leaf_level"), offload_blocks, accelerate_offloading], ids=["leaves", "blocks", "accelerate"])
+@pytest.mark.parametrize(
+    "offload",
+    [offloading("leaf_level"), offload_blocks, accelerate_offloading],
+    ids=["leaves", "blocks", "accelerate"],
+)
 def test_offloading_keeps_the_bytes(device, name, case, offload, tmp_path):
     pair = Pair(name, case, device)
     with fresh_memory_poisoned():
@@ -136,7 +142,9 @@ def test_seamless_padding_is_left_to_the_stock_code(device):
     for model in (pair.stock, pair.patched):
         model.decoder.up_blocks[0].resnets[0].conv1.padding_mode = "circular"
     assert pair.agree()
-    assert pair.report.unfused == {"decoder.up_blocks.0.resnets.0.conv1": "it is not a plain convolution"}
+    assert pair.report.unfused == {
+        "decoder.up_blocks.0.resnets.0.conv1": "it is not a plain convolution"
+    }
 
 
 def test_the_benchmark_has_a_row_for_each_package(capsys, monkeypatch):

@@ -39,7 +39,10 @@ def test_the_small_cases_keep_their_bytes(kernel, registry, name):
     for function in registry.op(name).spec.functions:
         for case in (each for each in function.cases if not each.full):
             arguments = case.make(Draw(case.name, torch.device("cuda"), portable=False))
-            ours, theirs = getattr(kernel(name), function.name)(**arguments), function.reference(**arguments)
+            ours, theirs = (
+                getattr(kernel(name), function.name)(**arguments),
+                function.reference(**arguments),
+            )
             pairs = zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]
             assert all(same_bytes(a.nan_to_num(), b.nan_to_num()) for a, b in pairs), case.name
 
@@ -61,7 +64,10 @@ def test_channel_norm_knows_torchs_order_of_the_sum(kernel, channels, sides, axe
     assert same_bytes(out, stock / ((stock**2).mean(1, keepdim=True) + 1e-8).sqrt())
 
 
-@pytest.mark.parametrize(("dtype", "chunk"), [*((each, 128) for each in DTYPES), (torch.bfloat16, 64), (torch.float16, 64)])
+@pytest.mark.parametrize(
+    ("dtype", "chunk"),
+    [*((each, 128) for each in DTYPES), (torch.bfloat16, 64), (torch.float16, 64)],
+)
 @pytest.mark.parametrize("outputs", [3, 40, 96, 128, 200, 384])
 @pytest.mark.parametrize("upsample", [False, True])
 def test_the_kernel_sums_the_right_terms(convolution, dtype, outputs, chunk, upsample):
@@ -71,7 +77,10 @@ def test_the_kernel_sums_the_right_terms(convolution, dtype, outputs, chunk, ups
     whole = functional.interpolate(x, scale_factor=(1, 2, 2)) if upsample else x
     sums = functional.conv3d(functional.pad(whole, (1, 1, 1, 1, 1, 0)).double(), weight.double())
     way = convolution._ways.Way((0, 0, 0, 0, 1, 0), (1, 1, 1), (0, 1, 1), chunk=chunk)
-    expected, residual = sums.to(dtype) + bias[:, None, None, None], normal(*sums.shape, dtype=dtype)
+    expected, residual = (
+        sums.to(dtype) + bias[:, None, None, None],
+        normal(*sums.shape, dtype=dtype),
+    )
     arguments = x[:, :, 1:], weight, bias, x[:, :, :1], upsample
     assert torch.equal(way.run(*arguments), expected)
     for channels_first in {False, dtype.itemsize == 2}:

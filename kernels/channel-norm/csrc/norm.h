@@ -13,16 +13,16 @@ constexpr int kThreads = 256;
 // How torch deals a pixel's channels to the threads that sum their squares.
 //
 // The channels are cut into `parts`, whose sums are added in order. For each, `blocks` of `lanes`
-// threads keep four sums apiece. Those of a thread take neighbouring channels if `in_fours`, and else
-// neighbouring threads do. A thread adds its four in order, and a block's lanes fold at distances
-// lanes / 2 to 1. The blocks' sums are dealt to the lanes in turn, which fold again.
+// threads keep four sums apiece. Those of a thread take neighbouring channels if `in_fours`, and
+// else neighbouring threads do. A thread adds its four in order, and a block's lanes fold at
+// distances lanes / 2 to 1. The blocks' sums are dealt to the lanes in turn, which fold again.
 struct Order {
   int lanes, blocks, parts;
   bool in_fours;
 };
 
-// The result's frames are `front` copies of x's first, those of `before`, x's own, and then copies of
-// its last. Each has `margin` more pixels on every side, which repeat or mirror its edge.
+// The result's frames are `front` copies of x's first, those of `before`, x's own, and then copies
+// of its last. Each has `margin` more pixels on every side, which repeat or mirror its edge.
 struct Frames {
   int frames, height, width;  // Of x.
   int out_frames, out_height, out_width;

@@ -1,4 +1,5 @@
-// sum = r(r(x + bias) + r(residual + residual_bias)), and out = r(silu(norm(sum))), where the norm is
+// sum = r(r(x + bias) + r(residual + residual_bias)), and out = r(silu(norm(sum))), where the norm
+// is
 //
 //   L2    r(r(r(r(sum / max(sqrt(total of sum^2), eps)) * factor) * weight) + 0)
 //   RMS   r(sum / r(sqrt(r(r(factor * total of r(sum^2)) + eps))))
@@ -113,7 +114,8 @@ struct alignas(8) Source {
     const int frame = inside(next(f.out_frames) - f.front, f.before + f.frames, false);
     source.is_before = frame < f.before;
     source.is_first &= !source.is_before && !((row | column) & f.upsample);
-    const int earlier = source.is_before ? pixel * f.before + frame : pixel * f.frames + frame - f.before;
+    const int earlier =
+        source.is_before ? pixel * f.before + frame : pixel * f.frames + frame - f.before;
     source.pixel = (earlier * f.height + (row >> f.upsample)) * f.width + (column >> f.upsample);
     return source;
   }
@@ -136,7 +138,8 @@ struct alignas(8) Divisor {
     unsigned least = UINT_MAX;
 #pragma unroll
     for (int i = 0; i < N; ++i) least = min(least, size(wide.at[i]));
-    if (least < size(0x1p-60f) || !(value > 0x1p-20f && value < 0x1p40f)) return slowly(pack, value);
+    if (least < size(0x1p-60f) || !(value > 0x1p-20f && value < 0x1p40f))
+      return slowly(pack, value);
     return mapped(pack, [&](float x) {
       const float quotient = x * reciprocal;
       return fmaf(-fmaf(value, quotient, -x), reciprocal, quotient);
@@ -203,7 +206,8 @@ __global__ void __launch_bounds__(kThreads, 4) run(const __grid_constant__ Job j
       const int pixel = (task + lane_id()) >> shift;
       const T* values = staged[min(pixel, count - 1) * tile.pitch()].at;
       const float total = total_of<kNorm>(values, job.channels, lane, job.order);
-      if (lane == 0 && pixel < count) divisors[pixel] = Divisor::of(divisor_of<kNorm, T>(total, job));
+      if (lane == 0 && pixel < count)
+        divisors[pixel] = Divisor::of(divisor_of<kNorm, T>(total, job));
     }
     __syncthreads();
   }

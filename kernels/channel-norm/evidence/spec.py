@@ -100,7 +100,10 @@ CHANNEL_NORM = Function(
     ["out", "sum"],
     [],
     {},
-    claims=[Claim("bitwise", ["out", "sum"]), Claim("repeatable", ["out", "sum"], devices=["cuda"])],
+    claims=[
+        Claim("bitwise", ["out", "sum"]),
+        Claim("repeatable", ["out", "sum"], devices=["cuda"]),
+    ],
     cases=[
         case("bf16", (2, 96, 2, 12, 12), terms=ALL_TERMS, earlier=2, probe=True),
         case("fp32, by frame", (1, 192, 3, 13, 14), "l2", FP32, axes=BY_FRAME, options=CAUSAL),

@@ -23,11 +23,11 @@ CUtensorMap map_of(const void* data, const int (&shape)[kAxes], const cuuint32_t
   for (int axis = 0; axis < kAxes; ++axis) strides[axis] = bytes *= sizes[axis] = shape[axis];
   const cuuint32_t steps[] = {1, 1, 1, 1, 1};
   CUtensorMap map;
-  const CUresult result =
-      encode(&map, sizeof(T) == 4 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
-             kAxes, const_cast<void*>(data), sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-             box[0] * sizeof(T) == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult result = encode(
+      &map, sizeof(T) == 4 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+      kAxes, const_cast<void*>(data), sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+      box[0] * sizeof(T) == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     throw std::runtime_error("convolution: TMA refuses a tensor, with " + std::to_string(result));
   }
@@ -51,7 +51,8 @@ Plan plan_of(const Job& job) {
   plan.slices = parts(job.out.channels, Block::kSlice);
   plan.across = parts(job.out.width, kTileWidth);
   plan.down = parts(job.out.height, Block::kTileHeight);
-  const int64_t tiles = int64_t{job.out.samples} * job.out.frames * plan.down * plan.across * plan.slices;
+  const int64_t tiles =
+      int64_t{job.out.samples} * job.out.frames * plan.down * plan.across * plan.slices;
   if (tiles * plan.chunks * job.depth > INT_MAX) {
     throw BadArgument("convolution: the tensors are too large for one launch");
   }
@@ -68,8 +69,8 @@ void launch(const Job& job, void* stream) {
   const Plan plan = plan_of<Block>(job);
   cudaLaunchAttribute pair{cudaLaunchAttributeClusterDimension};
   pair.val.clusterDim = {kBlocks, 1, 1};
-  cudaLaunchConfig_t config{dim3(kBlocks), dim3(kThreads), sizeof(Block),
-                            static_cast<cudaStream_t>(stream), &pair, 1};
+  cudaLaunchConfig_t config{
+      dim3(kBlocks), dim3(kThreads), sizeof(Block), static_cast<cudaStream_t>(stream), &pair, 1};
   cudaFuncSetAttribute(convolve<Block>, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Block));
   cudaOccupancyMaxActiveClusters(&clusters, convolve<Block>, &config);
   config.gridDim = dim3(kBlocks * std::min(plan.tiles, clusters));
@@ -99,13 +100,13 @@ void launch_for_channels(const Job& job, void* stream) {
 void samebits::cuda::arrange(const Arrangement& job, void* stream) {
   const unsigned blocks = job.outputs * ceil_div(job.channels, weights::kThreads);
   dispatch(job.dtype, [&](auto element) {
-    weights::arrange<decltype(element)><<<blocks, weights::kThreads, 0, static_cast<cudaStream_t>(stream)>>>(job);
+    weights::arrange<decltype(element)>
+        <<<blocks, weights::kThreads, 0, static_cast<cudaStream_t>(stream)>>>(job);
   });
   check_launch("convolution's weight");
 }
 
 void samebits::cuda::convolve(const Job& job, void* stream) {
-  dispatch(job.dtype, [&](auto element) {
-    convolution::launch_for_channels<decltype(element)>(job, stream);
-  });
+  dispatch(job.dtype,
+           [&](auto element) { convolution::launch_for_channels<decltype(element)>(job, stream); });
 }

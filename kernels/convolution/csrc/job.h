@@ -21,7 +21,7 @@ struct Video {
 struct Job {
   Dtype dtype;
   Video x, before, out;
-  const void* weight;  // (out.channels, depth, kSide, kSide, x.channels)
+  const void* weight;           // (out.channels, depth, kSide, kSide, x.channels)
   const void *bias, *residual;  // Each may be null. The residual is like `out`.
   int depth, front;
   int margin;     // Of zeros around each frame, 0 or 1.
@@ -41,6 +41,6 @@ struct Arrangement {
 namespace cuda {
 void arrange(const Arrangement& job, void* stream);
 void convolve(const Job& job, void* stream);
-}
+}  // namespace cuda
 
 }  // namespace samebits

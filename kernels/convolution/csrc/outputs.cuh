@@ -1,7 +1,7 @@
 // out = r(r(r(sums) + bias) + residual), from a warp's accumulators to either layout.
 //
-// r() rounds to T, as eager PyTorch does. A warp has two rows of each strip, a quad one pixel of each
-// row, and a lane two of each eight channels. Half floats trade places, so that a quad's store
+// r() rounds to T, as eager PyTorch does. A warp has two rows of each strip, a quad one pixel of
+// each row, and a lane two of each eight channels. Half floats trade places, so that a quad's store
 // fills a sector of 32 bytes.
 #pragma once
 
@@ -22,8 +22,11 @@ template <typename T, int kColumns>
 class Row {
  public:
   SAMEBITS_DEVICE Row(const Job& job, const Corner& corner, const float* left, const float* right)
-      : job_(job), corner_(corner), sums_{left, right},
- bias_(static_cast<const T*>(job.bias) + corner.channel + own_column()), biases_(job.bias ? channels() : 0) {}
+      : job_(job),
+        corner_(corner),
+        sums_{left, right},
+        bias_(static_cast<const T*>(job.bias) + corner.channel + own_column()),
+        biases_(job.bias ? channels() : 0) {}
 
   SAMEBITS_DEVICE void write() const {
     if (corner_.row >= job_.out.height) return;
@@ -38,7 +41,9 @@ class Row {
 
  private:
   static constexpr int kEights = kColumns / 8;
-  static constexpr int kAtOnce = kColumns == 128 ? 16 : kColumns == kNarrowest ? 2 : 6;  // Loads under way.
+  static constexpr int kAtOnce = kColumns == 128          ? 16
+                                 : kColumns == kNarrowest ? 2
+                                                          : 6;  // Loads under way.
 
   template <int N>
   static SAMEBITS_DEVICE Pack<T, N> read(const void* from, int64_t index) {
@@ -47,7 +52,8 @@ class Row {
   }
 
   SAMEBITS_DEVICE int column_of(int strip) const {
-    return corner_.column + (job_.upsample ? lane_id() / 4 * 2 + strip : strip * kStrip + lane_id() / 4);
+    return corner_.column +
+           (job_.upsample ? lane_id() / 4 * 2 + strip : strip * kStrip + lane_id() / 4);
   }
 
   SAMEBITS_DEVICE int64_t plane() const {
@@ -58,8 +64,9 @@ class Row {
   SAMEBITS_DEVICE int64_t index_of(int column) const {
     const Video& out = job_.out;
     const int64_t pixel = (int64_t{corner_.frame} * out.height + corner_.row) * out.width + column;
-    return corner_.sample * plane() * out.channels +
-           (job_.channels_first ? corner_.channel * plane() + pixel : pixel * out.channels + corner_.channel);
+    return corner_.sample * plane() * out.channels + (job_.channels_first
+                                                          ? corner_.channel * plane() + pixel
+                                                          : pixel * out.channels + corner_.channel);
   }
 
   SAMEBITS_DEVICE int channels() const { return job_.out.channels - corner_.channel; }
@@ -119,7 +126,9 @@ class Row {
     } else {
       put<kEights / 2, kAtOnce / 2>(
           index_of(column), [&](int i) { return inside(16 * i + traded_place()); },
-          [&](int i) { return traded(biased(strip, 2 * i).words[0], biased(strip, 2 * i + 1).words[0]); });
+          [&](int i) {
+            return traded(biased(strip, 2 * i).words[0], biased(strip, 2 * i + 1).words[0]);
+          });
     }
   }
 
@@ -138,7 +147,8 @@ class Row {
         [&](int i) {
           const uint32_t left = transposed(0, i), right = transposed(1, i);
           if (!job_.upsample) return traded(left, right);
-          return same_bits<Pack<T, 4>>(uint2{__byte_perm(left, right, 0x5410), __byte_perm(left, right, 0x7632)});
+          return same_bits<Pack<T, 4>>(
+              uint2{__byte_perm(left, right, 0x5410), __byte_perm(left, right, 0x7632)});
         });
   }
 
@@ -149,7 +159,8 @@ class Row {
     for (int strip = 0; strip < 2; ++strip) {
       const int count = column_of(strip) < job_.out.width ? channels() : 0;
       put<2 * kEights, 2 * kAtOnce>(
-          index_of(column_of(strip)), [&](int i) { return channel(i) < count ? channel(i) * apart : -1; },
+          index_of(column_of(strip)),
+          [&](int i) { return channel(i) < count ? channel(i) * apart : -1; },
           [&](int i) {
             const auto own = same_bits<Pack<T, 1>>(rounded(strip, i / 2).at[i % 2]);
             const bool has_bias = job_.bias && channel(i) < count;

@@ -50,7 +50,8 @@ class Block {
     Slot<kPatches> slot;
     for (int tile = cluster(); tile < plan.tiles; tile += clusters()) {
       const Corner corner = corner_of(plan, tile);
-      const int top = corner.row + first_strip() / (job.upsample ? 4 : 2) * (kStrip << job.upsample);
+      const int top =
+          corner.row + first_strip() / (job.upsample ? 4 : 2) * (kStrip << job.upsample);
       const int column = (corner.column >> job.upsample) - job.margin;
       const int row = (top >> job.upsample) - job.margin, first = corner.frame - job.front;
       for (int chunk = 0; chunk < plan.chunks; ++chunk) {

@@ -11,7 +11,9 @@ from samebits.spec_parts.fused import BF16, FP16, FP32
 
 
 def eager(x: Tensor, weight: Tensor, bias: Tensor | None = None, **others: Any) -> Tensor:
-    return (functional.conv2d if weight.dim() == 4 else functional.conv3d)(x, weight, bias, **others)
+    return (functional.conv2d if weight.dim() == 4 else functional.conv3d)(
+        x, weight, bias, **others
+    )
 
 
 def in_two_halves(x: Tensor, weight: Tensor, bias: Tensor, **others: Any) -> Tensor:

@@ -9,7 +9,9 @@ namespace {
 
 constexpr const char *kOp = "convolve", *kArrange = "arrange";
 
-bool is_aligned(const Optional& tensor) { return reinterpret_cast<uintptr_t>(data_of(tensor)) % 16 == 0; }
+bool is_aligned(const Optional& tensor) {
+  return reinterpret_cast<uintptr_t>(data_of(tensor)) % 16 == 0;
+}
 
 Video video_of(const char* name, const Tensor& maps) {
   if (maps.dim() != 5 || !maps.numel() || !has_pitch(maps, maps.size(1)) || !is_aligned(maps)) {
@@ -20,8 +22,9 @@ Video video_of(const char* name, const Tensor& maps) {
   return {data_of(maps), size(0), size(2), size(3), size(4), size(1)};
 }
 
-Tensor convolve(Tensor x, Tensor weight, Optional bias, Optional before, Optional residual, int64_t front,
-                int64_t back, bool has_margin, bool upsample, int64_t chunk, bool channels_first) {
+Tensor convolve(Tensor x, Tensor weight, Optional bias, Optional before, Optional residual,
+                int64_t front, int64_t back, bool has_margin, bool upsample, int64_t chunk,
+                bool channels_first) {
   const MapChecks checks(kOp, x);
   if (!x.is_cuda()) fail(kOp, "x is on ", device_name(x), "; expected a Hopper GPU");
   const Video in = video_of("x", x), taps = video_of("weight", weight);
@@ -40,7 +43,8 @@ Tensor convolve(Tensor x, Tensor weight, Optional bias, Optional before, Optiona
 
   const auto side = [&](int64_t size) { return (size << upsample) - (has_margin ? 0 : kSide - 1); };
   const int64_t frames = front + earlier.frames + in.frames + back - taps.frames + 1;
-  const std::vector<int64_t> shape{in.samples, taps.samples, frames, side(in.height), side(in.width)};
+  const std::vector<int64_t> shape{in.samples, taps.samples, frames, side(in.height),
+                                   side(in.width)};
   if (*std::min_element(shape.begin(), shape.end()) < 1) {
     fail(kOp, "x has shape ", shape_name(x.sizes()), ", which is smaller than the taps");
   }
@@ -48,12 +52,17 @@ Tensor convolve(Tensor x, Tensor weight, Optional bias, Optional before, Optiona
     fail(kOp, "channels_first needs half floats, and a width that 4 divides");
   }
   checks.require("residual", residual, shape);
-  if (residual && !(is_aligned(residual) && (channels_first ? residual->is_contiguous() : has_pitch(*residual, shape[1])))) {
+  if (residual && !(is_aligned(residual) && (channels_first ? residual->is_contiguous()
+                                                            : has_pitch(*residual, shape[1])))) {
     fail(kOp, "residual is not laid out like the result, or not aligned to 16 bytes");
   }
-  const Tensor out = channels_first ? allocate(kOp, x, shape) : allocate_strided(kOp, x, shape, strides_by_pixel(shape, shape[1]), x.scalar_type());
+  const Tensor out =
+      channels_first
+          ? allocate(kOp, x, shape)
+          : allocate_strided(kOp, x, shape, strides_by_pixel(shape, shape[1]), x.scalar_type());
   if constexpr (kHasCuda) {
-    const Video result{data_of(out), in.samples, int(frames), int(shape[3]), int(shape[4]), taps.samples};
+    const Video result{data_of(out),  in.samples,    int(frames),
+                       int(shape[3]), int(shape[4]), taps.samples};
     cuda::convolve({checks.dtype, in, earlier, result, taps.data, data_of(bias), data_of(residual),
                     taps.frames, int(front), has_margin, upsample, int(chunk), channels_first},
                    OnDevice(x).stream);
@@ -70,14 +79,16 @@ Tensor arrange(Tensor weight, int64_t skipped) {
   const int outputs = weight.size(0), channels = weight.size(1), taps = weight.size(2);
   const Tensor out = allocate(kArrange, weight, {outputs, taps - skipped, channels});
   if constexpr (kHasCuda) {
-    cuda::arrange({dtype, data_of(weight), data_of(out), outputs, channels, taps, int(skipped)}, OnDevice(weight).stream);
+    cuda::arrange({dtype, data_of(weight), data_of(out), outputs, channels, taps, int(skipped)},
+                  OnDevice(weight).stream);
   }
   return out;
 }
 
 void define(const Library& library) {
   library.op<convolve>(kOp,
-                       "(Tensor x, Tensor weight, Tensor? bias, Tensor? before, Tensor? residual, int front, int back, "
+                       "(Tensor x, Tensor weight, Tensor? bias, Tensor? before, Tensor? residual, "
+                       "int front, int back, "
                        "bool has_margin, bool upsample, int chunk, bool channels_first) -> Tensor");
   library.op<arrange>(kArrange, "(Tensor weight, int skipped) -> Tensor");
   library.limit("most_taps", kMostTaps);

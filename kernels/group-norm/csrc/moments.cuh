@@ -87,7 +87,8 @@ struct alignas(16) Stage {
     for (int i = 0; i < kSteps; i += kStepsAtOnce) {
       __pipeline_memcpy_async(&values[step + i][chain], from + i * kChains, sizeof(Pack<T, N>));
     }
-    if (threadIdx.x < kSteps) reciprocals[threadIdx.x] = Reciprocal::of(first_step + threadIdx.x + 1);
+    if (threadIdx.x < kSteps)
+      reciprocals[threadIdx.x] = Reciprocal::of(first_step + threadIdx.x + 1);
   }
 
   __device__ __forceinline__ void add_to(Moments& chain) const {
@@ -160,7 +161,8 @@ __global__ void __launch_bounds__(kWarp)
   for (int64_t i = lane_id(); i < channels; i += kWarp) {
     const int64_t channel = blockIdx.x % job.groups * channels + i;
     const float scale = weight ? rstd * float(weight[channel]) : rstd;
-    affines[blockIdx.x * channels + i] = {scale, fmaf(-scale, mean, bias ? float(bias[channel]) : 0)};
+    affines[blockIdx.x * channels + i] = {scale,
+                                          fmaf(-scale, mean, bias ? float(bias[channel]) : 0)};
   }
 }
 

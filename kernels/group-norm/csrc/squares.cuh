@@ -71,7 +71,8 @@ struct Corner {
 
   __device__ __forceinline__ T* in(const Maps& maps) const {
     return static_cast<T*>(maps.data) + sample * extent.channels * extent.pixels +
-           (maps.channels_last ? pixel * extent.channels + channel : channel * extent.pixels + pixel);
+           (maps.channels_last ? pixel * extent.channels + channel
+                               : channel * extent.pixels + pixel);
   }
 
   // As it lies in memory, so that a second read can start before the first has arrived.
@@ -123,10 +124,12 @@ __global__ void __launch_bounds__(kThreads)
   Square<T, N> channels = corner.fetch(x);
   Affine own[N];
 #pragma unroll
-  for (int i = 0; i < N; ++i) own[i] = affines[corner.sample * extent.channels + corner.channel + i];
+  for (int i = 0; i < N; ++i)
+    own[i] = affines[corner.sample * extent.channels + corner.channel + i];
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    channels.rows[i] = mapped(channels.rows[i], [&](float x) { return fmaf(own[i].scale, x, own[i].shift); });
+    channels.rows[i] =
+        mapped(channels.rows[i], [&](float x) { return fmaf(own[i].scale, x, own[i].shift); });
     if (silu) channels.rows[i] = silu_of(channels.rows[i]);
   }
   corner.write(out, channels.transposed());

@@ -154,9 +154,7 @@ GROUP_NORM = function(
         norm_case("1024 pixels", (1, 128, 1024, 1024), full=True),
         norm_case("256 pixels", (1, 512, 256, 256), full=True),
         norm_case("512 pixels, fp32", (1, 256, 512, 512), FP32, full=True),
-        norm_case(
-            "2^31 elements", (17, 128, 1024, 1024), full=True, edges=["past 2^31 elements"]
-        ),
+        norm_case("2^31 elements", (17, 128, 1024, 1024), full=True, edges=["past 2^31 elements"]),
     ],
     controls=[
         Control("moments in two passes", in_two_passes, "fp32", "bitwise", "out"),

@@ -41,7 +41,9 @@ class Layout(NamedTuple):
         return with_strides(tensor, self.strides_for(tensor.shape))
 
     def miniature(self) -> Tensor:
-        return torch.empty_strided(self.sizes, self.strides, dtype=torch.float32, device=self.device)
+        return torch.empty_strided(
+            self.sizes, self.strides, dtype=torch.float32, device=self.device
+        )
 
 
 @lru_cache(_MOST_KEPT)

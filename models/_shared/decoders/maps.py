@@ -49,7 +49,9 @@ class Maps:
         values = self.values
         if not self.is_stock:
             return True
-        axes = zip(values.shape, values.stride(), self.layout.strides_for(values.shape), strict=True)
+        axes = zip(
+            values.shape, values.stride(), self.layout.strides_for(values.shape), strict=True
+        )
         is_dense = all(size == 1 or own == dense for size, own, dense in axes)
         return is_dense and type(values) is Tensor and not values.storage_offset()
 

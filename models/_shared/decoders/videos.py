@@ -92,7 +92,9 @@ def padded(
     shape = padded_shape(tuple(x.values.shape), (*[margin] * 4, front, back))
     layout = after(stock, layout_after(norm, x), *padding)
     like = x.values.new_empty(0)
-    return Input(like, shape, layout, lambda _: written(call, norm, x, keeps=keeps, padding=padding))
+    return Input(
+        like, shape, layout, lambda _: written(call, norm, x, keeps=keeps, padding=padding)
+    )
 
 
 def joined(branch: Maps, residual: Maps) -> Maps:
@@ -115,4 +117,6 @@ def from_pixels(values: Tensor) -> Maps:
 
 def _normalized(x: Tensor, kind: str) -> Tensor:
     out = x / x.sum(1, keepdim=True).expand_as(x) if kind == "l2" else x / x.sum(1, keepdim=True)
-    return functional.silu(out * 1.0 * x.new_ones(x.shape[1], 1, 1, 1) + 0.0 if kind == "l2" else out)
+    return functional.silu(
+        out * 1.0 * x.new_ones(x.shape[1], 1, 1, 1) + 0.0 if kind == "l2" else out
+    )

@@ -50,6 +50,12 @@ SPEC = coder_spec(
     ],
     [
         f"diffusers.models.{name}"
-        for name in ("autoencoders.vae", "unets.unet_2d_blocks", "resnet", "upsampling", "downsampling")
+        for name in (
+            "autoencoders.vae",
+            "unets.unet_2d_blocks",
+            "resnet",
+            "upsampling",
+            "downsampling",
+        )
     ],
 )

@@ -10,7 +10,13 @@ from samebits.spec_parts.autoencoders import channels_last, coder_case, coder_sp
 WAN = "diffusers.models.autoencoders.autoencoder_kl_wan:AutoencoderKLWan"
 QWEN = "diffusers.models.autoencoders.autoencoder_kl_qwenimage:AutoencoderKLQwenImage"
 FP16, FP32 = torch.float16, torch.float32
-TINY = {"base_dim": 16, "z_dim": 4, "dim_mult": [1, 2, 2], "num_res_blocks": 1, "temperal_downsample": [True, True]}
+TINY = {
+    "base_dim": 16,
+    "z_dim": 4,
+    "dim_mult": [1, 2, 2],
+    "num_res_blocks": 1,
+    "temperal_downsample": [True, True],
+}
 NEWER = {"is_residual": True, "in_channels": 12, "out_channels": 12, "patch_size": 2}
 WIDE = NEWER | {"base_dim": 160, "decoder_base_dim": 256, "z_dim": 48}
 

@@ -111,7 +111,9 @@ def _compare(
             x, weight = normal(prod(shape)).as_strided(shape, strides), normal(shape[1])
             expected = normalized(x, norm, weight, 1e-8)
             x = channels_last(x)
-            if not same_bytes(launch((x, None, None, None, weight, None), norm, order, 1e-8)[0], expected):
+            if not same_bytes(
+                launch((x, None, None, None, weight, None), norm, order, 1e-8)[0], expected
+            ):
                 return False
             del x, expected
     except RuntimeError as error:

@@ -56,7 +56,15 @@ def channel_norm(
     _check_tensors(x, vectors, residual, before)
     tensors = x, bias, residual, residual_bias, weight, before
     is_opaque = torch.compiler.is_compiling() and not _needs_gradient(tensors)
-    options = norm, eps, strides, activation is not None, upsample, [int(n) for n in around], return_sum
+    options = (
+        norm,
+        eps,
+        strides,
+        activation is not None,
+        upsample,
+        [int(n) for n in around],
+        return_sum,
+    )
     out, *total = (_OPAQUE if is_opaque else _run)(*tensors, *options)
     return (out, total[0]) if return_sum else out
 
@@ -88,13 +96,17 @@ def _run(
         return launch(ready, norm, order, eps, silu, around, upsample, return_sum)
     out = whole = summed(x, bias, residual, residual_bias)
     if norm:
-        out = normalized(_laid_out(whole, dense) if dense else whole.contiguous(), norm, weight, eps)
+        out = normalized(
+            _laid_out(whole, dense) if dense else whole.contiguous(), norm, weight, eps
+        )
     out = surrounded(functional.silu(out) if silu else out, before, around, upsample)
     return [out, copied(whole)] if return_sum else [out]
 
 
 # A compiler would fuse torch's ops, and change their bytes.
-_OPAQUE = torch.library.custom_op(add_op_namespace_prefix("channel_norm_whole"), _run, mutates_args=())
+_OPAQUE = torch.library.custom_op(
+    add_op_namespace_prefix("channel_norm_whole"), _run, mutates_args=()
+)
 _OPAQUE.register_fake(_run)
 
 
@@ -120,11 +132,15 @@ def _dense(x: Tensor, strides: Sequence[int] | None) -> tuple[int, ...]:
     axes = sorted((step, size) for step, size in zip(strides, x.shape, strict=False) if size > 1)
     is_dense = all(step == prod(size for _, size in axes[:i]) for i, (step, _) in enumerate(axes))
     if len(strides) != x.dim() or not is_dense:
-        raise ValueError(f"{_OP}: strides is {tuple(strides)}; expected those of a dense {tuple(x.shape)}")
+        raise ValueError(
+            f"{_OP}: strides is {tuple(strides)}; expected those of a dense {tuple(x.shape)}"
+        )
     return tuple(strides)
 
 
-def _check_options(norm: str | None, weight: Tensor | None, activation: str | None, padding: Padding) -> None:
+def _check_options(
+    norm: str | None, weight: Tensor | None, activation: str | None, padding: Padding
+) -> None:
     if norm not in NORMS:
         raise unknown_option(_OP, "norm", str(norm), [str(each) for each in NORMS])
     if activation not in (None, "silu"):
@@ -148,7 +164,11 @@ def _check_tensors(
         raise ValueError(f"{_OP}: residual_bias needs a residual")
     earlier = () if before is None else (*x.shape[:2], *before.shape[2:3], *x.shape[3:])
     others = [(name, each, tuple(x.shape[1:2])) for name, each in vectors.items()]
-    for name, each, shape in (*others, ("residual", residual, tuple(x.shape)), ("before", before, earlier)):
+    for name, each, shape in (
+        *others,
+        ("residual", residual, tuple(x.shape)),
+        ("before", before, earlier),
+    ):
         if each is None:
             continue
         if each.shape != shape:

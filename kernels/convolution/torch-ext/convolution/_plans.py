@@ -57,7 +57,9 @@ class Plan(NamedTuple):
             residual: It is added after the bias, and copied unless it has the result's layout.
             channels_first: Return a contiguous result. It needs half floats, and a width that 4 divides.
         """
-        if not self.is_kernel and (upsample or channels_first or before is not None or residual is not None):
+        if not self.is_kernel and (
+            upsample or channels_first or before is not None or residual is not None
+        ):
             raise ValueError("convolution: this plan runs cuDNN, and so takes no keyword")
         return self.way.run(x, weight, bias, before, upsample, residual, channels_first)
 

@@ -17,7 +17,6 @@ KERNEL_CAPABILITIES = [(9, 0)]
 _TILE_SIDE = 16
 
 
-
 class Way(NamedTuple):
     """How to run a convolution.
 
@@ -56,7 +55,9 @@ class Way(NamedTuple):
             way = Way(self.zeros[:4], self.stride[1:], self.padding[1:])
             x, residual = x.squeeze(2), None if residual is None else residual.squeeze(2)
         if self.chunk:
-            frames = [way.padding[0] + n for n in way.zeros[4:] or (0, 0)] if x.dim() == 5 else (0, 0)
+            frames = (
+                [way.padding[0] + n for n in way.zeros[4:] or (0, 0)] if x.dim() == 5 else (0, 0)
+            )
             options = *frames, way.padding[-1] == 1, upsample, self.chunk, channels_first
             out = convolve(x, weight, bias, before, residual, *options)
         else:
@@ -78,8 +79,13 @@ def ways_for(
         ways = [*[way._replace(last_tap=True)] * is_alone, way, stock]
     for way in ways:
         sides = tuple(size + 2 * way.padding[-1] - 2 for size in shape[-2:])
-        if _kernel_takes(way, weight_shape, dtype, device) and _kernel_gains(sides, weight_shape, dtype):
-            yield from (way._replace(chunk=chunk) for chunk in ((128, 64) if dtype.itemsize == 2 else (128,)))
+        if _kernel_takes(way, weight_shape, dtype, device) and _kernel_gains(
+            sides, weight_shape, dtype
+        ):
+            yield from (
+                way._replace(chunk=chunk)
+                for chunk in ((128, 64) if dtype.itemsize == 2 else (128,))
+            )
         yield way
 
 

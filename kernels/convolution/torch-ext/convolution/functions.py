@@ -25,7 +25,11 @@ def conv2d(
 ) -> Tensor:
     """Returns `F.conv2d` of the same arguments, with its bytes and its strides."""
     out = _planned(2, x, weight, bias, stride, padding, dilation, groups)
-    return functional.conv2d(x, weight, bias, stride, padding, dilation, groups) if out is None else out
+    return (
+        functional.conv2d(x, weight, bias, stride, padding, dilation, groups)
+        if out is None
+        else out
+    )
 
 
 def conv3d(
@@ -39,7 +43,11 @@ def conv3d(
 ) -> Tensor:
     """Returns `F.conv3d` of the same arguments, with its bytes and its strides."""
     out = _planned(3, x, weight, bias, stride, padding, dilation, groups)
-    return functional.conv3d(x, weight, bias, stride, padding, dilation, groups) if out is None else out
+    return (
+        functional.conv3d(x, weight, bias, stride, padding, dilation, groups)
+        if out is None
+        else out
+    )
 
 
 def _planned(
@@ -75,10 +83,14 @@ def _planned(
 def _check(axes: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
     op = f"conv{axes}d"
     if x.dim() not in (axes + 1, axes + 2):
-        raise ValueError(f"{op}: x has shape {tuple(x.shape)}; expected {axes + 2} axes, or no batch")
+        raise ValueError(
+            f"{op}: x has shape {tuple(x.shape)}; expected {axes + 2} axes, or no batch"
+        )
     channels = x.shape[-axes - 1]
     if weight.dim() != axes + 2 or weight.shape[1] * groups != channels:
-        raise ValueError(f"{op}: weight has shape {tuple(weight.shape)}; x has {channels} channels and {axes} more axes")
+        raise ValueError(
+            f"{op}: weight has shape {tuple(weight.shape)}; x has {channels} channels and {axes} more axes"
+        )
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ValueError(f"{op}: bias has shape {tuple(bias.shape)}; expected ({len(weight)},)")
     is_cast = (x.is_cuda or x.is_cpu) and torch.is_autocast_enabled(x.device.type)

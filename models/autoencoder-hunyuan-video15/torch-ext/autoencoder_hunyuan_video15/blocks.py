@@ -58,7 +58,14 @@ class Walk:
             x = called(downsampler, x)
         return x
 
-    def _convolve(self, causal: Any, norm: Norm | None, x: Maps, keeps: bool = False, residual: Maps | None = None) -> Maps:
+    def _convolve(
+        self,
+        causal: Any,
+        norm: Norm | None,
+        x: Maps,
+        keeps: bool = False,
+        residual: Maps | None = None,
+    ) -> Maps:
         whole = padded(self.call, norm, x, (2, 0, 1, False), _stock_padded, keeps=keeps)
         return convolve(self.call, causal.conv, whole, residual=residual)
 
@@ -113,7 +120,9 @@ def _attend(block: Any, x: Tensor) -> Tensor:
     mask = q.new_full((rows, rows), -torch.inf)
     for start in range(0, rows, pixels):
         mask[start : start + pixels, : start + pixels] = 0
-    out = functional.scaled_dot_product_attention(q, k, v, mask.unsqueeze(0).expand(samples, -1, -1))
+    out = functional.scaled_dot_product_attention(
+        q, k, v, mask.unsqueeze(0).expand(samples, -1, -1)
+    )
     out = out.squeeze(1).reshape(samples, frames, height, width, channels).permute(0, 4, 1, 2, 3)
     total: Tensor = block.proj_out(out) + x
     return total

@@ -20,7 +20,12 @@ def _why_not_causal(module: Any) -> str | None:
 
 
 def _why_not_resnet(block: Any) -> str | None:
-    roles = {"norm1": "RMS_norm", "norm2": "RMS_norm", "conv1": "CausalConv3d", "conv2": "CausalConv3d"}
+    roles = {
+        "norm1": "RMS_norm",
+        "norm2": "RMS_norm",
+        "conv1": "CausalConv3d",
+        "conv2": "CausalConv3d",
+    }
     is_pointwise = type(block.conv_shortcut).__name__ in ("Conv3d", "NoneType")
     return None if is_pointwise and has_classes(block, nonlinearity="SiLU", **roles) else _OTHER
 
@@ -29,7 +34,9 @@ def _why_not_upsampler(block: Any) -> str | None:
     if not has_classes(block, conv="CausalConv3d") or _why_not_causal(block.conv):
         return _OTHER
     conv, factor = block.conv.conv, 8 if block.add_temporal_upsample else 4
-    is_even = conv.in_channels % factor == 0 and conv.in_channels * block.repeats == conv.out_channels
+    is_even = (
+        conv.in_channels % factor == 0 and conv.in_channels * block.repeats == conv.out_channels
+    )
     return None if is_even and (factor == 4 or block.repeats % 2 == 0) else _OTHER
 
 

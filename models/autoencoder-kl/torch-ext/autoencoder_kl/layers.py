@@ -46,7 +46,9 @@ _COMMON = (
     SILU,
     DROPOUT,
     convolution("Conv2d"),
-    Inlined("torch.nn.modules.normalization:GroupNorm", kernels=("group_norm", "native_group_norm")),
+    Inlined(
+        "torch.nn.modules.normalization:GroupNorm", kernels=("group_norm", "native_group_norm")
+    ),
     Inlined("diffusers.models.resnet:ResnetBlock2D", _why_not_resnet),
     Inlined(f"{_BLOCKS}:UNetMidBlock2D"),
 )

@@ -53,7 +53,14 @@ class Walk:
             x = called(downsampler, x, causal=self.causal)
         return x
 
-    def _convolve(self, causal_conv: Any, norm: Norm | None, x: Maps, keeps: bool = False, residual: Maps | None = None) -> Maps:
+    def _convolve(
+        self,
+        causal_conv: Any,
+        norm: Norm | None,
+        x: Maps,
+        keeps: bool = False,
+        residual: Maps | None = None,
+    ) -> Maps:
         conv = causal_conv.conv
         reflects = conv.padding_mode == "reflect"
         padding = (*((2, 0) if self.causal else (1, 1)), int(reflects), reflects)

@@ -23,7 +23,12 @@ def _why_not_resnet(block: Any) -> str | None:
     extras = block.scale_shift_table, block.per_channel_scale1, block.per_channel_scale2
     if any(each is not None for each in (*extras, block.norm3, block.conv_shortcut)):
         return "it has a timestep, noise or a shortcut"
-    roles = {"norm1": "RMSNorm", "norm2": "RMSNorm", "conv1": "CausalConv3d", "conv2": "CausalConv3d"}
+    roles = {
+        "norm1": "RMSNorm",
+        "norm2": "RMSNorm",
+        "conv1": "CausalConv3d",
+        "conv2": "CausalConv3d",
+    }
     is_usual = has_classes(block, nonlinearity="SiLU", dropout="Dropout", **roles)
     return None if is_usual else "it has other modules than LTX-2's"
 
@@ -67,7 +72,9 @@ def LTX2VideoDecoder3d(
     temb: Tensor | None = None,
     causal: bool | None = None,
 ) -> Any:
-    is_plain = temb is None and self.time_embedder is None and self.timestep_scale_multiplier is None
+    is_plain = (
+        temb is None and self.time_embedder is None and self.timestep_scale_multiplier is None
+    )
     if not (is_plain and DECODER.runs(call, self, hidden_states) and hidden_states.dim() == 5):
         return NotImplemented
     walk = Walk(DECODER, call, causal or self.is_causal, (None,))

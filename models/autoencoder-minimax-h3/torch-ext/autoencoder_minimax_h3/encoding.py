@@ -85,11 +85,15 @@ def _normalized(call: Call, norm: Any, x: Maps, *, keeps: bool = False) -> Input
         return frames.view(shape[0], shape[2], *frames.shape[1:]).transpose(1, 2)
 
     def write(channels_last: bool) -> Tensor:
-        terms = (t.transpose(1, 2).flatten(0, 1) if t is not None and t.dim() > 1 else t for t in x.terms)
+        terms = (
+            t.transpose(1, 2).flatten(0, 1) if t is not None and t.dim() > 1 else t for t in x.terms
+        )
         frames = op.add_bias(*terms)
         x.become(as_video(frames)) if keeps else x.release()
         options = {"activation": "silu", "channels_last": True} if like.is_cuda else {}
-        frames = op.group_norm(frames, norm.num_groups, *weights_of(call, norm, like), norm.eps, **options)
+        frames = op.group_norm(
+            frames, norm.num_groups, *weights_of(call, norm, like), norm.eps, **options
+        )
         # On the CPU, the SiLU's last bits depend on the place of each element.
         video = as_video(frames) if like.is_cuda else functional.silu(as_video(frames).contiguous())
         out: Tensor = call.ops[CHANNEL_NORM].channel_norm(video, None, padding=(0, 0, 1, True))

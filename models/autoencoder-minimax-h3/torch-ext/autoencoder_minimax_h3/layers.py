@@ -70,7 +70,9 @@ def MiniMaxH3VideoAttention(
     shape, ones = (1, -1, self.heads, self.dim_head), q.new_ones(self.dim_head)
     tables = (each.expand(*x.shape[:2], 1, -1).flatten(0, 2) for each in rotary_emb)
     operands = q.reshape(shape), k.reshape(shape), ones, ones, *tables, self.norm_q.eps
-    q, k = (each.view(len(x), *shape[1:]) for each in call.ops[HEAD_NORM.op].qk_norm_rotary(*operands))
+    q, k = (
+        each.view(len(x), *shape[1:]) for each in call.ops[HEAD_NORM.op].qk_norm_rotary(*operands)
+    )
     return self.to_out[0](attend(call, self, q, k, v, None))
 
 
@@ -87,4 +89,6 @@ def MiniMaxH3VideoEncoder3d(self: Any, call: Call, hidden_states: Tensor) -> Any
     x = hidden_states
     if not ENCODER.runs(call, self, x) or x.dim() != 5 or why_not_op(call, CHANNEL_NORM, x):
         return NotImplemented
-    return NotImplemented if call.ops[OP].why_not_fused(x.device, x.dtype) else encode(call, self, x)
+    return (
+        NotImplemented if call.ops[OP].why_not_fused(x.device, x.dtype) else encode(call, self, x)
+    )

@@ -49,7 +49,9 @@ class Walk:
     def _last(self, module: Any, x: Maps) -> Tensor:
         norm, activation, conv = module.norm_out, module.nonlinearity, module.conv_out
         roles = (norm, "RMS_norm"), (activation, "SiLU"), (conv, "CausalConv3d")
-        if all(self.network.inlines(self.call, each, x, name) for each, name in roles) and _is_causal(conv):
+        if all(
+            self.network.inlines(self.call, each, x, name) for each, name in roles
+        ) and _is_causal(conv):
             return self.cache.convolve(self.call, conv, Norm.of(norm), x).as_stock()
         return self.cache.call_convolution(conv, activation(norm(x.as_stock())))
 
@@ -75,7 +77,9 @@ class Walk:
         call, shortcut = self.call, block.conv_shortcut
         branch = self.cache.convolve(call, block.conv1, Norm.of(block.norm1), x, keeps=True)
         residual = None if hasattr(shortcut, "weight") else x
-        branch = self.cache.convolve(call, block.conv2, Norm.of(block.norm2), branch, residual=residual)
+        branch = self.cache.convolve(
+            call, block.conv2, Norm.of(block.norm2), branch, residual=residual
+        )
         if residual is None:
             x.layout = after(functional.pad, x.layout, shortcut._padding)
             x = convolve(call, shortcut, unchanged(call, x))
@@ -100,9 +104,16 @@ def _is_causal(conv: Any) -> bool:
 
 
 def why_not_residual(block: Any) -> str | None:
-    roles = {"norm1": "RMS_norm", "norm2": "RMS_norm", "conv1": "CausalConv3d", "conv2": "CausalConv3d"}
+    roles = {
+        "norm1": "RMS_norm",
+        "norm2": "RMS_norm",
+        "conv1": "CausalConv3d",
+        "conv2": "CausalConv3d",
+    }
     is_usual = has_classes(block, nonlinearity="SiLU", dropout="Dropout", **roles)
     shortcut = block.conv_shortcut
-    is_pointwise = type(shortcut).__name__ == "Identity" or getattr(shortcut, "_padding", ()) == (0,) * 6
+    is_pointwise = (
+        type(shortcut).__name__ == "Identity" or getattr(shortcut, "_padding", ()) == (0,) * 6
+    )
     is_usual = is_usual and is_pointwise and _is_causal(block.conv1) and _is_causal(block.conv2)
     return None if is_usual else "it has other modules than Wan's"

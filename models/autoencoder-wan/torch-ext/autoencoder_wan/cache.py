@@ -48,7 +48,15 @@ class Cache:
         self.entries[index] = kept
         return out
 
-    def convolve(self, call: Call, conv: Any, norm: Norm | None, x: Maps, keeps: bool = False, residual: Maps | None = None) -> Maps:
+    def convolve(
+        self,
+        call: Call,
+        conv: Any,
+        norm: Norm | None,
+        x: Maps,
+        keeps: bool = False,
+        residual: Maps | None = None,
+    ) -> Maps:
         """Does the work of a norm, its SiLU and a causal convolution."""
         index, like = self.advance(), x.values.new_empty(0)
         before = self.entries[index]
@@ -72,7 +80,12 @@ class Cache:
             return frames[0], {"before": before}
 
         whole = after(functional.pad, whole, tuple(zeros))
-        out = convolve(call, conv, Input(like, tuple(shape), whole, write, tuple(zeros), write_parts), residual=residual)
+        out = convolve(
+            call,
+            conv,
+            Input(like, tuple(shape), whole, write, tuple(zeros), write_parts),
+            residual=residual,
+        )
         kept = frames.pop()
         if kept.shape[2] < KEPT_FRAMES and before is not None:
             kept = _in_sequence(before[:, :, -1:], kept)

@@ -22,7 +22,9 @@ def _why_not_resample(block: Any) -> str | None:
         settings = [getattr(first, name, None) for name in ("scale_factor", "mode", "size")]
         is_usual = settings == [(2.0, 2.0), "nearest-exact", None]
     else:
-        is_padded = type(first).__name__ == "ZeroPad2d" and first.padding == ZEROS and not first.value
+        is_padded = (
+            type(first).__name__ == "ZeroPad2d" and first.padding == ZEROS and not first.value
+        )
         is_usual = block.mode in ("downsample2d", "downsample3d") and is_padded
     is_usual = is_usual and [type(each).__name__ for each in others] == ["Conv2d"]
     return None if is_usual else "it has other modules than Wan's"
@@ -32,7 +34,11 @@ def _network(prefix: str, *more: Inlined) -> Network:
     return Network(
         OP,
         *(SILU, DROPOUT, IDENTITY, Inlined("torch.nn.modules.container:Sequential")),
-        *(convolution("Conv2d"), convolution(f"{prefix}CausalConv3d"), l2_norm(f"{prefix}RMS_norm")),
+        *(
+            convolution("Conv2d"),
+            convolution(f"{prefix}CausalConv3d"),
+            l2_norm(f"{prefix}RMS_norm"),
+        ),
         Inlined(f"{prefix}ResidualBlock", why_not_residual),
         Inlined(f"{prefix}Resample", _why_not_resample),
         Inlined(f"{prefix}MidBlock"),
