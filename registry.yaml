@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: dee0b1b0d72da3e1875e6de53cdcba0db136b5c3ad4cfcbbef3c6b170687928d
+        source_hash: 6f92df086168c2346ce06edd0abdd4693c7a706e8d249d29f9d1bb4bc67d4de0
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -299,7 +299,7 @@ ops:
     repo_id: samebits/group-norm
     versions:
       1:
-        source_hash: 2884b0b3bc0722319bfefbc6da7af2b920c1865f07463c967c111c2a76a8c509
+        source_hash: 6a4d452d5502b59ad56f41d5ae61c6f6c7131694a1869a1db09a22d61a5d7f2b
         backends: [cpu, cuda]
         functions:
           group_norm:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: cf0fb83a44ef6a482e576aa74f46d9bcbb3d35c3ce3e6ba7985b6530b1ed1a13
+        source_hash: 981eb844a2eb767f8f8daf51f775a7fa61e166d15e92c0ebfefc34f7bb83fcf3
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 9bfa9041525c755b34fe9922f239c2b7546ffc40be1dc20863aced0fa6c6679a
+        source_hash: e239d15a4f5f1c9da4ce20b04c15a0c3f5c69d4d79813da290865965e5845278
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 9eebf31d97a29fecd501f5469d01bf9b0c379ec9bee186ed0f66b13c90ab07c8
+        source_hash: 981ecea3a663ed0aa71bc0692163d51eaea4a7fff6d2051dca4c2912e9e4890c
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 47cb08fff489dfe68ef5d5c0d3aaa0f638477754dbbc37a4993658573eeed013
+        source_hash: df84b197f6cc95f37b5d1f516297601c4059eff3a177e0eeebd0eb4aa87bd1db
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 214daeb6f63ef678152b64b069fa1de23da339c8cf48ea1c33bcb0871acc2f27
+        source_hash: e2d36062e9199387fe6a8ad0fe70492089901587013a01c3f239aef9ee992c90
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan

@@ -67,7 +67,7 @@ def norm_case(
     fused: bool = True,
     **marks: Any,
 ) -> Case:
-    """Makes a case whose mean is not zero. With `fused` it has the SiLU and the change of layout."""
+    """Makes a case whose mean is not zero. `fused` adds the SiLU and the change of layout."""
 
     def make(draw: Draw) -> Arguments:
         x = laid_out(draw.normal(*shape, dtype=dtype, scale=scale).add_(scale / 2), is_last)

@@ -55,7 +55,7 @@ class Plan(NamedTuple):
             before: The input's first frames, if `x` has only the others.
             upsample: Each pixel of `x` stands for two by two of the input.
             residual: It is added after the bias, and copied unless it has the result's layout.
-            channels_first: Return a contiguous result. It needs half floats, and a width that 4 divides.
+            channels_first: Return a contiguous result, in half floats and a width that 4 divides.
         """
         if not self.is_kernel and (
             upsample or channels_first or before is not None or residual is not None
@@ -136,15 +136,29 @@ def _round(
     kind: _Kind, ways: list[Way], normal: Callable[..., Tensor]
 ) -> tuple[list[Way], Sizes, int]:
     """Drops ways until one has the bytes. It holds about as much memory as torch's call."""
-    weight = normal(*kind.weight_shape) * prod(kind.weight_shape[1:]) ** -0.5
-    weight, bias = with_strides(weight, kind.weight_strides), normal(len(weight)) / 8
-    x = with_strides(kind.stock.padded(normal(*kind.shape)), kind.strides)
+    x, weight, bias = _operands(kind, normal)
+    weight = with_strides(weight, kind.weight_strides)
+    x = with_strides(kind.stock.padded(x), kind.strides)
     expected = kind.stock.in_torch(x, weight, bias)
     x = functional.pad(x, [-each for each in kind.stock.zeros]) if kind.stock.zeros else x
     x = channels_last(x)
     while ways and not same_bytes(ways[0].run(x, weight, bias), expected):
         ways = ways[1:]
     return ways, expected.stride(), expected.numel()
+
+
+def _operands(kind: _Kind, normal: Callable[..., Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """Makes every other output a sum that cancels, so that its rounding errors are all it has.
+
+    cuDNN may take another order for a few tiles alone, which plain values would often hide.
+    """
+    x, bias, half = normal(*kind.shape), normal(kind.weight_shape[0]) / 8, kind.shape[1] // 2
+    weight = normal(*kind.weight_shape) * prod(kind.weight_shape[1:]) ** -0.5
+    x[:, half : 2 * half] = x[:, :half]
+    weight[1::2, half : 2 * half] = -weight[1::2, :half]
+    weight[1::2] *= 256  # Or the errors would underflow in float16.
+    bias[1::2] = 0
+    return x, weight, bias
 
 
 _trials = Once(_compare)

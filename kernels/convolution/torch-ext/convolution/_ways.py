@@ -99,7 +99,7 @@ def _kernel_takes(way: Way, weight_shape: Sizes, dtype: torch.dtype, device: tor
 
 
 def _kernel_gains(sides: Sizes, weight_shape: Sizes, dtype: torch.dtype) -> bool:
-    """cuDNN is nearly as fast if the channels fill its tiles, and wastes none at a frame's edges."""
+    """cuDNN is nearly as fast if the channels fill its tiles, and wastes none at the edges."""
     if any(channels % 128 for channels in weight_shape[:2]):
         return True
     filled = prod(side / (side + -side % _TILE_SIDE) for side in sides)

@@ -89,7 +89,8 @@ def _check(axes: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: in
     channels = x.shape[-axes - 1]
     if weight.dim() != axes + 2 or weight.shape[1] * groups != channels:
         raise ValueError(
-            f"{op}: weight has shape {tuple(weight.shape)}; x has {channels} channels and {axes} more axes"
+            f"{op}: weight has shape {tuple(weight.shape)}; expected {axes + 2} axes, "
+            f"for {channels} channels"
         )
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ValueError(f"{op}: bias has shape {tuple(bias.shape)}; expected ({len(weight)},)")

@@ -27,7 +27,7 @@ class Cache:
         return self.cursor[0] - 1
 
     def call(self, block: Any, x: Maps, *, by_name: bool, **more: Any) -> Maps:
-        """Calls a block as the stock model does, with the entries that it may read in its layout."""
+        """Calls a block as stock does, with the entries that it may read in its layout."""
         count = sum(isinstance(each, torch.nn.Conv3d) for each in block.modules())
         for index in range(self.cursor[0], min(self.cursor[0] + count, len(self.entries))):
             self.as_stock(index)
