@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: c14a0ae2581d09e5da146c607a9304421f3ba87c69c7cdaef9b6bcc1dc9237ab
+        source_hash: 787e8ed6737a92c9f54189468b827e074fdbe96a0037735bc5cc35681a925dbc
         backends: [cpu, cuda]
         functions:
           attention:
@@ -141,7 +141,7 @@ ops:
     repo_id: samebits/channel-norm
     versions:
       1:
-        source_hash: cb367dcaddededd4079cd439cb5ea6e5ea518a6a38d26c511608a655583b27a5
+        source_hash: b404f8959276151c92f769c0ee0a4be0b30c84e8454862be30ba514344f9c568
         backends: [cpu, cuda]
         functions:
           channel_norm:
@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: 6f92df086168c2346ce06edd0abdd4693c7a706e8d249d29f9d1bb4bc67d4de0
+        source_hash: 72f9ab2fd8f8d56f66d08118a9f93fd03f6fc7fcdb5a2105a429ebe852575a9c
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -299,7 +299,7 @@ ops:
     repo_id: samebits/group-norm
     versions:
       1:
-        source_hash: 6a4d452d5502b59ad56f41d5ae61c6f6c7131694a1869a1db09a22d61a5d7f2b
+        source_hash: b813bee807b48fbd0f99566f30ef3b2085c7d7a8373765c399f1d9728849d01e
         backends: [cpu, cuda]
         functions:
           group_norm:
@@ -332,7 +332,7 @@ ops:
     repo_id: samebits/linear
     versions:
       1:
-        source_hash: fd335e78614ea1dcb4180423973b86caed7ec3d9701d88139189187bda88ad68
+        source_hash: ad23bbc2d0b44dce54a9262595dba2b825be513c7b7118cc96355499c7faaf4c
         backends: [cpu, cuda]
         functions:
           linear:
@@ -779,7 +779,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: c91519115e55676a24c3fb7ba6b729240ba58a1163c02f1e00b46d7f30d69045
+        source_hash: 3d89e840bab56fe7e7cef08f7dc6158a365f92948bca202fa804f20ab46dda9e
         backends: [cpu, cuda]
         functions:
           attention:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 981eb844a2eb767f8f8daf51f775a7fa61e166d15e92c0ebfefc34f7bb83fcf3
+        source_hash: b90f4ad8b727c0e9ed29c096704ca15230421a8336bbed41d14123b33ddc4826
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: e239d15a4f5f1c9da4ce20b04c15a0c3f5c69d4d79813da290865965e5845278
+        source_hash: 79f10e78099a9b16041c01d28584f4ae2ec7b695e1b87044b9ddafbdb2b123c3
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 981ecea3a663ed0aa71bc0692163d51eaea4a7fff6d2051dca4c2912e9e4890c
+        source_hash: e73ec79fc9890dba0bb5815824b9e52358a61e2db2f3a447667ebdafb49d08e2
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: df84b197f6cc95f37b5d1f516297601c4059eff3a177e0eeebd0eb4aa87bd1db
+        source_hash: 250a35ac512cb3cfbad494fa54c40f400417677aff726e7bbfd1e49e091f356e
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: e2d36062e9199387fe6a8ad0fe70492089901587013a01c3f239aef9ee992c90
+        source_hash: 88a6349b690fc3b43c896998f92587e0fc863ff15f8382591e18dc55c7e70c4a
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: 0172fc6f92471f6b87a2f26d88c22927b61f8af8813907b7fd4408ae9caab189
+        source_hash: ac8e91aaab9fb5718ccec4d70f07ebc16db4ce8d49cd5e2cc353fa9742718cb2
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 356dcfaf85fe1e568b31b61b079456e80cc6a3d8ed18fdd4f90153a2157b9268
+        source_hash: 3f73dfecc24a069aa197748f0d3c4faeb791ef754fa6340f53b5f82857251487
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: f544f3c47228c5b549bedf56d900c2934b4044051f51b35bf59673917821de73
+        source_hash: 6922e4ed7d77c200e03a44c7ccbd1fd250eabd50e9bb48f8af942c95d4c9e6dd
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 864482d808d74b3ed99eacaa492a92fd10bacefc24373e949772b24c838a1786
+        source_hash: 2fcc2162f2d215097f7d937764400b7b395c792733e166bf6f42e7df25842c02
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: a5954077d7f948d71d26b61623a8e6be278ec576112014107ce626a8a8f8bdad
+        source_hash: 3e6021f38f2fd21c7cc90087becef8cbe44c2c221f6a86bcb183d52a76f83a83
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 9c9fc281f0ce114cbafcb838fa6113b0e94403840fe9c4ec4c426eb58abb813b
+        source_hash: 663f4d515a3096ab8c759f71071128036d4207301d1838f7eb424386b954112d
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 989f73f99568d655c4644cda58745bc236431f5917bd26a3f084198469c61d38
+        source_hash: 215e80ec49aa1fa4d5b87d7bd509d9937a578c896c5bfe69c60bfd2751409960
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 6ac92305e0f220012ff0f5db69278df701bbbcff735cdce39c26442d51f63b25
+        source_hash: 3413249a0acd7c7687f3a2704f535a8439e57e47657404fcf5ec1c73d02c8145
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 97643c25c768f87a6848b67ad5d263007227d0fa1f728f7ecbcbf3e266929be8
+        source_hash: 4f77f395ac93773a96ff083ab298af7d0f0a57323ac278983de72e645879a1f7
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 118d3ec6276c8a98f53d3f136532ad5ba0d09258c5a745e63378ebd07f577678
+        source_hash: 24e6bce086b593d3758ece2c703296e83eaa44b5f4390ef092a92f4d70aca6d6
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 004fa92c2a90ecc6c6590743e14476091790557454e243a02ce7362b8e7fe8a7
+        source_hash: f1c6e78ef2a77c57f19646b77961b339e1180bec5716bcc46b4375a2eae3cff5
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1407,12 +1407,31 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [models/sd3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+  stable-diffusion:
+    path: models/stable-diffusion
+    repo_id: samebits/stable-diffusion
+    versions:
+      1:
+        source_hash: b6f67a549a1724fe933b72d942378f460ecfc8513262aeb2921efd8d8ebcf2b5
+        backends: [cpu, cuda]
+        model:
+          title: Stable Diffusion 1.5 and XL
+          classes: ['diffusers.models.unets.unet_2d_condition:UNet2DConditionModel', 'diffusers.models.controlnets.controlnet:ControlNetModel']
+          options: {}
+        functions:
+          layers:
+            reference: diffusers' UNet2DConditionModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   wan:
     path: models/wan
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 176d1f9cca8b0e84834a77a8573cbb1abaf9176899aa7b55a89f955d1314edfb
+        source_hash: 44739ab919858d0060c5fbd0edc3b89704f1d2bba72aad1c676a8a753df7b734
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1440,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 4fb74ac9c13b50daa0fdcb26272abaa4fa214b1c1120dc9e0fd7a07f13b7e0f3
+        source_hash: e381bc26e78ef630a5058907161fe4805304d2ec5023cbea750aaf483598cd81
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1468,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 848f445b1932ff0861ba22476dd09230fe13a21a121b4fc19ae7ce03b2668df5
+        source_hash: 68f6ee47d57e233c81a5e609bbcfb7ff46509aa126470c4e1d07d3b505cc872f
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1496,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: df1fe19a3ac3e20050309829f662cac56bf7411dfeff7db2936cbf9315bac3ee
+        source_hash: 14fb1adcf98176bd591a42250d816dfb417df6533414fd3f068272e32930e990
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1564,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 9b5ab3da3db96b81d27727caa655b892c990dde6e20e51d4090f75d828bcb1e8
+        source_hash: 64173956568bc546a1f1d17d451b99ba1f43ac293d1619599f46d53642d6cc61
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -36,8 +36,9 @@ class Maps:
     @property
     def terms(self) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]:
         """Returns the values, the bias, the residual's values and its bias."""
-        other = self.residual
-        return self.values, self.bias, *((other.values, other.bias) if other else (None, None))
+        if self.residual is None:
+            return self.values, self.bias, None, None
+        return self.values, self.bias, self.residual.values, self.residual.bias
 
     @property
     def is_summed(self) -> bool:

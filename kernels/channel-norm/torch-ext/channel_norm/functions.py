@@ -1,6 +1,6 @@
 """The public function."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 
 import torch
@@ -65,7 +65,8 @@ def channel_norm(
         [int(n) for n in around],
         return_sum,
     )
-    out, *total = (_OPAQUE if is_opaque else _run)(*tensors, *options)
+    run: Callable[..., list[Tensor]] = _OPAQUE if is_opaque else _run
+    out, *total = run(*tensors, *options)
     return (out, total[0]) if return_sum else out
 
 
@@ -85,7 +86,8 @@ def _run(
     return_sum: bool,
 ) -> list[Tensor]:
     tensors = x, bias, residual, residual_bias, weight, before
-    around = Padding(*padding[:3], bool(padding[3]))  # type: ignore[call-arg]
+    front, back, margin, reflect = padding
+    around = Padding(front, back, margin, bool(reflect))
     is_traced = torch.compiler.is_compiling() or in_functorch_transform() or is_stand_in(x)
     dense = None if is_traced else _dense(x, strides)
     if dense and _is_for_kernel(x, tensors) and (order := order_for(norm, x, dense)):
