@@ -141,7 +141,7 @@ ops:
     repo_id: samebits/channel-norm
     versions:
       1:
-        source_hash: 48cee817ce0f3b1d7ae7a321cb8dbbd6561cfcf8a9bed6329eb6a2e2bab2beb9
+        source_hash: b404f8959276151c92f769c0ee0a4be0b30c84e8454862be30ba514344f9c568
         backends: [cpu, cuda]
         functions:
           channel_norm:
@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: 0225e47da82a26afff53b2d3c93c569513256e7b804460642872fb394d729d3a
+        source_hash: 72f9ab2fd8f8d56f66d08118a9f93fd03f6fc7fcdb5a2105a429ebe852575a9c
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -299,7 +299,7 @@ ops:
     repo_id: samebits/group-norm
     versions:
       1:
-        source_hash: a2c9aba3bab6dc67cf99ff26188bf20cf10cb0a59011553db7babb286a8d6089
+        source_hash: b813bee807b48fbd0f99566f30ef3b2085c7d7a8373765c399f1d9728849d01e
         backends: [cpu, cuda]
         functions:
           group_norm:

@@ -36,8 +36,9 @@ class Maps:
     @property
     def terms(self) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]:
         """Returns the values, the bias, the residual's values and its bias."""
-        other = self.residual
-        return self.values, self.bias, *((other.values, other.bias) if other else (None, None))
+        if self.residual is None:
+            return self.values, self.bias, None, None
+        return self.values, self.bias, self.residual.values, self.residual.bias
 
     @property
     def is_summed(self) -> bool:
@@ -49,7 +50,9 @@ class Maps:
         values = self.values
         if not self.is_stock:
             return True
-        axes = zip(values.shape, values.stride(), self.layout.strides_for(values.shape), strict=True)
+        axes = zip(
+            values.shape, values.stride(), self.layout.strides_for(values.shape), strict=True
+        )
         is_dense = all(size == 1 or own == dense for size, own, dense in axes)
         return is_dense and type(values) is Tensor and not values.storage_offset()
 
@@ -76,6 +79,8 @@ class Maps:
 
     def plus(self, residual: "Maps", layout: Layout) -> "Maps":
         """Adds maps that no one else will use. `layout` is that of the stock model's sum."""
+        if not residual.values.numel():  # The convolution has added it.
+            return Maps(self.values, layout)
         for each in (self, residual):
             if each.residual is not None:
                 each.summed()

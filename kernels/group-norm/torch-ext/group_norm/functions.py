@@ -30,11 +30,9 @@ def group_norm(
     if activation not in (None, "silu"):
         raise unknown_option("group_norm", "activation", str(activation), ("silu", "None"))
     tensors, options = (x, weight, bias), (num_groups, eps, activation is not None, channels_last)
-    if _needs_gradient(*tensors) or (x.is_cuda and torch.is_autocast_enabled()):
-        return norm_formula(*tensors, *options)
-    rounds = rounds_moments(x.device, x.dtype)
-    if isinstance(rounds, str):
-        return norm_formula(*tensors, *options)
+    is_torchs = _needs_gradient(*tensors) or (x.is_cuda and torch.is_autocast_enabled())
+    if is_torchs or isinstance(rounds := rounds_moments(x.device, x.dtype), str):
+        return norm_formula(x, weight, bias, *options)
     out: Tensor = call(NORM, tensors, *options, rounds)
     return out
 
