@@ -66,7 +66,7 @@ def test_the_backend_has_natives_bytes_and_strides(calls, options, device):
     with attention_backend("samebits"):
         found = seeded(attend)
     assert (same(found, expected), found.stride()) == (True, expected.stride())
-    assert len(calls) == {"is_causal", "dropout_p", "enable_gqa"}.isdisjoint(options)
+    assert len(calls) == ("dropout_p" not in options)
 
 
 def test_only_the_model_that_is_given_the_backend_takes_it_and_trains_as_before(calls):
@@ -137,8 +137,7 @@ def test_generation_has_the_bytes_of_sdpa(calls, kind, sizes, padded, device):
     for cache in (None, "static"):
         generate = partial(generated_logits, cache_implementation=cache)
         assert same(*(generate(each, prompts(device, padded)) for each in (model, stock)))
-    has_mask = padded or kind == "mistral"  # Causal calls and single queries go straight to torch.
-    assert len(calls) == 2 * 2 * has_mask
+    assert len(calls) == 2 * 2, "each layer's prompt; a single query goes straight to torch"
 
 
 @pytest.mark.parametrize("padded", [False, True])
@@ -149,7 +148,7 @@ def test_a_training_step_has_the_bytes_of_sdpa(calls, padded, dropout):
     model.set_attn_implementation("samebits")
     model.gradient_checkpointing_enable()
     assert all(map(same, training_step(model, prompts(padded=padded)), expected))
-    assert len(calls) == 2 * 2 * (padded and not dropout)
+    assert len(calls) == 2 * 2 * (not dropout)
 
 
 def test_an_encoder_and_decoder_with_a_position_bias_have_the_bytes_of_sdpa(calls):

@@ -247,7 +247,7 @@ def test_an_op_that_adds_in_another_order_is_caught_even_by_a_first_call_of_zero
         squares = x.float().pow(2).flip(-1)
         return (x * (squares.mean(-1, keepdim=True) + eps).rsqrt()).to(x.dtype) * weight
 
-    monkeypatch.setattr(op._trial, "_verdicts", {})
+    monkeypatch.setattr(op._trial._once, "outcomes", {})
     monkeypatch.setattr(op._dependencies.norms, "norm_modulate", backwards)
     norm, state = kernelized(LlamaRMSNorm(256).bfloat16()), torch.get_rng_state()
     norm(torch.zeros(16, 256, dtype=torch.bfloat16))
@@ -263,7 +263,7 @@ def test_an_op_that_adds_in_another_order_is_caught_even_by_a_first_call_of_zero
 def wrong_gating(op, monkeypatch):
     activations = op._dependencies.activations
     right = activations.gated_activation
-    monkeypatch.setattr(op._trial, "_verdicts", {})
+    monkeypatch.setattr(op._trial._once, "outcomes", {})
     monkeypatch.setattr(activations, "gated_activation", lambda *x, **k: right(*x, **k) * 1.0001)
 
 

@@ -5,6 +5,7 @@ import math
 import sys
 import threading
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -38,17 +39,17 @@ def on_hopper():
 def trial(op, monkeypatch):
     """Returns the module, with no outcome yet."""
     module = sys.modules[f"{op.__name__}._trial"]
-    monkeypatch.setattr(module, "_outcomes", {})
+    monkeypatch.setattr(module._once, "outcomes", {})
     return module
 
 
-def normals(device, shape, size=128, dtype=torch.bfloat16):
+def normals(device, shape, size=128, dtype=torch.bfloat16, group=1):
     """Draws q, k, v and a gradient, laid out as a model has them."""
     batch, heads, queries, keys = shape
     generator = torch.Generator().manual_seed(0)
     return [
-        torch.randn(batch, rows, heads, size, generator=generator).to(device, dtype).transpose(1, 2)
-        for rows in (queries, keys, keys, queries)
+        torch.randn(batch, *sizes, size, generator=generator).to(device, dtype).transpose(1, 2)
+        for sizes in ((queries, heads), *[(keys, heads // group)] * 2, (queries, heads))
     ]
 
 
@@ -144,7 +145,7 @@ def test_gradients_are_right_whatever_strides_cudnn_has_seen(op, size, is_causal
     """Stock code runs first, and leaves a plan for the gradient's first layout."""
     *qkv, grad = normals("cuda", (2, 3, 72 + 8 * compiled, 72 + 8 * compiled), size)
     stock = partial(sdpa, is_causal=is_causal)
-    ours = partial(op.scaled_dot_product_attention, is_causal=True) if is_causal else op.attention
+    ours = partial(op.attention, is_causal=is_causal)
     if compiled:
         torch.compiler.reset()
         ours = torch.compile(ours, fullgraph=True, backend="aot_eager")
@@ -216,7 +217,8 @@ def test_a_call_that_torch_refuses_gets_torchs_error(op, device):
         ((1, 2, 800, 700), 128, {}, ("torch", "samebits", "so few queries")),
         (LARGE, 128, {"attn_mask": LARGE}, ("torch", "samebits", "fewer than four heads")),
         (LARGE, 128, {"attn_mask": (1, 800, 700)}, ("torch", "torch", "two or four axes")),
-        (LARGE, 128, {"is_causal": True}, ("torch", "torch", "causal")),
+        (LARGE, 128, {"is_causal": True}, ("torch", "torch", "as many keys")),
+        ((1, 24, 1400, 1400), 128, {"is_causal": True}, ("samebits", "samebits", "")),
         (LARGE, 128, {"scale": -0.1}, ("torch", "torch", "scale")),
         (LARGE, 32, {}, ("torch", "torch", "head size")),
     ],
@@ -236,22 +238,109 @@ def test_explain_says_what_runs(op, shape, size, options, expected):
 
 @pytest.mark.gpu
 @pytest.mark.heavy
-@pytest.mark.parametrize("backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION"])
-def test_the_users_backend_is_honoured_and_still_gets_our_backward(op, backend):
-    tensors = normals("cuda", LARGE)
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize(
+    ("backend", "forward"), [("FLASH_ATTENTION", "samebits"), ("EFFICIENT_ATTENTION", "torch")]
+)
+@pytest.mark.usefixtures("on_hopper")
+def test_the_users_backend_is_honoured_and_still_gets_our_backward(op, backend, forward, is_causal):
+    tensors, stock = normals("cuda", (1, 24, 800, 800)), partial(sdpa, is_causal=is_causal)
+    ours = partial(op.scaled_dot_product_attention, is_causal=is_causal)
     with sdpa_kernel(getattr(SDPBackend, backend)):
-        assert op.explain(*tensors[:3])[:2] == ("torch", "samebits")
-        found = with_gradients(op.scaled_dot_product_attention, *tensors)
-        assert same_bytes(found[0], sdpa(*tensors[:3]))
-    assert max(map(error, found, with_gradients(sdpa, *(x.double() for x in tensors)))) < 0.004
+        assert op.explain(*tensors[:3], is_causal=is_causal)[:2] == (forward, "samebits")
+        found = with_gradients(ours, *tensors)
+        assert same_bytes(found[0], stock(*tensors[:3]))
+    assert max(map(error, found, with_gradients(stock, *(x.double() for x in tensors)))) < 0.004
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.usefixtures("on_hopper")
+def test_a_call_whose_keys_the_flash_backend_splits_is_left_to_it(op, size):
+    enough = math.ceil(1.6 * torch.cuda.get_device_properties().multi_processor_count)
+    for heads in (enough - 1, enough):
+        qkv = normals("cuda", (1, heads, 64, 1024), size)[:3]
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            attend = partial(op.attention, *qkv, even_if_slower=True)
+            found, launches = ours_ran(attend)
+            assert (same_bytes(found, sdpa(*qkv)), launches) == (True, heads == enough)
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("on_hopper")
+def test_another_flash_kernel_that_is_activated_later_keeps_its_calls(op, monkeypatch):
+    qkv = normals("cuda", LARGE)[:3]
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        assert op.explain(*qkv).forward == "samebits"
+        monkeypatch.setattr(torch.nn.attention, "current_flash_attention_impl", lambda: "FA3")
+        assert "FA3 has taken the place" in op.explain(*qkv).reason
+
+
+@pytest.mark.gpu
+@settings(max_examples=24)
+@given(
+    rows=st.sampled_from([2, 63, 65, 128, 129, 257, 400, 640]),
+    group=st.sampled_from([1, 2, 3, 4]),
+    size=st.sampled_from([64, 128]),
+    dtype=st.sampled_from([torch.bfloat16, torch.float16]),
+    backend=st.sampled_from([SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION]),
+    is_causal=st.booleans(),
+    portable=st.booleans(),
+)
+def test_causal_calls_and_grouped_heads_at_any_shape(
+    op, rows, group, size, dtype, backend, is_causal, portable
+):
+    tensors = normals("cuda", (3, 24, rows, rows), size, dtype, group)
+    options = {"is_causal": is_causal, "enable_gqa": True}
+    ours = partial(op.attention, repeatable=True, even_if_slower=True, portable=portable, **options)
+    with sdpa_kernel([backend, SDPBackend.FLASH_ATTENTION], set_priority=True):
+        found, again = (with_gradients(ours, *tensors) for _ in range(2))
+        assert same_bytes(found[0], sdpa(*tensors[:3], **options))
+    exact = with_gradients(partial(sdpa, **options), *(x.double() for x in tensors))
+    assert all(map(same_bytes, found, again))
+    assert max(map(error, found, exact)) < 0.008
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION"])
+@pytest.mark.usefixtures("on_hopper")
+def test_a_causal_step_with_grouped_heads_may_be_compiled_or_captured(op, backend):
+    tensors = normals("cuda", (1, 24, 1400, 1400), group=4)
+    attend, graph = partial(op.attention, is_causal=True, enable_gqa=True), torch.cuda.CUDAGraph()
+    torch.compiler.reset()
+    compiled = torch.compile(attend, fullgraph=True, backend="aot_eager")
+    with sdpa_kernel(getattr(SDPBackend, backend)):
+        expected, launches = ours_ran(lambda: with_gradients(attend, *tensors))
+        assert all(map(same_bytes, with_gradients(compiled, *tensors), expected))
+        with torch.cuda.graph(graph):
+            found = with_gradients(attend, *tensors)
+    graph.replay()
+    assert (all(map(same_bytes, found, expected)), launches) == (True, 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION"])
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.usefixtures("on_hopper")
+def test_an_extreme_value_spreads_as_far_as_in_torch(op, backend, is_causal):
+    attend = partial(op.attention, is_causal=is_causal, even_if_slower=True)
+    normal = normals("cuda", (2, 24, 300, 300))[:3]
+    for which, row, value in product(range(3), (5, 200, 299), (math.nan, math.inf, 1e7)):
+        qkv = [x.clone() for x in normal]
+        qkv[which][1, 1, row, -1] = value
+        with sdpa_kernel(getattr(SDPBackend, backend)):
+            found, launches = ours_ran(partial(attend, *qkv))
+            expected = sdpa(*qkv, is_causal=is_causal)
+        assert (same_but_for_nans(found, expected), launches) == (True, 1), (which, row, value)
 
 
 @pytest.mark.gpu
 @pytest.mark.heavy
 @pytest.mark.usefixtures("on_hopper")
 def test_a_cudnn_that_differs_in_one_output_keeps_the_call(op, trial, monkeypatch):
-    def one_off(*arguments):
-        out = sdpa(*arguments)
+    def one_off(*arguments, **options):
+        out = sdpa(*arguments, **options)
         out[0, 2, 3, 4] = out[0, 2, 3, 4].nextafter(out.new_zeros(()))
         return out
 
@@ -265,12 +354,12 @@ def test_a_cudnn_that_differs_in_one_output_keeps_the_call(op, trial, monkeypatc
 @pytest.mark.heavy
 @pytest.mark.usefixtures("on_hopper")
 def test_a_trial_is_not_fooled_by_a_thread_that_changes_the_backend(op, trial, monkeypatch):
-    def meanwhile(*arguments):
+    def meanwhile(*arguments, **options):
         other = threading.Thread(target=choice.__enter__)
         other.start()
         other.join()
         try:
-            return sdpa(*arguments)
+            return sdpa(*arguments, **options)
         finally:
             choice.__exit__(None, None, None)
 
@@ -289,7 +378,7 @@ def test_the_trial_runs_once_and_unseen(op, trial):
     with OpsRun() as ran:
         op.scaled_dot_product_attention(*qkv)
     assert (ran.count("_attention", "attention_forward"), ran.count("aten", "equal")) == (1, 0)
-    assert (len(trial._outcomes), torch.cuda.get_rng_state().equal(state)) == (1, True)
+    assert (len(trial._once.outcomes), torch.cuda.get_rng_state().equal(state)) == (1, True)
 
 
 @pytest.mark.gpu
@@ -301,7 +390,7 @@ def test_a_first_call_may_be_captured(op, trial):
     with torch.cuda.graph(graph):
         out = op.scaled_dot_product_attention(*qkv)
     graph.replay()
-    assert (same_bytes(out, expected), trial._outcomes) == (True, {})
+    assert (same_bytes(out, expected), trial._once.outcomes) == (True, {})
 
 
 @pytest.mark.gpu
@@ -428,6 +517,11 @@ def test_every_kind_of_call_passes_its_trial(op, dtype, size):
     masks = [None, dense, dense > 0, dense[:, :, :1], dense[:, :, :1] > 0]
     for options in (*({"mask": mask} for mask in masks), {"seen": dense[0, :, 0] > 0}):
         assert ours_ran(partial(op.attention, q, k, v, even_if_slower=True, **options))[1] == 1
+    backends = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION
+    for backend, is_causal, heads in product(backends, (False, True), (1, 2)):
+        options = {"is_causal": is_causal, "enable_gqa": True, "even_if_slower": True}
+        with sdpa_kernel(backend):
+            assert ours_ran(partial(op.attention, q, k[:, :heads], v[:, :heads], **options))[1] == 1
 
 
 @pytest.mark.gpu

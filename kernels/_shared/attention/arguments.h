@@ -17,7 +17,8 @@ class Arguments {
 
   Attention job{};
 
-  Arguments(const char* op, const Tensor& q, const Tensor& k, const Tensor& v, double scale)
+  Arguments(const char* op, const Tensor& q, const Tensor& k, const Tensor& v, double scale,
+            bool may_group = false)
       : op_(op), q_(q), k_(k), v_(v) {
     for (const auto& [name, x] : {std::pair{"q", &q}, std::pair{"k", &k}}) {
       require_tensor(op, name, *x);
@@ -32,8 +33,11 @@ class Arguments {
     const auto size = [](const Tensor& x, int axis) { return static_cast<int>(x.size(axis)); };
     job.shape = {size(q, 0), size(q, 1), size(q, 2), size(k, 2), size(q, 3)};
     if ((q.numel() == 0) != (k.numel() == 0)) fail(op, "one of q and k is empty; expected neither");
+    const bool is_grouped = may_group && k.numel() && q.size(1) % k.size(1) == 0;
+    job.group = is_grouped ? size(q, 1) / size(k, 1) : 1;
     job.q = heads("q", q, job.shape.queries);
-    job.k = heads("k", k, job.shape.keys), job.v = heads("v", v, job.shape.keys);
+    job.k = heads("k", k, job.shape.keys, job.group);
+    job.v = heads("v", v, job.shape.keys, job.group);
     job.scale = scale;
   }
 
@@ -101,9 +105,10 @@ class Arguments {
   static constexpr int64_t kElementBytes = 2, kAlignment = 16, kLongestAxis = 1 << 30;
 
   // TMA wants rows that are contiguous and aligned to 16 bytes. Anything else is copied.
-  Heads heads(const char* name, const Tensor& given, int rows) {
+  Heads heads(const char* name, const Tensor& given, int rows, int group = 1) {
     const Shape& shape = job.shape;
-    require(name, given, {shape.batches, shape.heads, rows, shape.head_size}, q_.scalar_type());
+    require(name, given, {shape.batches, shape.heads / group, rows, shape.head_size},
+            q_.scalar_type());
     const Tensor tensor = is_aligned(given) ? given : contiguous_copy(given);
     const auto bytes = [&](int axis) {
       return kElementBytes * (tensor.size(axis) > 1 ? tensor.stride(axis) : shape.head_size);

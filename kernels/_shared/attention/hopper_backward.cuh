@@ -151,12 +151,14 @@ class BackwardBlock {
     return place_.flat * op_.shape.query_blocks() + first_query / kBlock;
   }
 
-  // Calls f(step, first query, meeting) for each block of queries that is not skipped.
+  // Calls f(step, first query, meeting) for each block of queries that is not skipped. Causal tasks
+  // go from the last block down: they all have that one, so each can start right behind the last.
   template <typename F>
   SAMEBITS_DEVICE unsigned for_each_step(F&& f) const {
     unsigned step = 0;
 #pragma unroll 1
-    for (int first = 0; first < op_.shape.queries; first += kBlock) {
+    for (int passed = 0; passed < op_.shape.queries; passed += kBlock) {
+      const int first = Op::kCausal ? (op_.shape.query_blocks() - 1) * kBlock - passed : passed;
       const Meeting meeting = op_.meeting(place_, first, first_key());
       if (!meeting.skipped) f(step++, first, meeting);
     }

@@ -20,6 +20,37 @@ struct ForwardPlan {
   int cluster;
 };
 
+// The order of a thread block's tasks. A cluster takes neighbouring tiles of one head.
+struct EvenTasks {
+  static constexpr int kInTurn = 1;
+
+  static SAMEBITS_DEVICE unsigned first() { return blockIdx.x; }
+  static SAMEBITS_DEVICE unsigned after(unsigned task) { return task + gridDim.x; }
+  static SAMEBITS_DEVICE Place place(const Shape& shape, const ForwardPlan& plan, unsigned task) {
+    return Place::of(shape, plan.per_head, task);
+  }
+};
+
+// A thread block takes a late tile and then its mirror image, so that all turns are equally long. A
+// cluster takes the same tiles of two heads, which have the same keys.
+struct CausalTasks {
+  static constexpr int kInTurn = 2;
+
+  static SAMEBITS_DEVICE unsigned first() { return 2 * blockIdx.x; }
+  static SAMEBITS_DEVICE unsigned after(unsigned task) {
+    return task % 2 ? task - 1 + 2 * gridDim.x : task + 1;
+  }
+  static SAMEBITS_DEVICE Place place(const Shape& shape, const ForwardPlan& plan, unsigned task) {
+    const unsigned shift = plan.cluster - 1, turn = task / 2 >> shift, turns = plan.per_head / 2;
+    const unsigned early = turn % turns;
+    return {shape, (turn / turns << shift) + (task / 2 & shift),
+            static_cast<int>(task % 2 ? early : plan.per_head - 1 - early)};
+  }
+};
+
+template <typename Op>
+using TasksOf = std::conditional_t<Op::kCausal, CausalTasks, EvenTasks>;
+
 template <typename Op>
 struct ForwardShared {
   using Keys = Tile<typename Op::Key, kTileRows, Op::kHeadSize>;
@@ -54,14 +85,16 @@ struct ForwardShared {
 
 template <typename Op>
 class ForwardProducer {
+  using Tasks = TasksOf<Op>;
+
  public:
   SAMEBITS_DEVICE ForwardProducer(const Op& op, const ForwardPlan& plan) : op_(op), plan_(plan) {}
 
   SAMEBITS_DEVICE void run() {
     Slot<1> q_slot;
 #pragma unroll 1
-    for (unsigned task = blockIdx.x; task < plan_.tasks; task += gridDim.x) {
-      const Place place = Place::of(op_.shape, plan_.per_head, task);
+    for (unsigned task = Tasks::first(); task < plan_.tasks; task = Tasks::after(task)) {
+      const Place place = Tasks::place(op_.shape, plan_, task);
       if constexpr (Op::kSkipsHeads) {
         if (op_.skips(place)) continue;
       }
@@ -72,11 +105,12 @@ class ForwardProducer {
       }
       q_slot = q_slot.next();
 
+      const Index head{place.head / op_.group, place.batch};
       auto keys = op_.template keys<kTileRows>(place, first_query);
 #pragma unroll 1
       for (int i = 0; i < keys.count; ++i) {
         const int first = keys.next().first;
-        fetch(place, first, first + kBlock);
+        fetch(head, first, first + kBlock);
       }
       if constexpr (Op::kHasLists) fetch_lists(place, first_query);
     }
@@ -89,21 +123,22 @@ class ForwardProducer {
     auto low = op_.listed(place, first_query), high = op_.listed(place, first_query + kBlock);
 #pragma unroll 1
     for (int i = 0; i < max(low.count, high.count); ++i) {
-      fetch(place, i < low.count ? low.next().first : -1, i < high.count ? high.next().first : -1);
+      fetch(index_of(place), i < low.count ? low.next().first : -1,
+            i < high.count ? high.next().first : -1);
     }
   }
 
   // Fills the next slot with the blocks that begin at these keys. A negative one is left out.
-  SAMEBITS_DEVICE void fetch(const Place& place, int low, int high) {
+  SAMEBITS_DEVICE void fetch(Index head, int low, int high) {
     const bool has_low = !Op::kHasLists || low >= 0, has_high = !Op::kHasLists || high >= 0;
     const auto fill = [&](auto& tile, auto& ring, const CUtensorMap& map) {
       Barrier& full = ring.acquire(slot_, (has_low + has_high) * sizeof(tile) / 2);
       if (Op::kSharesKeys && plan_.cluster > 1) {
         const int row = blockIdx.x % 2 * kBlock;
-        load_rows(tile, row, map, index_of(place), low + row, full, true);
+        load_rows(tile, row, map, head, low + row, full, true);
       } else {
-        if (has_low) load_rows(tile, 0, map, index_of(place), low, full);
-        if (has_high) load_rows(tile, kBlock, map, index_of(place), high, full);
+        if (has_low) load_rows(tile, 0, map, head, low, full);
+        if (has_high) load_rows(tile, kBlock, map, head, high, full);
       }
     };
     fill(shared_.k[slot_.stage], shared_.k_ring, plan_.k);
@@ -121,6 +156,7 @@ template <typename Op>
 class ForwardConsumer {
   using Queries = Operand<kStepsIn<typename Op::Key, Op::kHeadSize>>;
   using Softmax = typename Op::Softmax;
+  using Tasks = TasksOf<Op>;
 
  public:
   SAMEBITS_DEVICE ForwardConsumer(const Op& op, const ForwardPlan& plan, int warp)
@@ -129,9 +165,9 @@ class ForwardConsumer {
   SAMEBITS_DEVICE void run() {
     Slot<1> q_slot;
 #pragma unroll 1
-    for (unsigned task = task_from(blockIdx.x); task < plan_.tasks;
-         task = task_from(task + gridDim.x)) {
-      const Place place = Place::of(op_.shape, plan_.per_head, task);
+    for (unsigned task = task_from(Tasks::first()); task < plan_.tasks;
+         task = task_from(Tasks::after(task))) {
+      const Place place = Tasks::place(op_.shape, plan_, task);
       const int first_query = place.part * kTileRows, first_row = first_query + row_;
       Queries q;
       shared_.q_ring.wait_full(q_slot);
@@ -154,8 +190,8 @@ class ForwardConsumer {
   // run(), ptxas no longer knows that a warp stays together, and serialises the mainloop.
   SAMEBITS_DEVICE unsigned task_from(unsigned task) const {
     if constexpr (Op::kSkipsHeads) {
-      while (task < plan_.tasks && op_.skips(Place::of(op_.shape, plan_.per_head, task))) {
-        task += gridDim.x;
+      while (task < plan_.tasks && op_.skips(Tasks::place(op_.shape, plan_, task))) {
+        task = Tasks::after(task);
       }
       task = uniform(task);
     }
@@ -188,12 +224,23 @@ class ForwardConsumer {
       const auto previous = slot_;
       slot_ = slot_.next();
       visit = keys.next();
-      if (kInStep) ping_pong_.take();
-      dot_rows(scores, q, shared_.k[slot_.stage], row);
-      // For the previous tile, while the scores run. Without lists, the output begins as zeros.
-      if (Op::kHasLists || i > 1) softmax.rescale();
-      shared_.v_ring.wait_full(previous);
-      add_product(softmax.out, p, shared_.v[previous.stage], row);
+      if constexpr (Op::kTakesHalves) {  // The scores run while the output is rescaled.
+        if (i > 1) softmax.rescale();
+        shared_.v_ring.wait_full(previous);
+        ping_pong_.take();
+        add_product(softmax.out, p.upper, shared_.v[previous.stage], kBlock);
+        dot_rows(scores, q, shared_.k[slot_.stage]);
+        await<1>(softmax.out);
+        softmax.rescale_between();
+        add_product(softmax.out, p.lower, shared_.v[previous.stage]);
+      } else {
+        if (kInStep) ping_pong_.take();
+        dot_rows(scores, q, shared_.k[slot_.stage], row);
+        // For the previous tile, while the scores run. Without lists, the output begins as zeros.
+        if (Op::kHasLists || i > 1) softmax.rescale();
+        shared_.v_ring.wait_full(previous);
+        add_product(softmax.out, p, shared_.v[previous.stage], row);
+      }
       if (kInStep) ping_pong_.pass();
 
       const auto of_tile = logits(visit);
@@ -213,7 +260,14 @@ class ForwardConsumer {
 
     softmax.rescale();
     shared_.v_ring.wait_full(slot_);
-    add_product(softmax.out, p, shared_.v[slot_.stage], row);
+    if constexpr (Op::kTakesHalves) {
+      add_product(softmax.out, p.upper, shared_.v[slot_.stage], kBlock);
+      await<0>(softmax.out);
+      softmax.rescale_between();
+      add_product(softmax.out, p.lower, shared_.v[slot_.stage]);
+    } else {
+      add_product(softmax.out, p, shared_.v[slot_.stage], row);
+    }
     await<0>(softmax.out);
     release(shared_.v_ring, slot_);
     slot_ = slot_.next();
@@ -235,7 +289,7 @@ class ForwardConsumer {
   // Each warp stages and stores its own rows.
   SAMEBITS_DEVICE void epilogue(Softmax& softmax, unsigned task) {
     asm volatile("" : "+r"(task));  // So its place is worked out again, and not kept in registers.
-    const Place place = Place::of(op_.shape, plan_.per_head, task);
+    const Place place = Tasks::place(op_.shape, plan_, task);
     const int first_row = place.part * kTileRows + row_;
     const auto out = softmax.finish(op_, place, first_row);
     await_store_reads();
@@ -280,24 +334,28 @@ void forward(const Op& op, void* stream) {
 
   // A pair takes two tiles of one head, so an odd count makes a task of nothing.
   const auto waves = [&](int each) { return ceil_div(shape.all_heads() * each, processors); };
-  const int cluster = Op::kSharesKeys && 100 * waves(paired) <= 101 * waves(tiles) ? 2 : 1;
-  const unsigned per_head = cluster > 1 ? paired : tiles;
+  const bool pairs = Op::kCausal ? op.group % 2 == 0 : 100 * waves(paired) <= 101 * waves(tiles);
+  const int cluster = Op::kSharesKeys && pairs ? 2 : 1;
+  const unsigned per_head = Op::kCausal || cluster > 1 ? paired : tiles;
   const int64_t tasks = shape.all_heads() * per_head;
   require_launchable(tasks);
 
   using Key = typename Op::Key;
   using Value = typename Op::Value;
   const int values = sizeof(Value) == 1 ? parts(shape.keys, kTileRows) * kTileRows : shape.keys;
+  Shape of_keys = shape;
+  of_keys.heads /= op.group;
   const ForwardPlan plan{map_of<Key>(op.q, shape, shape.queries),
-                         map_of<Key>(op.k, shape, shape.keys),
-                         map_of<Value>(op.v, shape, values),
+                         map_of<Key>(op.k, of_keys, shape.keys),
+                         map_of<Value>(op.v, of_keys, values),
                          map_of<typename Op::Out>(op.out, shape, shape.queries, kWarpRows),
                          static_cast<unsigned>(tasks),
                          per_head,
                          cluster};
   // The tasks are dealt out in advance, except with lists, whose lengths differ too much.
+  const int64_t turns = tasks / TasksOf<Op>::kInTurn;
   const int64_t blocks =
-      Op::kHasLists ? tasks : std::min<int64_t>(tasks, processors / cluster * cluster);
+      Op::kHasLists ? turns : std::min<int64_t>(turns, processors / cluster * cluster);
   Launch{"attention", blocks,
          kThreads,    sizeof(ForwardShared<Op>),
          stream,      static_cast<unsigned>(cluster)}(forward_kernel<Op>, op, plan);

@@ -29,6 +29,7 @@ struct Attention {
   Heads q, k, v, out;
   float* lse;  // (batch, head, query): each row's log-sum-exp. A forward may leave it null.
   float scale;
+  int group;  // The heads of q that share one of k and v. Only the forward on Hopper takes over 1.
 };
 
 // What the gradients need to know of a block of queries.

@@ -54,6 +54,11 @@ struct DenseOp : Attention {
   static constexpr bool kHasLists = false;
   // Whether it has skips(place), by which the forward leaves a head to another launch.
   static constexpr bool kSkipsHeads = false;
+  // Whether a tile of queries visits only the keys up to its own, so that later ones take longer.
+  static constexpr bool kCausal = false;
+  // Whether the softmax takes a tile in two steps, its upper half first, as only Hopper's forward
+  // can. Then it has rescale_between(), which comes between their products with v.
+  static constexpr bool kTakesHalves = false;
 
   // Those that the tile of queries from `first_query` on visits.
   template <int N>

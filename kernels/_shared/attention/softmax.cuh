@@ -99,6 +99,14 @@ SAMEBITS_DEVICE void tile_max(float (&largest)[2], const Accumulator<N, int>& ti
   }
 }
 
+// After the first few tiles a new maximum is rare, and a product with 1 changes no bytes.
+template <int N>
+SAMEBITS_DEVICE void rescale_rows(Accumulator<N>& out, const float (&correction)[2]) {
+  if (__any_sync(kAllLanes, correction[0] != 1 || correction[1] != 1)) {
+    out.scale_rows(correction[0], correction[1]);
+  }
+}
+
 // For each tile call update_max(), and then both rescale() and exponentiate(). What that returns
 // goes through operand() into the product with v.
 template <typename T, int kHeadSize>
@@ -120,12 +128,7 @@ struct OnlineSoftmax {
     }
   }
 
-  // After the first few tiles a new maximum is rare, and a product with 1 changes no bytes.
-  SAMEBITS_DEVICE void rescale() {
-    if (__any_sync(kAllLanes, correction[0] != 1 || correction[1] != 1)) {
-      out.scale_rows(correction[0], correction[1]);
-    }
-  }
+  SAMEBITS_DEVICE void rescale() { rescale_rows(out, correction); }
 
   template <int N, typename Score, typename Map>
   SAMEBITS_DEVICE Accumulator<N> exponentiate(const Accumulator<N, Score>& tile, const Map& map) {

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend
 
+from ._torch import without_dispatch_modes, without_function_modes
+
 # What torch.nn.functional exports, where other libraries replace it. Unlike the ATen op, it lets a
 # tensor's subclass take the call.
 sdpa: Callable[..., Tensor] = torch._C._nn.scaled_dot_product_attention
@@ -19,9 +21,6 @@ _efficient = torch.ops.aten._scaled_dot_product_efficient_attention
 _flash = torch.ops.aten._scaled_dot_product_flash_attention
 _flash_for_cpu = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 _math = torch.ops.aten._scaled_dot_product_attention_math
-
-without_dispatch_modes = torch._C._DisableTorchDispatch
-without_function_modes = torch._C.DisableTorchFunction
 
 CUDNN, EFFICIENT = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.EFFICIENT_ATTENTION.value
 FLASH, MATH = SDPBackend.FLASH_ATTENTION.value, SDPBackend.MATH.value
@@ -48,19 +47,29 @@ def usual_backend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> int:
     for x in (q, k, v, mask):
         if x is not None and x.stride(-1) != 1:
             has_gaps = True
-    backend: int = _ask_torch(q.device, mask is not None, has_gaps)
+    is_grouped = False
+    if q.dim() == k.dim() == 4 and q.shape[1] != k.shape[1]:
+        is_grouped = True
+    backend: int = _ask_torch(q.device, mask is not None, has_gaps, is_grouped)
     return backend
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _ask_torch(device: torch.device, is_masked: bool, has_gaps: bool) -> int:
+def _ask_torch(device: torch.device, is_masked: bool, has_gaps: bool, is_grouped: bool) -> int:
     with without_function_modes(), without_dispatch_modes():
         x = torch.empty(1, 1, 128, 128, dtype=torch.float16, device=device)
-        return attention_choice(x.mT if has_gaps else x, x, x, x if is_masked else None)
+        q, mask = x.new_empty(1, 1 + is_grouped, 128, 128), x if is_masked else None
+        return attention_choice(q.mT if has_gaps else q, x, x, mask, enable_gqa=is_grouped)
 
 
 def run_backend(
-    backend: int, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float
+    backend: int,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    is_causal: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
     """Runs one of torch's backends, whatever the process's settings allow, and changes none.
 
@@ -69,19 +78,20 @@ def run_backend(
     if mask is not None and mask.dtype == torch.bool:
         hidden = HIDDEN[q.dtype] if backend == CUDNN else -math.inf
         mask = torch.zeros_like(mask, dtype=q.dtype).masked_fill_(~mask, hidden)
+    options = {"scale": scale, "is_causal": is_causal}
     if backend == CUDNN:
-        out, lse, *_ = _cudnn(q, k, v, mask, True, scale=scale)
+        out, lse, *_ = _cudnn(q, k, v, mask, True, **options)
     elif backend == FLASH and q.is_cuda:
-        out, lse, *_ = _flash(q, k, v, scale=scale)
+        out, lse, *_ = _flash(q, k, v, **options)
     elif backend == FLASH:
-        out, lse = _flash_for_cpu(q, k, v, attn_mask=mask, scale=scale)
+        out, lse = _flash_for_cpu(q, k, v, attn_mask=mask, **options)
     elif backend == EFFICIENT:
         if mask is not None:  # Its rows must be aligned.
             keys = k.shape[2]
             mask = torch.constant_pad_nd(mask, (0, -keys % 16))[..., :keys].expand(*q.shape[:3], -1)
-        out, lse = _efficient(q, k, v, mask, False, scale=scale)[0], None
+        out, lse = _efficient(q, k, v, mask, False, **options)[0], None
     else:
-        out, lse = _math(q, k, v, mask, scale=scale)[0], None
+        out, lse = _math(q, k, v, mask, enable_gqa=q.shape[1] != k.shape[1], **options)[0], None
     if lse is None or mask is not None:
         return out.detach(), None  # Autograd restricts a result that is a view.
     return out.detach(), lse.reshape(q.shape[:3]).contiguous()

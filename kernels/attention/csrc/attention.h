@@ -1,6 +1,8 @@
 // An attention call's mask, and the functions that run the call.
 #pragma once
 
+#include <optional>
+
 #include "vendor/attention/job.h"
 
 namespace samebits {
@@ -42,15 +44,22 @@ struct Mask {
 
 void prepare_mask(const Attention& job, const GivenMask& given, const Mask& mask, void* stream);
 
-// `mask` is null if there is none. `stream` is a cudaStream_t.
+// Which keys a query does not see. A call has at most one of the two.
+struct Hiding {
+  std::optional<Mask> mask;
+  bool is_causal;
+};
+
+// `stream` is a cudaStream_t.
 namespace hopper {
-void run_forward(const Attention& job, const Mask* mask, void* stream);
-void run_backward(const Attention& job, const Mask* mask, const Gradients& grads, void* stream);
+void run_flash(const Attention& job, bool is_causal, void* stream);
+void run_forward(const Attention& job, const Hiding& hiding, void* stream);
+void run_backward(const Attention& job, const Hiding& hiding, const Gradients& grads, void* stream);
 }  // namespace hopper
 
 namespace portable {
-void run_forward(const Attention& job, const Mask* mask, void* stream);
-void run_backward(const Attention& job, const Mask* mask, const Gradients& grads, void* stream);
+void run_forward(const Attention& job, const Hiding& hiding, void* stream);
+void run_backward(const Attention& job, const Hiding& hiding, const Gradients& grads, void* stream);
 }  // namespace portable
 
 }  // namespace samebits

@@ -6,8 +6,8 @@ namespace samebits::hopper {
 
 bool is_current_device() { return has_wgmma(); }
 
-void run_forward(const Attention& job, const Mask* mask, void* stream) {
-  dispatch_op(job, mask, [&](const auto& op) { forward(op, stream); });
+void run_forward(const Attention& job, const Hiding& hiding, void* stream) {
+  dispatch_op(job, hiding, [&](const auto& op) { forward(op, stream); });
 }
 
 }  // namespace samebits::hopper

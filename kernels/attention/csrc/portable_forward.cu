@@ -4,8 +4,8 @@
 
 namespace samebits::portable {
 
-void run_forward(const Attention& job, const Mask* mask, void* stream) {
-  dispatch_op(job, mask, [&](const auto& op) { forward_in_strips<1>(op, stream); });
+void run_forward(const Attention& job, const Hiding& hiding, void* stream) {
+  dispatch_op(job, hiding, [&](const auto& op) { forward_in_strips<1>(op, stream); });
 }
 
 }  // namespace samebits::portable

@@ -1,4 +1,4 @@
-"""What attention is timed on. Eager is torch's own function, which on Hopper runs cuDNN."""
+"""What attention is timed on. Eager is torch's own function, by default with cuDNN."""
 
 import importlib
 import importlib.util
@@ -9,7 +9,7 @@ from torch import Tensor
 from samebits.bench import Benchmark, Workload
 from samebits.spec import Implementation
 
-from .spec import Shape, case, stock
+from .spec import FLASH, SDPA, Shape, case, stock
 
 FLASH_3 = "flash_attn_interface"
 
@@ -24,21 +24,31 @@ def flash_3(deterministic: bool) -> Implementation:
 
 
 def workload(
-    shape: Shape, mask: str = "no mask", *, backward: bool = False, headline: bool = False
+    shape: Shape,
+    mask: str = "no mask",
+    *,
+    group: int = 1,
+    as_flash: bool = False,
+    backward: bool = False,
+    headline: bool = False,
 ) -> Workload:
     batch, heads, queries, keys = shape
-    name = f"{'backward' if backward else 'forward'}, {heads} x {queries}"
+    name = f"{'backward' if backward else 'forward'}, {heads}"
+    name += f" over {heads // group}" * (group > 1) + f" x {queries}"
     name += f" x {keys}" * (keys != queries) + f", {mask}" * (mask != "no mask")
+    name += ", the flash backend" * as_flash
     yardsticks = {}
     if mask == "no mask" and importlib.util.find_spec(FLASH_3):
         yardsticks = {"FlashAttention-3": flash_3(False)}
         yardsticks |= {"FlashAttention-3, deterministic": flash_3(True)} if backward else {}
-    options = {"repeatable": True}
+    options = FLASH if as_flash else {"repeatable": True}
     return Workload(
-        function="attention",
-        case=case(name, shape, mask, options=options, differentiable=backward, full=True),
-        eager=stock,
-        bytes_moved=(4 if backward else 2) * batch * heads * (queries + keys) * 128 * 2,
+        function=SDPA.name if as_flash else "attention",
+        case=case(
+            name, shape, mask, group=group, options=options, differentiable=backward, full=True
+        ),
+        eager=SDPA.reference if as_flash else stock,
+        bytes_moved=(4 if backward else 2) * batch * heads * (queries + keys // group) * 128 * 2,
         ceiling=None,
         gradients=["q", "k", "v"] if backward else [],
         yardsticks=yardsticks,
@@ -61,6 +71,10 @@ BENCHMARK = Benchmark(
         workload((1, 32, 6144, 1024), "padded keys"),
         workload((1, 24, 4096, 4096), "a random mask"),
         workload((1, 24, 4096, 4096), "a band"),
+        workload((1, 32, 8192, 8192), "causal", group=4),
+        workload((1, 32, 8192, 8192), "causal", group=4, as_flash=True),
+        workload((1, 24, 4608, 4608), as_flash=True),
+        workload((1, 40, 32760, 32760), as_flash=True),
         workload((1, 56, 4097, 4097), backward=True),
         workload((1, 56, 32768, 32768), backward=True, headline=True),
     ],

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from samebits.spec import (
     Arguments,
@@ -29,6 +30,8 @@ Shape = tuple[int, int, int, int]  # Batch, heads, queries and keys.
 Mask = Callable[[Draw, Shape, torch.dtype], Arguments]
 
 BF16, FP16 = torch.bfloat16, torch.float16
+DTYPES = {"bf16": BF16, "fp16": FP16}
+FLASH = {"backend": SDPBackend.FLASH_ATTENTION.name}
 BLIND = "queries that see no key"
 
 
@@ -39,11 +42,13 @@ def stock(
     mask: Tensor | None = None,
     seen: Tensor | None = None,
     scale: float | None = None,
+    is_causal: bool = False,
+    enable_gqa: bool = False,
     **_: Any,
 ) -> Tensor:
     if seen is not None:
         mask = seen[:, None, None] & seen[:, None, :, None]
-    return sdpa(q, k, v, mask, scale=scale)
+    return sdpa(q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa)
 
 
 def in_float32(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
@@ -58,6 +63,8 @@ def exact(inputs: Inputs) -> dict[str, Exact]:
     given = inputs.arguments
     q, k, v = (two_heads(given[name]).double() for name in "qkv")
     scale, mask = given.get("scale", q.shape[2] ** -0.5), given.get("mask")
+    if given.get("is_causal"):
+        mask = q.new_ones(q.shape[1], k.shape[1], dtype=torch.bool).tril()
     if mask is not None:
         mask = mask.expand(*given["q"].shape[:3], -1)
 
@@ -111,6 +118,7 @@ MASKS: dict[str, Mask] = {
     "the lowest value": lambda draw, shape, dtype: {
         "mask": additive(with_holes(band(draw, shape)), dtype, torch.finfo(dtype).min)
     },
+    "causal": lambda draw, shape, dtype: {"is_causal": True},
     "padded rows": lambda draw, shape, dtype: {"seen": prefixes(draw, shape[0], shape[3])},
 }
 _BLINDING = ("a band with holes", "the lowest value", "padded rows")
@@ -127,17 +135,20 @@ def case(
     dtype: torch.dtype = BF16,
     size: int = 128,
     *,
+    group: int = 1,
     options: Arguments | None = None,
     layout: Callable[[Tensor], Tensor] = as_projected,
     **marks: Any,
 ) -> Case:
     def make(draw: Draw) -> Arguments:
         batch, heads, queries, keys = shape
+        sizes = {"q": (queries, heads), "k": (keys, heads // group), "v": (keys, heads // group)}
         tensors = {
-            name: layout(draw.normal(batch, rows, heads, size, dtype=dtype).transpose(1, 2))
-            for name, rows in zip("qkv", (queries, keys, keys), strict=True)
+            name: layout(draw.normal(batch, *each, size, dtype=dtype).transpose(1, 2))
+            for name, each in sizes.items()
         }
-        return tensors | MASKS[mask](draw, shape, dtype) | (options or {})
+        grouping = {"enable_gqa": True} if group > 1 else {}
+        return tensors | MASKS[mask](draw, shape, dtype) | grouping | (options or {})
 
     return Case(name, dtype, make, traits=[BLIND] * (mask in _BLINDING), **marks)
 
@@ -146,6 +157,7 @@ OURS: Arguments = {"repeatable": True, "even_if_slower": True}
 PORTABLE = OURS | {"portable": True}
 ours = partial(case, options=OURS)
 real = partial(case, options=OURS, full=True, differentiable=False)
+flash = partial(case, options=FLASH, full=True)
 
 
 def every_kind() -> list[Case]:
@@ -153,15 +165,13 @@ def every_kind() -> list[Case]:
     return [
         ours(
             f"{mask}, {label}, heads of {size}",
-            (2, 1536 // size, 1333 if mask == "padded rows" else 1400, 1333),
+            (2, 1536 // size, 1333 if mask in ("causal", "padded rows") else 1400, 1333),
             mask,
             dtype,
             size,
             full=True,
         )
-        for mask, (label, dtype), size in product(
-            MASKS, (("bf16", BF16), ("fp16", FP16)), (64, 128)
-        )
+        for mask, (label, dtype), size in product(MASKS, DTYPES.items(), (64, 128))
     ]
 
 
@@ -200,6 +210,7 @@ ATTENTION = Function(
         ours("a random mask", (1, 2, 131, 77), "a random mask", FP16, 64, probe=True),
         ours("padded rows", (2, 1, 300, 300), "padded rows"),
         case("portable", (2, 1, 150, 300), "padded keys", options=PORTABLE),
+        ours("causal", (2, 2, 141, 141), "causal"),
         ours("one query", (1, 2, 1, 130)),
         ours("strided channels", (1, 2, 70, 141), layout=lambda x: x.mT.contiguous().mT),
         ours("contiguous", (2, 3, 200, 5), layout=Tensor.contiguous, full=True),
@@ -219,6 +230,7 @@ ATTENTION = Function(
             )
             for mask, dtype, size in (
                 ("no mask", BF16, 128),
+                ("causal", BF16, 128),
                 ("a band", FP16, 64),
                 ("a dense bias", FP16, 128),
                 ("padded rows", BF16, 64),
@@ -227,6 +239,8 @@ ATTENTION = Function(
         case(
             "torch's forward", (1, 3, 700, 500), "a band", options={"repeatable": True}, full=True
         ),
+        real("grouped heads", (2, 12, 1400, 1333), group=3),
+        real("causal, 32 over 8 x 8192", (1, 32, 8192, 8192), "causal", group=4),
         real("few queries", (8, 256, 16, 2048)),
         ours("56 x 4097", (1, 56, 4097, 4097), full=True),
         ours("8 x 32768", (1, 8, 32768, 32768), full=True),
@@ -272,35 +286,60 @@ ATTENTION = Function(
 )
 
 
-def with_short_names(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def call(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, **options: Any) -> Tensor:
-        return function(q, k, v, mask, **options)
+def as_in_cases(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Takes the cases' short names, and the name of a backend for torch to prefer."""
+
+    def call(
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None = None,
+        backend: str | None = None,
+        **options: Any,
+    ) -> Tensor:
+        if backend is None:
+            return function(q, k, v, mask, **options)
+        with sdpa_kernel(getattr(SDPBackend, backend)):
+            return function(q, k, v, mask, **options)
 
     return call
 
 
-def with_grouped_heads(draw: Draw) -> Arguments:
-    arguments = case("", (1, 4, 9, 9)).make(draw)
-    return arguments | {name: arguments[name][:, :2] for name in "kv"} | {"enable_gqa": True}
-
-
 SDPA = Function(
     name="scaled_dot_product_attention",
-    reference=with_short_names(sdpa),
+    reference=as_in_cases(sdpa),
     reference_name=ATTENTION.reference_name,
-    through=with_short_names,
+    through=as_in_cases,
     outputs=["out"],
     differentiable=[],
     batch_axes={},
     cases=[
         case("small", (3, 2, 70, 141), probe=True),
         case("float32", (1, 2, 9, 9), dtype=torch.float32),
-        case("causal", (1, 2, 9, 9), options={"is_causal": True}, full=True),
+        case("causal", (1, 2, 9, 9), "causal", full=True),
+        case("causal with more keys", (1, 2, 9, 20), "causal", full=True),
         case("heads of 40", (1, 2, 9, 9), size=40, full=True),
-        Case("grouped heads", BF16, with_grouped_heads, full=True),
+        case("grouped heads", (1, 4, 9, 9), group=2, full=True),
         case("24 x 4608", (1, 24, 4608, 4608), full=True),
         case("cross attention", (1, 12, 32760, 512), full=True),
         case("padded keys", (2, 32, 6144, 1024), "padded keys", full=True),
+        *(
+            flash(
+                f"flash, {mask}, {label}, heads of {size}",
+                (2, 1536 // size, 1333 if mask == "causal" else 1400, 1333),
+                mask,
+                dtype,
+                size,
+            )
+            for mask, (label, dtype), size in product(
+                ("no mask", "causal"), DTYPES.items(), (64, 128)
+            )
+        ),
+        flash("flash, a scale", (1, 24, 1400, 1400), options=FLASH | {"scale": 0.9}),
+        flash("flash, split keys", (1, 12, 1024, 8192)),
+        flash("flash, grouped heads", (2, 12, 1400, 1333), group=3),
+        flash("flash, causal, 32 over 8 x 8192", (1, 32, 8192, 8192), "causal", group=4),
+        flash("flash, 8 x 32760", (1, 8, 32760, 32760)),
     ],
     claims=[Claim("bitwise", ["out"])],
     controls=[Control("attention in float32", in_float32, "small", "bitwise", "out")],

@@ -12,11 +12,14 @@ namespace {
 
 using Optional = std::optional<Tensor>;
 
-// Launches what fills the mask's scratch. It returns nothing if there is no mask.
-std::optional<Mask> prepared(Arguments& arguments, const Tensor& q, const Optional& tensor,
-                             const Optional& seen, float hidden, void* stream) {
-  if (!tensor) return std::nullopt;
+// Launches what fills the mask's scratch, if there is a mask.
+Hiding prepared(Arguments& arguments, const Tensor& q, const Optional& tensor, const Optional& seen,
+                bool is_causal, float hidden, void* stream) {
   const Shape& shape = arguments.job.shape;
+  if (is_causal && (tensor || shape.queries != shape.keys)) {
+    fail("attention", "the call is causal; expected no mask, and as many keys as queries");
+  }
+  if (!tensor) return {std::nullopt, is_causal};
   const bool is_boolean = tensor->scalar_type() == ScalarType::Bool;
   arguments.require("mask", *tensor, {shape.batches, shape.heads, shape.queries, shape.keys},
                     is_boolean ? ScalarType::Bool : q.scalar_type());
@@ -42,36 +45,44 @@ std::optional<Mask> prepared(Arguments& arguments, const Tensor& q, const Option
   mask.traits = arguments.scratch<uint8_t>(mask.tiles() + 1);
   mask.has_extremes = mask.traits + mask.tiles();
   prepare_mask(arguments.job, given, mask, stream);
-  return mask;
+  return {mask, false};
 }
 
 std::tuple<Tensor, Tensor> attention_forward(Tensor q, Tensor k, Tensor v, Optional given,
-                                             Optional seen, double scale, bool force_portable,
-                                             double hidden) {
-  Arguments arguments("attention", q, k, v, scale);
+                                             Optional seen, double scale, bool is_causal,
+                                             bool force_portable, double hidden, bool as_flash) {
+  require_tensor("attention", "q", q);
+  const OnDevice device(q);
+  const bool on_hopper = hopper::is_current_device() && !force_portable;
+  const bool is_unmasked_on_hopper = on_hopper && !given;
+  if (as_flash && !is_unmasked_on_hopper) {
+    fail("attention", "as_flash is set; expected the Hopper kernels, and no mask");
+  }
+  Arguments arguments("attention", q, k, v, scale, /*may_group=*/is_unmasked_on_hopper);
   const Tensor out = arguments.new_output(), lse = arguments.new_lse();
   if (q.numel() == 0) return {out, lse};
 
-  const OnDevice device(q);
-  const auto mask = prepared(arguments, q, given, seen, hidden, device.stream);
-  const bool on_hopper = hopper::is_current_device() && !force_portable;
-  (on_hopper ? hopper::run_forward : portable::run_forward)(arguments.job, mask ? &*mask : nullptr,
-                                                            device.stream);
+  const Hiding hiding = prepared(arguments, q, given, seen, is_causal, hidden, device.stream);
+  if (as_flash) {
+    hopper::run_flash(arguments.job, is_causal, device.stream);
+  } else {
+    (on_hopper ? hopper::run_forward : portable::run_forward)(arguments.job, hiding, device.stream);
+  }
   return {out, lse};
 }
 
 Arguments::Three attention_backward(Tensor grad, Tensor out, Tensor lse, Tensor q, Tensor k,
                                     Tensor v, Optional given, Optional seen, double scale,
-                                    bool force_portable, double hidden) {
+                                    bool is_causal, bool force_portable, double hidden) {
   Arguments arguments("attention_backward", q, k, v, scale);
   const OnDevice device(q);
   const bool on_hopper = hopper::is_current_device() && !force_portable;
   const auto [results, grads] = arguments.new_gradients(grad, out, lse, on_hopper);
   if (q.numel() == 0) return results;
 
-  const auto mask = prepared(arguments, q, given, seen, hidden, device.stream);
-  (on_hopper ? hopper::run_backward : portable::run_backward)(
-      arguments.job, mask ? &*mask : nullptr, grads, device.stream);
+  const Hiding hiding = prepared(arguments, q, given, seen, is_causal, hidden, device.stream);
+  (on_hopper ? hopper::run_backward : portable::run_backward)(arguments.job, hiding, grads,
+                                                              device.stream);
   return results;
 }
 
@@ -85,13 +96,14 @@ STABLE_TORCH_LIBRARY_IMPL_EXPAND(TORCH_EXTENSION_NAME, CUDA, m) {
 #endif
 
 // `mask` is (B, heads, queries, keys), expanded where it is broadcast. `seen` is (B, queries).
-#define SAMEBITS_CALL \
-  "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seen, float scale, bool portable"
+#define SAMEBITS_CALL                                                                       \
+  "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seen, float scale, bool is_causal, " \
+  "bool portable"
 
 STABLE_TORCH_LIBRARY_EXPAND(TORCH_EXTENSION_NAME, m) {
   // For compiled graphs: Python chooses its forward when it runs. It returns the log-sum-exp too.
   m.def("attention(" SAMEBITS_CALL ", bool even_if_slower, int backend) -> (Tensor, Tensor)");
-  m.def("attention_forward(" SAMEBITS_CALL ", float hidden) -> (Tensor, Tensor)");
+  m.def("attention_forward(" SAMEBITS_CALL ", float hidden, bool as_flash) -> (Tensor, Tensor)");
   m.def("attention_backward(Tensor grad, Tensor out, Tensor lse, " SAMEBITS_CALL
         ", float hidden) -> (Tensor, Tensor, Tensor)");
 }

@@ -53,6 +53,7 @@ def _attend(
     enable_gqa: bool = False,
 ) -> Any:
     tensors = query, key, value, attn_mask
-    if dropout_p or is_causal or enable_gqa:  # The op would add copies to torch's own kernel.
-        return STOCK_ATTENTION(*tensors, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
-    return _ops[SDPA.op].attention(*tensors, scale=scale)
+    options = {"is_causal": is_causal, "scale": scale, "enable_gqa": enable_gqa}
+    if dropout_p:
+        return STOCK_ATTENTION(*tensors, dropout_p, **options)
+    return _ops[SDPA.op].attention(*tensors, **options)

@@ -19,11 +19,9 @@ from ._torch import in_forward_mode
 _GAP = 61 * 64  # Elements between samples. It keeps them aligned, and is no model's row.
 
 
-def stock_attention(
-    call: Call, dropout_p: float = 0.0, is_causal: bool = False, enable_gqa: bool = False
-) -> Tensor:
+def stock_attention(call: Call, dropout_p: float = 0.0) -> Tensor:
     """Runs torch's forward, which brings torch's backward."""
-    q, k, v, _, seen, scale = call
+    q, k, v, _, seen, scale, is_causal, enable_gqa = call
     mask = call.mask if seen is None else whole_mask(call)
     arguments = mask, dropout_p, is_causal
     options: dict[str, Any] = {"scale": scale, "enable_gqa": enable_gqa}

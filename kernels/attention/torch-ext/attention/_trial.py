@@ -1,100 +1,79 @@
 """Compares our forward with torch's, before it first serves a kind of call in this process.
 
-Another release of cuDNN may compute otherwise. A wrong order of a row's sum changes only a few
-outputs in a million, so a trial has over four million. It draws from a generator of its own, and
-changes no setting but those of its own thread.
+A wrong order of a row's sum changes only a few outputs in a million, so a trial has over four
+million. It changes no setting but those of its own thread.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend
 
-from ._choice import Call, backend_for, is_dense, why_not_forward
+from ._choice import Call, backend_to_equal, is_dense
+from ._once import IN_CAPTURE, Once, is_capturing, normal_source, same_bytes
 from ._ops import ops
-from ._sdpa import (
-    CUDNN,
-    HIDDEN,
-    attention_choice,
-    run_backend,
-    sdpa,
-    without_dispatch_modes,
-    without_function_modes,
-)
+from ._sdpa import FLASH, HIDDEN, run_backend, sdpa
 
-# The reason against our forward, and what torch adds for a False of the mask.
-Outcome = tuple[str | None, float]
-
-_BATCH, _CHANNELS, _QUERIES, _KEYS = 3, 1536, 1400, 1333
-_OTHER_BACKEND = {
-    backend.value: f"torch chooses its {name} backend, and our forward is cuDNN's"
-    for name, backend in SDPBackend.__members__.items()
-}
-
-_outcomes: dict[tuple[object, ...], Outcome] = {}
+_BATCH, _CHANNELS, _QUERIES, _KEYS, _GROUP = 3, 1536, 1400, 1333, 4
 
 
-def decide(call: Call, even_if_slower: bool) -> Outcome:
-    """Says whether a call that our kernels can serve gets our forward."""
-    q, k, v, mask, seen, scale = call
-    if reason := why_not_forward(call, even_if_slower):
-        return reason, HIDDEN[q.dtype]
-    backend = attention_choice(q, k, v, scale=scale) if mask is None else backend_for(call)
-    if backend != CUDNN:
-        return _OTHER_BACKEND[backend], HIDDEN[q.dtype]
-    dense = mask is not None and (seen is not None or is_dense(mask))
-    kind = q.device, q.dtype, q.shape[3], None if mask is None else mask.dtype, dense
-    if kind not in _outcomes:
-        if torch.cuda.is_current_stream_capturing():
-            return "its first call is inside a CUDA graph's capture", HIDDEN[q.dtype]
-        # Whatever records or transforms the caller's operations must not see these.
-        with (
-            without_function_modes(),
-            without_dispatch_modes(),
-            torch._C._DisableFuncTorch(),
-            torch.no_grad(),
-            torch.autocast("cuda", enabled=False),
-        ):
-            outcome = _compare(*kind)
-        if outcome is None:
-            return "another thread has just changed torch's backend", HIDDEN[q.dtype]
-        _outcomes[kind] = outcome
-    return _outcomes[kind]
+class Recipe(NamedTuple):
+    """How our forward gets torch's bytes."""
+
+    hidden: float  # What a False of the mask adds.
+    as_flash: bool = False
+
+
+def decide(call: Call, even_if_slower: bool) -> Recipe | str:
+    """Returns our forward's recipe for a call that our kernels can serve, or why it is torch's."""
+    backend = backend_to_equal(call, even_if_slower)
+    if isinstance(backend, str):
+        return backend
+    q, k, _, mask, seen, _, is_causal, _ = call
+    masking = None if mask is None else (mask.dtype, seen is not None or is_dense(mask))
+    _, heads, _, size = q.shape
+    outcome = _once(backend, q.device, q.dtype, size, masking, is_causal, heads != k.shape[1])
+    if outcome is None:
+        return IN_CAPTURE if is_capturing() else "another thread has just changed torch's backend"
+    return outcome
 
 
 def _compare(
-    device: torch.device, dtype: torch.dtype, size: int, mask_dtype: torch.dtype | None, dense: bool
-) -> Outcome | None:
-    """Returns None if torch's function did not run cuDNN, so that nothing was learned."""
-    generator = torch.Generator(device).manual_seed(0)
-    heads, scale = _CHANNELS // size, size**-0.5
+    backend: int,
+    device: torch.device,
+    dtype: torch.dtype,
+    size: int,
+    masking: tuple[torch.dtype, bool] | None,
+    is_causal: bool,
+    is_grouped: bool,
+) -> Recipe | str | None:
+    """Returns None if torch's function did not run that backend, so that nothing was learned.
 
-    def normal(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator, device=device, dtype=dtype)
-
+    `masking` is the mask's dtype, and whether it differs between queries.
+    """
+    normal, heads, scale = normal_source(device, dtype), _CHANNELS // size, size**-0.5
+    of_keys = _QUERIES if is_causal else _KEYS, heads // _GROUP if is_grouped else heads
     q, k, v = (
-        normal(_BATCH, rows, heads, size).transpose(1, 2) for rows in (_QUERIES, _KEYS, _KEYS)
+        normal(_BATCH, *sizes, size).transpose(1, 2)
+        for sizes in ((_QUERIES, heads), of_keys, of_keys)
     )
     mask = None
-    if mask_dtype:
-        mask = _mask(normal(_BATCH, 1, _QUERIES if dense else 1, _KEYS), mask_dtype)
-    expected = sdpa(q, k, v, mask)
+    if masking:
+        mask = _mask(normal(_BATCH, 1, _QUERIES if masking[1] else 1, _KEYS), masking[0])
+    expected = sdpa(q, k, v, mask, is_causal=is_causal, enable_gqa=is_grouped)
 
     whole = None if mask is None else mask.expand(-1, heads, _QUERIES, -1)
     for hidden in (HIDDEN[dtype], -math.inf):
-        out, _ = ops.attention_forward(q, k, v, whole, None, scale, False, hidden)
-        if _same_bytes(out, expected):
-            return None, hidden
+        recipe = Recipe(hidden, backend == FLASH)
+        out, _ = ops.attention_forward(q, k, v, whole, None, scale, is_causal, False, *recipe)
+        if same_bytes(out, expected):
+            return recipe
     # In the second sample every query sees a key, so what False adds does not matter there.
-    cudnn = run_backend(CUDNN, q, k, v, mask, scale)[0][1]
-    if _same_bytes(out[1], cudnn) and not _same_bytes(expected[1], cudnn):
+    direct = run_backend(backend, q, k, v, mask, scale, is_causal)[0][1]
+    if same_bytes(out[1], direct) and not same_bytes(expected[1], direct):
         return None
-    return "this release of cuDNN computes other bytes than our forward", HIDDEN[dtype]
-
-
-def _same_bytes(a: Tensor, b: Tensor) -> bool:
-    return torch.equal(a.view(torch.int16), b.view(torch.int16))
+    return "this release of torch's backend computes other bytes than our forward"
 
 
 def _mask(entries: Tensor, dtype: torch.dtype) -> Tensor:
@@ -103,3 +82,6 @@ def _mask(entries: Tensor, dtype: torch.dtype) -> Tensor:
     entries[0, ..., 256:384] = 0
     entries[2, :, :7] = -math.inf
     return entries > -1 if dtype == torch.bool else entries
+
+
+_once = Once(_compare)

@@ -1,16 +1,16 @@
 """The public functions."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._choice import Call, backend_for, why_not_forward, why_not_kernels
+from ._choice import Call, backend_for, backend_to_equal, why_not_kernels
 from ._op import in_graph, our_forward, with_our_backward
-from ._sdpa import CUDNN, MATH, autocast, usual_backend
+from ._sdpa import MATH, autocast, usual_backend
 from ._stock import stock_attention
 from ._torch import in_forward_mode
-from ._trial import decide
+from ._trial import Recipe, decide
 
 Author = Literal["samebits", "torch"]
 
@@ -45,9 +45,9 @@ def scaled_dot_product_attention(
     The forward is ours where that is faster. The backward is ours, and repeats bit for bit, for
     every call that our kernels can serve. `explain` tells which a call gets.
     """
-    call = _call(query, key, value, attn_mask, None, scale)
-    if _why_not_options(dropout_p, is_causal) or why_not_kernels(call):
-        return stock_attention(call, dropout_p, is_causal, enable_gqa)
+    call = _call(query, key, value, attn_mask, None, scale, is_causal, enable_gqa)
+    if _why_not_options(dropout_p) or why_not_kernels(call):
+        return stock_attention(call, dropout_p)
     return _run(call, repeatable=True)
 
 
@@ -63,13 +63,14 @@ def explain(
     enable_gqa: bool = False,
 ) -> Choice:
     """Says what `scaled_dot_product_attention` would run for these arguments, here and now."""
-    call = _call(query, key, value, attn_mask, None, scale)
-    if reason := _why_not_options(dropout_p, is_causal) or why_not_kernels(call):
+    call = _call(query, key, value, attn_mask, None, scale, is_causal, enable_gqa)
+    if reason := _why_not_options(dropout_p) or why_not_kernels(call):
         return Choice("torch", "torch", reason)
     if backend_for(call) == MATH:
         return Choice("torch", "torch", "torch chooses its MATH backend, whose gradients repeat")
-    reason = decide(call, even_if_slower=False)[0]
-    return Choice("torch" if reason else "samebits", "samebits", reason)
+    if isinstance(outcome := decide(call, even_if_slower=False), str):
+        return Choice("torch", "samebits", outcome)
+    return Choice("samebits", "samebits", None)
 
 
 def attention(
@@ -80,6 +81,8 @@ def attention(
     *,
     seen: Tensor | None = None,
     scale: float | None = None,
+    is_causal: bool = False,
+    enable_gqa: bool = False,
     repeatable: bool = False,
     even_if_slower: bool = False,
     portable: bool = False,
@@ -94,7 +97,7 @@ def attention(
         even_if_slower: Take our forward wherever it has torch's bytes.
         portable: On Hopper, take the backward that other GPUs do.
     """
-    call = _call(q, k, v, mask, seen, scale)
+    call = _call(q, k, v, mask, seen, scale, is_causal, enable_gqa)
     if reason := why_not_kernels(call):
         if repeatable and q.is_cuda:
             raise ValueError(f"attention cannot be repeatable: {reason}")
@@ -105,29 +108,32 @@ def attention(
 def _run(
     call: Call, repeatable: bool, even_if_slower: bool = False, portable: bool = False
 ) -> Tensor:
-    q, k, v, mask, _, _ = call
+    q, k, v, mask = call[:4]
     has_grad = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
     if torch.compiler.is_compiling():
         backend = usual_backend(q, k, v, mask)
         if repeatable and backend != MATH and (has_grad or torch.compiler.is_exporting()):
             return in_graph(call, portable, even_if_slower, backend)
-        if backend != CUDNN or why_not_forward(call, even_if_slower):
+        if isinstance(backend_to_equal(call, even_if_slower), str):
             return stock_attention(call)
         return in_graph(call, portable, even_if_slower, backend)
-    reason, hidden = outcome = decide(call, even_if_slower)
-    if has_grad and (not reason or (repeatable and backend_for(call) != MATH)):
-        return with_our_backward(call, portable, outcome)
-    return stock_attention(call) if reason else our_forward(call, hidden)[0]
+    outcome = decide(call, even_if_slower)
+    if isinstance(outcome, Recipe):
+        if not has_grad:
+            return our_forward(call, outcome)[0]
+    elif not (has_grad and repeatable) or backend_for(call) == MATH:
+        return stock_attention(call)
+    return with_our_backward(call, portable, outcome)
 
 
-def _why_not_options(dropout_p: float, is_causal: bool) -> str | None:
+def _why_not_options(dropout_p: float) -> str | None:
     if in_forward_mode():
         return "a forward-mode derivative is being taken"
-    return "it has dropout or is causal" if dropout_p or is_causal else None
+    return "it has dropout" if dropout_p else None
 
 
 def _call(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seen: Tensor | None, scale: float | None
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seen: Tensor | None, *options: Any
 ) -> Call:
     """Checks the types, and casts as autocast would on a GPU. Other devices are left to torch."""
     for name, x in (("q", q), ("k", k), ("v", v), ("the mask", mask), ("seen", seen)):
@@ -138,7 +144,7 @@ def _call(
         mask = seen.contiguous()[:, None, None]
     if q.is_cuda and torch.is_autocast_enabled("cuda"):
         q, k, v, mask = autocast(q, k, v, mask)
-    return Call(q, k, v, mask, seen, scale)
+    return Call(q, k, v, mask, seen, *options)
 
 
 def _check_seen(seen: Tensor, q: Tensor, k: Tensor, mask: Tensor | None) -> None:

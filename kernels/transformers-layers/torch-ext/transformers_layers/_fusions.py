@@ -1,10 +1,10 @@
 """Each fusion, and beside it a function that says why a call cannot have it."""
 
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ._dependencies import activations, norms
 from ._formulas import activation_of, formula_of, gated_mlp, llama_norm
@@ -32,14 +32,13 @@ def why_not_norm(module: Any, x: Tensor) -> str | None:
         return "it has no weight for each column, or its epsilon is no float"
     if (width := x.shape[-1]) > norms.MAX_WIDTH:
         return f"the width is over {norms.MAX_WIDTH}"
-
-    def stock(x: Tensor, weight: Tensor) -> Any:
-        return type(module).forward(SimpleNamespace(weight=weight, variance_epsilon=eps), x)
-
     # CUDA's `mean` deals a row to more threads with each halving of the number of rows.
-    rows = min(x.numel() // width, _MOST_ROWS)
-    kind = norm, width, rows.bit_length(), eps
-    return why_not_equal(kind, x, [(rows, width), (width,)], partial(norm, eps=eps), stock)
+    rows = 2 ** (min(x.numel() // width, _MOST_ROWS).bit_length() - 1)
+    return why_not_equal(norm, _stock_norm, x, ((rows, width), (width,)), eps)
+
+
+def _stock_norm(x: Tensor, weight: Tensor, eps: float) -> Any:
+    return llama_norm(SimpleNamespace(weight=weight, variance_epsilon=eps), x)
 
 
 def gating(gate: Tensor, value: Tensor, activation: str | None) -> Tensor:
@@ -63,7 +62,10 @@ def why_not_gating(gate: Tensor, value: Tensor, act_fn: nn.Module) -> str | None
         return reason
     if gate.shape != value.shape:
         return "its projections differ in shape"
-    activation, width = activation_of(act_fn), gate.shape[-1]
-    kind, shapes = (gating, width, activation), [(ROWS, width)] * 2
-    fused = partial(gating, activation=activation)
-    return why_not_equal(kind, gate, shapes, fused, lambda x, y: act_fn(x) * y)
+    shapes = ((ROWS, gate.shape[-1]),) * 2
+    return why_not_equal(gating, _stock_gating, gate, shapes, activation_of(act_fn))
+
+
+def _stock_gating(gate: Tensor, value: Tensor, activation: str) -> Tensor:
+    is_silu = activation == "silu"
+    return (functional.silu(gate) if is_silu else functional.gelu(gate, approximate="tanh")) * value

@@ -1,47 +1,51 @@
 """Compares a fusion with stock code, before it first serves a kind of call in this process.
 
-`kernelize` checks nothing, and another GPU or torch may add or round otherwise. The trial draws
-values from a generator of its own, since those of a first call may be all zeros.
+`kernelize` checks nothing, and another GPU or torch may add or round otherwise.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
 
+from ._once import IN_CAPTURE, Once, normal_source, same_bytes
+
 ROWS = 256  # Another order of a sum shows in only some rows.
 
-_verdicts: dict[Hashable, str | None] = {}
+Form = Callable[..., Tensor]
+Shapes = tuple[tuple[int, ...], ...]
 
 
 def why_not_equal(
-    kind: Hashable,
-    like: Tensor,
-    shapes: Sequence[tuple[int, ...]],
-    fused: Callable[..., Tensor],
-    stock: Callable[..., Tensor],
+    fused: Form, stock: Form, like: Tensor, shapes: Shapes, option: Hashable
 ) -> str | None:
     """Says why `fused` may not stand for `stock`, on operands with the dtype and device of `like`.
 
-    They run only in a kind's first call.
+    Both take operands of those shapes, and then the option.
     """
-    if (key := (kind, like.dtype, like.device)) not in _verdicts:
-        if like.is_cuda and torch.cuda.is_current_stream_capturing():
-            return "its first call is inside a CUDA graph's capture"
-        with torch.no_grad():
-            is_equal = all(_same_bytes(fused(*x), stock(*x)) for x in _operands(like, shapes))
-        _verdicts[key] = None if is_equal else "the op has other bytes than stock code here"
-    return _verdicts[key]
+    is_equal = _once(fused, stock, like.device, like.dtype, shapes, option)
+    if is_equal is None:
+        return IN_CAPTURE
+    return None if is_equal else "the op has other bytes than stock code here"
 
 
-def _operands(like: Tensor, shapes: Sequence[tuple[int, ...]]) -> Iterator[list[Tensor]]:
-    """Draws them in float32 too, since a half type hides most changes in a sum's order."""
-    generator = torch.Generator(like.device).manual_seed(0)
-    for dtype in [like.dtype, torch.float32] * math.ceil(ROWS / shapes[0][0]):
-        blank = (like.new_empty(shape, dtype=dtype) for shape in shapes)
-        yield [x.normal_(std=3, generator=generator) for x in blank]
+def _compare(
+    fused: Form,
+    stock: Form,
+    device: torch.device,
+    dtype: torch.dtype,
+    shapes: Shapes,
+    option: object,
+) -> bool:
+    """Tries float32 too, since a half type hides most changes in a sum's order."""
+    normal = normal_source(device, torch.float32)
+    for each in [dtype, torch.float32] * math.ceil(ROWS / shapes[0][0]):
+        operands = [normal(*shape).mul_(3).to(each) for shape in shapes]
+        found, expected = fused(*operands, option), stock(*operands, option)
+        if found.dtype != expected.dtype or not same_bytes(found, expected):
+            return False
+    return True
 
 
-def _same_bytes(a: Tensor, b: Tensor) -> bool:
-    return a.dtype == b.dtype and torch.equal(a.view(torch.uint8), b.view(torch.uint8))
+_once = Once(_compare)

@@ -1,0 +1,1 @@
+../../../_shared/op/_once.py
