@@ -1,0 +1,104 @@
+"""Times whole models whose attention is not plain cuDNN's, beside stock. The weights are random.
+
+    python -m benchmarks.switches [ROWS ...]
+
+With no GPU the models are tiny, and the times mean nothing.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+
+import kernels
+import torch
+import transformers
+
+import samebits
+from samebits.loading import open_registry
+
+from . import forwards, models
+from .race import Call, Settings, race
+from .results import PATCHED, STOCK
+
+Makers = dict[str, Callable[[], Call]]
+
+_QWEN3_4B = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36}
+_TINY_QWEN3 = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "vocab_size": 64}
+
+
+@contextmanager
+def deterministic_wan(settings: Settings) -> Iterator[Makers]:
+    """Wan 1.3B on 32,760 rows in deterministic mode, where torch runs its flash kernel."""
+    op = models.families(open_registry(None))["wan"]
+    wan = models.build(op, settings.device, tiny=settings.tiny)
+    patched = models.twin(wan.model)
+    samebits.patch(patched)
+    call = partial(forwards.forward, given=wan.inputs)
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield {STOCK: partial(call, wan.model), PATCHED: partial(call, patched)}
+    finally:
+        torch.use_deterministic_algorithms(before)
+
+
+@contextmanager
+def kernelized_qwen3(settings: Settings) -> Iterator[Makers]:
+    """Qwen3 4B on 8,192 tokens with all their logits, through `kernelize` and our attention."""
+    sizes, tokens = (_TINY_QWEN3, 32) if settings.tiny else (_QWEN3_4B, 8192)
+    config = transformers.AutoConfig.for_model(
+        "qwen3", num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True, **sizes
+    )
+    automatic: Any = transformers.AutoModelForCausalLM
+    with settings.device:
+        stock = automatic.from_config(config, dtype=torch.bfloat16).eval()
+        ids = torch.randint(config.vocab_size, (1, tokens))
+
+    samebits.register()
+    ours, layers = models.twin(stock), samebits.get_kernel("transformers-layers")
+    ours.set_attn_implementation("samebits")
+    kernels.replace_kernel_forward_from_hub(type(ours.model.layers[0].mlp), "SwiGLUMLP")
+    with kernels.use_kernel_mapping(layers.mapping(), inherit_mapping=False):
+        kernels.kernelize(ours, mode=kernels.Mode.INFERENCE)
+    call = partial(forwards.forward, given={"input_ids": ids, "use_cache": False})
+    yield {STOCK: partial(call, stock), PATCHED: partial(call, ours)}
+
+
+ROWS: dict[str, Callable[[Settings], AbstractContextManager[Makers]]] = {
+    "deterministic-wan": deterministic_wan,
+    "kernelized-qwen3": kernelized_qwen3,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Prints a line for each row. Returns 1 if a byte differs from stock's."""
+    parser = argparse.ArgumentParser("python -m benchmarks.switches", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROWS", help=f"by default {', '.join(ROWS)}")
+    names = parser.parse_args(arguments).rows or list(ROWS)
+    if unknown := sorted(set(names) - set(ROWS)):
+        parser.error(f"there is no row {unknown[0]!r}; expected {' or '.join(ROWS)}")
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    tiny = device.type == "cpu"
+    settings = Settings(device, tiny, backend="", without=(), turns=3, turn_ms=0 if tiny else 500)
+    print(
+        "| Row | Stock, ms | samebits, ms | Over stock | Bytes that differ |\n" + "|---" * 5 + "|"
+    )
+    differs = False
+    for name in names:
+        torch.manual_seed(0)
+        with ROWS[name](settings) as makers:
+            figures = race(makers, settings)
+        stock, ours = figures[STOCK], figures[PATCHED]
+        assert stock.ms is not None
+        assert ours.ms is not None
+        times = f"{stock.ms:.1f} | {ours.ms:.1f} | {ours.ms / stock.ms:.2f}"
+        print(f"| {name} | {times} | {ours.differing_bytes} of {ours.output_bytes} |", flush=True)
+        differs |= bool(ours.differing_bytes)
+    return int(differs)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
