@@ -77,11 +77,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Prints a line for each row. Returns 1 if a byte differs from stock's."""
     parser = argparse.ArgumentParser("python -m benchmarks.switches", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROWS", help=f"by default {', '.join(ROWS)}")
-    names = parser.parse_args(arguments).rows or list(ROWS)
+    parser.add_argument("--tiny", action="store_true", help="use tiny models")
+    options = parser.parse_args(arguments)
+    names = options.rows or list(ROWS)
     if unknown := sorted(set(names) - set(ROWS)):
         parser.error(f"there is no row {unknown[0]!r}; expected {' or '.join(ROWS)}")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    tiny = device.type == "cpu"
+    tiny = options.tiny or device.type == "cpu"
     settings = Settings(device, tiny, backend="", without=(), turns=3, turn_ms=0 if tiny else 500)
     print(
         "| Row | Stock, ms | samebits, ms | Over stock | Bytes that differ |\n" + "|---" * 5 + "|"

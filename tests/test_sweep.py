@@ -288,3 +288,11 @@ def test_results_of_format_1_open_whole(benchmarks, registry):
     path = registry.root / "tests/data/format-1/sweep.jsonl"
     (result,) = benchmarks.results.read(path)
     assert result.model_dump(exclude_none=True) == json.loads(path.read_text())
+
+
+@pytest.mark.slow
+def test_the_switches_benchmark_prints_each_row_with_no_byte_changed(benchmarks, capsys):
+    switches = importlib.import_module("benchmarks.switches")
+    assert switches.main(["--tiny"]) == 0
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
+    assert [(row[0][2:], row[-1].split()[0]) for row in rows] == [(n, "0") for n in switches.ROWS]

@@ -31,8 +31,9 @@ struct EvenTasks {
   }
 };
 
-// A thread block takes a late tile and then its mirror image, so that all turns are equally long. A
-// cluster takes the same tiles of two heads, which have the same keys.
+// A thread block takes a late tile and then an early one, so that all turns are equally long. Of an
+// odd count, the last tile goes with one past the end. A cluster takes the same tiles of two heads,
+// which have the same keys.
 struct CausalTasks {
   static constexpr int kInTurn = 2;
 
@@ -42,9 +43,11 @@ struct CausalTasks {
   }
   static SAMEBITS_DEVICE Place place(const Shape& shape, const ForwardPlan& plan, unsigned task) {
     const unsigned shift = plan.cluster - 1, turn = task / 2 >> shift, turns = plan.per_head / 2;
-    const unsigned early = turn % turns;
+    const int tiles = parts(shape.queries, kTileRows), nth = turn % turns, early = nth - tiles % 2;
     return {shape, (turn / turns << shift) + (task / 2 & shift),
-            static_cast<int>(task % 2 ? early : plan.per_head - 1 - early)};
+            task % 2 == 0 ? tiles - 1 - nth
+            : early < 0   ? tiles
+                          : early};
   }
 };
 
@@ -224,30 +227,23 @@ class ForwardConsumer {
       const auto previous = slot_;
       slot_ = slot_.next();
       visit = keys.next();
-      if constexpr (Op::kTakesHalves) {  // The scores run while the output is rescaled.
-        if (i > 1) softmax.rescale();
-        shared_.v_ring.wait_full(previous);
-        ping_pong_.take();
-        add_product(softmax.out, p.upper, shared_.v[previous.stage], kBlock);
-        dot_rows(scores, q, shared_.k[slot_.stage]);
-        await<1>(softmax.out);
-        softmax.rescale_between();
-        add_product(softmax.out, p.lower, shared_.v[previous.stage]);
-      } else {
-        if (kInStep) ping_pong_.take();
-        dot_rows(scores, q, shared_.k[slot_.stage], row);
-        // For the previous tile, while the scores run. Without lists, the output begins as zeros.
-        if (Op::kHasLists || i > 1) softmax.rescale();
-        shared_.v_ring.wait_full(previous);
-        add_product(softmax.out, p, shared_.v[previous.stage], row);
-      }
-      if (kInStep) ping_pong_.pass();
+      if (kInStep) ping_pong_.take();
+      dot_rows(scores, q, shared_.k[slot_.stage], row);
+      // For the previous tile, while the scores run. Without lists, the output begins as zeros.
+      if (Op::kHasLists || i > 1) softmax.rescale();
+      shared_.v_ring.wait_full(previous);
+      begin_values(softmax, p, previous.stage, row);
+      if (kInStep && !Op::kTakesHalves) ping_pong_.pass();
 
       const auto of_tile = logits(visit);
       await<1>(scores);
       release(shared_.k_ring, slot_);
       const auto map = of_tile(scores);
       softmax.update_max(scores, map);
+      if constexpr (Op::kTakesHalves) {  // The first half's product has run beside that.
+        ping_pong_.pass();
+        end_values(softmax, p, previous.stage);
+      }
       auto tile = softmax.exponentiate(scores, map);
       // ptxas moves an await up to the last branch, which would put it before the exponentials.
       // This wait is a branch.
@@ -260,17 +256,28 @@ class ForwardConsumer {
 
     softmax.rescale();
     shared_.v_ring.wait_full(slot_);
-    if constexpr (Op::kTakesHalves) {
-      add_product(softmax.out, p.upper, shared_.v[slot_.stage], kBlock);
-      await<0>(softmax.out);
-      softmax.rescale_between();
-      add_product(softmax.out, p.lower, shared_.v[slot_.stage]);
-    } else {
-      add_product(softmax.out, p, shared_.v[slot_.stage], row);
-    }
+    begin_values(softmax, p, slot_.stage, row);
+    if constexpr (Op::kTakesHalves) end_values(softmax, p, slot_.stage);
     await<0>(softmax.out);
     release(shared_.v_ring, slot_);
     slot_ = slot_.next();
+  }
+
+  // Issues the product with the values, or with their upper half.
+  template <typename Weights>
+  SAMEBITS_DEVICE void begin_values(Softmax& softmax, Weights& p, int stage, int row) {
+    if constexpr (Op::kTakesHalves) {
+      add_product(softmax.out, p.upper, shared_.v[stage], kBlock);
+    } else {
+      add_product(softmax.out, p, shared_.v[stage], row);
+    }
+  }
+
+  template <typename Halves>
+  SAMEBITS_DEVICE void end_values(Softmax& softmax, Halves& p, int stage) {
+    await<0>(softmax.out);
+    rescale_rows(softmax.out, p.between);
+    add_product(softmax.out, p.lower, shared_.v[stage]);
   }
 
   SAMEBITS_DEVICE void attend_list(Softmax& softmax, const Queries& q, const Place& place,

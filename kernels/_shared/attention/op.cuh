@@ -57,7 +57,7 @@ struct DenseOp : Attention {
   // Whether a tile of queries visits only the keys up to its own, so that later ones take longer.
   static constexpr bool kCausal = false;
   // Whether the softmax takes a tile in two steps, its upper half first, as only Hopper's forward
-  // can. Then it has rescale_between(), which comes between their products with v.
+  // can. Then its operand is `upper`, `lower`, and the correction `between` their products with v.
   static constexpr bool kTakesHalves = false;
 
   // Those that the tile of queries from `first_query` on visits.

@@ -17,6 +17,11 @@ SAMEBITS_DEVICE void hide_later_keys(Accumulator<N>& tile, int first_row, int fi
   });
 }
 
+// Where a tile of queries stops. One that lies past the end has no output, and visits one tile.
+SAMEBITS_DEVICE int causal_stop(const Shape& shape, int first_query) {
+  return first_query < shape.queries ? min(first_query + kTileRows, shape.keys) : 1;
+}
+
 // Rounded as cuDNN rounds it, which is as with no mask.
 template <typename T, int kHeadSize>
 struct CausalOp : PlainOp<T, kHeadSize> {
@@ -24,7 +29,7 @@ struct CausalOp : PlainOp<T, kHeadSize> {
 
   template <int N>
   SAMEBITS_DEVICE KeyRange<N> keys(const Place&, int first_query) const {
-    return {0, min(first_query + N, this->shape.keys)};
+    return {0, causal_stop(this->shape, first_query)};
   }
 
   SAMEBITS_DEVICE Meeting meeting(const Place&, int first_query, int first_key) const {

@@ -5,14 +5,20 @@
 //   p = 2^(r(c * score) - r(c * new_max)),  row_sum = fma(row_sum, correction, p[0]) + p[1] + ...
 //   out = out * correction + p @ v
 //
-// where c = r(scale * log2(e)), r() rounds to fp32, and p is rounded to T for the product. Each lane
-// sums its own p in the order of the columns. At the end the output is multiplied by the exact
+// where c = r(scale * log2(e)), r() rounds to fp32, and p is rounded to T for the product. Each
+// lane sums its own p in the order of the columns. At the end the output is multiplied by the exact
 // reciprocal of the quad's sum.
 #pragma once
 
 #include "causal.cuh"
 
 namespace samebits {
+
+// As power_of_two(), but a result may be subnormal, as in the backend. It takes four instructions.
+SAMEBITS_DEVICE float gradual_power_of_two(float x) {
+  asm volatile("ex2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 
 // It has the members of OnlineSoftmax, and takes each tile in kSteps, from its end.
 template <typename T, int kHeadSize, int kSteps>
@@ -24,6 +30,7 @@ class FlashSoftmax {
  public:
   struct Halves {
     Operand<kKeys / 16> upper, lower;
+    float between[2];
   };
 
   Accumulator<kHeadSize> out{};
@@ -37,33 +44,26 @@ class FlashSoftmax {
       const int s = i / 2, r = i % 2;
       const float new_max = fmaxf(row_max_[r], largest[s][r]);
       const float finite = new_max == -INFINITY ? 0 : new_max;  // No key has been seen yet.
-      correction_[s][r] = power_of_two(map.logit(r, row_max_[r] - finite));
+      correction_[s][r] = gradual_power_of_two(map.logit(r, row_max_[r] - finite));
       max_logit_[s][r] = map.logit(r, finite);
       row_max_[r] = new_max;
     }
   }
 
   SAMEBITS_DEVICE void rescale() { rescale_rows(out, correction_[0]); }
-  SAMEBITS_DEVICE void rescale_between() { rescale_rows(out, correction_[1]); }
 
   SAMEBITS_DEVICE Scores exponentiate(const Scores& tile, const RoundedScale& map) {
-    Scores p;
-#pragma unroll
-    for (int s = 0; s < kSteps; ++s) {
-      step(tile, s).for_each([&](float score, int r, int column, int i) {
-        const float x = power_of_two(map.logit_less(r, score, max_logit_[s][r]));
-        row_sum_[r] = column ? row_sum_[r] + x : fmaf(row_sum_[r], correction_[s][r], x);
-        p.at[start_of(s) + i] = x;
-      });
-    }
-    return p;
+    if (__builtin_expect(may_underflow(tile, map), false)) return powers<true>(tile, map);
+    return powers<false>(tile, map);
   }
 
-  static SAMEBITS_DEVICE auto operand(const Scores& p) {
+  SAMEBITS_DEVICE auto operand(const Scores& p) const {
     if constexpr (kSteps == 1) {
       return p.template rounded<T>();
     } else {
-      return Halves{step(p, 0).template rounded<T>(), step(p, 1).template rounded<T>()};
+      return Halves{step(p, 0).template rounded<T>(),
+                    step(p, 1).template rounded<T>(),
+                    {correction_[1][0], correction_[1][1]}};
     }
   }
 
@@ -88,6 +88,37 @@ class FlashSoftmax {
   struct Unscaled {
     SAMEBITS_DEVICE float logit(int, float x) const { return x; }
   };
+
+  // Whether a weight of the warp's may be subnormal. In float16 that would round to 0 all the same.
+  // As unsigned bits, the most negative score is the largest.
+  SAMEBITS_DEVICE bool may_underflow(const Scores& tile, const RoundedScale& map) const {
+    if constexpr (!std::is_same_v<T, BFloat16>) return false;
+    const auto bits = [&](int i) { return __float_as_uint(tile.at[i]); };
+    unsigned chains[] = {__float_as_uint(-0.f), __float_as_uint(-0.f)};
+#pragma unroll
+    for (int i = 0; i < tile.kSize; i += 2) {
+      chains[i / 2 % 2] = __vimax3_u32(chains[i / 2 % 2], bits(i), bits(i + 1));
+    }
+    const auto margin = [&](int r) {
+      return map.logit_less(r, __uint_as_float(chains[r]), max_logit_[kSteps - 1][r]);
+    };
+    return __any_sync(kAllLanes, fminf(margin(0), margin(1)) < FLT_MIN_EXP - 1);
+  }
+
+  template <bool kGradual>
+  SAMEBITS_DEVICE Scores powers(const Scores& tile, const RoundedScale& map) {
+    Scores p;
+#pragma unroll
+    for (int s = 0; s < kSteps; ++s) {
+      step(tile, s).for_each([&](float score, int r, int column, int i) {
+        const float logit = map.logit_less(r, score, max_logit_[s][r]);
+        const float x = kGradual ? gradual_power_of_two(logit) : power_of_two(logit);
+        row_sum_[r] = column ? row_sum_[r] + x : fmaf(row_sum_[r], correction_[s][r], x);
+        p.at[start_of(s) + i] = x;
+      });
+    }
+    return p;
+  }
 
   // 1 / x, correctly rounded for x from 2^-126 to 2^126. The operator would call a subroutine for
   // the rest, and a call makes ptxas serialise the kernel's products.
@@ -132,8 +163,7 @@ struct FlashOp : DenseOp<T, kHeadSize> {
 
   template <int N>
   SAMEBITS_DEVICE KeysDownwards keys(const Place&, int first_query) const {
-    const int keys = this->shape.keys;
-    return KeysDownwards(kCausal ? min(first_query + kTileRows, keys) : keys);
+    return KeysDownwards(kCausal ? causal_stop(this->shape, first_query) : this->shape.keys);
   }
 
   template <int N>

@@ -4,7 +4,8 @@
 
 namespace samebits::portable {
 
-void run_backward(const Attention& job, const Hiding& hiding, const Gradients& grads, void* stream) {
+void run_backward(const Attention& job, const Hiding& hiding, const Gradients& grads,
+                  void* stream) {
   dispatch_op(job, hiding, [&](const auto& op) { backward(op, grads, stream); });
 }
 

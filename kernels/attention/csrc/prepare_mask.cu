@@ -19,45 +19,58 @@ constexpr int kAllHidden = 1, kAllZeros = 2, kShowsAKey = 4, kUnwritten = 8;
 
 constexpr int kTileThreads = Mask::kSquaresInTile * kWarp;
 
-// A thread block takes a tile, and a warp a row of its squares.
+// In both of the kernels that lay a mask out, a thread block takes a tile, and a warp a row of its
+// squares. Past the ends they repeat the last queries and keys, which changes no trait.
+class OwnSquares {
+ public:
+  const int first_key;
+
+  SAMEBITS_DEVICE OwnSquares(const GivenMask& given, const Mask& mask)
+      : first_key(blockIdx.x % mask.key_tiles * kTileRows), given_(given), mask_(mask) {
+    const int row_of_tiles = blockIdx.x / mask.key_tiles;
+    slice_ = row_of_tiles / mask.distinct_tiles();
+    row_ = row_of_tiles % mask.distinct_tiles() * Mask::kSquaresInTile + warp_id();
+  }
+
+  // One of the lane's two rows of the given mask.
+  SAMEBITS_DEVICE const char* given_row(int r, int queries) const {
+    const int query = min(own_row(row_ * Mask::kSquare, r), queries - 1);
+    return given_.data + slice_ / mask_.heads * given_.strides[0] +
+           slice_ % mask_.heads * given_.strides[1] + query * given_.strides[2];
+  }
+
+  // Notes the traits that every lane has found. Returns whether the squares are to be written.
+  SAMEBITS_DEVICE bool agree(bool hidden, bool zeros, bool shows) const {
+    const auto all = [](bool holds, int trait) { return __syncthreads_and(holds) ? trait : 0; };
+    int traits = all(hidden, kAllHidden) | all(zeros, kAllZeros) | all(shows, kShowsAKey);
+    if (traits & kAllHidden && given_.is_boolean && !mask_.per_key) traits |= kUnwritten;
+    if (threadIdx.x == 0) mask_.traits[blockIdx.x] = traits;
+    if (threadIdx.x == 0 && blockIdx.x == 0) *mask_.has_extremes = false;
+    return !(traits & kUnwritten);
+  }
+
+  SAMEBITS_DEVICE MaskWords& operator[](int s) const {
+    return *own_words(mask_, slice_, row_, first_key / Mask::kSquare + s);
+  }
+
+ private:
+  const GivenMask& given_;
+  const Mask& mask_;
+  int slice_, row_;
+};
+
 template <typename T>
 __global__ void pack_kernel(const Shape shape, const GivenMask given, const Mask mask) {
-  const int key_tile = blockIdx.x % mask.key_tiles, row_of_tiles = blockIdx.x / mask.key_tiles;
-  const int slice = row_of_tiles / mask.distinct_tiles();
-  const int square_row = row_of_tiles % mask.distinct_tiles() * Mask::kSquaresInTile + warp_id();
-  const char* data =
-      given.data + slice / mask.heads * given.strides[0] + slice % mask.heads * given.strides[1];
-  const int first_key = key_tile * kTileRows;
-
-  // Past the ends it repeats the last query and key, which changes no trait.
+  const OwnSquares squares(given, mask);
+  const char* rows[] = {squares.given_row(0, shape.queries), squares.given_row(1, shape.queries)};
   Accumulator<kTileRows> entries;
   const auto read_all = [&](auto read) {
     entries.for_each([&](float& x, int r, int column, int) {
-      const int query = min(own_row(square_row * Mask::kSquare, r), shape.queries - 1);
-      const int key = min(first_key + own_column() + column, shape.keys - 1);
-      x = read(data + query * given.strides[2] + key * given.strides[3]);
+      const int key = min(squares.first_key + own_column() + column, shape.keys - 1);
+      x = read(rows[r] + key * given.strides[3]);
     });
   };
-  if (given.is_boolean && !mask.per_key && given.strides[3] == 1 &&
-      first_key + kTileRows <= shape.keys &&
-      (reinterpret_cast<uintptr_t>(data) | given.strides[2]) % sizeof(uint4) == 0) {
-    // The usual dense mask goes through shared memory, in wide loads. A row is padded by one.
-    constexpr int kLoads = kTileRows / sizeof(uint4);
-    __shared__ uint4 staged[kTileRows][kLoads + 1];
-    const int first_query = row_of_tiles % mask.distinct_tiles() * kTileRows;
-#pragma unroll
-    for (int first = 0; first < kTileRows; first += kTileThreads / kLoads) {
-      const int row = first + threadIdx.x / kLoads, part = threadIdx.x % kLoads;
-      const char* from = data + min(first_query + row, shape.queries - 1) * given.strides[2];
-      staged[row][part] = __ldg(reinterpret_cast<const uint4*>(from + first_key) + part);
-    }
-    __syncthreads();
-    const int first_row = warp_id() * Mask::kSquare;
-    entries.for_each([&](float& x, int r, int column, int) {
-      const char* row = reinterpret_cast<const char*>(staged[own_row(first_row, r)]);
-      x = row[own_column() + column] ? 0 : mask.hidden;
-    });
-  } else if (given.is_boolean) {
+  if (given.is_boolean) {
     read_all([&](const char* entry) { return *entry ? 0 : mask.hidden; });
   } else {
     read_all([&](const char* entry) { return float(*reinterpret_cast<const T*>(entry)); });
@@ -69,20 +82,55 @@ __global__ void pack_kernel(const Shape shape, const GivenMask given, const Mask
     hidden &= x <= kHiddenUpTo, zeros &= x == 0, largest[r] = fmaxf(largest[r], x);
   });
   const bool shows = fminf(quad_max(largest[0]), quad_max(largest[1])) >= kInSightFrom;
-  const auto all = [](bool holds, int trait) { return __syncthreads_and(holds) ? trait : 0; };
-  int traits = all(hidden, kAllHidden) | all(zeros, kAllZeros) | all(shows, kShowsAKey);
-  if (traits & kAllHidden && given.is_boolean && !mask.per_key) {
-    traits |= kUnwritten;
-  } else {
-    const auto words = entries.rounded<T>();
+  if (!squares.agree(hidden, zeros, shows)) return;
+  const auto words = entries.rounded<T>();
 #pragma unroll
-    for (int s = 0; s < Mask::kSquaresInTile; ++s) {
-      *own_words(mask, slice, square_row, key_tile * Mask::kSquaresInTile + s) =
-          same_bits<MaskWords>(words.at[s]);
-    }
+  for (int s = 0; s < Mask::kSquaresInTile; ++s) squares[s] = same_bits<MaskWords>(words.at[s]);
+}
+
+// The usual dense mask, whose rows are whole, aligned loads of booleans.
+bool has_whole_loads(const Shape& shape, const GivenMask& given, const Mask& mask) {
+  const auto [of_batch, of_head, of_query, of_key] = given.strides;
+  const auto offsets = reinterpret_cast<intptr_t>(given.data) | of_batch | of_head | of_query;
+  return given.is_boolean && !mask.per_key && of_key == 1 &&
+         (offsets | shape.keys) % sizeof(uint4) == 0;
+}
+
+// Gathers 16 booleans into as many bits. The product moves the low bit of each byte to the top.
+SAMEBITS_DEVICE uint32_t bits_at(const char* from) {
+  const auto words = same_bits<Pack<uint32_t, 4>>(__ldg(reinterpret_cast<const uint4*>(from)));
+  uint32_t bits = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) bits |= __vsetne4(words.at[i], 0) * 0x10204080u >> 28 << 4 * i;
+  return bits;
+}
+
+// For such a mask. Each lane of a quad holds 32 keys of the quad's two rows, as bits.
+template <typename T>
+__global__ void pack_bits_kernel(const Shape shape, const GivenMask given, const Mask mask) {
+  constexpr int kSquare = Mask::kSquare;
+  const OwnSquares squares(given, mask);
+  const int first = squares.first_key + lane_id() % 4 * 2 * kSquare, last = shape.keys - kSquare;
+  uint32_t bits[2];
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const char* row = squares.given_row(r, shape.queries);
+    bits[r] = bits_at(row + min(first, last)) | bits_at(row + min(first + kSquare, last))
+                                                    << kSquare;
   }
-  if (threadIdx.x == 0) mask.traits[blockIdx.x] = traits;
-  if (threadIdx.x == 0 && blockIdx.x == 0) *mask.has_extremes = false;
+  const bool shows = quad_max(int{bits[0] != 0}) & quad_max(int{bits[1] != 0});
+  if (!squares.agree((bits[0] | bits[1]) == 0, (bits[0] & bits[1]) == ~0u, shows)) return;
+#pragma unroll
+  for (int s = 0; s < Mask::kSquaresInTile; ++s) {
+    MaskWords words;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t of_two_squares = __shfl_sync(kAllLanes, bits[i % 2], s / 2, 4);
+      const uint32_t pair = of_two_squares >> (s % 2 * kSquare + i / 2 * 8 + own_column());
+      words.at[i] = narrow<T>(pair & 1 ? 0 : mask.hidden, pair & 2 ? 0 : mask.hidden);
+    }
+    squares[s] = words;
+  }
 }
 
 // Looks for extreme values, if any tile could be skipped. A third of the thread blocks takes each
@@ -90,11 +138,12 @@ __global__ void pack_kernel(const Shape shape, const GivenMask given, const Mask
 template <typename T>
 __global__ void __launch_bounds__(kTileThreads, 4)
     extremes_kernel(const Attention job, const Mask mask) {
-  bool hides = false;
-  for (int64_t tile = threadIdx.x; tile < mask.tiles() && !hides; tile += kTileThreads) {
-    hides = mask.traits[tile] & kAllHidden;
+  int traits = 0;
+#pragma unroll 4
+  for (int64_t tile = threadIdx.x; tile < mask.tiles(); tile += kTileThreads) {
+    traits |= mask.traits[tile];
   }
-  if (!__syncthreads_or(hides)) return;
+  if (!__syncthreads_or(traits & kAllHidden)) return;
 
   constexpr int N = kPackSize<T>, kAtOnce = 8;
   const Shape& shape = job.shape;
@@ -108,7 +157,9 @@ __global__ void __launch_bounds__(kTileThreads, 4)
 
   bool ordinary = true;
   for (int64_t task = blockIdx.x / 3; task < shape.all_heads() * per_head; task += gridDim.x / 3) {
-    const Place place = Place::of(shape, per_head, static_cast<unsigned>(task));
+    // Heads vary fastest, since a projection leaves those of a row side by side.
+    const unsigned nth = task, heads = shape.all_heads();
+    const Place place(shape, nth % heads, nth / heads);
     const Rows rows = place.in(x, count);
     Pack<T, N> loaded[kAtOnce];
 #pragma unroll
@@ -184,8 +235,9 @@ void prepare_mask(const Attention& job, const GivenMask& given, const Mask& mask
   const int one_wave = 4 * current_device_has(cudaDevAttrMultiProcessorCount) / 3 * 3;
   dispatch_half(job.dtype, [&](auto element) {
     using T = decltype(element);
-    launch(mask.tiles(), mask.per_key ? kWarp : kTileThreads)(pack_kernel<T>, job.shape, given,
-                                                              mask);
+    const auto pack =
+        has_whole_loads(job.shape, given, mask) ? pack_bits_kernel<T> : pack_kernel<T>;
+    launch(mask.tiles(), mask.per_key ? kWarp : kTileThreads)(pack, job.shape, given, mask);
     launch(one_wave, kTileThreads)(extremes_kernel<T>, job, mask);
     launch(mask.slices() * mask.query_tiles, kWarp)(summary_kernel<T>, job.shape, mask);
   });

@@ -93,7 +93,8 @@ def backend_to_equal(call: Call, even_if_slower: bool) -> int | str:
     batch, heads, queries, size = q.shape
     keys, processors = k.shape[2], gpu.multi_processor_count
     if not even_if_slower:
-        if batch * heads * ((queries + _TILE - 1) // _TILE) < processors or keys <= 2 * _TILE:
+        tiles, few_keys = (queries + _TILE - 1) // _TILE, (3 if is_causal else 2) * _TILE
+        if batch * heads * tiles < processors or keys <= few_keys:
             return "torch's kernel is as fast on so few queries or keys"
         if mask is not None and is_dense(mask) and 4 * _count_masks(mask) > batch * heads:
             return "torch's kernel is as fast under a dense mask that fewer than four heads share"

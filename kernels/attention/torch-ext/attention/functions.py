@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ._choice import Call, backend_for, backend_to_equal, why_not_kernels
 from ._op import in_graph, our_forward, with_our_backward
-from ._sdpa import MATH, autocast, usual_backend
+from ._sdpa import CUDNN, MATH, autocast, usual_backend
 from ._stock import stock_attention
 from ._torch import in_forward_mode
 from ._trial import Recipe, decide
@@ -110,6 +110,10 @@ def _run(
 ) -> Tensor:
     q, k, v, mask = call[:4]
     has_grad = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
+    # Our backward repeats grouped keys for each head, and so loses more than the forward gains.
+    may_lose = has_grad and not (repeatable or even_if_slower) and k.shape[1] != q.shape[1]
+    if may_lose and usual_backend(q, k, v, mask) == CUDNN:
+        return stock_attention(call)
     if torch.compiler.is_compiling():
         backend = usual_backend(q, k, v, mask)
         if repeatable and backend != MATH and (has_grad or torch.compiler.is_exporting()):
