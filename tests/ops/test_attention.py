@@ -307,7 +307,8 @@ def test_causal_calls_and_grouped_heads_at_any_shape(
 @pytest.mark.usefixtures("on_hopper")
 def test_a_causal_step_with_grouped_heads_may_be_compiled_or_captured(op, backend):
     tensors = normals("cuda", (1, 24, 1400, 1400), group=4)
-    attend, graph = partial(op.attention, is_causal=True, enable_gqa=True), torch.cuda.CUDAGraph()
+    attend = partial(op.attention, is_causal=True, enable_gqa=True, repeatable=True)
+    graph = torch.cuda.CUDAGraph()
     torch.compiler.reset()
     compiled = torch.compile(attend, fullgraph=True, backend="aot_eager")
     with sdpa_kernel(getattr(SDPBackend, backend)):
@@ -317,6 +318,33 @@ def test_a_causal_step_with_grouped_heads_may_be_compiled_or_captured(op, backen
             found = with_gradients(attend, *tensors)
     graph.replay()
     assert (all(map(same_bytes, found, expected)), launches) == (True, 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.usefixtures("on_hopper")
+def test_training_with_grouped_heads_keeps_cudnns_faster_step_and_may_be_captured(op):
+    tensors, graph = normals("cuda", (1, 24, 1400, 1400), group=4), torch.cuda.CUDAGraph()
+    attend = partial(op.attention, is_causal=True, enable_gqa=True)
+    expected = with_gradients(partial(sdpa, is_causal=True, enable_gqa=True), *tensors)
+    assert ours_ran(partial(attend, *tensors[:3]))[1] == 1
+    assert ours_ran(partial(with_gradients, attend, *tensors))[1] == 0
+    with torch.cuda.graph(graph):
+        found = with_gradients(attend, *tensors)
+    graph.replay()
+    assert same_bytes(found[0], expected[0])
+    assert max(map(error, found, (x.double() for x in expected))) < 0.004
+
+
+@pytest.mark.gpu
+def test_the_portable_forward_gives_a_causal_call_its_log_sum_exp(op):
+    """torch's efficient backend returns none, so our forward runs for the backward's sake."""
+    tensors = normals("cuda", (1, 2, 300, 300))
+    ours = partial(op.attention, is_causal=True, repeatable=True, portable=True)
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        found = with_gradients(ours, *tensors)
+    exact = with_gradients(partial(sdpa, is_causal=True), *(x.double() for x in tensors))
+    assert max(map(error, found, exact)) < 0.004
 
 
 @pytest.mark.gpu

@@ -187,6 +187,18 @@ def hidden_extreme(name: str, value: float) -> Case:
     return replace(padded, make=make)
 
 
+def underflowing(label: str, size: int) -> Case:
+    """Makes a case with scores far apart and zeros in v, so that subnormal weights show."""
+    name = f"flash, subnormal weights, {label}, heads of {size}"
+    plain = flash(name, (2, 1536 // size, 1400, 1333), dtype=DTYPES[label], size=size)
+
+    def make(draw: Draw) -> Arguments:
+        given = plain.make(draw)
+        return given | {"q": 60 * given["q"], "v": given["v"].where(given["v"].abs() > 1, 0)}
+
+    return replace(plain, make=make)
+
+
 def sequence_first(x: Tensor) -> Tensor:
     return x.permute(2, 0, 1, 3).contiguous().permute(1, 2, 0, 3)
 
@@ -239,6 +251,7 @@ ATTENTION = Function(
         case(
             "torch's forward", (1, 3, 700, 500), "a band", options={"repeatable": True}, full=True
         ),
+        real("a random mask in whole loads", (2, 12, 1400, 1328), "a random mask"),
         real("grouped heads", (2, 12, 1400, 1333), group=3),
         real("causal, 32 over 8 x 8192", (1, 32, 8192, 8192), "causal", group=4),
         real("few queries", (8, 256, 16, 2048)),
@@ -335,6 +348,7 @@ SDPA = Function(
                 ("no mask", "causal"), DTYPES.items(), (64, 128)
             )
         ),
+        *(underflowing(label, size) for label, size in product(DTYPES, (64, 128))),
         flash("flash, a scale", (1, 24, 1400, 1400), options=FLASH | {"scale": 0.9}),
         flash("flash, split keys", (1, 12, 1024, 8192)),
         flash("flash, grouped heads", (2, 12, 1400, 1333), group=3),
