@@ -16,6 +16,7 @@ from patched import count_ops, patch, same, weight_gradients
 from snippet_names import flux, flux_inputs, normal
 from spied_attention import attended  # noqa: F401
 from tiny_language import generated_logits, language_model, prompts, training_step
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import samebits
 from samebits.patching.binding import binding_of
@@ -138,6 +139,27 @@ def test_generation_has_the_bytes_of_sdpa(calls, kind, sizes, padded, device):
         generate = partial(generated_logits, cache_implementation=cache)
         assert same(*(generate(each, prompts(device, padded)) for each in (model, stock)))
     assert len(calls) == 2 * 2, "each layer's prompt; a single query goes straight to torch"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION])
+@torch.no_grad()
+def test_a_large_call_on_hopper_runs_our_kernel_through_either_switch(backend):
+    if torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("our forward is for Hopper")
+    sizes = {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
+    model = language_model("qwen3", "cuda", **sizes)
+    ids, qkv = torch.arange(1000, device="cuda")[None] % 64, normal(3, 1, 1000, 24, 128).cuda()
+
+    def outputs(of_transformers, of_diffusers):
+        model.set_attn_implementation(of_transformers)
+        return model(ids).logits, dispatch_attention_fn(*qkv, backend=of_diffusers)
+
+    with sdpa_kernel(backend):
+        expected = outputs("sdpa", "native")
+        outputs("samebits", "samebits")  # It has the trials.
+        found, ran = count_ops(partial(outputs, "samebits", "samebits"), ["attention_forward"])
+    assert (all(map(same, found, expected)), ran) == (True, {"attention_forward": 3})
 
 
 @pytest.mark.parametrize("padded", [False, True])

@@ -18,6 +18,8 @@ from spied_attention import attended  # noqa: F401
 from tiny_language import generated_logits, language_model, prompts, training_step
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
+from samebits.build import build, install
+
 OPS = ["norm_modulate", "gated_activation", "rotate"]
 
 
@@ -123,6 +125,30 @@ def test_use_kernels_keeps_the_layers_through_a_change_of_mode_and_takes_them_ou
         assert (same(found, expected), ran) == (True, [5, 0, 2])
     model.set_use_kernels(False)
     assert fusions(partial(logits, model))[1] == [0, 0, 0]
+
+
+@pytest.mark.gpu
+def test_a_kernel_config_finds_the_layers_by_name_in_a_folder_of_builds(
+    registry, tmp_path, monkeypatch
+):
+    """transformers takes such names only for a GPU."""
+    package = registry.op("transformers-layers").package
+    folders = {each.repo_id: tmp_path / each.name for each in (*package.dependencies, package)}
+    for each in (*package.dependencies, package):
+        install(build(each, "cuda"), folders[each.repo_id])
+    monkeypatch.setenv("LOCAL_KERNELS", ":".join(f"{repo}={to}" for repo, to in folders.items()))
+    hooks = {"RMSNorm": "RMSNorm", "rotary_pos_emb": "apply_rotary_transformers"}
+    names = {hook: (f"{package.repo_id}:{name}", {"version": 1}) for hook, name in hooks.items()}
+    stock = language_model("llama", "cuda")
+    stock.save_pretrained(tmp_path / "model")
+    load = partial(transformers.AutoModelForCausalLM.from_pretrained, device_map="cuda")
+    config = transformers.KernelConfig(names, inherit_mapping=False)
+    model = load(tmp_path / "model", use_kernels=True, kernel_config=config)
+    found, ran = fusions(partial(logits, model))
+    assert (same(found, logits(load(tmp_path / "model", use_kernels=False))), ran) == (
+        True,
+        [5, 0, 2],
+    )
 
 
 def test_lora_and_checkpointing_keep_the_fusions(kernelized):
