@@ -53,7 +53,7 @@ def _attend(
     enable_gqa: bool = False,
 ) -> Any:
     tensors = query, key, value, attn_mask
-    options = {"is_causal": is_causal, "scale": scale, "enable_gqa": enable_gqa}
+    options: dict[str, Any] = {"is_causal": is_causal, "scale": scale, "enable_gqa": enable_gqa}
     if dropout_p:
         return STOCK_ATTENTION(*tensors, dropout_p, **options)
     return _ops[SDPA.op].attention(*tensors, **options)
