@@ -16,6 +16,7 @@ from patched import count_ops, patch, same, weight_gradients
 from snippet_names import flux, flux_inputs, normal
 from spied_attention import attended  # noqa: F401
 from tiny_language import generated_logits, language_model, prompts, training_step
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import samebits
 from samebits.patching.binding import binding_of
@@ -66,7 +67,7 @@ def test_the_backend_has_natives_bytes_and_strides(calls, options, device):
     with attention_backend("samebits"):
         found = seeded(attend)
     assert (same(found, expected), found.stride()) == (True, expected.stride())
-    assert len(calls) == {"is_causal", "dropout_p", "enable_gqa"}.isdisjoint(options)
+    assert len(calls) == ("dropout_p" not in options)
 
 
 def test_only_the_model_that_is_given_the_backend_takes_it_and_trains_as_before(calls):
@@ -137,8 +138,28 @@ def test_generation_has_the_bytes_of_sdpa(calls, kind, sizes, padded, device):
     for cache in (None, "static"):
         generate = partial(generated_logits, cache_implementation=cache)
         assert same(*(generate(each, prompts(device, padded)) for each in (model, stock)))
-    has_mask = padded or kind == "mistral"  # Causal calls and single queries go straight to torch.
-    assert len(calls) == 2 * 2 * has_mask
+    assert len(calls) == 2 * 2, "each layer's prompt; a single query goes straight to torch"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION])
+@torch.no_grad()
+def test_a_large_call_on_hopper_runs_our_kernel_through_either_switch(backend):
+    if torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("our forward is for Hopper")
+    sizes = {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
+    model = language_model("qwen3", "cuda", **sizes)
+    ids, qkv = torch.arange(1000, device="cuda")[None] % 64, normal(3, 1, 1000, 24, 128).cuda()
+
+    def outputs(of_transformers, of_diffusers):
+        model.set_attn_implementation(of_transformers)
+        return model(ids).logits, dispatch_attention_fn(*qkv, backend=of_diffusers)
+
+    with sdpa_kernel(backend):
+        expected = outputs("sdpa", "native")
+        outputs("samebits", "samebits")  # It has the trials.
+        found, ran = count_ops(partial(outputs, "samebits", "samebits"), ["attention_forward"])
+    assert (all(map(same, found, expected)), ran) == (True, {"attention_forward": 3})
 
 
 @pytest.mark.parametrize("padded", [False, True])
@@ -149,7 +170,7 @@ def test_a_training_step_has_the_bytes_of_sdpa(calls, padded, dropout):
     model.set_attn_implementation("samebits")
     model.gradient_checkpointing_enable()
     assert all(map(same, training_step(model, prompts(padded=padded)), expected))
-    assert len(calls) == 2 * 2 * (padded and not dropout)
+    assert len(calls) == 2 * 2 * (not dropout)
 
 
 def test_an_encoder_and_decoder_with_a_position_bias_have_the_bytes_of_sdpa(calls):
