@@ -111,12 +111,12 @@ def test_a_request_keeps_its_pixels_and_fusions_and_makes_each_table_once(scene,
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_a_step_reads_back_no_more_for_more_blocks(scene, monkeypatch, mode):
+def test_a_step_reads_back_no_more_for_more_blocks(scene, device, monkeypatch, mode):
     s = scene("qwen-image")
     for pipeline in (s.pipeline, s.stock):
         blocks = pipeline.transformer.transformer_blocks
         blocks.extend(copy.deepcopy(blocks[0]) for _ in range(4))
-    samebits.place(s.pipeline, max_memory=size_of(s.pipeline.transformer) * 3 // 4)
+    samebits.place(s.pipeline, size_of(s.pipeline.transformer) * 3 // 4, device=device)
     assert s.agrees(num_inference_steps=3)
     assert len(tabled(s.pipeline.transformer)) >= 12
     reads, read = [], tables._bytes_of
