@@ -30,8 +30,9 @@ from .race import Outputs, compared, outputs_of
 
 _PROMPTS = ("encoder_hidden_states", "pooled_projections")
 _HOST = torch.device("cpu")
+_WARM_UP_STEPS = 4
 
-Ask = Callable[[int], object]  # Runs a request. Each number stands for another prompt.
+Ask = Callable[[int, int], object]  # Runs a request with a prompt's number, for so many steps.
 Row = dict[str, str]
 
 
@@ -44,8 +45,8 @@ class Loop:
         self._inputs, self._steps = inputs, steps
         self._call_of = forwards.step if trains else forwards.forward
 
-    def __call__(self, prompt: int) -> list[object]:
-        """Returns the outputs of every step."""
+    def __call__(self, prompt: int, stop: int) -> list[object]:
+        """Returns the outputs of the steps before `stop`."""
         given = {
             name: x.roll(prompt, -1) if name in _PROMPTS else x for name, x in self._inputs.items()
         }
@@ -54,7 +55,7 @@ class Loop:
         unit = 1000 if like.max() <= 1 else 1
         self.scheduler.set_timesteps(self._steps, device=like.device)
         outputs = []
-        for timestep in self.scheduler.timesteps:
+        for timestep in self.scheduler.timesteps[:stop]:
             given[name] = (timestep.expand(like.shape).to(like.dtype) / unit).to(like.dtype)
             outputs.append(self._call_of(self.components["transformer"], given)())
         return outputs
@@ -122,9 +123,10 @@ class Trial:
         return loop, loop
 
     def timed(self, ask: Ask) -> Row:
-        ask(0)
+        ask(0, _WARM_UP_STEPS)
         returned: list[object] = []
-        ms = wall_ms(lambda: returned.append(ask(1)), self.device) / self.options.steps
+        steps = self.options.steps
+        ms = wall_ms(lambda: returned.append(ask(1, steps)), self.device) / steps
         outputs = outputs_of(returned)
         self._expected = self._expected or outputs
         differing = compared(ms, None, outputs, self._expected).differing_bytes

@@ -33,21 +33,26 @@ def patterns(transformer: Pattern, device: torch.device, *, tiny: bool) -> dict[
 
 def requests(
     components: dict[str, Any], device: torch.device, steps: int, *, tiny: bool
-) -> tuple[Any, Callable[[int], object]]:
-    """Returns the pipeline, and a function from a prompt's number to a picture's pixels."""
+) -> tuple[Any, Callable[[int, int], object]]:
+    """Returns the pipeline, and a function from a prompt's number and a last step to pixels."""
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
     make: Any = diffusers.QwenImagePipeline
     pipeline = make(scheduler=scheduler, tokenizer=_tokenizer(), **components)
     pipeline.set_progress_bar_config(disable=True)
     side = 64 if tiny else 1024
 
-    def ask(prompt: int) -> object:
+    def ask(prompt: int, stop: int) -> object:
+        def after_step(_pipeline: Any, index: int, _timestep: object, tensors: object) -> object:
+            pipeline._interrupt = index + 1 >= stop  # As diffusers documents.
+            return tensors
+
         (picture,) = pipeline(
             _PROMPTS[prompt],
             height=side,
             width=side,
             num_inference_steps=steps,
             true_cfg_scale=1.0,
+            callback_on_step_end=after_step,
             generator=torch.Generator(device).manual_seed(0),
         ).images
         return torch.from_numpy(np.array(picture))
