@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: 787e8ed6737a92c9f54189468b827e074fdbe96a0037735bc5cc35681a925dbc
+        source_hash: 86d841e1ff01f625d15d3455e4fd694db9433373d36f93845418e3bd5b156b43
         backends: [cpu, cuda]
         functions:
           attention:
@@ -779,7 +779,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 3d89e840bab56fe7e7cef08f7dc6158a365f92948bca202fa804f20ab46dda9e
+        source_hash: d715dbd33c4ee09dd882a5ca60cab752a4c5dead0e0fdacdb78521f294a47da8
         backends: [cpu, cuda]
         functions:
           attention:
@@ -931,7 +931,7 @@ ops:
     repo_id: samebits/transformers-layers
     versions:
       1:
-        source_hash: f43b69922d1ddcd42dbc4750964650791a17b4022d274cc7bcd1cb7399222d25
+        source_hash: d6df505ee837c947198e9c14fa9ebe8a61ab4e58fe460b3857a3ac3f276e302d
         backends: [cpu, cuda]
         functions:
           RMSNorm:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: af95cf4551215a10e69b34ce14601cf1344f91bf978b071baa496ac40497657d
+        source_hash: f54ee3e31b874963781d5966019f5c76ac5a4f6359da6998586df3473998ecdd
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: cc7342f8ba38429d5b5e725b182555a839f8f30b6a9ca4d33e7de5b6a1bbe7d6
+        source_hash: 566673dd48e0743f02d84e33c75ec239b97832b1e17251ff9dd100ad31a3e979
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 8ba072051ed7700bb12464ef54b8616bbc25671ddfee27619008217edc04d1dd
+        source_hash: d05d6123da66576b50dca245979d4a09bd6a4641ad7734deff1206bd680583a2
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: f7f622908f8e21f79b7ba6964bb309cf9e22d7c3836a6f29f785b0907df2849c
+        source_hash: 34e71f535865187c0f75c87da5612cd5b242f711199787fef4f2c234ac16d760
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 59d8e00037bc4279cbac4f63adb7291286f9b670210343ffcfe90776c936aec3
+        source_hash: ab277c110728461add889594bdf70b8bb29605333d35a1b1217e188f91e99fdb
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: 31203ac17b9aa95384cbefb7bca30f4faa19a58376c4bb63fe9c0992733697ab
+        source_hash: dd45397c2a1b23e6c74ecf9fa737d0e0eeff56d98184d3b9017b41bedc54be8e
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 8a307daddbffd9f4a74fdc5b884827eb82d5b6da10db762179bb727404a05143
+        source_hash: 5b0d0ff1b6137d5e2161d35bfdf98b7d8d1e6f80215fc1b7b25f4508123b2e9c
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 4a4801b1876542f8dbe141723ae30771799e4e4a7700407a6b6a30fb5d34721b
+        source_hash: d43c3ad834929b55a42f66fd19ba426206c53a720c650b503a05d73f0875014a
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: cd615286e14ef3f4c06722f929d8e8078dd084b4b923f1e270d4faf8a54e9b97
+        source_hash: bb7b3ccf5611b42756aff637f410c0fb9c04274a13fbee09a8ade61384f242c9
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: f80bcf302c7c367f8c8beb7150e2abada0233c0ae1ab826b829a35aa057a3fe3
+        source_hash: 15e27d5917c101fc7d54552cc0fa459c4f0e4c02b8c303b22b548e0b6b1eb085
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 73aea5324d1a35d40ae0fcb0939e2269a48f21e13f7817f25fc128b450835c8e
+        source_hash: a247b60f3ec3eb8b6d3913ee9c6f5d9fad0f1928d0781b67979de23fa4b392b8
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: a5bf921dc5edf75a9894430bd2c216de9c9a48c13cdc66b97672c0966f70db1c
+        source_hash: dd50215ab0816c3570bd17054990abe2c5df6b1dd8d49b0f9e10f4e142b7fdcb
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: d8ad0f45904e09284a1010ded0fc2fd7cabd5ee1a4777d4572ea632cd749477a
+        source_hash: 55d70a8efa972b9c1eb7f42c5cce5cde5725ecfc13fc48271f70185415ad076b
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: cf010395aef0734020b0881b637714e991bf6b62b9cada503296f63b0b1537f2
+        source_hash: da360f7348003160cc8f4b0ebfb8488b7282b5f4175b2c8670d40d4fc0bc511e
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 8fb57cc454fda328f274345e3aac76a497c5c52568a6a6d64474857cb9ff0869
+        source_hash: bfc2bb0ea7c7c862d31f0f38712f8ac7a5e99486a77a7f1681973a30b434a6b5
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 612e0ca396bd7ad6a0b0c7f22e24a1ee1973c7ac6be2a32a0f7172df8bf45e7a
+        source_hash: a2c73f40cd32ccc2bef0502b6e5349506cc8077a1681ad1d752bbfcfcf1eb6c4
         backends: [cpu, cuda]
         model:
           title: Stable Diffusion 1.5 and XL
@@ -1431,7 +1431,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: fd36b1a7907e8315f65a6980470f6c86b4b99b60cb539d9fe886ff4b6f0dd5f2
+        source_hash: 8c69facf505d9f6b7d98db2ba576b75e4af23c62abbd4d95950cb6bc3ae4725f
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1459,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 5c777a65ef918eea5ef9e941382470f38cdc44192986d286d77ddf84d832d54b
+        source_hash: 494efa3824ea3164db8ccac5308d8e57e0f853f7e15b4436e004a5fca1451c04
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 13bc2f523943cb10e4fb60efc4cca18aec72ad114e3f8e5613bf31a2a7a5f3b3
+        source_hash: 9438b943d2180cd72a06e7425a567627997f8732bc30be0e578a2942647e0d9a
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1583,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 6fea502bac66b871a9ce45d0ed2c57f674c5748e7620f141f4769c09bee32b2a
+        source_hash: a3fdbc8ccf6fb186f38906ce59368514db52caf609e0be98d703d0350b47bae3
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
