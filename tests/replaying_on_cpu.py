@@ -47,7 +47,7 @@ class CpuLane:
     def current(self, device):
         return self
 
-    def mark(self):
+    def mark(self, device):
         return lambda: not self.lags
 
     def capture(self, enqueue):

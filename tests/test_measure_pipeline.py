@@ -118,6 +118,8 @@ def test_a_modular_pipeline_with_video_and_sound(tiny, capsys):  # noqa: F811
     assert (named.differ, named.stock_differ) == (0, 0)
     assert named.elements == pixels + made["audio"].numel()
     assert list(named.components) == ["transformer", "vae", "audio_vae"]
+    assert named.unpatched == ("audio_vae",)
+    assert "Stock code ran on both sides in: audio_vae." in str(named)
     assert "it/s" not in capsys.readouterr().err
 
     state = measure(from_embeddings(tiny, "t2va"), **inputs)

@@ -48,6 +48,7 @@ CHANGES = {
         "cuda",
         attribute(backends.cuda.matmul, "allow_fp16_accumulation", True),
     ),
+    "SM carve-out": ("cuda", lambda: switched(torch._C._set_sm_carveout_experimental, 8, None)),
     "cudnn.benchmark": ("cuda", attribute(backends.cudnn, "benchmark", True)),
     "flush denormal": ("cpu", lambda: switched(torch.set_flush_denormal, True, False)),
     "mkldnn.enabled": ("cpu", attribute(backends.mkldnn, "enabled", False)),

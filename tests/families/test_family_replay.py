@@ -34,7 +34,7 @@ def lane(monkeypatch):
     made = CpuLane()
     monkeypatch.setitem(block.LANES, "cpu", made)
     monkeypatch.setattr(guards, "_HARMLESS_MODES", (*guards._HARMLESS_MODES, "replaying_on_cpu"))
-    monkeypatch.setattr(block.Lane, "mark", staticmethod(lambda: made.mark()))  # On a busy GPU too.
+    monkeypatch.setattr(block.Lane, "mark", made.mark)  # On a busy GPU too.
     if not torch.cuda.is_available():
         monkeypatch.setattr(layout, "_ALIGNMENT", 64)
     return made
@@ -292,7 +292,7 @@ def test_a_block_that_cannot_be_captured_seldom_tries(tiny_of, lane, monkeypatch
 def test_a_mark_tells_whether_the_gpu_has_caught_up(monkeypatch):
     monkeypatch.undo()
     stall_gpu(1 << 30)
-    has_caught_up = block.Lane.mark()
+    has_caught_up = block.Lane.mark(torch.device("cuda", 0))
     assert not has_caught_up()
     torch.cuda.synchronize()
     assert has_caught_up()
@@ -338,11 +338,11 @@ def trainee(tiny, **options):
     return model
 
 
-def step(tiny, model):
+def step(tiny, model, **changed):
     """Returns the output and the gradients, and then changes the trained weights."""
     weights = [each for each in model.parameters() if each.requires_grad]
     with torch.enable_grad():
-        out = tiny.run(model)
+        out = tiny.run(model, **changed)
         gradients = torch.autograd.grad(out.float().square().mean(), weights, allow_unused=True)
     torch._foreach_mul_(weights, 1.0625)
     return out.detach(), *gradients
@@ -360,6 +360,19 @@ def test_a_checkpointed_step_has_the_gradients_of_one_with_no_replay(tiny_of, la
         torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-6)
     blocks = [each for each in model.modules() if replay_of(each)]
     assert len(launches) == 2 * len(blocks)
+
+
+@pytest.mark.usefixtures("without_cudnn")
+def test_a_step_with_a_scale_has_the_gradients_of_stock_with_no_checkpoint(tiny_of, launches):
+    tiny = tiny_of("flux", "fp32")
+    stock, model = trainee(tiny), trainee(tiny)
+    samebits.unpatch(stock)
+    stock.disable_gradient_checkpointing()
+    for _ in range(6):
+        launches.clear()
+        scaled = [step(tiny, m, joint_attention_kwargs={"scale": 0.25}) for m in (model, stock)]
+    assert launches
+    torch.testing.assert_close(*scaled, rtol=1e-3, atol=1e-5)
 
 
 def test_repeatable_gradients_do_not_depend_on_when_graphs_begin(tiny_of, launches):

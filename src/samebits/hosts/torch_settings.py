@@ -9,6 +9,7 @@ from torch.nn import attention
 
 _backends: Any = torch.backends
 _cuda, _cudnn, _onednn = _backends.cuda, _backends.cudnn, _backends.mkldnn
+_is_tunable = getattr(torch._C, "_cuda_tunableop_is_enabled", bool)  # A CPU build lacks it.
 _SDPA_BACKENDS = {
     "cudnn": _cuda.cudnn_sdp_enabled,
     "flash": _cuda.flash_sdp_enabled,
@@ -68,6 +69,8 @@ def _of_cuda() -> dict[str, object]:
         "split-K in float16": products.allow_fp16_reduced_precision_reduction_split_k,
         "split-K in bfloat16": products.allow_bf16_reduced_precision_reduction_split_k,
         "BLAS library": _cuda.preferred_blas_library().name,
+        "TunableOp": _is_tunable(),
+        "SM carve-out": torch._C._get_sm_carveout_experimental(),
         "linalg library": _cuda.preferred_linalg_library().name,
     }
 

@@ -29,6 +29,7 @@ class Measurement:
             request, with the weights. `patched_peak_bytes` is the same for a patched one.
         compiled: Empty, unless there is no package and the compile backend has stood in for the
             patch. Then it says what was compiled of each component. A model alone has the name "".
+        unpatched: The components that ran as stock on both sides, since they have no layer.
     """
 
     differ: int
@@ -42,6 +43,7 @@ class Measurement:
     stock_peak_bytes: int | None = None
     patched_peak_bytes: int | None = None
     compiled: Mapping[str, str] = field(default_factory=dict, hash=False)
+    unpatched: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
@@ -71,6 +73,8 @@ class Measurement:
                 f"The GPU's memory peaks at {self.stock_peak_bytes / 1e9:.2f} GB stock and "
                 f"{self.patched_peak_bytes / 1e9:.2f} GB {ours}."
             )
+        if self.unpatched:
+            yield f"Stock code ran on both sides in: {', '.join(self.unpatched)}."
         if self.components:
             yield ""
             yield from self._table(ours)

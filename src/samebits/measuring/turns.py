@@ -1,6 +1,6 @@
 """Stock and patched runs in turns, so that a drift in the machine reaches both alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from statistics import median
@@ -57,10 +57,14 @@ def measure_in_turns(
         )
         afterwards.callback(replay.put_back)
         result = _take_turns(replay, sides, stateless)
-    if not isinstance(sides, Backend):
-        return result
+        if not isinstance(sides, Backend):
+            return replace(result, unpatched=_with_no_layer(target, result.components))
     ran = result.components if target.is_pipeline else sides.compiled
     return replace(result, compiled={name: sides.compiled[name] for name in ran})
+
+
+def _with_no_layer(target: Target, components: Iterable[str]) -> tuple[str, ...]:
+    return tuple(n for n in components if not any(map(binding_of, target.modules(n).values())))
 
 
 def _sides(given: Any, target: Target, afterwards: ExitStack) -> _Patch | Backend:

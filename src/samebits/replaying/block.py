@@ -46,7 +46,7 @@ class Replay:
         is_due = not pause and (pause == 0 or self._pace.host_bound.get(size))
         if is_due or (self.is_repeatable and size[1]):
             result = self._served(block, x.device, size, args, kwargs)
-        if result is NotImplemented and (has_begun := LANES[x.device.type].mark()):
+        if result is NotImplemented and (has_begun := LANES[x.device.type].mark(x.device)):
             self._pace.note(size, has_begun)
         return result
 
@@ -101,7 +101,7 @@ class Replay:
             result = self.graphs.replayed(scene, state, function, *arguments)
         if result is not NotImplemented:
             return result
-        if has_begun := LANES[device.type].mark():
+        if has_begun := LANES[device.type].mark(device):
             self._pace.note(size, has_begun)
         return function(block, *arguments)
 

@@ -33,6 +33,12 @@ class _Pool:
         weakref.finalize(self, release).atexit = False
 
 
+def _is_ours(device: torch.device) -> bool:
+    """Tells whether it is this thread's GPU, and nobody else is capturing there."""
+    is_current = device.index == torch.cuda.current_device()
+    return is_current and not torch.cuda.is_current_stream_capturing()
+
+
 class Lane:
     def __init__(self, device: int, stream: int) -> None:
         self.turn = threading.Lock()
@@ -45,7 +51,7 @@ class Lane:
     @staticmethod
     def current(device: torch.device) -> "Lane | None":
         """Returns that of this thread's stream, or None inside someone else's capture."""
-        if device.index != torch.cuda.current_device() or torch.cuda.is_current_stream_capturing():
+        if not _is_ours(device):
             return None
         key = device.index, cuda_private.current_stream(device.index)
         if key not in _lanes and len(_lanes) < MAX_LANES:
@@ -53,9 +59,9 @@ class Lane:
         return _lanes.get(key)
 
     @staticmethod
-    def mark() -> Callable[[], bool] | None:
+    def mark(device: torch.device) -> Callable[[], bool] | None:
         """Returns a function that tells whether the GPU has done all that it was given so far."""
-        if torch.cuda.is_current_stream_capturing():
+        if not _is_ours(device):
             return None
         event = torch.cuda.Event()
         event.record()

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..hosts import peft
 from ..support.torch_private import (
     beneath_saved_tensor_hooks,
     has_saved_tensor_hooks,
@@ -77,7 +78,7 @@ class _Checkpointed(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tensors[: step.count])
         arguments = rebuilt(step.arguments, iter(tensors))
-        result, need_gradients = step.run(_forward, arguments)
+        result, need_gradients, ctx.scalings = step.run(_forward, arguments)
         step.results = flatten(result, outputs)
         pairs = zip(outputs, need_gradients, strict=True)
         ctx.mark_non_differentiable(*(x for x, is_needed in pairs if not is_needed))
@@ -87,20 +88,25 @@ class _Checkpointed(torch.autograd.Function):
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         step: _Step = ctx.step
         arguments = rebuilt(step.arguments, iter(ctx.saved_tensors))
-        return None, *step.run(_backward, arguments, given, step.autocast)
+        return None, *step.run(_backward, arguments, given, step.autocast, ctx.scalings)
 
 
-def _forward(block: Any, arguments: Any) -> tuple[Any, tuple[bool, ...]]:
-    """Runs under grad, since torch may pick other kernels without."""
+def _forward(block: Any, arguments: Any) -> tuple[Any, tuple[bool, ...], list[dict[str, float]]]:
+    """Runs under grad, since torch may pick other kernels without.
+
+    It also returns the LoRAs' scalings, which diffusers resets before the backward.
+    """
     inputs, outputs = list[Tensor](), list[Tensor]()
     structure = flatten(arguments, inputs)
     with torch.enable_grad():
         results = flatten(plainly(block, *rebuilt(structure, map(_leaf, inputs))), outputs)
-    return rebuilt(results, map(Tensor.detach, outputs)), tuple(x.requires_grad for x in outputs)
+    scalings = [dict(layer.scaling) for layer in _adapted_in(block)]
+    need_gradients = tuple(x.requires_grad for x in outputs)
+    return rebuilt(results, map(Tensor.detach, outputs)), need_gradients, scalings
 
 
 def _backward(
-    block: Any, arguments: Any, given: Sequence[Tensor | None], autocast: Any
+    block: Any, arguments: Any, given: Sequence[Tensor | None], autocast: Any, scalings: Any
 ) -> list[Tensor | None]:
     """Returns the gradients of the arguments' tensors and of the trained weights.
 
@@ -110,7 +116,8 @@ def _backward(
     inputs, outputs, weights = list[Tensor](), list[Tensor](), trained_in(block)
     structure = flatten(arguments, inputs)
     leaves = [x.view_as(x) if is_differentiated else _leaf(x) for x in (*inputs, *weights)]
-    twin = _twin(block, dict(zip(map(id, weights), leaves[len(inputs) :], strict=True)))
+    replaced = map(id, (*weights, *_adapted_in(block)))
+    twin = _twin(block, dict(zip(replaced, (*leaves[len(inputs) :], *scalings), strict=True)))
     with torch.enable_grad(), torch.autocast(kind, dtype, dtype is not None, cache_enabled=False):
         flatten(plainly(twin, *rebuilt(structure, iter(leaves))), outputs)
     used = [pair for pair in zip(outputs, given, strict=True) if pair[1] is not None]
@@ -132,7 +139,14 @@ def _leaf(x: Tensor) -> Tensor:
     return x.detach().requires_grad_(x.requires_grad)
 
 
-def _twin(module: Any, stand_ins: dict[int, Tensor]) -> Any:
-    """Copies a tree of modules, with other tensors for the weights that have these ids."""
+def _adapted_in(block: Any) -> list[Any]:
+    return list(filter(peft.is_adapted, modules_of(block)))
+
+
+def _twin(module: Any, stand_ins: dict[int, Any]) -> Any:
+    """Copies a tree of modules. By id, `stand_ins` has other weights, and LoRA layers' scalings."""
+    made = copy.copy(module)
+    if id(module) in stand_ins:
+        made.scaling = stand_ins[id(module)]
     weights = {name: stand_ins.get(id(x), x) for name, x in parameters_in(module).items()}
-    return with_parts(copy.copy(module), weights, lambda child: _twin(child, stand_ins))
+    return with_parts(made, weights, lambda child: _twin(child, stand_ins))
