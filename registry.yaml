@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: af95cf4551215a10e69b34ce14601cf1344f91bf978b071baa496ac40497657d
+        source_hash: 9b29bdd42b6bf6a5c5d3e6b623716e9e8e96e7b85def835ed23bb9865e170c79
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: cc7342f8ba38429d5b5e725b182555a839f8f30b6a9ca4d33e7de5b6a1bbe7d6
+        source_hash: 470f65dc8dbc0aedd953e44aff711a077cf1c10141e5263616823cffe6706a9c
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 8ba072051ed7700bb12464ef54b8616bbc25671ddfee27619008217edc04d1dd
+        source_hash: a1157531c32cfa6a1e0836dac37ee5224415ebf3e19abc044a2f0c67db5e1bc6
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: f7f622908f8e21f79b7ba6964bb309cf9e22d7c3836a6f29f785b0907df2849c
+        source_hash: 6657c9bd303f451d7faeb7b152e16a7de974712c1a13f73cc1b7f4a267935784
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 59d8e00037bc4279cbac4f63adb7291286f9b670210343ffcfe90776c936aec3
+        source_hash: b9ff600b96518f4849200a3acea49d417595c18ff6458a9aa227fed431be0d95
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: 31203ac17b9aa95384cbefb7bca30f4faa19a58376c4bb63fe9c0992733697ab
+        source_hash: 81d7cf817528ddbd51c466bcee7288c2ed846627c5dc3c7f1cb2314353a3e51b
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 8a307daddbffd9f4a74fdc5b884827eb82d5b6da10db762179bb727404a05143
+        source_hash: 5996af2e40c50dbc3699aed8595a6deebc714f84024ff332e73e1c2abdc600bb
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 4a4801b1876542f8dbe141723ae30771799e4e4a7700407a6b6a30fb5d34721b
+        source_hash: 1002b93ddb50eccbf1f9a2e7da25d57f8a27c2d33f99c89a6ef7e127667785cf
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: cd615286e14ef3f4c06722f929d8e8078dd084b4b923f1e270d4faf8a54e9b97
+        source_hash: 79722a9e32b7313c57883a69357de823b6b5531d97b441853a1b20d8b6484120
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: f80bcf302c7c367f8c8beb7150e2abada0233c0ae1ab826b829a35aa057a3fe3
+        source_hash: 2232a3c102277a82daa0d19136fc5ab9da3c8c88943f8e38b0f89ac454f5e6f8
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 73aea5324d1a35d40ae0fcb0939e2269a48f21e13f7817f25fc128b450835c8e
+        source_hash: 5a63c2e64ccf2c64c8479b49d7cb668e3260ea171a1baa56f3a327753a9fcaa8
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: a5bf921dc5edf75a9894430bd2c216de9c9a48c13cdc66b97672c0966f70db1c
+        source_hash: 8a6b750da593cf98a0eed730032091fa11c7e6f0c7c5cfcbd095ce17731121f7
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: d8ad0f45904e09284a1010ded0fc2fd7cabd5ee1a4777d4572ea632cd749477a
+        source_hash: f677bc421f31d590d487f80818178d2442f5b8e64bb74750674a0c86522a9931
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: cf010395aef0734020b0881b637714e991bf6b62b9cada503296f63b0b1537f2
+        source_hash: ebf180ebb055b5dc26194d3e7b095cec912ab4dec5137d3ef4b9d3fa18634a7b
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 63a5c30701e48d2a40dedaaf25e88f1b187deadd3529cb4e388154ad9d7465e4
+        source_hash: 5cc8b632505144b79060cb5f602c4f6d9a3ba0faac73194b8a6ebb4f542dd5d5
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 8fb57cc454fda328f274345e3aac76a497c5c52568a6a6d64474857cb9ff0869
+        source_hash: 542b3990e165d68edc56826929c2ab88d1357decf4c3cd2fcf5f55908dbf1ee0
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 612e0ca396bd7ad6a0b0c7f22e24a1ee1973c7ac6be2a32a0f7172df8bf45e7a
+        source_hash: d51cd5ceb9a8c04d6dc8e17d74b919b9445dc9294fa58b1569396ca0a2a4e3f1
         backends: [cpu, cuda]
         model:
           title: Stable Diffusion 1.5 and XL
@@ -1431,7 +1431,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: fd36b1a7907e8315f65a6980470f6c86b4b99b60cb539d9fe886ff4b6f0dd5f2
+        source_hash: 41dd6cc2b407126a6901362f4f0e9e060821075ea069d1e049c7477b8b597760
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1459,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 5c777a65ef918eea5ef9e941382470f38cdc44192986d286d77ddf84d832d54b
+        source_hash: 4699c73eec59a3c4c0774e9f3511b00518e4f343718511cacbf1036fc6736847
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 13bc2f523943cb10e4fb60efc4cca18aec72ad114e3f8e5613bf31a2a7a5f3b3
+        source_hash: 5725f273509bdeec428d6f4dc3b1cb9d4cb82df7836bf538fc60b3e45a52e321
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1515,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: cdbbf6bf00b661d159383a2375100f6c8fee15d505c2341bf1a621cb2d548b92
+        source_hash: c9b2a8fe56a9494afc51e3586a6f47def94990bcd3076a7303666157c3d0eeb8
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1583,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 6fea502bac66b871a9ce45d0ed2c57f674c5748e7620f141f4769c09bee32b2a
+        source_hash: 7c4522c0445746ea79c53b2c718d88098979e2d3081c1c3d9c25f6c0e2b9be1c
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -57,7 +57,7 @@ def is_ready(call: Call, *projections: dict[str, Any], for_torch: bool = False) 
         x, op = projections[0]["input"], call.ops.get(LINEAR_OP)
         if x.device.type not in DEVICES or torch.compiler.is_compiling():
             return False
-        if op is None or LINEAR_OP in call.refused[x.is_cuda] or not op.serves(x):
+        if op is None or LINEAR_OP in call.refused[x.is_cuda] or op.why_not(x):
             return False
     for each in projections:
         if "weight" in each:

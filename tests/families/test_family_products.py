@@ -37,10 +37,11 @@ def launching(tiny_of, monkeypatch):
             products.extend(given)
             return op.linears(given, even_if_slower=True)
 
-        def serves(x):
-            return x.element_size() == 2 and not (x.requires_grad and torch.is_grad_enabled())
+        def why_not(x):
+            is_recorded = x.requires_grad and torch.is_grad_enabled()
+            return "it is wide, or recorded" if x.element_size() > 2 or is_recorded else None
 
-        own = {"launch": launch, "linears": linears, "serves": serves}
+        own = {"launch": launch, "linears": linears, "why_not": why_not}
         required = {**tiny.layers.required, "linear": SimpleNamespace(**vars(op) | own)}
         package = tiny.layers.layers[0].forward.__module__.partition(".")[0]
         for module in [each for n, each in sys.modules.items() if n.startswith(f"{package}.")]:
