@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 9b29bdd42b6bf6a5c5d3e6b623716e9e8e96e7b85def835ed23bb9865e170c79
+        source_hash: 110b22bdb8e8e7bd311ae9b5af5dcce51c703514a2121d44f82e72d03b46e7f9
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 470f65dc8dbc0aedd953e44aff711a077cf1c10141e5263616823cffe6706a9c
+        source_hash: a775cb224fb2f78a1740b894e2207ef633d0c8187491b3f9742e0938cf3c5876
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: a1157531c32cfa6a1e0836dac37ee5224415ebf3e19abc044a2f0c67db5e1bc6
+        source_hash: 9407022afdd7ded89f8d77e9767c09077a936b689f2ae10900e66c23f732de04
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 6657c9bd303f451d7faeb7b152e16a7de974712c1a13f73cc1b7f4a267935784
+        source_hash: 65b871093b9392a9af09004a85ffb6359eb8990bd543809bf429812ad8bbc8ce
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: b9ff600b96518f4849200a3acea49d417595c18ff6458a9aa227fed431be0d95
+        source_hash: 865dc376e4a00affed78cb933ccd08a8894f17c5ae2f8a4cf3e4af8c8610a549
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: 81d7cf817528ddbd51c466bcee7288c2ed846627c5dc3c7f1cb2314353a3e51b
+        source_hash: d9c6e2dec33a450ec7f233972d3fecc00e5136b58783f15ee9995bf8f3ccbf52
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 5996af2e40c50dbc3699aed8595a6deebc714f84024ff332e73e1c2abdc600bb
+        source_hash: 0260df0fbc8fd8e040663bb3e5f333a5bfb19f08d4a17bba691c4adbe4889c1a
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 1002b93ddb50eccbf1f9a2e7da25d57f8a27c2d33f99c89a6ef7e127667785cf
+        source_hash: d0132c9141b15035528916f309d690d9a35ba6384c26a6319cc41d1e22b6bad9
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 79722a9e32b7313c57883a69357de823b6b5531d97b441853a1b20d8b6484120
+        source_hash: 01b4d4c8b8668253f601e8a8279ca82cbff123e661b335c97181a1a9e21a5947
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 2232a3c102277a82daa0d19136fc5ab9da3c8c88943f8e38b0f89ac454f5e6f8
+        source_hash: e3aa6302583033d1694886e953c52bd5d2c48c72a17d61268ec53d9cb3c4aefb
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 5a63c2e64ccf2c64c8479b49d7cb668e3260ea171a1baa56f3a327753a9fcaa8
+        source_hash: 2c69aa06001cd9ff495e37e9656fdb939ba1ae6bddde48c588b039145a454ffd
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 8a6b750da593cf98a0eed730032091fa11c7e6f0c7c5cfcbd095ce17731121f7
+        source_hash: a12b69b6ec3edcbfe2e14db2a7aa35bcf83202bf235a8cd382cd07c2c407eef6
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: f677bc421f31d590d487f80818178d2442f5b8e64bb74750674a0c86522a9931
+        source_hash: 530f063b8b848e351c4314563673cf3f8cd6f81da252c6e468bf0a9e7eacfb6a
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: ebf180ebb055b5dc26194d3e7b095cec912ab4dec5137d3ef4b9d3fa18634a7b
+        source_hash: ad23fae71b011b39a87ec0a3a83afdccb943ddc500efdf2d2e7375f2d9c61f91
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 5cc8b632505144b79060cb5f602c4f6d9a3ba0faac73194b8a6ebb4f542dd5d5
+        source_hash: 30466ec601afe34a3bd8419a046ab194e271d86a0256bfa4037256f5cad6def7
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 542b3990e165d68edc56826929c2ab88d1357decf4c3cd2fcf5f55908dbf1ee0
+        source_hash: a685f1af0d4a1343171939a14320a35bc0ae7a4380beea1fd3536a4df194787a
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: d51cd5ceb9a8c04d6dc8e17d74b919b9445dc9294fa58b1569396ca0a2a4e3f1
+        source_hash: fcb3b14b383676c69abe50c8db6c7145a26899ed6f8b2791117e1e84acf8ab8a
         backends: [cpu, cuda]
         model:
           title: Stable Diffusion 1.5 and XL
@@ -1431,7 +1431,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 41dd6cc2b407126a6901362f4f0e9e060821075ea069d1e049c7477b8b597760
+        source_hash: 53e3b6f908b5ed7c33201970d51352ee1b514b386306ed9d83e477734a4ff0d0
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1459,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 4699c73eec59a3c4c0774e9f3511b00518e4f343718511cacbf1036fc6736847
+        source_hash: 43bc84f950b3b5fead8267277fa11229e41417e8fd0c64e3f922a8a3ea92a44c
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 5725f273509bdeec428d6f4dc3b1cb9d4cb82df7836bf538fc60b3e45a52e321
+        source_hash: e61d7aa1aec85e32122698976b654e7d7c479cb1f2e80b24aa5076a27fe791fd
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1515,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: c9b2a8fe56a9494afc51e3586a6f47def94990bcd3076a7303666157c3d0eeb8
+        source_hash: f4ed0ed39aff67bc8d8f2c88cefc7d371765167244f11bfd02f1152fcfb7b14f
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1583,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 7c4522c0445746ea79c53b2c718d88098979e2d3081c1c3d9c25f6c0e2b9be1c
+        source_hash: 5c117bdd737b827289e69dd5895d30118266cba72858ac9003cc8826778dd6e2
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

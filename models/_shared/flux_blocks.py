@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .activation import GELU
@@ -34,8 +33,7 @@ def double_block(
         (block.norm2, block.ff, x, branch, *first[1:]),
         (block.norm2_context, block.ff_context, text, text_branch, *of_text[1:]),
     )
-    text = clipped(text) if text.dtype == torch.float16 else text
-    return text, x + of_adapter[0] if of_adapter else x
+    return clipped(text), x + of_adapter[0] if of_adapter else x
 
 
 def single_block(

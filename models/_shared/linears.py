@@ -32,7 +32,8 @@ class _Linear(Skipped):
     def why_not(self, call: Call, owner: Any, module: Any, x: Tensor) -> str | None:
         if module in call.unskippable:
             return call.unskippable[module]
-        weight = (call.adapted[module].base if module in (call.adapted or ()) else module).weight
+        adapted = (call.adapted or {}).get(module)
+        weight = (module if adapted is None else adapted.base).weight
         if type(weight) not in PLAIN and not hasattr(weight, "value_for"):
             return "its weight is of a subclass"
         return call.refused[x.is_cuda].get(LINEAR_OP)

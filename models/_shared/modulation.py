@@ -64,8 +64,8 @@ def norm_modulate(
     found = kind.operands(call, norm, x, x.shape[2]) if x.dim() == 3 else "it has no batch"
     if not isinstance(found, str):
         taken, weight, bias = found
-        is_mixed = weight is not None and weight.dtype != taken.dtype and not in_float
-        if is_mixed and kind.formula != FLOAT_RMS:
+        takes_floats = in_float or kind.formula == FLOAT_RMS
+        if weight is not None and weight.dtype != taken.dtype and not takes_floats:
             out = modulated(mixed_norm(call, norm, x, weight), shift, scale, add_one)
             return (out, x) if forks else out
         vectors, adds_one = (shift, scale), add_one
@@ -79,7 +79,7 @@ def norm_modulate(
             and first.dtype == second.dtype == taken.dtype
             and first.device == second.device == x.device
         )
-        usual = (first, None, None), (second, None, None)
+        usual: Any = (first, None, None), (second, None, None)
         if fitted := (usual if is_usual else _fitted(taken, in_float, first, second)):
             (shifts, shift_table, _), (scales, scale_table, choice) = fitted
             if weight is None or scales is None or choice is not None or scales.shape[1] == 1:

@@ -95,7 +95,7 @@ class _Adapted(torch.autograd.Function):
         return tuple(op.linears(products))
 
     @staticmethod
-    @once_differentiable  # type: ignore[untyped-decorator]
+    @once_differentiable
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         saved, needs = iter(ctx.saved_tensors), ctx.needs_input_grad
         x, of_x = next(saved), None

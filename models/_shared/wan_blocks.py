@@ -30,5 +30,5 @@ def wan_block(
     normed, x = norm_modulate(call, FLOAT_LAYER, block.norm2, x, forks=True)
     x = added(call, x, deferred(call, block.attn2, normed, text, None, None))
     normed, x = norm_modulate(call, FLOAT_LAYER, block.norm3, x, ff_shift, ff_scale, forks=True)
-    x = added(call, x, *feed_forwards(call, (block.ffn, normed)), gate=ff_gate, in_float=True)
+    x = added(call, x, feed_forwards(call, (block.ffn, normed))[0], ff_gate, in_float=True)
     return TRANSPOSITION.laid_out_like(call, given, x) if given.stride(-1) != 1 else x

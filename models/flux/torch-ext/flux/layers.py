@@ -15,7 +15,7 @@ from ._steps.adaptive_norms import AdaLayerNormZero as AdaLayerNormZero
 from ._steps.adaptive_norms import AdaLayerNormZeroSingle as AdaLayerNormZeroSingle
 from ._steps.adaptive_norms import zero_norm_parts, zero_norms
 from ._steps.flux_blocks import DOUBLE_PARTS, SINGLE_PARTS, double_block, single_block
-from ._steps.joint import JOINT_PROJECTIONS, NORMS, flux_heads, heads_in_pairs, rejoined
+from ._steps.joint import JOINT_PROJECTIONS, NORMS, flux_heads, heads_in_pairs, parted, rejoined
 from ._steps.timesteps import Timesteps as Timesteps
 
 HOME = "diffusers.models.transformers.transformer_flux"
@@ -76,5 +76,5 @@ def FluxAttention(
     attended = attend(call, self, *flux_heads(call, HEADS, self, x, text, rotary), attention_mask)
     if text is None:
         return attended
-    of_text, of_image = attended.split_with_sizes([text.shape[1], x.shape[1]], dim=1)
-    return project_out(call, self, of_image.contiguous(), of_text.contiguous())
+    of_text, of_image = parted(attended, text.shape[1])
+    return project_out(call, self, of_image, of_text)

@@ -158,7 +158,7 @@ def Flux2ParallelSelfAttention(
 ) -> Any:
     if others or must_call(call, self.mlp_act_fn):
         return NotImplemented
-    whole = {"module": self.to_qkv_mlp_proj, "input": hidden_states}
+    whole: dict[str, Any] = {"module": self.to_qkv_mlp_proj, "input": hidden_states}
     activation, joined = self.mlp_act_fn.gate_fn, None
     if is_ready(call, whole) and SILU.may_skip(call, activation):
         width = _share(self, len(whole["weight"]))

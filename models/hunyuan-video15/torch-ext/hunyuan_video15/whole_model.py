@@ -17,7 +17,7 @@ def forward(
     masks: tuple[Tensor, Tensor],
     timestep_r: Tensor | None,
     attention_kwargs: object,
-) -> Tensor:
+) -> Any:
     """Takes the embeddings of the prompt, the glyphs and the image, and the first two's masks."""
     batch, _, *sides = hidden_states.shape
     patch = model.config.patch_size_t, model.config.patch_size, model.config.patch_size

@@ -45,7 +45,8 @@ class _Norm(Norm):
             return NOT_FLOAT
         if reason := why_not_op(call, self.op, x):
             return reason
-        return x, (call.load_weights(norm, x)[0] if call.load_weights else weight) + 1.0, None
+        stored: Any = call.load_weights(norm, x)[0] if call.load_weights else weight
+        return x, stored + 1.0, None
 
 
 _NORM = _Norm(f"{HOME}:Krea2RMSNorm", FLOAT_RMS, RMS.kernels)

@@ -229,11 +229,9 @@ def LTX2VideoTransformerBlock(
         audio = added(call, audio, branch, gate)
 
     branch, video = _branch_off(call, self.norm3, video, *of_video[3:5])
-    video = added(call, video, *feed_forwards(call, (self.ff, branch)), gate=of_video[5])
+    video = added(call, video, feed_forwards(call, (self.ff, branch))[0], of_video[5])
     branch, audio = _branch_off(call, self.audio_norm3, audio, *of_audio[3:5])
-    return video, added(
-        call, audio, *feed_forwards(call, (self.audio_ff, branch)), gate=of_audio[5]
-    )
+    return video, added(call, audio, feed_forwards(call, (self.audio_ff, branch))[0], of_audio[5])
 
 
 @layer(

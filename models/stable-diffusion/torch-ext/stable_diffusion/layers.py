@@ -134,7 +134,7 @@ def BasicTransformerBlock(
     ):
         if attention is not None:
             normed, x = norm_modulate(call, LAYER, norm, x, forks=True)
-            given = {"encoder_hidden_states": context, "attention_mask": mask}
+            given: dict[str, Any] = {"encoder_hidden_states": context, "attention_mask": mask}
             x = added(call, x, deferred(call, attention, normed, **given, **others))
     normed, x = norm_modulate(call, LAYER, self.norm3, x, forks=True)
     return added(call, x, _feed_forward(call, self.ff, normed))
