@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: d0132c9141b15035528916f309d690d9a35ba6384c26a6319cc41d1e22b6bad9
+        source_hash: 9eb673f9158e2ab7c4fabc5e5c6d36b0827ce910aa9504c992ac3a34875a2b85
         backends: [cpu, cuda]
         model:
           title: Flux.2

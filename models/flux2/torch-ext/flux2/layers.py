@@ -162,7 +162,8 @@ def Flux2ParallelSelfAttention(
     activation, joined = self.mlp_act_fn.gate_fn, None
     if is_ready(call, whole) and SILU.may_skip(call, activation):
         width = _share(self, len(whole["weight"]))
-        qkv, mlp = whole | {"columns": (0, 3 * width)}, gated_halves(whole, SILU.formula, 3 * width)
+        qkv: dict[str, Any] = whole | {"columns": (0, 3 * width)}
+        mlp = gated_halves(whole, SILU.formula, 3 * width)
         joined = side_by_side(2, mlp, after=width)
         joined = joined if joined is not None and launched(call, mlp, qkv) else None
     if joined is None:
