@@ -1412,10 +1412,10 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: fcb3b14b383676c69abe50c8db6c7145a26899ed6f8b2791117e1e84acf8ab8a
+        source_hash: d67dd6d88011e4c509514b2327e99bd5e7e3b7bb9da0c5c9a1332e976a81eb52
         backends: [cpu, cuda]
         model:
-          title: Stable Diffusion 1.5 and XL
+          title: SD1.5, SDXL
           classes: ['diffusers.models.unets.unet_2d_condition:UNet2DConditionModel', 'diffusers.models.controlnets.controlnet:ControlNetModel']
           options: {}
         functions:
