@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: 72f9ab2fd8f8d56f66d08118a9f93fd03f6fc7fcdb5a2105a429ebe852575a9c
+        source_hash: 6f92df086168c2346ce06edd0abdd4693c7a706e8d249d29f9d1bb4bc67d4de0
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: b90f4ad8b727c0e9ed29c096704ca15230421a8336bbed41d14123b33ddc4826
+        source_hash: f1fca1f823d1cdc201d7472c27803224a2d7d23218c9d86943c34ca4efcc9b68
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 79f10e78099a9b16041c01d28584f4ae2ec7b695e1b87044b9ddafbdb2b123c3
+        source_hash: 6a74cf3b788bd24f723e5371d910be5603d66a46dea0d0cf0ef84c6a5cab0205
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: e73ec79fc9890dba0bb5815824b9e52358a61e2db2f3a447667ebdafb49d08e2
+        source_hash: bb9a90fb78109d731c3bfe0c40230dbe2de2371abb5307f19afb772f816b888a
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 250a35ac512cb3cfbad494fa54c40f400417677aff726e7bbfd1e49e091f356e
+        source_hash: fb0dd0f6efc74cbfb573b4c56e1df5912aa3d72a3a46bfbc64ac23d511a3e538
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 88a6349b690fc3b43c896998f92587e0fc863ff15f8382591e18dc55c7e70c4a
+        source_hash: cc27612910e4b12e0c189643531d733562576ebe25294add7a1a9626873e0403
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan

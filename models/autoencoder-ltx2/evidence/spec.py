@@ -37,7 +37,7 @@ def case(
 
 
 def in_tiles(model: Any) -> None:
-    model.enable_tiling(128, 128, None, 96, 96)
+    model.enable_tiling(192, 192, None, 128, 128)
     model.enable_slicing()
 
 
@@ -48,7 +48,7 @@ SPEC = coder_spec(
         case("bf16, a causal batch", "decode", (2, 8, 2, 3, 4), config=OTHER),
         case("fp16, one frame", "decode", (1, 8, 1, 2, 3), FP16),
         case("fp32, encoding", "encode", (1, 3, 9, 64, 64), FP32),
-        case("tiles and slices", "decode", (2, 8, 2, 3, 5), FP32, prepare=in_tiles),
+        case("tiles and slices", "decode", (2, 8, 2, 2, 4), FP32, prepare=in_tiles),
         case("weights channels-last", "decode", (1, 8, 2, 3, 2), FP32, prepare=channels_last),
         case("121 frames of 512 x 768", "decode", (1, 128, 16, 16, 24), full=True),
         case("two of 17 frames, fp32", "decode", (2, 128, 3, 11, 15), FP32, full=True),

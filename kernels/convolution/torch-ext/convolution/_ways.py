@@ -16,6 +16,7 @@ Sizes = tuple[int, ...]
 KERNEL_CAPABILITIES = [(9, 0)]
 _TILE_SIDE = 16
 
+
 class Way(NamedTuple):
     """How to run a convolution.
 
