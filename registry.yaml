@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: fb0dd0f6efc74cbfb573b4c56e1df5912aa3d72a3a46bfbc64ac23d511a3e538
+        source_hash: cc5bb0ff451b6a377616ce9e991cd907d5fcf0a36691f06fc30f35e925a54c1b
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: cc27612910e4b12e0c189643531d733562576ebe25294add7a1a9626873e0403
+        source_hash: 78dec4f665fdb29114a1bcc2f4ce4ea12879bf2089e99dcf6038a8ef3fd04069
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan

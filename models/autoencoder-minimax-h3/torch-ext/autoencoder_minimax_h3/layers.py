@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ._steps import GATES, RMS, SILU, Call, attend, gate_residual, layer, norm_modulate
+from ._steps.decoders.videos import OP as CHANNEL_NORM
 from ._steps.tensors import why_not_op
-from .encoding import CHANNEL_NORM, ENCODER, HOME, OP, encode
+from .encoding import ENCODER, HOME, OP, encode
 
 HEAD_NORM = replace(RMS, op="qk-norm-rotary", limit="MAX_HEAD_SIZE")
 

@@ -17,7 +17,7 @@ Entries = list[Any] | None
 
 
 def _why_not_resample(block: Any) -> str | None:
-    first, *others = block.resample.children() if block.mode != "none" else [None]
+    first, *others = list(block.resample.children()) or [block.resample]
     if block.mode in ("upsample2d", "upsample3d"):
         settings = [getattr(first, name, None) for name in ("scale_factor", "mode", "size")]
         is_usual = settings == [(2.0, 2.0), "nearest-exact", None]
