@@ -141,7 +141,7 @@ ops:
     repo_id: samebits/channel-norm
     versions:
       1:
-        source_hash: b404f8959276151c92f769c0ee0a4be0b30c84e8454862be30ba514344f9c568
+        source_hash: 0ac9a05f8b820e73adec158304da0815c4fb17bf12bac8e20b203b94487ae689
         backends: [cpu, cuda]
         functions:
           channel_norm:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: f1fca1f823d1cdc201d7472c27803224a2d7d23218c9d86943c34ca4efcc9b68
+        source_hash: 06cd2b54835a596eb44dc36421ac535b879ae096a9c115d5d365bd73c7958048
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: bb9a90fb78109d731c3bfe0c40230dbe2de2371abb5307f19afb772f816b888a
+        source_hash: 089d456d19e2dabee2f045f5917210a57287b4c31ae652f1e8917a8d9fb7ca58
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: cc5bb0ff451b6a377616ce9e991cd907d5fcf0a36691f06fc30f35e925a54c1b
+        source_hash: 5dd4b9e7d838e70206fb9bea420e630e1efd802ddf9b6b43439025de3578b20a
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 78dec4f665fdb29114a1bcc2f4ce4ea12879bf2089e99dcf6038a8ef3fd04069
+        source_hash: 599a94b5b56a5eba110979139360158bd77dea5aa4f59457d048496825084c2a
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan

@@ -53,7 +53,7 @@ def eager(
 
 
 def rounded_once(**given: Any) -> tuple[Tensor, ...]:
-    wide = {name: t.float() for name, t in given.items() if isinstance(t, Tensor)}
+    wide: Arguments = {name: t.float() for name, t in given.items() if isinstance(t, Tensor)}
     return tuple(each.to(given["x"].dtype) for each in eager(**given | wide))
 
 
