@@ -141,7 +141,7 @@ ops:
     repo_id: samebits/channel-norm
     versions:
       1:
-        source_hash: 48cee817ce0f3b1d7ae7a321cb8dbbd6561cfcf8a9bed6329eb6a2e2bab2beb9
+        source_hash: 0ac9a05f8b820e73adec158304da0815c4fb17bf12bac8e20b203b94487ae689
         backends: [cpu, cuda]
         functions:
           channel_norm:
@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: 0225e47da82a26afff53b2d3c93c569513256e7b804460642872fb394d729d3a
+        source_hash: 6f92df086168c2346ce06edd0abdd4693c7a706e8d249d29f9d1bb4bc67d4de0
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -299,7 +299,7 @@ ops:
     repo_id: samebits/group-norm
     versions:
       1:
-        source_hash: a2c9aba3bab6dc67cf99ff26188bf20cf10cb0a59011553db7babb286a8d6089
+        source_hash: b813bee807b48fbd0f99566f30ef3b2085c7d7a8373765c399f1d9728849d01e
         backends: [cpu, cuda]
         functions:
           group_norm:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 110b22bdb8e8e7bd311ae9b5af5dcce51c703514a2121d44f82e72d03b46e7f9
+        source_hash: 20a6328fef1df144648dc81f73783046e5df4878a53e5da2fc14f2ce45ec69b2
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: a775cb224fb2f78a1740b894e2207ef633d0c8187491b3f9742e0938cf3c5876
+        source_hash: 6b85372504f1b701a2dffe406d8e0bf5a48821fe8e7a0c950506964623e7ecba
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 9407022afdd7ded89f8d77e9767c09077a936b689f2ae10900e66c23f732de04
+        source_hash: 6061857dfd50107431c4698ef4788860ad963cc728987631ae5f60526d2c1abf
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 65b871093b9392a9af09004a85ffb6359eb8990bd543809bf429812ad8bbc8ce
+        source_hash: 4099244b567315c24812c3c0ddc57f165095fc352bf47b45cdc995af5d7afd34
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 865dc376e4a00affed78cb933ccd08a8894f17c5ae2f8a4cf3e4af8c8610a549
+        source_hash: 08531252032295ca5de47dddc837530a3b5b8f7fb512115494c63d3ab386d168
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: d67dd6d88011e4c509514b2327e99bd5e7e3b7bb9da0c5c9a1332e976a81eb52
+        source_hash: af7c7803b025847361d028b566ff2883d8b1720d32cc1df91c540cf54fe84fcb
         backends: [cpu, cuda]
         model:
           title: SD1.5, SDXL
