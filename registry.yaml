@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: e3aa6302583033d1694886e953c52bd5d2c48c72a17d61268ec53d9cb3c4aefb
+        source_hash: b3ae65f6f9cbb45f95fb06caed32eee87e1791096b7fddc94f42d13fb3715f57
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5

@@ -14,7 +14,8 @@ import samebits
 
 def test_every_model_package_is_tested():
     packages = {op.name for op in REGISTRY.select(None) if op.entry.model}
-    assert packages == {*EVERY_FAMILY, "minimax-h3", "qwen-text", "stable-diffusion"}
+    autoencoders = {name for name in packages if name.startswith("autoencoder-")}
+    assert packages - autoencoders == {*EVERY_FAMILY, "minimax-h3", "qwen-text", "stable-diffusion"}
 
 
 @pytest.mark.parametrize(

@@ -61,5 +61,7 @@ def _conditioning(
     of_prompt, of_glyphs = of_prompt.bool(), of_glyphs.bool()
     glyphs, prompt = glyphs.where(of_glyphs[..., None], 0), prompt.where(of_prompt[..., None], 0)
     seen = torch.cat([has_image.expand(image.shape[:2]), of_glyphs, of_prompt], dim=1)
-    seen, order = seen.sort(dim=1, descending=True, stable=True)
-    return torch.cat([image, glyphs, prompt], dim=1).take_along_dim(order[..., None], 1), seen
+    seen, order = seen.byte().sort(dim=1, descending=True, stable=True)
+    return torch.cat([image, glyphs, prompt], dim=1).take_along_dim(
+        order[..., None], 1
+    ), seen.bool()
