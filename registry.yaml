@@ -141,7 +141,7 @@ ops:
     repo_id: samebits/channel-norm
     versions:
       1:
-        source_hash: b404f8959276151c92f769c0ee0a4be0b30c84e8454862be30ba514344f9c568
+        source_hash: 0ac9a05f8b820e73adec158304da0815c4fb17bf12bac8e20b203b94487ae689
         backends: [cpu, cuda]
         functions:
           channel_norm:
@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: 72f9ab2fd8f8d56f66d08118a9f93fd03f6fc7fcdb5a2105a429ebe852575a9c
+        source_hash: 6f92df086168c2346ce06edd0abdd4693c7a706e8d249d29f9d1bb4bc67d4de0
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 63a5c30701e48d2a40dedaaf25e88f1b187deadd3529cb4e388154ad9d7465e4
+        source_hash: 30466ec601afe34a3bd8419a046ab194e271d86a0256bfa4037256f5cad6def7
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1515,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: cdbbf6bf00b661d159383a2375100f6c8fee15d505c2341bf1a621cb2d548b92
+        source_hash: f4ed0ed39aff67bc8d8f2c88cefc7d371765167244f11bfd02f1152fcfb7b14f
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet

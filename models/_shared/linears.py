@@ -32,7 +32,8 @@ class _Linear(Skipped):
     def why_not(self, call: Call, owner: Any, module: Any, x: Tensor) -> str | None:
         if module in call.unskippable:
             return call.unskippable[module]
-        weight = (call.adapted[module].base if module in (call.adapted or ()) else module).weight
+        adapted = (call.adapted or {}).get(module)
+        weight = (module if adapted is None else adapted.base).weight
         if type(weight) not in PLAIN and not hasattr(weight, "value_for"):
             return "its weight is of a subclass"
         return call.refused[x.is_cuda].get(LINEAR_OP)
@@ -57,7 +58,7 @@ def is_ready(call: Call, *projections: dict[str, Any], for_torch: bool = False) 
         x, op = projections[0]["input"], call.ops.get(LINEAR_OP)
         if x.device.type not in DEVICES or torch.compiler.is_compiling():
             return False
-        if op is None or LINEAR_OP in call.refused[x.is_cuda] or not op.serves(x):
+        if op is None or LINEAR_OP in call.refused[x.is_cuda] or op.why_not(x):
             return False
     for each in projections:
         if "weight" in each:

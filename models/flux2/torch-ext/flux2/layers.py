@@ -158,11 +158,12 @@ def Flux2ParallelSelfAttention(
 ) -> Any:
     if others or must_call(call, self.mlp_act_fn):
         return NotImplemented
-    whole = {"module": self.to_qkv_mlp_proj, "input": hidden_states}
+    whole: dict[str, Any] = {"module": self.to_qkv_mlp_proj, "input": hidden_states}
     activation, joined = self.mlp_act_fn.gate_fn, None
     if is_ready(call, whole) and SILU.may_skip(call, activation):
         width = _share(self, len(whole["weight"]))
-        qkv, mlp = whole | {"columns": (0, 3 * width)}, gated_halves(whole, SILU.formula, 3 * width)
+        qkv: dict[str, Any] = whole | {"columns": (0, 3 * width)}
+        mlp = gated_halves(whole, SILU.formula, 3 * width)
         joined = side_by_side(2, mlp, after=width)
         joined = joined if joined is not None and launched(call, mlp, qkv) else None
     if joined is None:
