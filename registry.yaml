@@ -260,7 +260,7 @@ ops:
     repo_id: samebits/linear
     versions:
       1:
-        source_hash: 3ac030aecbdb5dcb4117e97c4a456db310b6afa2c9b2c205a7fd88e7e3818093
+        source_hash: 4b32c8bc76b4cb599ccca8acfda0342291f113725fa6549fde232df869a85ec5
         backends: [cpu, cuda]
         functions:
           linear:

@@ -100,6 +100,8 @@ SENSELESS = {
     "choose from silu": lambda op, x: {"activation": "relu"},
     "a gate needs one": lambda op, x: {"gate": x},
     "table, choice and round_once need one": lambda op, x: {"table": x[0], "residual": x},
+    "a choice needs": lambda op, x: {"gate": x[None, :1], "choice": x[:1] > 0, "residual": x},
+    "times is a Tensor": lambda op, x: {"times": x},
     "expected a range in 16": lambda op, x: {"columns": (8, 0)},
     "times has another input": lambda op, x: {"times": op.Product(-x, x)},
     "times has a step after columns": lambda op, x: {"times": op.Product(x, x, residual=x)},
@@ -109,7 +111,7 @@ SENSELESS = {
 @pytest.mark.parametrize("message", SENSELESS)
 def test_steps_that_make_no_sense_are_refused(op, device, message):
     x = source(device)(16, 16)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         op.linear(x, x, even_if_slower=True, **SENSELESS[message](op, x))
 
 
@@ -251,6 +253,30 @@ def test_a_sum_in_another_order_goes_to_torch(op, hopper, monkeypatch):
     monkeypatch.setattr(functional, "linear", in_halves)
     choice = op.explain([op.Product(hopper(1024, 512), hopper(512, 512))], even_if_slower=True)
     assert choice == ("torch", "cuBLAS sums otherwise at this shape")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("loading", [torch.no_grad, torch.inference_mode])
+def test_the_comparison_takes_torchs_way_for_the_real_weight(
+    op, hopper, monkeypatch, mode, loading
+):
+    def way(*arguments):
+        with OpsRun() as run:
+            y = linear(*arguments)
+        ways.append({"aten::mm", "aten::bmm"} & set(run.names))
+        return y
+
+    with loading():
+        weight = torch.nn.Parameter(hopper(64, 64))
+    x, linear, ways = hopper(2, 310, 64)[:, 10:], functional.linear, []
+    monkeypatch.setattr(part_of(op, "_trial").agrees, "outcomes", {})
+    monkeypatch.setattr(functional, "linear", way)
+    with mode():
+        launched(op, op.Product(x, weight))
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            linear(x, weight)
+    assert ways == [{"aten::mm", "aten::bmm"} & {event.name for event in profile.events()}]
 
 
 @pytest.mark.gpu

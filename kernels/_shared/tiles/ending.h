@@ -37,7 +37,6 @@ struct Ending {
   Activation activation;
   bool is_gated;  // A tile's right half, with the second terms, is a factor of its left half.
   bool round_once;
-  int flags;
   Batch gate, table, residual, out;
   Matrix choice;  // (samples, positions) of bool, which picks the gate's row.
 };

@@ -15,6 +15,19 @@ namespace samebits {
 
 namespace formula {
 SAMEBITS_DEVICE float gelu(float x) { return x * 0.5f * (1 + erff(x * float(M_SQRT1_2))); }
+
+// For an x that is a T, it rounds to the T that gelu_tanh(x) does. In bfloat16 that needs only the
+// branch of tanhf for large arguments, as a test of every value shows.
+template <typename T>
+SAMEBITS_DEVICE float gelu_tanh_of(float x) {
+  if constexpr (!std::is_same_v<T, BFloat16>) return gelu_tanh(x);
+  constexpr double kScale = 2 * kGeluBeta * M_LOG2E;
+  const float exponent = fabsf(x) * fmaf(x * x, float(kScale * kGeluKappa), float(kScale));
+  float power, inverse;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(power + 1));
+  return 0.5f * x * (1 + copysignf(fmaf(inverse, -2, 1), x));
+}
 }  // namespace formula
 
 template <typename T, int kColumns>
@@ -41,24 +54,6 @@ class Epilogue {
       for (int j = 1; j < kStrips; ++j) rounded[j - 1] = rounded[j];
       __syncwarp();
       finish(row);
-    }
-  }
-
-  // Starts to bring what those strips will read into L2. A lane takes a row.
-  template <int kStrips>
-  SAMEBITS_DEVICE void prefetch(int row, int pitch) const {
-    const Ending& e = ending_;
-    const int bytes = sizeof(T) * min(e.columns - column_, e.is_gated ? kHalf : kColumns);
-    if (bytes <= 0) return;
-    const auto fetch = [&](const T* from) {
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from + column_), "r"(bytes));
-    };
-    if (e.terms[0].bias && lane_id() == 0) fetch(static_cast<const T*>(e.terms[0].bias));
-    if (!e.residual.data) return;
-#pragma unroll 1
-    for (int i = lane_id(); i < kStrips * kWarpRows; i += kWarp) {
-      const unsigned own = row + i / kWarpRows * pitch + i % kWarpRows;
-      if (own < e.rows) fetch(e.residual.line<T>(own / e.positions, own % e.positions).data);
     }
   }
 
@@ -123,14 +118,7 @@ class Epilogue {
         activate([](float x) { return formula::silu(x); });
         break;
       case Activation::kGeluTanh:
-        if (ending_.flags & 4) activate([](float x) {
-          constexpr double c = 2 * formula::kGeluBeta * M_LOG2E;
-          float e, r;
-          asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(e) : "f"(fabsf(x) * fmaf(x * x, float(c * formula::kGeluKappa), float(c))));
-          asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(e + 1));
-          return 0.5f * x * (1 + copysignf(fmaf(r, -2, 1), x));
-        }); else
-        activate([](float x) { return formula::gelu_tanh(x); });
+        activate([](float x) { return formula::gelu_tanh_of<T>(x); });
         break;
       case Activation::kGelu:
         activate([](float x) { return formula::gelu(x); });
@@ -268,7 +256,8 @@ class Epilogue {
         Values& y = staged(which, i);
         const auto factor = e.table.data ? table[i] + convert<A>(gate[i]) : convert<A>(gate[i]);
         const auto x = convert<A>(residual[i]), branch = convert<A>(load<N>(y.at));
-        store(y.at, convert<T>(e.gate.data ? formula::gate_residual(x, factor, branch) : x + branch));
+        store(y.at,
+              convert<T>(e.gate.data ? formula::gate_residual(x, factor, branch) : x + branch));
       }
     }
   }
@@ -289,12 +278,6 @@ class Epilogue {
       to[which] = own_part<T>(ending_.out, sample, position);
       packs[which] = row < ending_.rows ? own_packs() : 0;
     }
-    if (ending_.flags & 2) {
-#pragma unroll
-    for (int i = 0; i < 2 * kPacks; ++i) {
-      if (i % kPacks < packs[i / kPacks]) __stcs(reinterpret_cast<uint4*>(to[i / kPacks] + i % kPacks * kPitch), same_bits<uint4>(y[i / kPacks][i % kPacks]));
-    }
-    return; }
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       const Line<T> line{to[which], 1, kColumns};

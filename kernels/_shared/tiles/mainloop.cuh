@@ -11,6 +11,8 @@
 
 namespace samebits::hopper {
 
+constexpr int kPair = Bands::kBlocks;
+
 // A warp's part of a tile: 16 rows of each strip of 64.
 template <int kStrips, int kColumns>
 struct Sums {
@@ -64,11 +66,10 @@ class alignas(128) Relay {
 };
 
 // Lives in shared memory. A step is one panel of k.
-template <typename T, int kStrips, int kColumns, int kStages, int kPair>
+template <typename T, int kStrips, int kColumns, int kStages>
 class Mainloop {
  public:
   static constexpr int kRows = kStrips * kGroupRows, kDepth = kPanelBytes / sizeof(T);
-  static constexpr int kBlocks = kPair;
   using Sums = hopper::Sums<kStrips, kColumns>;
   using Relays = Relay<kStrips, kColumns>[kPair][kGroupWarps];  // Of one tile that is left.
   using Slot = hopper::Slot<kStages>;
@@ -101,9 +102,9 @@ class Mainloop {
 
   // For the consumers' warps. It calls finish(tile, sums) for each tile that ends in this warp, and
   // never in both consumers at once.
-  template <typename Steps, typename Prepare, typename Finish>
+  template <typename Steps, typename Finish>
   SAMEBITS_DEVICE void consume(const Schedule& schedule, Relays* relays, int warp, Steps&& steps_of,
-                               Prepare&& prepare, Finish&& finish) {
+                               Finish&& finish) {
     const int group = warp / kGroupWarps;
     if (group == 1) change_turns();
     uint32_t done = 0;
@@ -117,7 +118,6 @@ class Mainloop {
       const auto relay = [&]() -> auto& {
         return relays[task.tile - schedule.first_left()][rank()][warp % kGroupWarps];
       };
-      if (task.is_last() && task.tile + schedule.workers >= schedule.first_left() + schedule.left) prepare(task.tile);
       Sums sums{};
       if (!task.is_first()) relay().take(sums, task);
       add_steps(sums, first, steps);

@@ -141,8 +141,8 @@ class PingPong {
   int group_;
 };
 
-// For a kernel whose launch may overlap the end of the one before it in the stream. Each thread calls
-// this before it touches global memory. The next kernel may then be set up early in its turn.
+// For a kernel whose launch may overlap the end of the one before it in the stream. Each thread
+// calls this before it touches global memory. The next kernel may then be set up early in its turn.
 SAMEBITS_DEVICE void await_earlier_kernels() {
   asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
 }

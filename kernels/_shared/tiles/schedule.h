@@ -2,7 +2,8 @@
 //
 // The tiles that are left after the whole waves are cut into pieces along k. Independent sums would
 // change the bytes, so each piece continues the sum of the one before it. That one ran a wave
-// earlier, so it is seldom late, and on a worker of a lower number, which the GPU has started first.
+// earlier, so it is seldom late, and on a worker of a lower number, which the GPU has started
+// first.
 #pragma once
 
 #include "../core/scalar.h"
@@ -30,12 +31,13 @@ struct Schedule {
   int slices, share;
 
   // `steps` is the least that a tile has.
-  static Schedule of(int tiles, int workers, int steps, int most_slices = 6) {
+  static Schedule of(int tiles, int workers, int steps) {
+    constexpr int kMostSlices = 6;
     constexpr int kLeastSteps = 4;  // Of a slice.
     constexpr int kHandOver = 2;    // The time of one, in steps.
     Schedule best{workers, tiles / workers, tiles % workers, 1, tiles % workers > 0};
     int least = best.share * steps;
-    for (int slices = 2; slices <= most_slices && slices <= workers && best.left; ++slices) {
+    for (int slices = 2; slices <= kMostSlices && slices <= workers && best.left; ++slices) {
       const int share = ceil_div(best.left, workers / slices);
       const int time = ceil_div(steps * share, slices) + kHandOver + slices / 2;
       const bool has_waves = best.waves * share >= slices - 1;  // One between each two pieces.
@@ -82,11 +84,11 @@ class Tasks {
 // The order of a matrix's tiles: down a band of rows, and then across it. The tiles of a wave then
 // lie near a square, and share their operands in L2.
 //
-// A cluster's thread blocks lie one above the other. In a last row that only one of them would fill,
-// they lie side by side.
-template <unsigned kBlocks>
+// A cluster's thread blocks lie one above the other. In a last row that only one of them would
+// fill, they lie side by side.
 struct Bands {
-  unsigned rows, columns, height, snake;  // `rows` and `height` count clusters.
+  static constexpr unsigned kBlocks = 2;  // Of a cluster.
+  unsigned rows, columns, height;         // `rows` and `height` count clusters.
   bool has_flat_row;
 
   // A thread block's part of a tile.
@@ -100,7 +102,7 @@ struct Bands {
     const bool has_flat_row = rows % kBlocks == 1;
     const unsigned whole = ceil_div(rows - has_flat_row, kBlocks);
     const unsigned bands = whole < about ? 1 : (whole + about / 2) / about;
-    return {whole, columns, unsigned(whole ? ceil_div(whole, bands) : 1), 0, has_flat_row};
+    return {whole, columns, unsigned(whole ? ceil_div(whole, bands) : 1), has_flat_row};
   }
 
   int size() const { return rows * columns + has_flat_row * ceil_div(columns, kBlocks); }
@@ -117,9 +119,7 @@ struct Bands {
       }
       within -= run + 1;
     }
-    const unsigned column = within / tall;
-    return {int(kBlocks * (top + within % tall) + rank),
-            int(snake & (last - band) ? columns - 1 - column : column), false};
+    return {int(kBlocks * (top + within % tall) + rank), int(within / tall), false};
   }
 };
 

@@ -8,7 +8,6 @@
 
 namespace samebits::hopper {
 
-inline int promotion = 3;
 // Which matrix of a stack with two outer axes.
 struct Index {
   int inner, outer;
@@ -30,19 +29,18 @@ inline CUtensorMap tensor_map(void* data, const cuuint64_t (&sizes)[4],
   const CUresult result =
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, data, sizes, strides, box, steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CUtensorMapL2promotion(promotion), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     throw std::runtime_error("cuTensorMapEncodeTiled failed with error " + std::to_string(result));
   }
   return map;
 }
 
-template <int kBlocks = 2>
 SAMEBITS_DEVICE void load_box(void* to, const CUtensorMap& map, const int32_t (&at)[4],
                               Barrier& barrier, bool to_pair) {
   if (to_pair) {
     ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, to, &map, at, &barrier.state,
-                              uint16_t{(1 << kBlocks) - 1});
+                              uint16_t{0b11});
   } else {
     ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, to, &map, at, &barrier.state);
   }
@@ -61,11 +59,11 @@ SAMEBITS_DEVICE void load_rows(Tile<T, kRows, kColumns>& tile, int row, const CU
 }
 
 // The same for a tile of one panel, which begins at any `byte` of the rows of one matrix.
-template <int kBlocks = 2, typename T, int kRows, int kColumns>
+template <typename T, int kRows, int kColumns>
 SAMEBITS_DEVICE void load_panel(Tile<T, kRows, kColumns>& tile, int row, const CUtensorMap& map,
                                 int byte, int first, Barrier& barrier, bool to_pair = false) {
   static_assert(Tile<T, kRows, kColumns>::kPanels == 1);
-  load_box<kBlocks>(tile.bytes[0][row], map, {byte, first, 0, 0}, barrier, to_pair);
+  load_box(tile.bytes[0][row], map, {byte, first, 0, 0}, barrier, to_pair);
 }
 
 // The other way. Rows past the end are left out.

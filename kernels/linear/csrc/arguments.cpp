@@ -6,9 +6,9 @@
 namespace samebits {
 namespace {
 
-constexpr int kPack = 8;  // Elements in 16 bytes.
+constexpr int kPack = 8;                // Elements in 16 bytes.
 constexpr int64_t kMostSize = 1 << 26;  // Of one axis, so that tiles and steps count in 32 bits.
-constexpr int kMostSamples = 8;  // Of an input in which each is a product of its own.
+constexpr int kMostSamples = 8;         // Of an input in which each is a product of its own.
 
 struct Misfit {
   const char *name, *why;
@@ -74,8 +74,11 @@ Product sample_of(Product product, int64_t sample, int64_t stride) {
 class Reader {
  public:
   explicit Reader(const Lists& lists)
-      : tensors_{lists.tensors}, numbers_{lists.numbers}, scalings_{lists.scalings},
-        outs_(lists.outs), dtype_(lists.outs[0].scalar_type()) {
+      : tensors_{lists.tensors},
+        numbers_{lists.numbers},
+        scalings_{lists.scalings},
+        outs_(lists.outs),
+        dtype_(lists.outs[0].scalar_type()) {
     require(dtype_ == ScalarType::BFloat16 || dtype_ == ScalarType::Half, "out", "is not 16 bits");
     for (const Tensor& out : outs_) written_.emplace_back(out);
   }
@@ -103,7 +106,8 @@ class Reader {
     require(input.dim() > 0 && input.numel() > 0, "input", "is empty");
     const Sizes sizes = input.sizes();
     leading_ = sizes.slice(0, sizes.size() - 1);
-    const int64_t depth = sizes.back(), rows = input.numel() / depth, columns = out.dim() ? out.sizes().back() : 0;
+    const int64_t depth = sizes.back(), rows = input.numel() / depth,
+                  columns = out.dim() ? out.sizes().back() : 0;
     require(columns > 0 && std::max({rows, columns, depth}) <= kMostSize, "weight",
             "is empty or too large");
 
@@ -150,7 +154,9 @@ class Reader {
       return Strided{all.line<Half>(0, start).data, all.row_stride};
     };
     if (numbers_.next()) {
-      terms.bias = static_cast<Half*>(batch_of("bias", next("bias"), {}, outputs, false, dtype_).data) + start;
+      terms.bias =
+          static_cast<Half*>(batch_of("bias", next("bias"), {}, outputs, false, dtype_).data) +
+          start;
       terms.rounds_before_bias = input.dim() != 2 && !input.is_contiguous();  // As in F.linear.
     }
     const int64_t loras = numbers_.next();
@@ -159,8 +165,10 @@ class Reader {
       const Tensor &down = next("lora"), &up = next("lora");
       require(up.dim() == 2 && up.size(1) > 0 && up.size(1) <= kMostSize, "lora", "has no rank");
       const int rank = up.size(1);
-      const Lora& lora = terms.loras[terms.lora_count++] = {rows_of("lora", down, rank), from_start("lora", up, rank), rank, float(scalings_.next())};
-      require(std::max(lora.down.stride, lora.up.stride) <= INT_MAX, "lora", "has too long a stride");
+      const Lora& lora = terms.loras[terms.lora_count++] = {
+          rows_of("lora", down, rank), from_start("lora", up, rank), rank, float(scalings_.next())};
+      require(std::max(lora.down.stride, lora.up.stride) <= INT_MAX, "lora",
+              "has too long a stride");
     }
     return from_start("weight", weight, input.sizes().back());
   }
@@ -236,9 +244,12 @@ class Reader {
                   std::optional<int64_t>* uneven = nullptr) const {
     const Batch batch = batch_of(name, tensor, leading_, width, false, dtype_);
     const int64_t positions = leading_.empty() ? 1 : leading_.back(), rows = tensor.numel() / width;
-    const int64_t stride = rows == 1 ? width : positions == 1 ? batch.batch_stride : batch.row_stride;
+    const int64_t stride = rows == 1        ? width
+                           : positions == 1 ? batch.batch_stride
+                                            : batch.row_stride;
     const bool is_even = rows == positions || batch.batch_stride == positions * stride;
-    const bool is_split = uneven && batch.batch_stride > positions * stride && rows / positions <= kMostSamples;
+    const bool is_split =
+        uneven && batch.batch_stride > positions * stride && rows / positions <= kMostSamples;
     require(stride >= width && (is_even || is_split), name, "has unevenly spaced rows");
     if (!is_even) *uneven = batch.batch_stride;
     return {batch.data, stride};

@@ -4,6 +4,8 @@
 // The constants were fitted on an H100.
 #pragma once
 
+#include <algorithm>
+
 #include "linear.h"
 
 namespace samebits::estimate {
@@ -11,7 +13,7 @@ namespace samebits::estimate {
 constexpr double kBytes = 1.4e6;  // That memory moves in a step.
 constexpr double kOurEnds = 10;   // The first loads and the last epilogue.
 constexpr double kOurTile = 9;    // The least time of a tile, which is its epilogue's.
-constexpr double kIdle = 0.6;     // An idle worker's cost, since its power raises the others' clock.
+constexpr double kIdle = 0.6;  // An idle worker's cost, since its power raises the others' clock.
 constexpr double kTorchsEnds = 7, kTorchsTile = 2, kPassEnds = 3;
 
 // `step` is the multiplications that the whole GPU does in one, and `depth` is its share of k.

@@ -15,10 +15,13 @@ struct Product {
   Ending ending;
 };
 
-// `stream` is a cudaStream_t.
 namespace cuda {
-bool multiply(Dtype dtype, const Product* products, int count, const Allocate* scratch,
-              void* stream, const int64_t* tune);
+// Than torch's own ops, by an estimate for the current device.
+bool is_faster(const Product* products, int count);
+
+// `stream` is a cudaStream_t.
+void multiply(Dtype dtype, const Product* products, int count, const Allocate& scratch,
+              void* stream);
 }  // namespace cuda
 
 }  // namespace samebits

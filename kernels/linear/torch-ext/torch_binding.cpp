@@ -11,7 +11,7 @@ constexpr const char* kOp = "linear";
 // Returns why the kernel cannot serve these, or else nothing, and unless `dry`, launches.
 std::string multiply(std::vector<Tensor> tensors, std::vector<Tensor> outs,
                      std::vector<int64_t> numbers, std::vector<double> scalings,
- bool even_if_slower, bool dry) {
+                     bool even_if_slower, bool dry) {
   std::vector<Product> products;
   const std::string reason = read_products({tensors, outs, numbers, scalings}, products);
   const Tensor& like = outs[0];
@@ -24,22 +24,19 @@ std::string multiply(std::vector<Tensor> tensors, std::vector<Tensor> outs,
       return held.emplace(allocate(kOp, like, {bytes}, ScalarType::Byte)).mutable_data_ptr();
     };
     const int count = products.size();
-    if (!even_if_slower && !cuda::multiply(floating_dtype(kOp, "out", like), &products[0], std::min(count, kMostProducts), nullptr, nullptr, &numbers.back() - 5)) {
+    if (!even_if_slower && !cuda::is_faster(products.data(), count)) {
       return "torch is faster at this shape";
     }
-    for (int first = 0; first < count && !dry; first += kMostProducts) {
-      cuda::multiply(floating_dtype(kOp, "out", like), &products[first],
-                     std::min(count - first, kMostProducts), &scratch, device.stream, &numbers.back() - 5);
-    }
+    const Dtype dtype = floating_dtype(kOp, "out", like);
+    if (!dry) cuda::multiply(dtype, products.data(), count, scratch, device.stream);
   }
   return reason;
 }
 
 void define(const Library& library) {
-  library.op<multiply>(
-      "multiply",
-      "(Tensor[] tensors, Tensor(a!)[] outs, int[] numbers, float[] scalings, "
-      "bool even_if_slower, bool dry) -> str");
+  library.op<multiply>("multiply",
+                       "(Tensor[] tensors, Tensor(a!)[] outs, int[] numbers, float[] scalings, "
+                       "bool even_if_slower, bool dry) -> str");
   library.limit("max_loras", kMostLoras);
   if (library.part != Library::Part::kSchemas) return;
   // For compiled graphs. _graph.py has their kernels.

@@ -5,7 +5,7 @@ from ._choice import launch, why_not
 from ._graph import in_graph
 from ._lists import MAX_LORAS
 from ._product import ACTIVATIONS, Lora, Product
-from .functions import Choice, explain, linear, linears, serves
+from .functions import Choice, explain, linear, linears
 
 _graph.register()
 
@@ -20,6 +20,5 @@ __all__ = [
     "launch",
     "linear",
     "linears",
-    "serves",
     "why_not",
 ]

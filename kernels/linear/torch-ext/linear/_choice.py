@@ -27,6 +27,8 @@ def launch(
 
     With `reasons` it is a dry run, which adds to that list what speaks against the kernel.
     """
+    if isinstance(products, Product):
+        raise TypeError("linear: products is one Product; expected a list of them")
     reason = why_not(products[0].input, even_if_slower) if products else "there is no product"
     results, given = [], []
     for x, weight, _, _, columns, *_, out in () if reason else products:

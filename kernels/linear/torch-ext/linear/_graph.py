@@ -38,8 +38,8 @@ def in_graph(product: Product, prefix: Tensor | None = None) -> Tensor:
 def _terms_of(product: Product | None) -> tuple[Any, ...]:
     if product is None:
         return None, None, None, None, 1.0
-    (lora,) = loras_of(product) or [(None, None, 1.0)]
-    return product.weight, product.bias, *lora
+    (lora,) = loras_of(product) or (None,)
+    return product.weight, product.bias, *(lora or (None, None, 1.0))
 
 
 def _read(x: Tensor, *arguments: Any) -> tuple[Product, Tensor | None]:

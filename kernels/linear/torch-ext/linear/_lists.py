@@ -5,6 +5,7 @@ Each block of a model comes here several times, so no Python function is called 
 
 from collections.abc import Callable, Hashable, Sequence
 from operator import call
+from typing import Any
 
 from torch import Tensor
 
@@ -22,7 +23,6 @@ MAX_LORAS: int = first_default(ops.max_loras.default)
 
 _CODES = {name: code for code, name in enumerate((None, *ACTIVATIONS))}
 _NO_STEPS = tuple(map(Product._field_defaults.get, Product._fields[5:]))
-TUNE = [0, 8, 6, 1, 0, 3]
 
 
 def flatten(products: Sequence[Product]) -> tuple[list[Tensor], list[int], list[float], list[Kind]]:
@@ -36,11 +36,15 @@ def flatten(products: Sequence[Product]) -> tuple[list[Tensor], list[int], list[
         x, _, _, _, _, activation, times, gate, table, choice, residual, round_once, _ = product
         place = x.get_device(), x.dtype, settings
         tensors.append(x)
-        is_sound = times is None or (times.input is x and times[5:] == _NO_STEPS)
-        numbers += _CODES.get(activation, -1) if is_sound else -1, times is not None, round_once
+        code = _CODES.get(activation, -1)
+        if times is not None and not (
+            isinstance(times, Product) and times.input is x and times[5:] == _NO_STEPS
+        ):
+            code, times = -1, None  # The op declines an unknown step.
+        numbers += code, times is not None, round_once
         for side in (product,) if times is None else (product, times):
             _, weight, bias, lora, columns = side[:5]
-            loras = () if lora is None else lora if isinstance(lora, list) else (lora,)
+            loras: Any = (lora,) if lora and isinstance(lora[0], Tensor) else lora or ()
             numbers += *(columns or (0, weight.shape[0])), bias is not None, len(loras)
             tensors += (weight,) if bias is None else (weight, bias)
             factors = [(x, weight, bias is not None)]
@@ -50,9 +54,10 @@ def flatten(products: Sequence[Product]) -> tuple[list[Tensor], list[int], list[
                 factors.append((down, up, False))
             for a, b, has_bias in factors:
                 layouts = a.shape, a.stride(), b.shape, b.stride()
-                kinds.append((*place, *layouts, has_bias, b.requires_grad))
+                is_trained = b.requires_grad and not b.is_inference()
+                kinds.append((*place, *layouts, has_bias, is_trained))
         numbers += residual is not None, gate is not None, table is not None, choice is not None
         for tensor in (residual, gate, table, choice):
             if tensor is not None:
                 tensors.append(tensor)
-    return tensors, numbers + TUNE, scalings, kinds
+    return tensors, numbers, scalings, kinds

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,7 +31,7 @@ class Product(NamedTuple):
     """`F.linear(input, weight, bias)`, and then each step that is given, in this order.
 
     Attributes:
-        lora: One, or a list. Each is added in turn, and the sum cast to the product's dtype.
+        lora: One, or several. Each is added in turn, and the sum cast to the product's dtype.
         columns: (start, stop). Only these columns go on.
         activation: One of ACTIVATIONS.
         times: A factor. It is a product of the same input, with no step after `columns`.
@@ -47,7 +47,7 @@ class Product(NamedTuple):
     input: Tensor
     weight: Tensor
     bias: Tensor | None = None
-    lora: Lora | list[Lora] | None = None
+    lora: Lora | Sequence[Lora] | None = None
     columns: tuple[int, int] | None = None
     activation: str | None = None
     times: "Product | None" = None
@@ -64,9 +64,10 @@ def width_of(product: Product) -> int:
     return product.weight.shape[0] if columns is None else columns[1] - columns[0]
 
 
-def loras_of(product: Product) -> list[Lora]:
-    lora = product.lora
-    return [] if lora is None else lora if isinstance(lora, list) else [lora]
+def loras_of(product: Product) -> Sequence[Lora]:
+    lora: Any = product.lora or ()
+    loras: Sequence[Lora] = (lora,) if lora and isinstance(lora[0], Tensor) else lora
+    return loras
 
 
 def check(products: Sequence[Product]) -> None:
@@ -79,7 +80,11 @@ def check(products: Sequence[Product]) -> None:
             raise ValueError("linear: gate is None; table, choice and round_once need one")
         if gate is not None and residual is None:
             raise ValueError("linear: residual is None; a gate needs one")
+        if gate is not None and choice is not None and gate.shape[1:-1] != (2,):
+            raise ValueError(f"linear: gate is {_described(gate)}; a choice needs (B, 2, N)")
         if times is not None:
+            if not isinstance(times, Product):
+                raise TypeError(f"linear: times is a {type(times).__name__}; expected a Product")
             if times.input is not x:
                 raise ValueError("linear: times has another input; expected the same tensor")
             for step in times[5:]:

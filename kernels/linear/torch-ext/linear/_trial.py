@@ -70,7 +70,9 @@ def _periods(x: Tensor) -> tuple[Tensor, ...]:
 
 def _if_there_is_room(*kind: Any) -> bool | None:
     try:
-        return _agrees(*kind)
+        # matmul takes another way for a weight that was made in inference mode.
+        with torch.inference_mode(False), torch.no_grad():
+            return _agrees(*kind)
     except torch.OutOfMemoryError:
         return None
 

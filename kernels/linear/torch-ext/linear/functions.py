@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._choice import launch, why_not
+from ._choice import launch
 from ._graph import in_graph
 from ._product import Product, in_torch, loras_of, written
 
@@ -59,11 +59,6 @@ def explain(products: Sequence[Product], *, even_if_slower: bool = False) -> Cho
     reasons: list[str] = []
     launch(products, even_if_slower=even_if_slower, reasons=reasons)
     return Choice("torch", reasons[0]) if reasons else Choice("samebits", None)
-
-
-def serves(x: Tensor) -> bool:
-    """Tells at a glance whether our kernel may serve a launch whose first input is `x`."""
-    return why_not(x) is None
 
 
 def _is_small(x: Tensor, weight: Tensor) -> bool:
