@@ -261,22 +261,21 @@ def test_a_sum_in_another_order_goes_to_torch(op, hopper, monkeypatch):
 def test_the_comparison_takes_torchs_way_for_the_real_weight(
     op, hopper, monkeypatch, mode, loading
 ):
-    def way(*arguments):
-        with OpsRun() as run:
-            y = linear(*arguments)
-        ways.append({"aten::mm", "aten::bmm"} & set(run.names))
-        return y
+    def way_of(function, *arguments):
+        with (
+            mode(),
+            torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as run,
+        ):
+            function(*arguments)
+        return {"aten::mm", "aten::bmm"} & {event.name for event in run.events()}
 
     with loading():
         weight = torch.nn.Parameter(hopper(64, 64))
-    x, linear, ways = hopper(2, 310, 64)[:, 10:], functional.linear, []
+    x = hopper(2, 310, 64)[:, 10:]
     monkeypatch.setattr(part_of(op, "_trial").agrees, "outcomes", {})
-    monkeypatch.setattr(functional, "linear", way)
-    with mode():
-        launched(op, op.Product(x, weight))
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            linear(x, weight)
-    assert ways == [{"aten::mm", "aten::bmm"} & {event.name for event in profile.events()}]
+    way = way_of(functional.linear, x, weight)
+    assert way
+    assert way_of(launched, op, op.Product(x, weight)) == way
 
 
 @pytest.mark.gpu
