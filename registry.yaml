@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: 787e8ed6737a92c9f54189468b827e074fdbe96a0037735bc5cc35681a925dbc
+        source_hash: 86d841e1ff01f625d15d3455e4fd694db9433373d36f93845418e3bd5b156b43
         backends: [cpu, cuda]
         functions:
           attention:
@@ -332,7 +332,7 @@ ops:
     repo_id: samebits/linear
     versions:
       1:
-        source_hash: ad23bbc2d0b44dce54a9262595dba2b825be513c7b7118cc96355499c7faaf4c
+        source_hash: 3ac030aecbdb5dcb4117e97c4a456db310b6afa2c9b2c205a7fd88e7e3818093
         backends: [cpu, cuda]
         functions:
           linear:
@@ -779,7 +779,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 3d89e840bab56fe7e7cef08f7dc6158a365f92948bca202fa804f20ab46dda9e
+        source_hash: d715dbd33c4ee09dd882a5ca60cab752a4c5dead0e0fdacdb78521f294a47da8
         backends: [cpu, cuda]
         functions:
           attention:
@@ -931,7 +931,7 @@ ops:
     repo_id: samebits/transformers-layers
     versions:
       1:
-        source_hash: f43b69922d1ddcd42dbc4750964650791a17b4022d274cc7bcd1cb7399222d25
+        source_hash: d6df505ee837c947198e9c14fa9ebe8a61ab4e58fe460b3857a3ac3f276e302d
         backends: [cpu, cuda]
         functions:
           RMSNorm:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 06cd2b54835a596eb44dc36421ac535b879ae096a9c115d5d365bd73c7958048
+        source_hash: 2cf1e46a9d4e8125a6cf3b2c9c856974e96c829f519c81c5295c157d04699ee1
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 6a74cf3b788bd24f723e5371d910be5603d66a46dea0d0cf0ef84c6a5cab0205
+        source_hash: 2df0f399bb9803bc9a3b81561e042a60928b1f7efb28851accae1e3190b71594
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 089d456d19e2dabee2f045f5917210a57287b4c31ae652f1e8917a8d9fb7ca58
+        source_hash: 18f19b61778a8fe811c038f7d44b27b831164901f423f82cf9d948c188757fa5
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 5dd4b9e7d838e70206fb9bea420e630e1efd802ddf9b6b43439025de3578b20a
+        source_hash: b1bec5e1893e4ad963d779db46ee749f39c0219f04b698058316034197b97551
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 599a94b5b56a5eba110979139360158bd77dea5aa4f59457d048496825084c2a
+        source_hash: bf369bb2335d77f7621e97098dc3cff840ced3ce5b37c0c197f80b6837d4fd42
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: ac8e91aaab9fb5718ccec4d70f07ebc16db4ce8d49cd5e2cc353fa9742718cb2
+        source_hash: dd45397c2a1b23e6c74ecf9fa737d0e0eeff56d98184d3b9017b41bedc54be8e
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 3f73dfecc24a069aa197748f0d3c4faeb791ef754fa6340f53b5f82857251487
+        source_hash: 5b0d0ff1b6137d5e2161d35bfdf98b7d8d1e6f80215fc1b7b25f4508123b2e9c
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 6922e4ed7d77c200e03a44c7ccbd1fd250eabd50e9bb48f8af942c95d4c9e6dd
+        source_hash: d43c3ad834929b55a42f66fd19ba426206c53a720c650b503a05d73f0875014a
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 2fcc2162f2d215097f7d937764400b7b395c792733e166bf6f42e7df25842c02
+        source_hash: bb7b3ccf5611b42756aff637f410c0fb9c04274a13fbee09a8ade61384f242c9
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 3e6021f38f2fd21c7cc90087becef8cbe44c2c221f6a86bcb183d52a76f83a83
+        source_hash: 15e27d5917c101fc7d54552cc0fa459c4f0e4c02b8c303b22b548e0b6b1eb085
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 663f4d515a3096ab8c759f71071128036d4207301d1838f7eb424386b954112d
+        source_hash: a247b60f3ec3eb8b6d3913ee9c6f5d9fad0f1928d0781b67979de23fa4b392b8
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 215e80ec49aa1fa4d5b87d7bd509d9937a578c896c5bfe69c60bfd2751409960
+        source_hash: dd50215ab0816c3570bd17054990abe2c5df6b1dd8d49b0f9e10f4e142b7fdcb
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 3413249a0acd7c7687f3a2704f535a8439e57e47657404fcf5ec1c73d02c8145
+        source_hash: 55d70a8efa972b9c1eb7f42c5cce5cde5725ecfc13fc48271f70185415ad076b
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 4f77f395ac93773a96ff083ab298af7d0f0a57323ac278983de72e645879a1f7
+        source_hash: da360f7348003160cc8f4b0ebfb8488b7282b5f4175b2c8670d40d4fc0bc511e
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 24e6bce086b593d3758ece2c703296e83eaa44b5f4390ef092a92f4d70aca6d6
+        source_hash: 63a5c30701e48d2a40dedaaf25e88f1b187deadd3529cb4e388154ad9d7465e4
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: f1c6e78ef2a77c57f19646b77961b339e1180bec5716bcc46b4375a2eae3cff5
+        source_hash: bfc2bb0ea7c7c862d31f0f38712f8ac7a5e99486a77a7f1681973a30b434a6b5
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: b6f67a549a1724fe933b72d942378f460ecfc8513262aeb2921efd8d8ebcf2b5
+        source_hash: a2c73f40cd32ccc2bef0502b6e5349506cc8077a1681ad1d752bbfcfcf1eb6c4
         backends: [cpu, cuda]
         model:
           title: Stable Diffusion 1.5 and XL
@@ -1431,7 +1431,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 44739ab919858d0060c5fbd0edc3b89704f1d2bba72aad1c676a8a753df7b734
+        source_hash: 8c69facf505d9f6b7d98db2ba576b75e4af23c62abbd4d95950cb6bc3ae4725f
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1459,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: e381bc26e78ef630a5058907161fe4805304d2ec5023cbea750aaf483598cd81
+        source_hash: 494efa3824ea3164db8ccac5308d8e57e0f853f7e15b4436e004a5fca1451c04
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 68f6ee47d57e233c81a5e609bbcfb7ff46509aa126470c4e1d07d3b505cc872f
+        source_hash: 9438b943d2180cd72a06e7425a567627997f8732bc30be0e578a2942647e0d9a
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1515,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 14fb1adcf98176bd591a42250d816dfb417df6533414fd3f068272e32930e990
+        source_hash: cdbbf6bf00b661d159383a2375100f6c8fee15d505c2341bf1a621cb2d548b92
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1583,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 64173956568bc546a1f1d17d451b99ba1f43ac293d1619599f46d53642d6cc61
+        source_hash: a3fdbc8ccf6fb186f38906ce59368514db52caf609e0be98d703d0350b47bae3
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

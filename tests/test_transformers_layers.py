@@ -18,6 +18,8 @@ from spied_attention import attended  # noqa: F401
 from tiny_language import generated_logits, language_model, prompts, training_step
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
+from samebits.build import build, install
+
 OPS = ["norm_modulate", "gated_activation", "rotate"]
 
 
@@ -123,6 +125,30 @@ def test_use_kernels_keeps_the_layers_through_a_change_of_mode_and_takes_them_ou
         assert (same(found, expected), ran) == (True, [5, 0, 2])
     model.set_use_kernels(False)
     assert fusions(partial(logits, model))[1] == [0, 0, 0]
+
+
+@pytest.mark.gpu
+def test_a_kernel_config_finds_the_layers_by_name_in_a_folder_of_builds(
+    registry, tmp_path, monkeypatch
+):
+    """transformers takes such names only for a GPU."""
+    package = registry.op("transformers-layers").package
+    folders = {each.repo_id: tmp_path / each.name for each in (*package.dependencies, package)}
+    for each in (*package.dependencies, package):
+        install(build(each, "cuda"), folders[each.repo_id])
+    monkeypatch.setenv("LOCAL_KERNELS", ":".join(f"{repo}={to}" for repo, to in folders.items()))
+    hooks = {"RMSNorm": "RMSNorm", "rotary_pos_emb": "apply_rotary_transformers"}
+    names = {hook: (f"{package.repo_id}:{name}", {"version": 1}) for hook, name in hooks.items()}
+    stock = language_model("llama", "cuda")
+    stock.save_pretrained(tmp_path / "model")
+    load = partial(transformers.AutoModelForCausalLM.from_pretrained, device_map="cuda")
+    config = transformers.KernelConfig(names, inherit_mapping=False)
+    model = load(tmp_path / "model", use_kernels=True, kernel_config=config)
+    found, ran = fusions(partial(logits, model))
+    assert (same(found, logits(load(tmp_path / "model", use_kernels=False))), ran) == (
+        True,
+        [5, 0, 2],
+    )
 
 
 def test_lora_and_checkpointing_keep_the_fusions(kernelized):
@@ -247,7 +273,7 @@ def test_an_op_that_adds_in_another_order_is_caught_even_by_a_first_call_of_zero
         squares = x.float().pow(2).flip(-1)
         return (x * (squares.mean(-1, keepdim=True) + eps).rsqrt()).to(x.dtype) * weight
 
-    monkeypatch.setattr(op._trial, "_verdicts", {})
+    monkeypatch.setattr(op._trial._once, "outcomes", {})
     monkeypatch.setattr(op._dependencies.norms, "norm_modulate", backwards)
     norm, state = kernelized(LlamaRMSNorm(256).bfloat16()), torch.get_rng_state()
     norm(torch.zeros(16, 256, dtype=torch.bfloat16))
@@ -263,7 +289,7 @@ def test_an_op_that_adds_in_another_order_is_caught_even_by_a_first_call_of_zero
 def wrong_gating(op, monkeypatch):
     activations = op._dependencies.activations
     right = activations.gated_activation
-    monkeypatch.setattr(op._trial, "_verdicts", {})
+    monkeypatch.setattr(op._trial._once, "outcomes", {})
     monkeypatch.setattr(activations, "gated_activation", lambda *x, **k: right(*x, **k) * 1.0001)
 
 
