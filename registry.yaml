@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: 6f92df086168c2346ce06edd0abdd4693c7a706e8d249d29f9d1bb4bc67d4de0
+        source_hash: 18cfe5cf168bc9175d154fa094c9c16ffdeba4860f4a1386f12d119b164635b9
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -299,7 +299,7 @@ ops:
     repo_id: samebits/group-norm
     versions:
       1:
-        source_hash: b813bee807b48fbd0f99566f30ef3b2085c7d7a8373765c399f1d9728849d01e
+        source_hash: e21d16a229c39ecd44b9e259679afdfc73390078c0946ee82d7731089ae2acbf
         backends: [cpu, cuda]
         functions:
           group_norm:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 2cf1e46a9d4e8125a6cf3b2c9c856974e96c829f519c81c5295c157d04699ee1
+        source_hash: 32c1f2e341b06dfd8da76d6e06c720676126bbcd4964e20afd59eb0216b053b2
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 2df0f399bb9803bc9a3b81561e042a60928b1f7efb28851accae1e3190b71594
+        source_hash: 9c0fe978cec6d56ccf30ca38d7955801269c6c89aeb380caec2ca8dd151688a6
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 18f19b61778a8fe811c038f7d44b27b831164901f423f82cf9d948c188757fa5
+        source_hash: fce6ed5f0e46b6f7f469616a328d4dc0da58bfab8a83dfe13aba226a5d15d70b
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: b1bec5e1893e4ad963d779db46ee749f39c0219f04b698058316034197b97551
+        source_hash: 36f9f6906c73fbaefcac858b8f721766884a740ce1f1a8d4cfe0bed682d25cc4
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: bf369bb2335d77f7621e97098dc3cff840ced3ce5b37c0c197f80b6837d4fd42
+        source_hash: 656ef485b8e1953bd52bd8614fe752a1612f493cb014bf9a499f5c3550458237
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: dd45397c2a1b23e6c74ecf9fa737d0e0eeff56d98184d3b9017b41bedc54be8e
+        source_hash: 1a215eb2f13ccfb528be2ebd3fde066fae23029f354e937ec4c833de09e89800
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 5b0d0ff1b6137d5e2161d35bfdf98b7d8d1e6f80215fc1b7b25f4508123b2e9c
+        source_hash: d4dd8e46dbab5c0311a9a9589cada980b5f320fccb8bd110620f2d12ad28ddb7
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: d43c3ad834929b55a42f66fd19ba426206c53a720c650b503a05d73f0875014a
+        source_hash: 952967f4b523fc8cb98ef82f7c9237bb266be9271b861b453955da83b306c99c
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: bb7b3ccf5611b42756aff637f410c0fb9c04274a13fbee09a8ade61384f242c9
+        source_hash: ab9b68f4ee7acc8ea2758e7cd6c67d52ec8f4e1e90fc0218625a1d544d85d10b
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 15e27d5917c101fc7d54552cc0fa459c4f0e4c02b8c303b22b548e0b6b1eb085
+        source_hash: 3320045f7f931cb4a64ae95d07edf4ada4ad61417bcc4233fc7afc9c7dd477e0
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: a247b60f3ec3eb8b6d3913ee9c6f5d9fad0f1928d0781b67979de23fa4b392b8
+        source_hash: 897206261e16d20aa3ab0624159d4aa514be0b9afe9864bede2a96a3c91ac6fb
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: dd50215ab0816c3570bd17054990abe2c5df6b1dd8d49b0f9e10f4e142b7fdcb
+        source_hash: b7de2059eda379ecdc3bfa5a2248a2543a4f9c04c5ddfa3a97be5c91ef58a885
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 55d70a8efa972b9c1eb7f42c5cce5cde5725ecfc13fc48271f70185415ad076b
+        source_hash: 54a7d2ab1584331b2e17c0d3e196a5ae43a052ee6fa94adbb94ab614b805d0ed
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: da360f7348003160cc8f4b0ebfb8488b7282b5f4175b2c8670d40d4fc0bc511e
+        source_hash: 88a3f684e4356811d81a3aef2ddf0b3972b537e02e3ec5298865a1818ab7a30e
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 63a5c30701e48d2a40dedaaf25e88f1b187deadd3529cb4e388154ad9d7465e4
+        source_hash: b9c363065794e1b8ff577a81ae6b1eb4afca10aa49f40c24b441f84a40393e32
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: bfc2bb0ea7c7c862d31f0f38712f8ac7a5e99486a77a7f1681973a30b434a6b5
+        source_hash: 8102196d11c2878dd2e35f4ba99f7016024cdb2996c984cabeaa5172abda2cba
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: a2c73f40cd32ccc2bef0502b6e5349506cc8077a1681ad1d752bbfcfcf1eb6c4
+        source_hash: 097b2fb4d06e2056e0d95b31ec3c485f1071ac16af06378b99fb9c51139a9e12
         backends: [cpu, cuda]
         model:
           title: Stable Diffusion 1.5 and XL
@@ -1431,7 +1431,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 8c69facf505d9f6b7d98db2ba576b75e4af23c62abbd4d95950cb6bc3ae4725f
+        source_hash: 3ec0e586dc2a9624358cd072e9ab2751a1055ca6c6ce29ccdbd8e6d646c4db8a
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1459,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 494efa3824ea3164db8ccac5308d8e57e0f853f7e15b4436e004a5fca1451c04
+        source_hash: c768f467351ad777604cdfa442a2fec359157f06a4759da65b879cc5cd618acb
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 9438b943d2180cd72a06e7425a567627997f8732bc30be0e578a2942647e0d9a
+        source_hash: e5b86853c1def93d1526fb943c1b47038291f5ab838985f1cfd6d42bff60be72
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1515,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: cdbbf6bf00b661d159383a2375100f6c8fee15d505c2341bf1a621cb2d548b92
+        source_hash: bd4e1c58a524217d7ec3984ce692994e5e47f7f6a04bdf0390892f82f687303c
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1583,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: a3fdbc8ccf6fb186f38906ce59368514db52caf609e0be98d703d0350b47bae3
+        source_hash: 6b2010a64d406258c050c52af26b467c6d683b1bee765af0337cb21c92199361
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -38,4 +38,4 @@ def _norm(chain: Chain, node: Node) -> dict[str, Any]:
     require(len(tensors) > 1 and all(each.dtype == tensor(node).dtype for each in tensors))
     require(not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)))
     require(isinstance(groups, int) and isinstance(eps, float))
-    return {"x": x, "num_groups": groups, "weight": weight, "bias": bias, "eps": eps}
+    return {"input": x, "num_groups": groups, "weight": weight, "bias": bias, "eps": eps}

@@ -3,6 +3,7 @@
 import copy
 from functools import partial
 
+import peft
 import pytest
 import torch
 from diffusers.hooks import apply_group_offloading
@@ -122,6 +123,45 @@ def test_gradients_are_the_stock_models(name, case):
         for model in (pair.patched, pair.stock)
     )
     assert same(ours, theirs)
+
+
+@pytest.mark.parametrize(("name", "case"), [(name, cases[1]) for name, cases in CASES.items()])
+def test_a_lora_on_the_convolutions_is_called_and_reported(name, case):
+    pair = Pair(name, case, "cpu")
+    convs = (torch.nn.Conv2d, torch.nn.Conv3d)
+    names = [path for path, module in pair.stock.named_modules() if isinstance(module, convs)]
+    config = peft.LoraConfig(r=1, target_modules=names, init_lora_weights=False)
+    for model in (pair.stock, pair.patched):
+        peft.inject_adapter_in_model(config, model)
+    pair.patched.load_state_dict(pair.stock.state_dict())
+    assert pair.agree()
+    assert any("does not know" in reason for reason in pair.report.unfused.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "kind"),
+    [
+        ("wan", "fp32", "Conv3d"),
+        ("wan", "fp32", "Upsample"),
+        ("minimax-h3", "encoding", "GroupNorm"),
+    ],
+)
+def test_a_base_classs_forward_that_is_replaced_runs(monkeypatch, name, case, kind):
+    pair, base = Pair(name, case, "cpu"), getattr(torch.nn, kind)
+    before, forward = pair.run(pair.stock), base.forward
+    monkeypatch.setattr(base, "forward", lambda self, x: forward(self, x) + 0.125)
+    assert not same(pair.run(pair.stock), before)
+    assert pair.agree()
+
+
+@pytest.mark.parametrize("name", ["ltx2", "hunyuan-video15"])
+def test_a_hook_may_bring_a_gradient_into_a_frozen_decoder(device, name):
+    pair, steer = Pair(name, "fp32", device), torch.zeros((), device=device, requires_grad=True)
+    gradients = []
+    for model in (pair.patched, pair.stock):
+        model.decoder.conv_in.register_forward_hook(lambda _, inputs, out: out + steer)
+        gradients += torch.autograd.grad(model.decode(pair.x).sample.square().sum(), steer)
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=0)  # cuDNN's backward has atomics.
 
 
 def test_the_stock_code_can_go_on_from_our_frames(device):

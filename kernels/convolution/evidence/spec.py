@@ -10,14 +10,14 @@ from samebits.spec import Arguments, Case, Claim, Control, Draw, Function, Spec
 from samebits.spec_parts.fused import BF16, FP16, FP32
 
 
-def eager(x: Tensor, weight: Tensor, bias: Tensor | None = None, **others: Any) -> Tensor:
+def eager(input: Tensor, weight: Tensor, bias: Tensor | None = None, **others: Any) -> Tensor:
     return (functional.conv2d if weight.dim() == 4 else functional.conv3d)(
-        x, weight, bias, **others
+        input, weight, bias, **others
     )
 
 
-def in_two_halves(x: Tensor, weight: Tensor, bias: Tensor, **others: Any) -> Tensor:
-    (low, high), (first, second) = x.chunk(2, 1), weight.chunk(2, 1)
+def in_two_halves(input: Tensor, weight: Tensor, bias: Tensor, **others: Any) -> Tensor:
+    (low, high), (first, second) = input.chunk(2, 1), weight.chunk(2, 1)
     return eager(low, first, bias, **others) + eager(high, second, **others)
 
 
@@ -37,7 +37,7 @@ def case(
         samples, channels, *sides = shape
         taps = (channels, *[3] * len(sides))
         return {
-            "x": draw.normal(samples, *sides, channels, dtype=dtype).movedim(-1, 1),
+            "input": draw.normal(samples, *sides, channels, dtype=dtype).movedim(-1, 1),
             "weight": draw.normal(outputs, *taps, dtype=dtype, scale=(9 * channels) ** -0.5),
             "bias": draw.normal(outputs, dtype=dtype),
             "stride": stride,

@@ -143,7 +143,7 @@ __global__ void __launch_bounds__(kThreads)
   if (lane_id() == 0) of_warps[int64_t{blockIdx.x} * (kThreads / kWarp) + warp_id()] = chain;
 }
 
-// A warp finishes one group: scale = rstd * weight, shift = bias - scale * mean.
+// A warp finishes one group: scale = rstd * weight, shift = bias - scale * mean, with no FMA.
 template <typename T>
 __global__ void __launch_bounds__(kWarp)
     finish(const Norm job, const Moments* of_warps, Affine* affines) {
@@ -161,8 +161,7 @@ __global__ void __launch_bounds__(kWarp)
   for (int64_t i = lane_id(); i < channels; i += kWarp) {
     const int64_t channel = blockIdx.x % job.groups * channels + i;
     const float scale = weight ? rstd * float(weight[channel]) : rstd;
-    affines[blockIdx.x * channels + i] = {scale,
-                                          fmaf(-scale, mean, bias ? float(bias[channel]) : 0)};
+    affines[blockIdx.x * channels + i] = {scale, (bias ? float(bias[channel]) : 0) - scale * mean};
   }
 }
 

@@ -16,9 +16,9 @@ def laid_out(x: Tensor, channels_last: bool) -> Tensor:
 
 
 def eager_norm(
-    x: Tensor, activation: str | None = None, channels_last: bool = False, **others: Any
+    input: Tensor, activation: str | None = None, channels_last: bool = False, **others: Any
 ) -> Tensor:
-    out = functional.group_norm(x, **others)
+    out = functional.group_norm(input, **others)
     out = functional.silu(out) if activation else out
     return laid_out(out, True) if channels_last else out
 
@@ -39,18 +39,18 @@ def eager_add(
 
 
 def in_two_passes(
-    x: Tensor, num_groups: int, weight: Tensor, bias: Tensor, eps: float, **_: object
+    input: Tensor, num_groups: int, weight: Tensor, bias: Tensor, eps: float, **_: object
 ) -> Tensor:
-    groups = x.reshape(len(x), num_groups, -1)
+    groups = input.reshape(len(input), num_groups, -1)
     centred = groups - groups.mean(2, keepdim=True)
     normed = centred * (centred.square().mean(2, keepdim=True) + eps).rsqrt()
-    return functional.silu(normed.view(x.shape) * weight[:, None, None] + bias[:, None, None])
+    return functional.silu(normed.view(input.shape) * weight[:, None, None] + bias[:, None, None])
 
 
 def rounded_once(eager: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def run(**given: Any) -> Tensor:
         wide = {name: t.float() for name, t in given.items() if isinstance(t, Tensor)}
-        return eager(**given | wide).to(given["x"].dtype)
+        return eager(**given | wide).to(next(iter(given.values())).dtype)
 
     return run
 
@@ -71,7 +71,7 @@ def norm_case(
 
     def make(draw: Draw) -> Arguments:
         x = laid_out(draw.normal(*shape, dtype=dtype, scale=scale).add_(scale / 2), is_last)
-        found: Arguments = {"x": x, "num_groups": groups, "eps": 1e-6}
+        found: Arguments = {"input": x, "num_groups": groups, "eps": 1e-6}
         found |= {each: draw.normal(shape[1], dtype=dtype) for each in vectors}
         return found | ({"activation": "silu", "channels_last": True} if fused else {})
 
@@ -85,7 +85,7 @@ def every_value(dtype: torch.dtype) -> Case:
         bias = torch.arange(-(2**15), 2**15).short().view(dtype).to(draw.device)
         x = draw.normal(1, len(bias), 8, dtype=dtype)
         vectors = {"weight": torch.zeros_like(bias), "bias": bias}
-        return {"x": x, "num_groups": 32, **vectors, "activation": "silu"}
+        return {"input": x, "num_groups": 32, **vectors, "activation": "silu"}
 
     return Case(f"the SiLU of every {dtype}", dtype, make)
 
@@ -115,7 +115,7 @@ def add_case(
 
 
 def function(name: str, reference: Any, reference_name: str, **more: Any) -> Function:
-    axes = {"x": 0, "residual": 0, "out": 0}
+    axes = dict.fromkeys(("input", "x", "residual", "out"), 0)
     claims = [
         Claim("bitwise", ["out"]),
         # On the CPU, torch's last bits depend on where a thread's stretch ends.

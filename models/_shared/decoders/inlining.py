@@ -11,10 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..guards import has_class_forward
+from ..guards import UNKNOWN_CLASS, has_class_forward
 from ..interface import Call, Fusion, Weights
 from ..tensors import PLAIN, why_not_op
 from .maps import Maps
+
+_LIBRARIES = ("torch.nn.modules.", "diffusers.")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class Inlined:
                 return "its weight is of a subclass"
             if weight.dtype != x.dtype:
                 return f"its weight is {weight.dtype}, beside activations in {x.dtype}"
+        inside = dict(module.named_children())
+        # One that has lists of blocks calls whichever of them it must.
+        if not any(isinstance(each, nn.ModuleList) for each in inside.values()):
+            for name, each in inside.items():
+                if call.unskippable.get(each) == UNKNOWN_CLASS:
+                    return f"its {name} is of a class that the layer does not know"
         return self.obstacle(module)
 
     @property
@@ -93,8 +101,15 @@ def weights_of(call: Call, module: Any, x: Tensor) -> Weights:
 
 
 def has_classes(block: Any, **endings: str) -> bool:
-    """Tells whether the name of each of these attributes' classes has its ending."""
-    return all(type(getattr(block, name)).__name__.endswith(end) for name, end in endings.items())
+    """Tells whether the name of each of these attributes' classes has its ending.
+
+    peft's layers have the names of torch's, so the class must be torch's or diffusers' too.
+    """
+    kinds = ((type(getattr(block, name)), ending) for name, ending in endings.items())
+    return all(
+        kind.__name__.endswith(ending) and kind.__module__.startswith(_LIBRARIES)
+        for kind, ending in kinds
+    )
 
 
 def is_wrapped(module: nn.Module) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ._maps import biased
@@ -46,10 +47,12 @@ class Maps:
 
     @property
     def is_regular(self) -> bool:
-        """Tells whether `layout` says all. It does not for a slice, such as a tile."""
+        """Tells whether `layout` says all. It does not for a slice, or where autograd records."""
         values = self.values
         if not self.is_stock:
             return True
+        if values.requires_grad and torch.is_grad_enabled():  # A hook may have brought that in.
+            return False
         axes = zip(
             values.shape, values.stride(), self.layout.strides_for(values.shape), strict=True
         )

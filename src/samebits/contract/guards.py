@@ -15,6 +15,7 @@ from torch.nn.modules import module as every_module
 from .interface import LINEAR, Call, Layer
 
 WRAPPED, CUSTOM_PROCESSOR = "its forward is wrapped", "its processor is a custom one"
+UNKNOWN_CLASS = "the layer does not know its class"
 NOT_A_LINEAR = "it is not a plain Linear"
 
 # A module's attribute that stands in for the method which runs its hooks, as in a trace.
@@ -108,7 +109,7 @@ class Guards:
             if f"{type(part).__module__}:{type(part).__name__}" in self._anywhere:
                 parts.append((part, False))
             else:
-                unskippable[part] = "the layer does not know its class"
+                unskippable[part] = UNKNOWN_CLASS
         are_all_hooked = (
             every_module._global_forward_pre_hooks
             or every_module._global_forward_hooks

@@ -90,7 +90,9 @@ def _called_by(source: Source, layer: Layer, kind: str) -> Iterator[str]:
         path, name = source.global_path(node.func), ast.unparse(node.func).rpartition(".")[2]
         if name in (*layer.calls, DISPATCH_FUNCTION):
             continue
-        if path and path[0] in imported:
+        if ast.unparse(node.func) == f"super().{name}":
+            yield from _inherited(source.function, name)
+        elif path and path[0] in imported:
             module, first = imported[path[0]]
             yield from _named(module, [first, *path[1:]], library)
         elif path:
@@ -99,6 +101,13 @@ def _called_by(source: Source, layer: Layer, kind: str) -> Iterator[str]:
             yield f"{kind}.{name}"
         elif inspect.isroutine(getattr(torch.Tensor, name, None)):
             yield f"torch:Tensor.{name}"
+
+
+def _inherited(method: Any, name: str) -> Iterator[str]:
+    """Yields what `super().name` is in a method."""
+    owner = pkgutil.resolve_name(f"{method.__module__}:{method.__qualname__.rpartition('.')[0]}")
+    bases = [base for base in owner.__mro__[1:] if name in vars(base)]
+    yield from (f"{base.__module__}:{base.__qualname__}.{name}" for base in bases[:1])
 
 
 def _imports(source: Source, home: ModuleType) -> Iterator[tuple[str, tuple[ModuleType, str]]]:

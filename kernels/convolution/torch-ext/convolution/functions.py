@@ -15,7 +15,7 @@ Sizes = int | Sequence[int]
 
 
 def conv2d(
-    x: Tensor,
+    input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Sizes = 1,
@@ -24,16 +24,16 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """Returns `F.conv2d` of the same arguments, with its bytes and its strides."""
-    out = _planned(2, x, weight, bias, stride, padding, dilation, groups)
+    out = _planned(2, input, weight, bias, stride, padding, dilation, groups)
     return (
-        functional.conv2d(x, weight, bias, stride, padding, dilation, groups)
+        functional.conv2d(input, weight, bias, stride, padding, dilation, groups)
         if out is None
         else out
     )
 
 
 def conv3d(
-    x: Tensor,
+    input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Sizes = 1,
@@ -42,9 +42,9 @@ def conv3d(
     groups: int = 1,
 ) -> Tensor:
     """Returns `F.conv3d` of the same arguments, with its bytes and its strides."""
-    out = _planned(3, x, weight, bias, stride, padding, dilation, groups)
+    out = _planned(3, input, weight, bias, stride, padding, dilation, groups)
     return (
-        functional.conv3d(x, weight, bias, stride, padding, dilation, groups)
+        functional.conv3d(input, weight, bias, stride, padding, dilation, groups)
         if out is None
         else out
     )
@@ -84,7 +84,7 @@ def _check(axes: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: in
     op = f"conv{axes}d"
     if x.dim() not in (axes + 1, axes + 2):
         raise ValueError(
-            f"{op}: x has shape {tuple(x.shape)}; expected {axes + 2} axes, or no batch"
+            f"{op}: input has shape {tuple(x.shape)}; expected {axes + 2} axes, or no batch"
         )
     channels = x.shape[-axes - 1]
     if weight.dim() != axes + 2 or weight.shape[1] * groups != channels:
@@ -97,9 +97,9 @@ def _check(axes: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: in
     is_cast = (x.is_cuda or x.is_cpu) and torch.is_autocast_enabled(x.device.type)
     for name, each in (("weight", weight), ("bias", bias)):
         if each is not None and each.device != x.device:
-            raise ValueError(f"{op}: {name} is on {each.device}; expected {x.device}, like x")
+            raise ValueError(f"{op}: {name} is on {each.device}; expected {x.device}, like input")
         if each is not None and each.dtype != x.dtype and not is_cast:
-            raise ValueError(f"{op}: {name} has dtype {each.dtype}; expected {x.dtype}, like x")
+            raise ValueError(f"{op}: {name} has dtype {each.dtype}; expected {x.dtype}, like input")
 
 
 def _each(sizes: Sizes, axes: int) -> tuple[int, ...]:

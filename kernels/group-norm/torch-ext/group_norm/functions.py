@@ -10,7 +10,7 @@ from ._trial import rounds_moments
 
 
 def group_norm(
-    x: Tensor,
+    input: Tensor,
     num_groups: int,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
@@ -19,20 +19,23 @@ def group_norm(
     activation: str | None = None,
     channels_last: bool = False,
 ) -> Tensor:
-    """Returns `activation(F.group_norm(x, num_groups, weight, bias, eps))`.
+    """Returns `activation(F.group_norm(input, num_groups, weight, bias, eps))`.
 
     Args:
-        x: (N, C, ...) in bfloat16, float16 or float32.
+        input: (N, C, ...) in bfloat16, float16 or float32.
         weight: (C,) of the same dtype, as `bias` is.
         activation: "silu" or None.
         channels_last: Lay the result out so. Otherwise it has the strides of torch's.
     """
     if activation not in (None, "silu"):
         raise unknown_option("group_norm", "activation", str(activation), ("silu", "None"))
-    tensors, options = (x, weight, bias), (num_groups, eps, activation is not None, channels_last)
-    is_torchs = _needs_gradient(*tensors) or (x.is_cuda and torch.is_autocast_enabled())
-    if is_torchs or isinstance(rounds := rounds_moments(x.device, x.dtype), str):
-        return norm_formula(x, weight, bias, *options)
+    tensors, options = (
+        (input, weight, bias),
+        (num_groups, eps, activation is not None, channels_last),
+    )
+    is_torchs = _needs_gradient(*tensors) or (input.is_cuda and torch.is_autocast_enabled())
+    if is_torchs or isinstance(rounds := rounds_moments(input.device, input.dtype), str):
+        return norm_formula(input, weight, bias, *options)
     out: Tensor = call(NORM, tensors, *options, rounds)
     return out
 
@@ -61,9 +64,9 @@ def add_bias(
     return out
 
 
-def why_not_fused(device: torch.device, dtype: torch.dtype) -> str | None:
+def why_not_fused(device: torch.device | str, dtype: torch.dtype) -> str | None:
     """Says why `group_norm` would leave every such tensor on a GPU to torch."""
-    rounds = rounds_moments(device, dtype)
+    rounds = rounds_moments(torch.device(device), dtype)
     return rounds if isinstance(rounds, str) else None
 
 
