@@ -125,9 +125,10 @@ def test_gradients_are_the_stock_models(name, case):
     assert same(ours, theirs)
 
 
-@pytest.mark.parametrize(("name", "case"), [(name, cases[1]) for name, cases in CASES.items()])
-def test_a_lora_on_the_convolutions_is_called_and_reported(name, case):
-    pair = Pair(name, case, "cpu")
+@pytest.mark.parametrize("name", ["kl", "ltx2", "hunyuan-video15"])
+def test_a_lora_on_the_convolutions_is_called_and_reported(name):
+    """peft cannot wrap the other models' convolutions."""
+    pair = Pair(name, "fp32", "cpu")
     convs = (torch.nn.Conv2d, torch.nn.Conv3d)
     names = [path for path, module in pair.stock.named_modules() if isinstance(module, convs)]
     config = peft.LoraConfig(r=1, target_modules=names, init_lora_weights=False)
