@@ -11,6 +11,7 @@ import pytest
 import torch
 import transformers
 from kernels import Mode, kernelize, use_kernel_mapping
+from packaging.version import Version
 from patched import count_ops, same
 from placed import peak_beyond_now
 from snippet_names import normal
@@ -21,6 +22,11 @@ from transformers.models.llama.modeling_llama import LlamaRMSNorm
 from samebits.build import build, install
 
 OPS = ["norm_modulate", "gated_activation", "rotate"]
+
+pytestmark = pytest.mark.skipif(
+    Version(transformers.__version__) < Version("5.25.1"),
+    reason="kernelize reaches the rotation from transformers 5.25.1 on",
+)
 
 
 @pytest.fixture

@@ -409,6 +409,27 @@ def test_the_trial_runs_once_and_unseen(op, trial):
     assert (len(trial._once.outcomes), torch.cuda.get_rng_state().equal(state)) == (1, True)
 
 
+def test_the_trials_second_scale_tells_the_two_roundings_of_log2e_apart(trial):
+    def differs(scale):
+        factor = torch.tensor(scale, dtype=torch.float32)
+        return bool(factor * math.log2(math.e) != (factor.double() * math.log2(math.e)).float())
+
+    scales = [trial._TELLING_SCALE, 0.9, 0.3, 64**-0.5, 128**-0.5]
+    expected = [True, True, False, False, False]
+    assert list(map(trial._is_telling, scales)) == list(map(differs, scales)) == expected
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION"])
+@pytest.mark.usefixtures("on_hopper")
+def test_a_scale_that_tells_those_apart_has_its_own_trial_and_passes_it(op, trial, backend):
+    qkv = normals("cuda", LARGE)[:3]
+    with sdpa_kernel(getattr(SDPBackend, backend)):
+        forwards = [op.explain(*qkv, scale=scale).forward for scale in (None, 0.3, 0.9)]
+    assert (forwards, len(trial._once.outcomes)) == (["samebits"] * 3, 2)
+
+
 @pytest.mark.gpu
 @pytest.mark.heavy
 @pytest.mark.usefixtures("on_hopper")

@@ -161,6 +161,8 @@ struct FlashOp : DenseOp<T, kHeadSize> {
   static constexpr bool kCausal = kIsCausal, kTakesHalves = kHeadSize == 128;
   using Softmax = FlashSoftmax<T, kHeadSize, kTakesHalves ? 2 : 1>;
 
+  float logit_scale = this->scale * M_LOG2E;  // A product of doubles, unlike PlainOp's.
+
   template <int N>
   SAMEBITS_DEVICE KeysDownwards keys(const Place&, int first_query) const {
     return KeysDownwards(kCausal ? causal_stop(this->shape, first_query) : this->shape.keys);
@@ -172,7 +174,7 @@ struct FlashOp : DenseOp<T, kHeadSize> {
       return [this, first_row, visit](Accumulator<N>& tile) {
         if (visit.masked && kCausal) hide_later_keys<true>(tile, first_row, visit.first);
         if (visit.masked && !kCausal) hide_columns(tile, visit.first, this->shape.keys);
-        return RoundedScale{this->scale * kLog2e};
+        return RoundedScale{logit_scale};
       };
     };
   }

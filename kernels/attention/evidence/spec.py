@@ -227,6 +227,7 @@ ATTENTION = Function(
         ours("strided channels", (1, 2, 70, 141), layout=lambda x: x.mT.contiguous().mT),
         ours("contiguous", (2, 3, 200, 5), layout=Tensor.contiguous, full=True),
         case("a scale", (1, 24, 1400, 1333), options=OURS | {"scale": 0.3}, full=True),
+        case("another scale", (1, 24, 1400, 1333), options=OURS | {"scale": 0.9}, full=True),
         ours("sequence first", (2, 3, 200, 300), layout=sequence_first, full=True),
         *every_kind(),
         *map(hidden_extreme, "kkkvv", (math.nan, math.inf, 1e7, math.nan, math.inf)),
