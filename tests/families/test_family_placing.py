@@ -1,6 +1,7 @@
 """Whole tiny pipelines within a budget: their pixels, their tables, LoRAs and offloading."""
 
 import copy
+import gc
 import itertools
 import re
 from collections import Counter
@@ -18,6 +19,7 @@ from user_features import fp8_storage, lora
 import samebits
 from samebits import SamebitsError
 from samebits.contract.interface import Timestep
+from samebits.hosts.diffusers_requests import reaches_its_end
 from samebits.placing import tables
 from samebits.placing.component import TIMESTEP_NAMES
 from samebits.placing.schedule import Schedule
@@ -221,16 +223,42 @@ def test_too_small_a_budget_names_the_least_for_the_whole_request(scene, device)
     assert s.agrees(num_inference_steps=2)
 
 
-def test_a_refused_request_that_is_interrupted_leaves_the_next_alone(scene, device):
+@pytest.mark.parametrize("keeps_traceback", [False, True])
+def test_a_refused_request_that_is_interrupted_leaves_the_next_alone(
+    scene, device, keeps_traceback
+):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     s = scene("flux2")
     samebits.place(s.pipeline, least_budget(lambda: samebits.place(s.pipeline, 1)), device=device)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as caught:
         s.pixels(s.pipeline, callback_on_step_end=interrupt)
+    if not keeps_traceback:
+        del caught
+        gc.collect()
+    assert ("maybe_free_model_hooks" in vars(s.pipeline)) == keeps_traceback
     s.place(2)
     assert s.agrees(num_inference_steps=2)
+
+
+def test_only_a_request_that_is_sure_to_raise_at_its_end_is_cut_short():
+    def with_latents(self, output_type):
+        if output_type == "latent":
+            return
+        self.maybe_free_model_hooks()
+
+    def in_a_branch(self, is_last):
+        if is_last:
+            self.maybe_free_model_hooks()
+
+    def after_a_return(self, is_done):
+        if is_done:
+            return
+        self.maybe_free_model_hooks()
+
+    calls = with_latents, in_a_branch, after_a_return
+    assert [reaches_its_end(each.__code__) for each in calls] == [True, False, False]
 
 
 def test_every_packages_timestep_is_found(registry):
