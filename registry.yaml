@@ -1412,7 +1412,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 4123d31e2439769b42774e27ec3c68dddc28ff9142696070c6a9e64a377812c0
+        source_hash: af7c7803b025847361d028b566ff2883d8b1720d32cc1df91c540cf54fe84fcb
         backends: [cpu, cuda]
         model:
           title: SD1.5, SDXL

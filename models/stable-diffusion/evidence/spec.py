@@ -23,7 +23,7 @@ XL = {
     "cross_attention_dim": 2048,
     "down_block_types": (*DOWN, DOWN[1]),
     "up_block_types": (UP[0], *UP),
-    "transformer_layers_per_block": (1, 2, 2),  # The last is 10 in the real model.
+    "transformer_layers_per_block": (1, 2, 10),
     "use_linear_projection": True,
     "addition_embed_type": "text_time",
     "addition_time_embed_dim": 256,
