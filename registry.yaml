@@ -260,7 +260,7 @@ ops:
     repo_id: samebits/linear
     versions:
       1:
-        source_hash: 4b32c8bc76b4cb599ccca8acfda0342291f113725fa6549fde232df869a85ec5
+        source_hash: 4297b75c4966d96cce2f87bad20c6b561bc46c2855581444b0ec2b29bf7e397c
         backends: [cpu, cuda]
         functions:
           linear:

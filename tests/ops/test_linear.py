@@ -152,6 +152,16 @@ def test_a_compiled_product_keeps_its_bytes_and_gradients(op, device):
     assert all(map(same_bytes, *found))
 
 
+def test_meta_tensors_get_the_shape_and_torchs_error(op):
+    x, weight = (
+        torch.empty(size, dtype=torch.half, device="meta") for size in [(2, 9, 8), (32, 8)]
+    )
+    y = op.linear(x, weight, columns=(0, 16), times=op.Product(x, weight, columns=(16, 32)))
+    assert (y.shape, y.dtype, y.is_meta) == ((2, 9, 16), torch.half, True)
+    with pytest.raises(RuntimeError):
+        op.linear(x, weight.T, activation="silu")
+
+
 def test_explain_says_why_torch_computes_on_the_cpu(op):
     normal = source("cpu")
     choice = op.explain([op.Product(normal(2048, 8), normal(8, 8))])

@@ -10,6 +10,7 @@ from samebits.verify.run import implementation_of
 
 OPS = sorted(path.parent.name for path in Path(__file__).parents[2].glob("kernels/*/csrc"))
 OPS.remove("attention")  # It hands both kinds to torch, whose errors are not ours to hold alike.
+OPS.remove("linear")  # So does this, since it has the errors of F.linear.
 OPS.remove("weight-codec")  # A code's size depends on the values, so it refuses a meta tensor.
 
 

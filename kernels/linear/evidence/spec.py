@@ -35,10 +35,12 @@ def eager(input: Tensor, weight: Tensor, bias: Tensor | None = None, **given: An
         y = activate(y) * functional.linear(input, given["value_weight"])
     else:
         y = activate(y)
-    residual, gate = given.get("residual"), given.get("gate")
+    residual: Tensor | None = given.get("residual")
+    gate = given.get("gate")
     if residual is None or gate is None:
         return y if residual is None else residual + y
-    vectors = partial(per_row, table=given.get("table"), choice=given.get("choice"))
+    table, choice = given.get("table"), given.get("choice")
+    vectors: Callable[[Tensor], Tensor] = partial(per_row, table=table, choice=choice)
     if given.get("round_once"):
         return (residual.float() + vectors(gate.float()) * y).type_as(residual)
     return residual + vectors(gate) * y
