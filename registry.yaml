@@ -6,7 +6,7 @@ ops:
     repo_id: samebits/adaln-gate-residual
     versions:
       1:
-        source_hash: ff0ea397ef18a29a4a17a84b699007ff999c7d7241543d8f10202d72cd6508fb
+        source_hash: a015abc3135c52a10d2949c28c0b5053e2e84dfe3bc9399069809e2bb7cc565e
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -35,7 +35,7 @@ ops:
     repo_id: samebits/adaln-norm-modulate
     versions:
       1:
-        source_hash: bebe4f764d6e17f73b00bb93d150a38f8d7fc8ecc9939a9c179f71d693c174dc
+        source_hash: c0d1bf41c92efb97095a46df089f00a0aab2d87ed033cbe88fb128635d460c5e
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -61,7 +61,7 @@ ops:
     repo_id: samebits/adaln-row-gather
     versions:
       1:
-        source_hash: 065061868ab54c15fae87f4a6982274cee63a9b4ef32dd596aea2ece8238cf8d
+        source_hash: 818d64cb6ff9a250e64833e4cafcedcedc054221ac526d96f2d277c89ee14623
         backends: [cpu, cuda]
         functions:
           adaln_row_gather:
@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: d92a881072907e73257d4b56f915946cf3f290f74d9495d0500215f151fabaa9
+        source_hash: 6912915c107ac4a5085301ef2fdcb611e1f645babe51c92b03409b975738b306
         backends: [cpu, cuda]
         functions:
           attention:
@@ -161,7 +161,7 @@ ops:
     repo_id: samebits/gate-residual
     versions:
       1:
-        source_hash: 25101d0eacff6642803331a39410ec6734a0c79fad65a11252ddf6f01d35a169
+        source_hash: 18799a719565d6197db376cad8ab71530bd6da982686c3f58fee7dce49441d40
         backends: [cpu, cuda]
         functions:
           gate_residual:
@@ -217,7 +217,7 @@ ops:
     repo_id: samebits/gated-activation
     versions:
       1:
-        source_hash: 1044796e8fa43995fbdf7d749cf0790dfa5bf19c621a2ab61cae36f15e448a28
+        source_hash: fd666faafc57bf55e305dee848727b091e3b57bf5d70e1c885e8f1676cc492c8
         backends: [cpu, cuda]
         functions:
           gated_activation:
@@ -260,7 +260,7 @@ ops:
     repo_id: samebits/norm-modulate
     versions:
       1:
-        source_hash: ec9bb4ea68bcd910ad35bf23e0014ff9392b0e7bfdb53c99dc2dfedffd058995
+        source_hash: 42e61dc34087768f35b048c05655f30b3d5f69160d2286d620653f3a0b94004e
         backends: [cpu, cuda]
         functions:
           norm_modulate:
@@ -413,7 +413,7 @@ ops:
     repo_id: samebits/norm-rotary
     versions:
       1:
-        source_hash: f83223fd59e2dc5475f8a2014e34c977a4f9aee47d9424bab3c4ada17255783a
+        source_hash: be97d584066a50752b53790b400a0b845b1096adf3d2d25aa258cdfebd81bad0
         backends: [cpu, cuda]
         functions:
           norm_rotary:
@@ -488,7 +488,7 @@ ops:
     repo_id: samebits/qk-norm-rotary
     versions:
       1:
-        source_hash: e0c48903d0bcf4767d29d43f93cf7595aed719ce78856e6c9d365f5526b2f9b0
+        source_hash: a4aa467c0c61027172c41c80810f9185a84ab83e6d5708c608fce13499928204
         backends: [cpu, cuda]
         functions:
           qk_norm_rotary:
@@ -514,7 +514,7 @@ ops:
     repo_id: samebits/rotary
     versions:
       1:
-        source_hash: 1b1fa10dc2d05e206a4e628596cdbfd170c95666de0b2786d9cb574044ff6696
+        source_hash: 7c7b27ec98917e606f4554a66f38b957bd353903bb2ad86423b844a82f702712
         backends: [cpu, cuda]
         functions:
           rotate_qk:
@@ -584,7 +584,7 @@ ops:
     repo_id: samebits/swiglu
     versions:
       1:
-        source_hash: 3cba3df852658189d3015ba0b629a6c824ef356a4f18298772749d07ea08c8da
+        source_hash: 721de97d51f11f59506462835edc87f42189a500cf292c0aab89dd9135b2b4d2
         backends: [cpu, cuda]
         functions:
           swiglu:
@@ -682,7 +682,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: 93160a07a24844359fff6ec0b1057022ae95dc51784c86bfbf0a30c3959e797d
+        source_hash: a791d7f027b7365e8759c031e038a573e16c0cae7a8762359bd17fda24a3a7e4
         backends: [cpu, cuda]
         functions:
           attention:
@@ -784,7 +784,7 @@ ops:
     repo_id: samebits/tensor-digest
     versions:
       1:
-        source_hash: e6f1c3b93a6ca21a716ce22d822c9699b256a82086b32c87325856687394d75b
+        source_hash: 01c7f0dfea48dc223066d64aa33aab24b62676be42b43b40e989316c409eb934
         backends: [cpu, cuda]
         functions:
           digest:
@@ -808,7 +808,7 @@ ops:
     repo_id: samebits/timestep-sinusoid
     versions:
       1:
-        source_hash: 590983e695bc61355bfc0cc4ff39442bb977b63f91757e1e35b9cbb7e6ce78b9
+        source_hash: 40395573343245559b622de0a2c81affb6f8b4fe5d2f89bdb1b4d73fa82ffe61
         backends: [cpu, cuda]
         functions:
           timestep_sinusoid:
@@ -834,7 +834,7 @@ ops:
     repo_id: samebits/transformers-layers
     versions:
       1:
-        source_hash: 58d8d217094ac0af99f1643d340c94fbdcfdaf1debdc56673c908a1b4eec78c1
+        source_hash: 5c9c2f718637645cb6b4c0a5f95f87ffa17c4f8ba5f11efd314b0b54e86a922f
         backends: [cpu, cuda]
         functions:
           RMSNorm:
@@ -861,7 +861,7 @@ ops:
     repo_id: samebits/transpose
     versions:
       1:
-        source_hash: a85f2f87b98f6e1ec454b5ba477ea86cd015709bb1809eb5d248c6879de8b5cb
+        source_hash: e9b27da2f7274cce43f5085aabbcf9ecdcdcfb96eb56cc308cf1083b281e1a05
         backends: [cpu, cuda]
         functions:
           transpose:
@@ -882,7 +882,7 @@ ops:
     repo_id: samebits/weight-codec
     versions:
       1:
-        source_hash: 052938d18463e03b1d5886fc4d09ccc62f93f6107570ec8cd269cfc3bc28e2cd
+        source_hash: d2a375fcf7985d1980f8b01a62a04cf3d55203872dccf53c5b322602b48e953a
         backends: [cpu, cuda]
         functions:
           decode:
@@ -900,7 +900,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: b3f9bfa611ff5027afc11dbcc148423b320d185438045d928ff0d99ee52a02d6
+        source_hash: 48ffcb69226febe8b9de7a9dd411847082fd71f595f8a7be7f791cb1900fae12
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -929,7 +929,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 246745ec3da56e266a5e5a2c503a6ffa05c81a9f43bde50aefdb1dcfae755401
+        source_hash: 8a8578a822731d3fe30e2e599729aef43ff4f6ed1a82b55f36669dc9785b3917
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -959,7 +959,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: ddeff19a94c2672bd4b7e90c3d53638e1db8d38f46dde1091f3e69b959c21520
+        source_hash: c7292cccb5984b7214f68d42624365e4d45d17ba60ab86f08ea8f3af8f6542c4
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -988,7 +988,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 44858a3ebb598fea6b484279cc3a1ee7d6f5df203ea4c5e8c5533fa579dc5475
+        source_hash: 5f1529fc8d9d196ea0fdbe7404dd8388678d5196c8a14e59a7614fe60afeca08
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 712f05e5a42c8f3e02ca9fcc77adbac8ffd1298170bdd8e0e867875e57613216
+        source_hash: 76497d8f90e55c43dcb40b6bb135d8f954ebdac8c7f8949459cf2a3f33faa0ab
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1047,7 +1047,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 3cdca929aba0b226b07aff03e776984f938b5bf7c20256ef53670e5de73f4083
+        source_hash: 36ba2b0da62b70a7193fd3d4e81b9c7da10312b1ec73be7192e0e20ca2b89102
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1075,7 +1075,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: d4db0b92ecbe38b668d331669dcae644e7a25f4e4c77127aaa39b9e689bdce96
+        source_hash: d6b7b0f8abbe38bcf6699f5e6f688056d1bbc6cb1306784f3ec6e2fe14ddd27d
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1105,7 +1105,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: d90fc8a78a0ba1a84730b852c0708cfa41ffbe53beda28b3cc079b733b96ced3
+        source_hash: 5bede4485af580e05545c2c2d08cf910211c62333e385c73e1b5791931dc9439
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1134,7 +1134,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 0011972ca81e3b208ba6501373880621944784f81f2aa7dc4ec2e2e59c8b7b2c
+        source_hash: 73e43cc81ec84240a7ed81992a9d8c62699d689f81aec1c077341e3cf157db88
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1164,7 +1164,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: e62c738e74c4bbd3e0c377397897570d63a46d8c13f35d9469ca7410e50d51e6
+        source_hash: 7a5b0f7724c233970dc1d5036028fa4ef4ebee9589c0200993c374b951c6d5a4
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1184,7 +1184,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 4d2a965858961c9d5202a2f0ddbf36ef8de695b692b577ef91a97e2699f6877f
+        source_hash: 120a6898445cf09a421636fefdf0cb31fb07dee44ffab6f14d5e46718210302a
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1212,7 +1212,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 3d429c411a26cf913447591ae86e747d56d0799986d85cf29564d255da0b7443
+        source_hash: c7959d794a415198a385bf0d5ee555521222a1dfdf9d4b09b0feabb30c976662
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1240,7 +1240,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 05cc087a35ab6d0931ba1287154dff4c5005d71fbb7ec9a05282a7cef8dc77f3
+        source_hash: 0e8b31a5e61fad0c4251031cc570419e28fe77569906fd8ba73b819a5665ccaf
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1268,7 +1268,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 38c87230785821e3cb2ccebeb2db3ce9c52e9dd002bbdad835fa65ff3f475211
+        source_hash: 8d038c2d2430380afe5b468a15245343fbfca47296a963904f76f5dc304d3398
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1296,7 +1296,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: 29be4de535539b6c178980792f4cb7feabd4de2083a65ccd75563fc94cd6290a
+        source_hash: 2944cc83ebaadafa28e5e25aa00c703ae2ec8dd513d47f7d7e38eb1e1fea3c1c
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1364,7 +1364,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 70c2f4a1a9ebb96b7013bab763c74413cc0fd011ce8ea801916450b35cf8c76e
+        source_hash: 07b0475f81efd1545bce69fdbb256ca46e4560cc7f366de1755cd39147ae7a61
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
