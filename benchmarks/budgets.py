@@ -17,6 +17,7 @@ from typing import Any
 import diffusers
 import psutil  # type: ignore[import-untyped]
 import torch
+from diffusers.hooks.group_offloading import apply_group_offloading
 from torch import Tensor
 
 import samebits
@@ -106,9 +107,7 @@ class Trial:
         is_gpu = self.device.type == "cuda"
         pipeline, ask = self.made(lambda pattern: pattern.shared(_HOST, pinned=is_gpu))
         for model in _models_of(pipeline).values():
-            diffusers.hooks.apply_group_offloading(
-                model, self.device, offload_type="leaf_level", use_stream=is_gpu
-            )
+            apply_group_offloading(model, self.device, offload_type="leaf_level", use_stream=is_gpu)
         return {"": "diffusers' leaf offloading", **self.timed(ask)}
 
     def made(self, make: Callable[[repeating.Pattern], Any]) -> tuple[Any, Ask]:

@@ -34,11 +34,12 @@ class Pattern:
     def of(cls, shallow: nn.Module, make: Callable[[], Any]) -> "Pattern":
         """Gives each row a scale of its own, as a trained matrix has. That costs a code bits."""
         weights, generator = {}, torch.Generator().manual_seed(0)
-        for name, weight in shallow.named_parameters():
+        for name, parameter in shallow.named_parameters():
+            weight = parameter.detach()
             if weight.dim() == 2:
                 scales = 0.5 + torch.rand(len(weight), 1, generator=generator)
                 weight = weight * scales.to(weight)
-            weights[name] = weight.detach().cpu()
+            weights[name] = weight.cpu()
         return cls(weights, make)
 
     def shared(self, device: torch.device, *, pinned: bool = False) -> Any:

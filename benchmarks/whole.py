@@ -19,7 +19,7 @@ _PROMPTS = ("A fox in the snow, at dawn", "A lighthouse above a stormy sea")
 def patterns(transformer: Pattern, device: torch.device, *, tiny: bool) -> dict[str, Pattern]:
     """Adds the text encoder and the autoencoder."""
     encoder = partial(_text_encoder, transformer.weights["txt_in.weight"].shape[1], tiny)
-    vae = partial(diffusers.AutoencoderKLQwenImage, base_dim=8 if tiny else 96)
+    vae: Any = partial(diffusers.AutoencoderKLQwenImage, base_dim=8 if tiny else 96)
     with torch.random.fork_rng([device] if device.type == "cuda" else []), device:
         torch.manual_seed(0)
         return {
