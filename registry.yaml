@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: 86d841e1ff01f625d15d3455e4fd694db9433373d36f93845418e3bd5b156b43
+        source_hash: 0b3030c3a5ac1f2c8ac82b6b3efa25fa8f8650cab2ddf1214309bd1244e5fd48
         backends: [cpu, cuda]
         functions:
           attention:
@@ -159,7 +159,7 @@ ops:
     repo_id: samebits/convolution
     versions:
       1:
-        source_hash: 18cfe5cf168bc9175d154fa094c9c16ffdeba4860f4a1386f12d119b164635b9
+        source_hash: ecff3109e7dd940e912b4df593a4619cffc6f9d77c1d4d52b8a0b41f7ded7072
         backends: [cpu, cuda]
         functions:
           conv2d:
@@ -779,7 +779,7 @@ ops:
               devices: [cpu, cuda]
         records: [kernels/temporal-attention/evidence/records/v1-cpu-x86_64-avx2-torch2.13.json, kernels/temporal-attention/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       2:
-        source_hash: d715dbd33c4ee09dd882a5ca60cab752a4c5dead0e0fdacdb78521f294a47da8
+        source_hash: d4888fc34d92bc5e68f9b243bae41d9034de2700dfca8b2ed0f8c5d8898a4ae0
         backends: [cpu, cuda]
         functions:
           attention:
@@ -997,7 +997,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: f54ee3e31b874963781d5966019f5c76ac5a4f6359da6998586df3473998ecdd
+        source_hash: 0659aa274349bfbaf83eb931dbd01dd61ff3d275de60458b7463e1b89e80f6ed
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1018,7 +1018,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 566673dd48e0743f02d84e33c75ec239b97832b1e17251ff9dd100ad31a3e979
+        source_hash: 7d71e6e59527e7a6b482a4bb61d308197d2c5bcdf4be3ccea7bdf254d8bd8cf9
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1038,7 +1038,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: d05d6123da66576b50dca245979d4a09bd6a4641ad7734deff1206bd680583a2
+        source_hash: b9c1f89f22e27ae5278a898a546cca6846a5a545361b9bfe6eb4b87e6ec49e3c
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1058,7 +1058,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 34e71f535865187c0f75c87da5612cd5b242f711199787fef4f2c234ac16d760
+        source_hash: 9c254b0cdb6fec7c327fb38099960da285521fb32866c52bcce91e10dd90e741
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1079,7 +1079,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: ab277c110728461add889594bdf70b8bb29605333d35a1b1217e188f91e99fdb
+        source_hash: 1c360f25e4e14ab9e26e4d1d11eab1ca25ee3e8ec5b85d6e0e47e844fedd4b2d
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1100,7 +1100,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: 1a215eb2f13ccfb528be2ebd3fde066fae23029f354e937ec4c833de09e89800
+        source_hash: d575eb6ae274b0d6a345f946c16aae19909e2467e58658553dd24d654a2ef257
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1129,7 +1129,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: d4dd8e46dbab5c0311a9a9589cada980b5f320fccb8bd110620f2d12ad28ddb7
+        source_hash: 357abc672fe27ea4a309e61f48a06da48489b02aa6fd31ea5d9238abd352ba4b
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1159,7 +1159,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 952967f4b523fc8cb98ef82f7c9237bb266be9271b861b453955da83b306c99c
+        source_hash: a6c7631cb211f4384790e2cea58350549e1a5f2785134888ee8f7bfd19d94639
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1188,7 +1188,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: ab9b68f4ee7acc8ea2758e7cd6c67d52ec8f4e1e90fc0218625a1d544d85d10b
+        source_hash: ce0af8559cb9eec4006295b96507077fb6685c7bc8124257e8b55385559a16ea
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1218,7 +1218,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 3320045f7f931cb4a64ae95d07edf4ada4ad61417bcc4233fc7afc9c7dd477e0
+        source_hash: b4c6b3c73763651de836b210c5973492504d1a2c5ed873a9d7a73167340e5bdd
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1247,7 +1247,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 897206261e16d20aa3ab0624159d4aa514be0b9afe9864bede2a96a3c91ac6fb
+        source_hash: 1d9488b8da4691228bb3859f009003fb5318dd8fc1bb0931b596810e73259315
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1275,7 +1275,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: b7de2059eda379ecdc3bfa5a2248a2543a4f9c04c5ddfa3a97be5c91ef58a885
+        source_hash: 8c3d66871a2a382856ed3d0538edffe668e3072117021a7ee6cacd0179ccf8c8
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1305,7 +1305,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 54a7d2ab1584331b2e17c0d3e196a5ae43a052ee6fa94adbb94ab614b805d0ed
+        source_hash: 7059144d65ff289183c33a8160a15d4de0aea8f564972770cf653e325ce7ede8
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1334,7 +1334,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 88a3f684e4356811d81a3aef2ddf0b3972b537e02e3ec5298865a1818ab7a30e
+        source_hash: da62947f23f02f93eaf4c8075805d9c1a265fcb2c526c85cae8915c884c9a5e3
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1364,7 +1364,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 30466ec601afe34a3bd8419a046ab194e271d86a0256bfa4037256f5cad6def7
+        source_hash: 2bc08fe0d75ea26f7c3a6b0277aa803ad523711814a9622b542fe7c3425d3be2
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1384,7 +1384,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 8102196d11c2878dd2e35f4ba99f7016024cdb2996c984cabeaa5172abda2cba
+        source_hash: d3143222cdd489ece8f8858a51f3a74270652f4782e0745ab6426e91f7501b26
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1412,10 +1412,10 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 097b2fb4d06e2056e0d95b31ec3c485f1071ac16af06378b99fb9c51139a9e12
+        source_hash: 17a80df24580eb83ad4e860bfe950ab8f7f55799f3ed68ca4747fdf969c2247c
         backends: [cpu, cuda]
         model:
-          title: Stable Diffusion 1.5 and XL
+          title: SD1.5, SDXL
           classes: ['diffusers.models.unets.unet_2d_condition:UNet2DConditionModel', 'diffusers.models.controlnets.controlnet:ControlNetModel']
           options: {}
         functions:
@@ -1431,7 +1431,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 3ec0e586dc2a9624358cd072e9ab2751a1055ca6c6ce29ccdbd8e6d646c4db8a
+        source_hash: 49b2e63de385ab0c8871400d4d2db6a1047802b85aad5f8d4ec7a8b1bb41df95
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1459,7 +1459,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: c768f467351ad777604cdfa442a2fec359157f06a4759da65b879cc5cd618acb
+        source_hash: 8e263bc80dad086c15c428afac6a70ce2b55587d7087a3787c5a2b7af1aa3d6b
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1487,7 +1487,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: e5b86853c1def93d1526fb943c1b47038291f5ab838985f1cfd6d42bff60be72
+        source_hash: b6b90165dac720e69192f7b71d2bad03e86c860b29b12b173b4432778e9f819b
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1515,7 +1515,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: f4ed0ed39aff67bc8d8f2c88cefc7d371765167244f11bfd02f1152fcfb7b14f
+        source_hash: a5502321a7323bca9034290472ff034b9ba9243c46fc81799c2c6541fbc986b0
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1583,7 +1583,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 6b2010a64d406258c050c52af26b467c6d683b1bee765af0337cb21c92199361
+        source_hash: e221e37facd6786ea60fe69493ebaa883daf44cd9213fa205661280e05142397
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
