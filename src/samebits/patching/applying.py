@@ -61,7 +61,7 @@ def apply(
     by_module = {modules[name]: each for name, each in options.items() if name in modules}
     for component in families:
         if asked[component].is_denoiser:
-            add_replays(modules[component], by_module)
+            add_replays(target.components[component], by_module)
     if target.is_pipeline:
         of_pipeline[_KEPT] = outermost.updated(named)
     return Report.of(choice, target, modules)
