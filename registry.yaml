@@ -1012,7 +1012,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: []
+        records: [models/autoencoder-hunyuan-video15/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   autoencoder-kl:
     path: models/autoencoder-kl
     repo_id: samebits/autoencoder-kl
@@ -1032,7 +1032,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: []
+        records: [models/autoencoder-kl/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   autoencoder-ltx2:
     path: models/autoencoder-ltx2
     repo_id: samebits/autoencoder-ltx2
@@ -1052,7 +1052,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: []
+        records: [models/autoencoder-ltx2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   autoencoder-minimax-h3:
     path: models/autoencoder-minimax-h3
     repo_id: samebits/autoencoder-minimax-h3
@@ -1073,7 +1073,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: []
+        records: [models/autoencoder-minimax-h3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   autoencoder-wan:
     path: models/autoencoder-wan
     repo_id: samebits/autoencoder-wan
@@ -1094,7 +1094,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: []
+        records: [models/autoencoder-wan/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   chroma:
     path: models/chroma
     repo_id: samebits/chroma
@@ -1425,7 +1425,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: []
+        records: [models/stable-diffusion/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   wan:
     path: models/wan
     repo_id: samebits/wan
