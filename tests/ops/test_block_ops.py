@@ -155,7 +155,7 @@ def test_a_residual_that_serves_as_the_shift_may_change_in_place(kernel, device)
     assert leaf.grad.eq(2).all()
 
 
-@pytest.mark.parametrize("code", [-1, 3])
+@pytest.mark.parametrize("code", [-1, 4])
 @pytest.mark.parametrize(
     ("op", "position"),
     [("norm-modulate", 8), ("norm-rotary", 9), ("norm-rotary", 10), ("gated-activation", 3)],
