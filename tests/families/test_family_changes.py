@@ -274,16 +274,24 @@ def test_the_layers_run_through_the_stock_loader_alone(tiny_of, kernel, name):
     assert (same(output, tiny.run(tiny.model())), ran) == (True, tiny.every_fusion)
 
 
-@pytest.mark.usefixtures("without_grad")
-@pytest.mark.parametrize("size", ["tiny", pytest.param("real", marks=pytest.mark.gpu)])
-def test_a_flux_double_block_makes_at_most_100_python_calls_of_ours(tiny_of, size):
-    tiny, given = tiny_of("flux"), []
-    tiny = tiny if size == "tiny" else Real("flux", tiny.layers)
-    model = tiny.patched()
+def our_calls_in_a_block(tiny):
+    model, given = tiny.patched(), []
     block = model.get_submodule(BLOCK)
     with block.register_forward_pre_hook(lambda _, *call: given.extend(call), with_kwargs=True):
         tiny.run(model)
     libraries = tuple(str(Path(each.__file__).parent) for each in (torch, diffusers))
     calls = calls_in(lambda: block(*given[0], **given[1]))[1:]
-    ours = [code.co_qualname for code in calls if not code.co_filename.startswith(libraries)]
+    return [code.co_qualname for code in calls if not code.co_filename.startswith(libraries)]
+
+
+@pytest.mark.usefixtures("without_grad")
+def test_a_flux_double_block_makes_at_most_100_python_calls_of_ours(tiny_of):
+    ours = our_calls_in_a_block(tiny_of("flux"))
+    assert 20 < len(ours) <= 100, ours
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("without_grad")
+def test_one_of_real_size_whose_products_are_launched_makes_no_more(kernel):
+    ours = our_calls_in_a_block(Real("flux", kernel("flux").FAMILY))
     assert 20 < len(ours) <= 100, ours
