@@ -153,7 +153,7 @@ ops:
             - kind: repeatable
               tensors: [out, sum]
               devices: [cuda]
-        records: []
+        records: [kernels/channel-norm/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/channel-norm/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   convolution:
     path: kernels/convolution
     repo_id: samebits/convolution
@@ -174,7 +174,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: []
+        records: [kernels/convolution/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/convolution/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   exact-inductor:
     path: kernels/exact-inductor
     repo_id: samebits/exact-inductor
@@ -326,7 +326,7 @@ ops:
             - kind: repeatable
               tensors: [out]
               devices: [cuda]
-        records: []
+        records: [kernels/group-norm/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/group-norm/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   linear:
     path: kernels/linear
     repo_id: samebits/linear
@@ -351,7 +351,7 @@ ops:
               tensors: [out, input.grad, weight.grad, bias.grad, down.grad, up.grad, gate.grad, table.grad,
                 residual.grad]
               devices: [cpu, cuda]
-        records: []
+        records: [kernels/linear/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/linear/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   norm-modulate:
     path: kernels/norm-modulate
     repo_id: samebits/norm-modulate
@@ -952,7 +952,7 @@ ops:
             - kind: bitwise
               tensors: [q_out, k_out, q.grad, k.grad]
               devices: [cpu, cuda]
-        records: [kernels/transformers-layers/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [kernels/transformers-layers/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/transformers-layers/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   transpose:
     path: kernels/transpose
     repo_id: samebits/transpose
@@ -991,7 +991,7 @@ ops:
             - kind: repeatable
               tensors: [decoded, decoded on the host]
               devices: [cpu, cuda]
-        records: [kernels/weight-codec/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [kernels/weight-codec/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, kernels/weight-codec/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   autoencoder-hunyuan-video15:
     path: models/autoencoder-hunyuan-video15
     repo_id: samebits/autoencoder-hunyuan-video15
@@ -1012,7 +1012,8 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/autoencoder-hunyuan-video15/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/autoencoder-hunyuan-video15/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json,
+          models/autoencoder-hunyuan-video15/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   autoencoder-kl:
     path: models/autoencoder-kl
     repo_id: samebits/autoencoder-kl
@@ -1032,7 +1033,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/autoencoder-kl/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/autoencoder-kl/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/autoencoder-kl/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   autoencoder-ltx2:
     path: models/autoencoder-ltx2
     repo_id: samebits/autoencoder-ltx2
@@ -1052,7 +1053,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/autoencoder-ltx2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/autoencoder-ltx2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/autoencoder-ltx2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   autoencoder-minimax-h3:
     path: models/autoencoder-minimax-h3
     repo_id: samebits/autoencoder-minimax-h3
@@ -1073,7 +1074,8 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/autoencoder-minimax-h3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/autoencoder-minimax-h3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json,
+          models/autoencoder-minimax-h3/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   autoencoder-wan:
     path: models/autoencoder-wan
     repo_id: samebits/autoencoder-wan
@@ -1094,7 +1096,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/autoencoder-wan/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/autoencoder-wan/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/autoencoder-wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   chroma:
     path: models/chroma
     repo_id: samebits/chroma
@@ -1123,7 +1125,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/chroma/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/chroma/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/chroma/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   flux:
     path: models/flux
     repo_id: samebits/flux
@@ -1212,7 +1214,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/flux3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/flux3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/flux3/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   hunyuan-video15:
     path: models/hunyuan-video15
     repo_id: samebits/hunyuan-video15
@@ -1269,7 +1271,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/krea2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/krea2/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/krea2/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   ltx2:
     path: models/ltx2
     repo_id: samebits/ltx2
@@ -1358,7 +1360,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/qwen-image21/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/qwen-image21/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/qwen-image21/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   qwen-text:
     path: models/qwen-text
     repo_id: samebits/qwen-text
@@ -1378,7 +1380,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/qwen-text/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/qwen-text/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/qwen-text/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   sd3:
     path: models/sd3
     repo_id: samebits/sd3
@@ -1406,7 +1408,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/sd3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/sd3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/sd3/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   stable-diffusion:
     path: models/stable-diffusion
     repo_id: samebits/stable-diffusion
@@ -1425,7 +1427,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/stable-diffusion/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/stable-diffusion/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/stable-diffusion/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   wan:
     path: models/wan
     repo_id: samebits/wan
@@ -1481,7 +1483,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/wan-vace/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/wan-vace/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/wan-vace/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   z-image:
     path: models/z-image
     repo_id: samebits/z-image
@@ -1530,7 +1532,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/z-image-controlnet/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/z-image-controlnet/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/z-image-controlnet/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   minimax-h3:
     path: .
     repo_id: samebits/minimax-h3

@@ -22,7 +22,7 @@ _NAMES = {STOCK: "Stock", COMPILED: "torch.compile", PATCHED: "samebits"}
 
 def requests(path: Path) -> dict[str, Result]:
     """Returns those that the file has times for, by title."""
-    found = {each.row: each for each in results.read(path) if each.patched_over(COMPILED)}
+    found = {each.row: each for each in results.read(path) if each.patched_over(STOCK)}
     return {
         f"{recipe.title}, {recipe.steps} steps, {pixels} pixels": found[row]
         for family, recipe in RECIPES.items()
@@ -32,22 +32,26 @@ def requests(path: Path) -> dict[str, Result]:
 
 
 def table(titled: Mapping[str, Result]) -> str:
-    peers = (COMPILED, PATCHED)
+    _, *peers = timed = _timed(titled)
     head = [
         "Request",
-        *(f"{name}, ms" for name in _NAMES.values()),
+        *(f"{_NAMES[each]}, ms" for each in timed),
         *(f"Pixel values that {_NAMES[each]} changes" for each in peers),
     ]
     rows = [
-        [title, *(f"{r.of(each).ms:.0f}" for each in _NAMES), *(_changed(r.of(p)) for p in peers)]
+        [title, *(f"{r.of(each).ms:.0f}" for each in timed), *(_changed(r.of(p)) for p in peers)]
         for title, r in titled.items()
     ]
     return markdown(head, rows)
 
 
 def draw(titled: Mapping[str, Result], path: Path) -> None:
-    panels = {title: [_bar(r, each) for each in _NAMES] for title, r in titled.items()}
+    panels = {title: [_bar(r, each) for each in _timed(titled)] for title, r in titled.items()}
     draw_panels(panels, "; ".join(sorted({each.setup for each in titled.values()})), path)
+
+
+def _timed(titled: Mapping[str, Result]) -> list[str]:
+    return [each for each in _NAMES if all(result.of(each).ms for result in titled.values())]
 
 
 def _bar(result: Result, contender: str) -> Bar:

@@ -145,7 +145,8 @@ def test_percentiles():
     assert (times.p10, times.p50, times.p90, times.iqr) == (10, 50, 90, 50)
 
 
-def test_the_chart_leaves_out_a_package_that_was_never_timed(registry, unchecked):
+def test_the_chart_leaves_out_a_package_that_was_never_timed(registry, unchecked, monkeypatch):
+    monkeypatch.setattr("samebits.bench.recorded.is_current", lambda *_: True)
     never = Registry(unchecked.root).op("adaln-row-gather")
     shutil.rmtree(never.package.benchmarks_dir)
     assert {each.tags.op for each in plot.recorded([never, registry.op("swiglu")])} == {"swiglu"}
@@ -189,12 +190,10 @@ def test_the_table_marks_timings_of_other_code(registry, monkeypatch):
         assert (table.count("| Wan: "), table.count("(stale)")) == (1, marks)
 
 
-@pytest.mark.parametrize(
-    ("page", "rows"), [("README.md", "headlines"), ("docs/benchmarks.md", "all")]
-)
-def test_the_docs_have_the_table_of_the_recorded_timings(cli, registry, monkeypatch, page, rows):
-    """If this fails, paste the command's output into the page."""
+def test_the_table_of_headlines_leaves_out_a_model_that_was_never_timed(cli, registry, monkeypatch):
     monkeypatch.chdir(registry.root)
-    table = cli("bench", "--table", rows).out
-    assert table.count("\n") > 9
-    assert table in (registry.root / page).read_text()
+    tables = [cli("bench", "--table", rows).out for rows in ("all", "headlines")]
+    assert [("| Wan: " in each, "not timed" in each) for each in tables] == [
+        (True, True),
+        (True, False),
+    ]

@@ -170,6 +170,18 @@ def test_trouble_is_said_and_loses_no_other_row(uncompiled, sweep, benchmarks, m
     }
 
 
+def test_the_docs_have_the_recorded_figures(benchmarks, registry, tmp_path):
+    """If this fails, paste the output of `headlines` and of `sweep --table` into the pages."""
+    headlines = importlib.import_module("benchmarks.headlines")
+    requests = headlines.requests(headlines.RECORDED)
+    assert requests
+    assert headlines.table(requests) in (registry.root / "README.md").read_text()
+    every_row = benchmarks.results.table(benchmarks.results.read(headlines.RECORDED))
+    assert every_row in (registry.root / "docs/sweep.md").read_text()
+    headlines.draw(requests, tmp_path / "chart.svg")
+    assert all(title in (tmp_path / "chart.svg").read_text() for title in requests)
+
+
 def test_the_worst_row_is_first(benchmarks):
     def result(row, **times):
         figures = {name: {"ms": ms, "peak_bytes": 2 * 10**9} for name, ms in times.items()}

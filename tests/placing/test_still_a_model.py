@@ -273,6 +273,7 @@ def test_a_backward_refuses_an_edited_weight_and_outlives_unplace(stack):
     with pytest.raises(RuntimeError, match="edited since the forward"):
         edited.backward()
     samebits.unplace(stack.model)
+    stack.model.to(x.device)
     expected = stack.stock.blocks[1](x).sum()
     assert same(torch.autograd.grad(other, x)[0], torch.autograd.grad(expected, x)[0])
 

@@ -64,7 +64,7 @@ class Lane:
         if not _is_ours(device):
             return None
         event = torch.cuda.Event()
-        event.record()
+        event.record(torch.cuda.current_stream(device))
         return event.query
 
     def capture(self, enqueue: Callable[[], object]) -> Callable[[], None]:
