@@ -1074,8 +1074,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/autoencoder-minimax-h3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json,
-          models/autoencoder-minimax-h3/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [models/autoencoder-minimax-h3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
   autoencoder-wan:
     path: models/autoencoder-wan
     repo_id: samebits/autoencoder-wan

@@ -10,6 +10,13 @@ from samebits.packages.registry import Registry
 from samebits.verify import verify
 
 OPS = Registry(shipped_path()).select(None)
+# Of the ops that call torch on the CPU.
+GPU_KERNELS = {
+    "linear": "linear",
+    "convolution": "convolution",
+    "channel_norm": "pixels",
+    "group_norm": "moments",
+}
 
 
 def test_the_registry_is_up_to_date(registry):
@@ -41,8 +48,14 @@ def test_a_cpu_record_is_reproduced_with_any_number_of_threads(registry, request
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.entry.model], ids=lambda op: op.name)
 def test_a_models_record_ran_each_of_its_ops(op):
-    (record,) = (r for r in op.verified_records() if r.environment.device == "cpu")
-    ran = " ".join(name for names in record.dispatched_to.values() for name in names)
-    # On the CPU, attention calls torch.
+    # torch's own attention serves the small cases, and some real ones.
     needed = {package.python_name for package in op.package.dependencies} - {"attention"}
-    assert [name for name in needed if f"_{name}_cpu_" not in ran] == []
+    records = op.verified_records()
+    assert "cpu" in {record.environment.device for record in records}
+    for record in records:
+        ran = " ".join(name for names in record.dispatched_to.values() for name in names)
+        if record.environment.device == "cpu":
+            signs = [f"_{name}_cpu_" for name in needed - GPU_KERNELS.keys()]
+        else:
+            signs = [f"samebits::{GPU_KERNELS[name]}" for name in needed & GPU_KERNELS.keys()]
+        assert [sign for sign in signs if sign not in ran] == []

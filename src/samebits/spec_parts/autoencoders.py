@@ -15,6 +15,7 @@ from .models import Setting, family_benchmark
 class Coder(Whole):
     """Holds an autoencoder, and returns its picture, or the parameters of its latents."""
 
+    @torch.no_grad()  # As pipelines call it. Under grad a layer may leave the call to stock code.
     def forward(self, return_dict: bool = False, **inputs: Any) -> list[torch.Tensor]:
         (out,) = getattr(self.model, self.method)(*inputs.values(), return_dict=False)
         return [getattr(out, "parameters", out)]
