@@ -188,7 +188,8 @@ def test_seamless_padding_is_left_to_the_stock_code(device):
     }
 
 
-def test_the_benchmark_has_a_row_for_each_package(capsys, monkeypatch):
+def test_the_benchmark_has_a_row_for_each_package(capsys, monkeypatch, registry):
+    monkeypatch.syspath_prepend(registry.root)
     from benchmarks import decoders
 
     monkeypatch.setattr(samebits, "patch", patch)
