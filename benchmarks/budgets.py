@@ -21,6 +21,7 @@ from diffusers.hooks.group_offloading import apply_group_offloading
 from torch import Tensor
 
 import samebits
+from samebits.bench.table import markdown, markdown_row
 from samebits.bench.timing import wall_ms
 from samebits.loading import open_registry
 from samebits.placing.sizes import format_size, parse_size
@@ -200,10 +201,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         list(map(parse_size, options.budgets))
         trial = Trial(options, device)
-        print(f"| {' | '.join(head)} |\n{'|---' * len(head)}|")
+        print(markdown(head))
         with forwards.attention_for(trains=options.train):
             for row in trial.rows():
-                print(f"| {' | '.join(row.get(name, '') for name in head)} |", flush=True)
+                print(markdown_row(row.get(name, "") for name in head), flush=True)
                 is_wrong |= row["Bytes that differ"] != "0"
     except (samebits.SamebitsError, Skip) as error:
         parser().error(str(error))

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 import samebits
+from samebits.bench.table import markdown, markdown_row
 from samebits.errors import SamebitsError
 from samebits.loading import open_registry
 from samebits.patching.binding import binding_of
@@ -24,7 +25,7 @@ from samebits.support.torch_private import lift_recompile_limit
 
 from . import models
 from .race import Call, Settings, race
-from .results import COMPILED, PATCHED, STOCK, Figures
+from .results import COMPILED, PATCHED, STOCK, Figures, shown
 from .sweep import picked
 
 _HEAD = (
@@ -66,15 +67,18 @@ def row(name: str, case: Case, settings: Settings, *, only_cudnn: bool) -> tuple
 
     copied: list[int] = []
     held = torch.cuda.memory_allocated() if x.is_cuda else 0
-    with torch.no_grad():
-        figures = race({STOCK: stock, PATCHED: patched, COMPILED: compiled}, settings)
+    figures = race({STOCK: stock, PATCHED: patched, COMPILED: compiled}, settings)
     theirs, ours, peer = figures[STOCK], figures[PATCHED], figures.get(COMPILED, Figures())
     peaks = [
         each.peak_bytes and (each.peak_bytes - held - sum(copied)) / 1e9 for each in (theirs, ours)
     ]
-    times = [_shown(each.ms, 1) for each in (theirs, peer, ours)]
+    times = [shown(each.ms, ".1f") for each in (theirs, peer, ours)]
     cells = [name, *times, _ratio(theirs.ms, ours.ms), f"{ours.differing_bytes:,}"]
-    return [*cells, *(_shown(each, 2) for each in peaks), _ratio(*peaks)], not ours.differing_bytes
+    return [
+        *cells,
+        *(shown(each, ".2f") for each in peaks),
+        _ratio(*peaks),
+    ], not ours.differing_bytes
 
 
 def _without_the_kernel(model: Any) -> None:
@@ -82,12 +86,8 @@ def _without_the_kernel(model: Any) -> None:
         binding.call.ops["convolution"]._ways.KERNEL_CAPABILITIES.clear()
 
 
-def _shown(value: float | None, digits: int) -> str:
-    return "-" if value is None else f"{value:.{digits}f}"
-
-
 def _ratio(theirs: float | None, ours: float | None) -> str:
-    return _shown(ours / theirs if ours and theirs else None, 2)
+    return shown(ours / theirs if ours and theirs else None, ".2f")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -113,12 +113,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.list:
         print(*(name for name in every if name in names), sep="\n")
         return 0
-    print(f"| {' | '.join(_HEAD)} |\n|{' --- |' * len(_HEAD)}")
+    print(markdown(_HEAD))
     are_right = True
     for name in (name for name in every if name in names):
         gc.collect()
         cells, is_right = row(name, every[name], settings, only_cudnn=options.only_cudnn)
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print(markdown_row(cells), flush=True)
         are_right &= is_right
     return 0 if are_right else 1
 

@@ -104,12 +104,12 @@ def _cells(result: Result) -> list[str]:
     peaks = (each.peak_bytes and each.peak_bytes / 1e9 for each in (stock, compiled, patched))
     return [
         result.row,
-        *(_shown(each.ms, ",.1f") for each in (stock, compiled, patched, replayed)),
-        *(_shown(result.patched_over(each), ".2f") for each in (COMPILED, REPLAYED)),
-        "; ".join(_shown(each.differing_bytes, ",") for each in (compiled, patched, replayed)),
-        "; ".join(_shown(each, ".1f") for each in peaks),
+        *(shown(each.ms, ",.1f") for each in (stock, compiled, patched, replayed)),
+        *(shown(result.patched_over(each), ".2f") for each in (COMPILED, REPLAYED)),
+        "; ".join(shown(each.differing_bytes, ",") for each in (compiled, patched, replayed)),
+        "; ".join(shown(each, ".1f") for each in peaks),
     ]
 
 
-def _shown(value: float | None, style: str) -> str:
+def shown(value: float | None, style: str) -> str:
     return "-" if value is None else format(value, style)

@@ -17,6 +17,7 @@ import torch
 import transformers
 
 import samebits
+from samebits.bench.table import markdown
 from samebits.loading import open_registry
 
 from . import forwards, models
@@ -85,9 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     tiny = options.tiny or device.type == "cpu"
     settings = Settings(device, tiny, backend="", without=(), turns=3, turn_ms=0 if tiny else 500)
-    print(
-        "| Row | Stock, ms | samebits, ms | Over stock | Bytes that differ |\n" + "|---" * 5 + "|"
-    )
+    print(markdown(["Row", "Stock, ms", "samebits, ms", "Over stock", "Bytes that differ"]))
     differs = False
     for name in names:
         torch.manual_seed(0)

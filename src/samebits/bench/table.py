@@ -23,8 +23,12 @@ def model_table(ops: Sequence[Op], *, headlines: bool) -> str:
     return markdown(head, rows)
 
 
-def markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
+def markdown(head: Sequence[str], rows: Iterable[Sequence[str]] = ()) -> str:
+    return "\n".join(map(markdown_row, (head, ["---"] * len(head), *rows)))
+
+
+def markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def _rows(op: Op, headlines: bool) -> Iterator[list[str]]:
