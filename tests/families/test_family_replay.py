@@ -4,53 +4,26 @@ import copy
 import gc
 import pickle
 import random
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 
 import pytest
 import torch
 from patched import same
-from replaying_on_cpu import CpuLane
 from tiny_families import FAMILIES
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from user_features import linears_in_blocks, lora
 
 import samebits
-from samebits.contract import guards
 from samebits.patching.replays import replay_of
-from samebits.replaying import block, graphs, layout, recording
+from samebits.replaying import block, graphs
 from samebits.support.torch_private import stall_gpu
 
-pytestmark = pytest.mark.usefixtures("without_grad")
+pytestmark = pytest.mark.usefixtures("without_grad", "lane")
 
 BLOCK = "transformer_blocks.0"
 UNTIL_REPLAYED = 8  # Calls of a tiny model, of which the first few show the pace.
-
-
-@pytest.fixture(autouse=True)
-def lane(monkeypatch):
-    made = CpuLane()
-    monkeypatch.setitem(block.LANES, "cpu", made)
-    monkeypatch.setattr(guards, "_HARMLESS_MODES", (*guards._HARMLESS_MODES, "replaying_on_cpu"))
-    monkeypatch.setattr(block.Lane, "mark", made.mark)  # On a busy GPU too.
-    if not torch.cuda.is_available():
-        monkeypatch.setattr(layout, "_ALIGNMENT", 64)
-    return made
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """The recording that served each replayed call."""
-    found, call = [], recording.Recording.__call__
-
-    def noting(self, addresses):
-        found.append(weakref.ref(self))
-        return call(self, addresses)
-
-    monkeypatch.setattr(recording.Recording, "__call__", noting)
-    return found
 
 
 def warm(tiny, model, **changed):
@@ -193,6 +166,18 @@ def test_a_module_of_unknown_code_runs_in_every_call(tiny_of):
     warm(tiny, model)
     assert Counting.calls == UNTIL_REPLAYED
     assert report.replay[BLOCK] == "not replayed, since it has a Counting, whose code is not known"
+
+
+def test_a_hook_on_the_block_itself_runs_around_its_graph(tiny_of, launches):
+    tiny = tiny_of("flux")
+    stock, model = tiny.model(), tiny.model()
+    report = tiny.patch(model)
+    warm(tiny, model)
+    for each in (stock, model):
+        each.get_submodule(BLOCK).register_forward_hook(lambda *call: (call[2][0], call[2][1] * 2))
+    launches.clear()
+    assert same(tiny.run(model), tiny.run(stock))
+    assert len(launches) == len(report.replay)
 
 
 def test_a_result_is_never_overwritten(tiny_of, launches):
@@ -373,6 +358,18 @@ def test_a_step_with_a_scale_has_the_gradients_of_stock_with_no_checkpoint(tiny_
         scaled = [step(tiny, m, joint_attention_kwargs={"scale": 0.25}) for m in (model, stock)]
     assert launches
     torch.testing.assert_close(*scaled, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.usefixtures("without_cudnn")
+def test_a_hook_that_saves_tensors_in_a_checkpoint_keeps_its_gradients(tiny_of):
+    tiny = tiny_of("flux", "fp32")
+    plain, model = trainee(tiny, replay=False), trainee(tiny)
+    for each in (plain, model):
+        hooked = each.get_submodule(BLOCK)
+        hooked.register_forward_hook(lambda *call: tuple(x.tanh() for x in call[2]))
+    for _ in range(6):
+        steps = step(tiny, model), step(tiny, plain)
+    torch.testing.assert_close(*steps, rtol=1e-4, atol=1e-6)
 
 
 def test_repeatable_gradients_do_not_depend_on_when_graphs_begin(tiny_of, launches):

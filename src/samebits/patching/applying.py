@@ -60,8 +60,7 @@ def apply(
             vars(module)[_KEPT] = replace(options[name], is_exact_block=None, is_followed=False)
     by_module = {modules[name]: each for name, each in options.items() if name in modules}
     for component in families:
-        if asked[component].is_denoiser:
-            add_replays(target.components[component], by_module)
+        add_replays(target.components[component], by_module)
     if target.is_pipeline:
         of_pipeline[_KEPT] = outermost.updated(named)
     return Report.of(choice, target, modules)
@@ -83,8 +82,8 @@ def _asked(
     """Gives each module the options that it had, or else its parent's, with the named ones."""
     modules, before = target.modules(component), dict[str, Options]()
     if not is_denoiser:
-        named = {name: value for name, value in named.items() if name == "registry"}
-        outermost = Options(registry=outermost.registry)
+        named = {name: value for name, value in named.items() if name in ("registry", "replay")}
+        outermost = Options(registry=outermost.registry, replay=outermost.replay)
     for name, module in modules.items():
         above = outermost if name == component else before[name.rpartition(".")[0]]
         before[name] = _kept(module) or above

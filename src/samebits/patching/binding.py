@@ -154,14 +154,14 @@ class Binding:
 
 
 def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Runs a module's layer. It is the forward of every module that has one."""
-    binding: Binding | None = getattr(self, ATTRIBUTE, None)
-    if binding is None:
-        return type(self).forward(self, *args, **kwargs)
+    """Runs a module's graph or its layer. It is the forward of every module that has either."""
     if not torch.compiler.is_compiling() and (replay := self.__dict__.get(REPLAY)) is not None:
         out = replay(self, args, kwargs)
         if out is not NotImplemented:
             return out
+    binding: Binding | None = getattr(self, ATTRIBUTE, None)
+    if binding is None:
+        return type(self).forward(self, *args, **kwargs)
     call = binding.examine(self)
     if UNDER_A_MODE in self.__dict__ or isinstance(call, str):
         call = _as_in_the_forward(self, call)

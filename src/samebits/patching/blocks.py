@@ -10,16 +10,21 @@ from ..support.torch_private import wrapped_by
 LISTS = (nn.ModuleList, nn.Sequential)
 
 
-def blocks_in(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yields them by name. A block is in a list of modules, and is made of several itself."""
+def blocks_in(model: Any, prefix: str = "", *, stages: bool = False) -> Iterator[tuple[str, Any]]:
+    """Yields them by name. A block is in a list of modules, and is made of several itself.
+
+    With `stages` it also yields the modules in lists that have lists of blocks themselves.
+    """
     for own, child in model.named_children():
         name, module = f"{prefix}.{own}".lstrip("."), child
         while inner := wrapped_by(module):
             name, module = f"{name}.{inner}", getattr(module, inner)
-        if isinstance(model, LISTS) and _is_composed(module) and not _is_a_stage(module):
+        is_listed = isinstance(model, LISTS) and _is_composed(module)
+        is_block = is_listed and not _is_a_stage(module)
+        if is_block or (stages and is_listed):
             yield name, module
-        else:
-            yield from blocks_in(module, name)
+        if not is_block:
+            yield from blocks_in(module, name, stages=stages)
 
 
 def is_attention(module: Any) -> bool:

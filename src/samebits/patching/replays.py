@@ -1,4 +1,4 @@
-"""Gives a denoiser's blocks their replay, and tells that which of a patch's parts it can repeat."""
+"""Gives a model's blocks their replay, and tells that which of a patch's parts it can repeat."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,15 +12,23 @@ from ..support.weak_methods import function_of, is_weak
 from .binding import Binding, binding_of, forward
 from .blocks import blocks_in
 from .options import Options
+from .swaps import put_forward
 
 
 def add_replays(model: Any, options: Mapping[Any, Options]) -> None:
-    """Takes the options of each module. A block that is patched alone is its own model."""
+    """Takes the options of each module. A block that is patched alone is its own model.
+
+    A stage of a U-Net gets one too. Its blocks' own are used where the stage cannot be replayed.
+    """
     pace = Pace()
-    for block in dict(blocks_in(model)).values() or [model]:
-        if block in options and binding_of(block) and options[block].replay:
-            is_repeatable = options[block].repeatable
-            vars(block)[ATTRIBUTE] = Replay(pace, _vet, is_repeatable=is_repeatable)
+    for block in dict(blocks_in(model, stages=True)).values() or [model]:
+        if block not in options or not options[block].replay:
+            continue
+        if binding_of(block) is None:
+            if "forward" in vars(block) or not any(map(binding_of, block.modules())):
+                continue
+            put_forward(block)
+        vars(block)[ATTRIBUTE] = Replay(pace, _vet, is_repeatable=options[block].repeatable)
 
 
 def replay_of(module: Any) -> Replay | None:

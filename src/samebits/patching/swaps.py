@@ -14,9 +14,14 @@ from .forward_wrappers import temporarily_wrapped, unwrap, wrappers_of
 
 def swap(module: Any, binding: Binding) -> None:
     """Gives a layer to a module whose innermost forward is known."""
+    vars(module)[ATTRIBUTE] = binding
+    put_forward(module)
+
+
+def put_forward(module: Any) -> None:
+    """Makes such a module run whichever layer and graphs it has."""
     slot = innermost(module)
     assert slot
-    vars(module)[ATTRIBUTE] = binding
     slot.put(forward)
 
 
@@ -44,10 +49,13 @@ def require_unhidden(modules: Mapping[str, Any]) -> None:
 def temporarily_unpatched(modules: Mapping[str, Any]) -> Iterator[None]:
     """Makes them stock modules. Afterwards they have the very layers and wrappers again."""
     require_unhidden(modules)
-    bindings = {module: each for module in modules.values() if (each := binding_of(module))}
-    slots = filter(None, map(innermost, bindings))
+    ours = {
+        module: own
+        for module in modules.values()
+        if (own := {name: vars(module)[name] for name in vars(module).keys() & {ATTRIBUTE, REPLAY}})
+    }
+    slots = filter(None, map(innermost, ours))
     swapped = [slot.module for slot in slots if slot.function is forward]
-    replays = {module: vars(module)[REPLAY] for module in swapped if REPLAY in vars(module)}
     with ExitStack() as stack:
         for module in filter(wrappers_of, modules.values()):
             stack.enter_context(temporarily_wrapped(module, ()))
@@ -58,8 +66,8 @@ def temporarily_unpatched(modules: Mapping[str, Any]) -> Iterator[None]:
         finally:
             # The slot is found anew, since a hook may remove itself once it runs.
             for module in filter(innermost, swapped):
-                swap(module, bindings[module])
-                vars(module).update({REPLAY: replays[module]} if module in replays else {})
+                vars(module).update(ours[module])
+                put_forward(module)
 
 
 def is_hidden(module: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..support.torch_private import has_saved_tensor_hooks, in_backward, is_observed
+from ..support.torch_private import has_saved_tensor_hooks, hooks_of, in_backward, is_observed
 from . import training
 from .graphs import Graphs, Scene
 from .lane import Lane
@@ -74,7 +74,7 @@ class Replay:
             return NotImplemented
         weights = training.trained_in(block)
         trains = bool(weights) or any(x.requires_grad for x in tensors)
-        if trains and not training.is_alone_in_a_checkpoint():
+        if trains and (hooks_of(block) or not training.is_alone_in_a_checkpoint()):
             self.graphs.refuse(scene, "it needs gradients, and is not checkpointed by itself")
             return NotImplemented
         state = self.graphs.state_of(scene, must_add=trains and self.is_repeatable)

@@ -1,9 +1,9 @@
 """Follows the code that a block runs, to refuse what is not stock and to notice a replacement."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache, partial
-from inspect import getattr_static
+from inspect import getattr_static, getclosurevars
 from itertools import repeat
 from operator import attrgetter, is_
 from types import CodeType, FunctionType, ModuleType
@@ -11,41 +11,51 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..hosts import diffusers, peft
+from ..hosts import diffusers, peft, transformers_models
 from ..hosts.forwards import name_of
 from ..stock.snapshot import home_of
+from ..support.torch_private import hooks_of
 from .layout import Unknown
 
 # Their forwards depend on nothing but their arguments and attributes.
 _TORCH_MODULES = (
-    *(nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Identity, nn.Dropout),
+    *(nn.Linear, nn.Conv2d, nn.LayerNorm, nn.RMSNorm, nn.GroupNorm, nn.Identity, nn.Dropout),
     *(nn.SiLU, nn.GELU, nn.Mish, nn.ReLU, nn.Tanh, nn.Sigmoid),
     *(nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.ParameterDict),
 )
-_FOLLOWED = ("diffusers.models.", "peft.tuners.", "torch.nn.functional.", "torch.nn.modules.")
-_LIBRARIES = {"torch", "diffusers", "peft", "numpy", "typing_extensions", "pybind11_builtins"}
+_MODELS = (diffusers.MODELS, *transformers_models.MODELS)
+_FOLLOWED = (
+    *(diffusers.MODELS, *transformers_models.FOLLOWED),
+    *("peft.tuners.", "torch.nn.functional.", "torch.nn.modules."),
+)
+_LIBRARIES = {"torch", "diffusers", "transformers", "kernels", "peft"}
+_LIBRARIES |= {"numpy", "typing_extensions", "pybind11_builtins"}
 _LIBRARIES |= sys.stdlib_module_names - {"unittest", "__main__"}
 _code_of = attrgetter("__code__")
 
 
 def is_known(kind: type) -> bool:
     """Tells whether it is a class of modules or processors that a graph can stand in for."""
-    is_of_diffusers = kind.__module__.startswith(diffusers.MODELS)
-    return is_of_diffusers or kind in _TORCH_MODULES or name_of(kind) == peft.LORA_LINEAR
+    is_of_a_model = f"{kind.__module__}.".startswith(_MODELS)
+    return is_of_a_model or kind in _TORCH_MODULES or name_of(kind) == peft.LORA_LINEAR
 
 
 class KnownCode:
     """All the functions that these classes' calls reach by name, as they are now."""
 
-    def __init__(self, kinds: Iterable[type], functions: Iterable[Any]) -> None:
+    def __init__(self, kinds: Collection[type], functions: Iterable[Any]) -> None:
         self._found: set[tuple[Any, str]] = set()
+        self._wrapping: set[nn.Module] = set()  # As kernels makes of a function that it may swap.
         self._followed: set[tuple[FunctionType, type | None]] = set()
         for kind in kinds:
             for name in ("__call__", "forward"):
                 self._look_up(kind, name, (), kind)
         for function in functions:
             self._follow(function, None, "a function")
-        for owner, name in diffusers.native_entries():
+        entries = diffusers.native_entries()
+        if any(kind.__module__.startswith(transformers_models.MODELS) for kind in kinds):
+            entries.append(transformers_models.sdpa_entry())
+        for owner, name in entries:
             self._look_up(owner, name, (), None)
         self._owners, self._names = zip(*self._found, strict=True)
         self._values = list(map(getattr, self._owners, self._names, repeat(None)))
@@ -54,7 +64,7 @@ class KnownCode:
 
     def holds(self) -> bool:
         now = map(getattr, self._owners, self._names, repeat(None))
-        is_same = all(map(is_, now, self._values))
+        is_same = all(map(is_, now, self._values)) and all(map(_only_calls, self._wrapping))
         return is_same and all(map(is_, map(_code_of, self._functions), self._code))
 
     def _look_up(self, owner: Any, name: str, names: Iterable[str], kind: type | None) -> None:
@@ -78,10 +88,16 @@ class KnownCode:
         home = home_of(value) if is_function else maker.__module__
         if home.partition(".")[0] not in _LIBRARIES:
             raise Unknown(f"{name} is {home}'s, and not stock")
+        if isinstance(value, nn.Module):
+            if not _only_calls(value):
+                raise Unknown(f"{name} has hooks, or another kernel")
+            self._wrapping.add(value)
+            self._look_up(type(value), "forward", (), None)
         if not is_function or (value, kind) in self._followed:
             return
         self._followed.add((value, kind))
-        if wrapped := vars(value).get("__wrapped__"):
+        enclosed = getclosurevars(value).nonlocals.values() if home.startswith("kernels.") else ()
+        for wrapped in filter(callable, (vars(value).get("__wrapped__"), *enclosed)):
             self._follow(wrapped, kind, name)
         if f"{home}.".startswith(_FOLLOWED) and home in sys.modules:
             names = set(_names_in(value.__code__))
@@ -100,6 +116,10 @@ def code_of(kinds: frozenset[type], functions: frozenset[Any]) -> KnownCode:
 
 
 _code = lru_cache(maxsize=32)(KnownCode)
+
+
+def _only_calls(module: nn.Module) -> bool:
+    return "forward" not in vars(module) and not hooks_of(module)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -14,16 +14,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..hosts import diffusers, peft
+from ..hosts import diffusers, peft, transformers_models
 from ..stock.snapshot import FunctionSnapshot
-from ..support.torch_private import CALL, COMPILED_CALL, has_hooks, modules_of
+from ..support.kernels_private import KERNEL_FUNCTIONS
+from ..support.torch_private import CALL, COMPILED_CALL, HOOK_ATTRIBUTES, hooks_of, modules_of
 from ..support.weak_methods import function_of, is_weak
 from .known_code import code_of, is_known
 from .layout import PLAIN, SCALARS, Unknown
 
 ATTRIBUTE = "_samebits_replay"  # On a block.
 
-_HEAVY = {"_modules", "_parameters", "_buffers", ATTRIBUTE}
+_HEAVY = {"_modules", "_parameters", "_buffers", ATTRIBUTE, KERNEL_FUNCTIONS}
+_NOT_OF_THE_BLOCK = _HEAVY | HOOK_ATTRIBUTES  # Its own hooks run around its graph.
 _children, _tensors = itemgetter("_modules"), itemgetter("_parameters", "_buffers")
 _form = attrgetter("shape", "dtype", "requires_grad")
 _flat = chain.from_iterable
@@ -41,13 +43,20 @@ class State:
         self._lists: list[Any] = []
         self._empty: list[Any] = []
         self._processors: list[Any] = []
+        self._configurations: dict[int, Any] = {}
+        self._recorded: set[str] = set()
+        self._is_light: list[bool] = []
         self._functions: set[Any] = set()
         self._snapshots: set[FunctionSnapshot] = set()
         modules = modules_of(block)
         for module in modules:
             _require_known(module, device)
+            if module is not block:
+                self._take_hooks(module)
+            left_out = _NOT_OF_THE_BLOCK if module is block else _HEAVY
+            self._is_light += (name not in left_out for name in vars(module))
             for name, value in vars(module).items():
-                if name in _HEAVY:
+                if name in left_out:
                     continue
                 if (snapshots := vet(name, value)) is None:
                     self._take(name, value)
@@ -55,7 +64,6 @@ class State:
                     self._snapshots.update(snapshots)
         if reason := self._why_not_stock():
             raise Unknown(reason)
-        self._is_light = [name not in _HEAVY for module in modules for name in vars(module)]
         kinds = frozenset(map(type, [*modules, *self._processors]))
         self._code = code_of(kinds, frozenset(self._functions))
         self._outline, self._values = self._read(block)
@@ -70,7 +78,9 @@ class State:
     def _why_not_stock(self) -> str | None:
         replaced = map(FunctionSnapshot.why_changed, self._snapshots)
         elsewhere = map(diffusers.why_not_local_sdpa, self._processors)
-        return next(filter(None, chain(replaced, elsewhere)), None)
+        other = map(transformers_models.why_not_sdpa, self._configurations.values())
+        reason = next(filter(None, chain(replaced, elsewhere, other)), None)
+        return reason or transformers_models.why_recorded(self._recorded)
 
     def _read(self, block: Any) -> tuple[list[Any], list[Any]]:
         """Returns what is compared by equality, and the attributes, which may be anything."""
@@ -92,6 +102,13 @@ class State:
             *_flat(self._lists),
         ]
         return outline, values
+
+    def _take_hooks(self, module: Any) -> None:
+        """Accepts only those of transformers, which do nothing unless a call asks for outputs."""
+        for hook in hooks_of(module):
+            if (name := transformers_models.recorded_by(hook)) is None:
+                raise Unknown(f"its {type(module).__name__} has hooks")
+            self._recorded.add(name)
 
     def _take(self, name: str, value: Any) -> None:
         """Notes what may change inside an attribute."""
@@ -115,8 +132,10 @@ class State:
             return
         elif name == "processor" and is_known(kind):
             self._processors.append(value)
-            self._take(name, vars(value))
-            return
+            inside = [vars(value)]
+        elif transformers_models.is_configuration(value):
+            inside = [vars(value)] * (id(value) not in self._configurations)
+            self._configurations[id(value)] = value
         else:
             raise Unknown(f"the {name} of one of its modules is a {kind.__name__}")
         for each in inside:
@@ -127,11 +146,9 @@ def _require_known(module: Any, device: torch.device) -> None:
     kind, own = type(module).__name__, vars(module)
     if not is_known(type(module)):
         raise Unknown(f"it has a {kind}, whose code is not known")
-    if has_hooks(module):
-        raise Unknown(f"its {kind} has hooks")
     if any(callable(own.get(name)) for name in (CALL, COMPILED_CALL)):
         raise Unknown(f"its {kind} is compiled, placed or traced")
-    if isinstance(module, nn.Dropout) and module.training and module.p:
+    if module.training and own.get("p" if isinstance(module, nn.Dropout) else "attention_dropout"):
         raise Unknown("it draws random numbers")
     if peft.is_adapted(module) and not peft.is_plain_lora(module):
         raise Unknown("it has an adapter that is not a plain LoRA")

@@ -19,3 +19,6 @@ def fitting(names: Iterable[str], backend: str) -> list[str]:
         return [variant.variant_str for variant in resolve_variants(parsed, backend)[0]]
     except ValueError:  # This torch lacks the backend.
         return []
+
+
+KERNEL_FUNCTIONS = "_kernel_funcs"  # A module's attribute, which only `kernelize` reads.

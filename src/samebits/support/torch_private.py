@@ -115,9 +115,13 @@ def any_has_hooks(modules: Iterable[torch.nn.Module]) -> bool:
     return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
 
 
-def has_hooks(module: torch.nn.Module) -> bool:
-    """Tells whether it has one for its forward or its backward."""
-    return any_has_hooks([module]) or bool(module._backward_hooks or module._backward_pre_hooks)
+def hooks_of(module: torch.nn.Module) -> list[Callable[..., Any]]:
+    """Lists those around its forward and its backward."""
+    around_forward = *module._forward_pre_hooks.values(), *module._forward_hooks.values()
+    return [*around_forward, *module._backward_pre_hooks.values(), *module._backward_hooks.values()]
+
+
+HOOK_ATTRIBUTES = frozenset(name for name in vars(torch.nn.Module()) if "hook" in name)
 
 
 def parameters_in(module: torch.nn.Module) -> Mapping[str, Any]:

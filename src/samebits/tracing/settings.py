@@ -13,7 +13,7 @@ from ..hosts.peft import describe_adapters
 from ..hosts.torch_settings import kernel_settings
 from ..patching.binding import binding_of
 from ..support.torch_private import STOCK_ATTENTION, overridden_kernels
-from ..support.transformers_private import attention_implementation
+from ..hosts.transformers_models import attention_implementation
 from .tree import Node
 
 _INHERITED = ("LoRA", "samebits patch", "attention backend")
