@@ -1059,7 +1059,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 9c254b0cdb6fec7c327fb38099960da285521fb32866c52bcce91e10dd90e741
+        source_hash: 7124736f077990edb1a3744e894e71b05baf423d0b9196ab43bfe7a038c26e2a
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3

@@ -70,7 +70,9 @@ class Trial:
         self.options, self.device = options, device
         self._tiny = options.tiny or device.type == "cpu"
         op = models.families(open_registry(None))[options.family]
-        pattern, shallow = repeating.denoiser(op, device, options.case, tiny=self._tiny)
+        shallow, depths = models.shallow(op, device, options.case, tiny=self._tiny)
+        few = shallow.model
+        pattern = repeating.Pattern.of(few, partial(type(few).from_config, few.config, **depths))
         shape = forwards.Forward(False, False, is_large=not options.small, is_padded=False)
         self._inputs = shape.inputs_for(shallow)
         self._patterns = {"transformer": pattern}

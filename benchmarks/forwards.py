@@ -55,7 +55,7 @@ class Forward:
             COMPILED: lambda: call(models.compiled(model, settings.backend, dynamic=False)),
         }
         if settings.device.type == "cuda" and not self.trains:
-            makers[REPLAYED] = lambda: _replayed(call(patched))
+            makers[REPLAYED] = lambda: replayed(call(patched))
         with attention_for(trains=self.trains):
             return race(makers, settings)
 
@@ -102,7 +102,7 @@ def step(model: Any, given: inputs.Inputs) -> Call:
     return run
 
 
-def _replayed(call: Call) -> Call:
+def replayed(call: Call) -> Call:
     """Captures a call in a CUDA graph.
 
     A capture that fails can leave CUDA unusable. So first a plain call raises at any wait.

@@ -4,8 +4,9 @@ import copy
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -13,7 +14,7 @@ import diffusers
 import torch
 from accelerate import init_empty_weights  # type: ignore[import-untyped]
 from peft import LoraConfig, inject_adapter_in_model
-from torch import nn
+from torch import Tensor, nn
 
 from samebits.formats.model import Batch
 from samebits.packages.registry import Op, Registry
@@ -24,11 +25,12 @@ LORA_RANK = 16
 
 # By package: its case, and the depths that are not the defaults of the model's class. Any other
 # package gets its first case of real size, and those defaults.
-CHOSEN: dict[str, tuple[str, dict[str, int]]] = {
+CHOSEN: dict[str, tuple[str, dict[str, Any]]] = {
     "flux2": ("klein 4B", {"num_layers": 5, "num_single_layers": 20}),
     "minimax-h3": ("32768", {}),
     "sd3": ("3.5 Large", {"num_layers": 38}),
     "wan": ("1.3B", {"num_layers": 30}),
+    "wan-vace": ("1.3B", {"num_layers": 30, "vace_layers": list(range(0, 30, 2))}),
 }
 
 
@@ -55,25 +57,33 @@ def families(registry: Registry) -> dict[str, Op]:
     return {op.name: op for op, role in roles.items() if role in (None, "denoiser")}
 
 
-def build(op: Op, device: torch.device, *, tiny: bool) -> Denoiser:
+def build(op: Op, device: torch.device, *, tiny: bool, shared: bool = False) -> Denoiser:
     """Makes the weights on the device. A tiny model is the spec's first, and keeps its depth."""
+    made, depths = shallow(op, device, None, tiny=tiny)
+    return made if tiny else replace(made, model=deepened(made.model, depths, shared=shared))
+
+
+def shallow(
+    op: Op, device: torch.device, name: str | None, *, tiny: bool
+) -> tuple[Denoiser, dict[str, Any]]:
+    """Makes a case of a family's spec, by default the chosen one, and returns its real depths."""
     cases = [case for case in op.spec.function("layers").cases if case.full != tiny]
-    name, depths = (None, {}) if tiny else CHOSEN.get(op.name, (None, {}))
-    case = next((each for each in cases if name in (None, each.name)), None)
+    usual, depths = (None, {}) if tiny else CHOSEN.get(op.name, (None, {}))
+    case = next((each for each in cases if (name or usual) in (None, each.name)), None)
     if case is None:
-        raise Skip(f"the spec of {op.name} has no case {name or 'of this size'}")
+        others = ", ".join(each.name for each in cases) or "none of this size"
+        raise Skip(f"{op.name} has no case {name or usual!r}; it has {others}")
     values = dict(case.make(Draw("sweep", device, portable=False)))
     setting = values.pop("setting")
-    if not isinstance(setting.model, diffusers.ModelMixin):
+    model, fixed = setting.model, setting.fixed if hasattr(setting, "fixed") else setting.layout
+    if not isinstance(model, diffusers.ModelMixin):
         raise Skip(
             f"its case {case.name!r} is not one model of diffusers', so its depth is unknown"
         )
-    fixed = setting.fixed if hasattr(setting, "fixed") else setting.layout
-    model = setting.model if tiny else deepened(setting.model, real_depths(setting.model) | depths)
     assert op.entry.model
-    kind = f"{type(model).__module__}:{type(model).__name__}"
-    batch = (op.entry.model.batches or {}).get(kind)
-    return Denoiser(f"{op.entry.model.title}: {case.name}", model, {**values, **fixed}, batch)
+    batch = (op.entry.model.batches or {}).get(f"{type(model).__module__}:{type(model).__name__}")
+    made = Denoiser(f"{op.entry.model.title}: {case.name}", model, {**values, **fixed}, batch)
+    return made, {} if tiny else real_depths(model) | (depths if case.name == usual else {})
 
 
 def real_depths(model: Any) -> dict[str, int]:
@@ -85,23 +95,29 @@ def real_depths(model: Any) -> dict[str, int]:
     return {name: count for name, count in counts.items() if model.config[name] < count}
 
 
-def deepened(model: Any, depths: Mapping[str, int]) -> Any:
-    """Makes a model with more blocks, which repeat this one's weights in memory of their own.
+def deepened(model: Any, depths: Mapping[str, Any], *, shared: bool = False) -> Any:
+    """Makes a model with more blocks, which repeat this one's weights.
 
-    At no time does it hold more than the two models, each in its own dtypes.
+    Blocks that share their memory compute the same bytes in the same time, since one block is
+    larger than a GPU's cache. So a model can be timed on a card that could not hold it.
     """
+    make = partial(type(model).from_config, model.config, **depths)
+    with model.device:
+        return repeating(make, dict(model.named_parameters()), shared=shared).to(model.device)
+
+
+def repeating(make: Callable[[], Any], weights: Mapping[str, Tensor], *, shared: bool) -> Any:
+    """Makes a model whose blocks take these few blocks' weights in turn, each in its own dtype."""
     alike = defaultdict(list)
-    for name, weight in model.named_parameters():
-        alike[_without_indices(name), weight.shape].append(weight)
-    sources = {key: cycle(weights) for key, weights in alike.items()}
-    with model.device, init_empty_weights(include_buffers=False):
-        deep = type(model).from_config(model.config, **depths)
-    weights = {
-        name: next(sources[_without_indices(name), weight.shape]).detach().clone()
-        for name, weight in deep.named_parameters()
-    }
-    deep.load_state_dict(weights, strict=False, assign=True)
-    return deep.to(model.device).eval().requires_grad_(False)
+    for name, weight in weights.items():
+        alike[_without_indices(name), weight.shape].append(weight.detach())
+    sources = {key: cycle(each) for key, each in alike.items()}
+    with init_empty_weights(include_buffers=False):
+        deep = make()
+    state = {n: next(sources[_without_indices(n), x.shape]) for n, x in deep.named_parameters()}
+    state = state if shared else {name: weight.clone() for name, weight in state.items()}
+    deep.load_state_dict(state, strict=False, assign=True)
+    return deep.eval().requires_grad_(False)
 
 
 def blocks(module: nn.Module) -> Iterator[nn.Module]:

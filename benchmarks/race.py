@@ -30,6 +30,7 @@ class Settings:
         backend: That of torch.compile.
         without: The peers to leave out.
         turn_ms: A contender's turn is as many calls as take so long, and at least one.
+        shared: A model's blocks share their weights' memory.
     """
 
     device: torch.device
@@ -38,6 +39,7 @@ class Settings:
     without: Collection[str]
     turns: int
     turn_ms: float
+    shared: bool = False
 
 
 def race(makers: Mapping[str, Callable[[], Call]], settings: Settings) -> dict[str, Figures]:

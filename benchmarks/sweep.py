@@ -52,7 +52,8 @@ def sweep(op: Op, rows: Mapping[str, Row], settings: Settings) -> Iterator[Resul
     """Yields the result of each of a family's rows. Its model is built once."""
     progress(f"Building {op.name}")
     torch.manual_seed(0)
-    denoiser, unbuilt = _attempt(partial(models.build, op, settings.device, tiny=settings.tiny))
+    build = partial(models.build, op, settings.device, tiny=settings.tiny, shared=settings.shared)
+    denoiser, unbuilt = _attempt(build)
     for name, row in rows.items():
         now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         about = {"row": name, "setup": describe(settings), "time": now}
@@ -70,7 +71,7 @@ def sweep(op: Op, rows: Mapping[str, Row], settings: Settings) -> Iterator[Resul
 def describe(settings: Settings) -> str:
     is_gpu = settings.device.type == "cuda"
     device = torch.cuda.get_device_name(settings.device) if is_gpu else "CPU"
-    size = "tiny models" if settings.tiny else "real depth"
+    size = "tiny models" if settings.tiny else "real depth" + ", shared weights" * settings.shared
     return f"{device}, torch {torch.__version__}, {size}, compiled by {settings.backend}"
 
 
@@ -118,6 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--backend", default="inductor", help="torch.compile's backend")
     add("--turns", type=int, default=3, help="of each contender; the median counts")
     add("--turn-ms", type=float, default=500, help="the least time of a turn")
+    add("--shared", action="store_true", help="let the blocks share their weights' memory")
     add("--tiny", action="store_true", help="use tiny models, as it always does with no GPU")
     return parser
 
@@ -139,7 +141,7 @@ def _main(options: argparse.Namespace) -> bool:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     tiny = options.tiny or device.type == "cpu"
     settings = Settings(
-        device, tiny, options.backend, options.without, options.turns, options.turn_ms
+        device, tiny, options.backend, options.without, options.turns, options.turn_ms, options.shared
     )
 
     def so_far() -> list[Result]:

@@ -247,11 +247,15 @@ def test_a_padded_batch_has_two_unlike_samples(benchmarks, registry, family, lat
     assert first > second > 0
 
 
-def test_a_deepened_model_has_weights_of_its_own_in_every_block(benchmarks, registry):
+def test_a_deepened_model_has_weights_of_its_own_unless_they_are_shared(benchmarks, registry):
     shallow = benchmarks.models.build(registry.op("wan"), torch.device("cpu"), tiny=True)
     deep = benchmarks.models.deepened(shallow.model, {"num_layers": 5})
     weights = list(deep.parameters())
     assert (len(deep.blocks), len({each.data_ptr() for each in weights})) == (5, len(weights))
+    shared = benchmarks.models.deepened(shallow.model, {"num_layers": 5}, shared=True)
+    addresses = [{each.data_ptr() for each in m.parameters()} for m in (shared, shallow.model)]
+    assert addresses[0] == addresses[1]
+    assert torch.equal(shared(**shallow.inputs).sample, deep(**shallow.inputs).sample)
     deep.blocks = deep.blocks[:2]
     outputs = (model(**shallow.inputs).sample for model in (deep, shallow.model))
     assert torch.equal(*outputs)
@@ -303,8 +307,8 @@ def test_results_of_format_1_open_whole(benchmarks, registry):
 
 
 @pytest.mark.slow
-def test_the_switches_benchmark_prints_each_row_with_no_byte_changed(benchmarks, capsys):
-    switches = importlib.import_module("benchmarks.switches")
-    assert switches.main(["--tiny"]) == 0
+def test_the_benchmark_of_other_models_prints_each_row_with_no_byte_changed(benchmarks, capsys):
+    others = importlib.import_module("benchmarks.others")
+    assert others.main(["--tiny"]) == 0
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
-    assert [(row[0][2:], row[-1].split()[0]) for row in rows] == [(n, "0") for n in switches.ROWS]
+    assert [(row[0][2:], row[-1].split()[0]) for row in rows] == [(n, "0") for n in others.ROWS]

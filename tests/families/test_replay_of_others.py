@@ -8,6 +8,7 @@ import torch
 import transformers
 from patched import patch, same
 from tiny_families import cases_of
+from transformers.models.qwen2_5_vl import modeling_qwen2_5_vl
 
 import samebits
 from samebits.spec import Draw
@@ -62,6 +63,8 @@ def other_sdpa(model, monkeypatch):
 
 def hooked_rotation(model, monkeypatch):
     rotation = sys.modules[type(model).__module__].apply_rotary_pos_emb
+    if not isinstance(rotation, torch.nn.Module):
+        pytest.skip("this transformers does not wrap its functions for kernels")
     monkeypatch.setitem(rotation._forward_hooks, -1, lambda _, given, out: given[:2])
 
 
@@ -114,9 +117,9 @@ def test_layers_with_only_a_graph_are_stock_for_measure_and_after_unpatch(encode
 def test_a_block_that_waits_for_the_device_runs_as_usual(device):
     """Qwen2.5-VL's vision attention reads the lengths of its windows."""
     sizes = {"depth": 1, "hidden_size": 64, "intermediate_size": 32, "out_hidden_size": 64}
-    config = transformers.models.qwen2_5_vl.Qwen2_5_VLVisionConfig(num_heads=2, **sizes)
+    config = modeling_qwen2_5_vl.Qwen2_5_VLVisionConfig(num_heads=2, **sizes)
     with torch.device(device):
-        stock = transformers.models.qwen2_5_vl.Qwen2_5_VisionTransformerPretrainedModel(config)
+        stock = modeling_qwen2_5_vl.Qwen2_5_VisionTransformerPretrainedModel(config)
         given = torch.randn(16, 3 * 2 * 14 * 14), torch.tensor([[1, 4, 4]])
     model = copy.deepcopy(stock.eval())
     report = patch(model)

@@ -37,8 +37,9 @@ SPEC = coder_spec(
         case("bf16, tiles", "decode", (1, 24, 7, 2, 3), prepare=in_tiles),
         case("encoding", "encode", (1, 3, 17, 32, 48), FP32),
         case("encoding two pictures", "encode", (2, 3, 1, 48, 32), FP16),
+        # A record names the kernels of the probe and of the first real case.
+        case("17 frames, encoding", "encode", (1, 3, 17, 256, 448), FP16, full=True),
         case("22 frames of 448 x 448", "decode", (1, 24, 7, 28, 28), FP16, full=True),
         case("two of 208 x 240", "decode", (2, 24, 7, 13, 15), FP16, full=True),
-        case("17 frames, encoding", "encode", (1, 3, 17, 256, 448), FP16, full=True),
     ],
 )

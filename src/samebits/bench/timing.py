@@ -13,8 +13,7 @@ from ..support.torch_private import stall_gpu
 
 Call = Callable[[], object]
 
-_WARMUP = 3
-_LOOP_MS = 50
+_LOOP_MS = 20
 _FLUSH_BYTES = 256 * 2**20  # Several times any GPU's L2.
 _HEAD_START_CYCLES = 2_000_000  # About 1 ms.
 
@@ -33,7 +32,7 @@ def device_times(calls: Mapping[str, Call], reps: int = 25) -> dict[str, Times]:
         end.synchronize()
         return float(start.elapsed_time(end))
 
-    return _in_turns(calls, once, reps)
+    return _in_turns(calls, once, reps, warm_ups=3)
 
 
 def wall_times(calls: Mapping[str, Call], device: torch.device) -> dict[str, Times]:
@@ -45,7 +44,7 @@ def wall_times(calls: Mapping[str, Call], device: torch.device) -> dict[str, Tim
             return first
         return wall_ms(call, device, loop=math.ceil(_LOOP_MS / wall_ms(call, device)))
 
-    return _in_turns(calls, once, reps=7)
+    return _in_turns(calls, once, reps=7, warm_ups=1)
 
 
 def wall_ms(call: Call, device: torch.device, loop: int = 1) -> float:
@@ -74,12 +73,12 @@ def measure_ceiling(kind: Ceiling, device: torch.device) -> float:
 
 
 def _in_turns(
-    calls: Mapping[str, Call], once: Callable[[Call], float], reps: int
+    calls: Mapping[str, Call], once: Callable[[Call], float], reps: int, warm_ups: int
 ) -> dict[str, Times]:
     """Times the calls in a new order each round.
 
     At its power limit, a GPU is faster after a lighter rival.
     """
     shuffled = partial(random.Random(0).sample, list(calls), len(calls))
-    rounds = [{name: once(calls[name]) for name in shuffled()} for _ in range(_WARMUP + reps)]
-    return {name: Times.of([r[name] for r in rounds[_WARMUP:]], _WARMUP) for name in calls}
+    rounds = [{name: once(calls[name]) for name in shuffled()} for _ in range(warm_ups + reps)]
+    return {name: Times.of([r[name] for r in rounds[warm_ups:]], warm_ups) for name in calls}

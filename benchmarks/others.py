@@ -1,6 +1,6 @@
-"""Times whole models whose attention is not plain cuDNN's, beside stock. The weights are random.
+"""Times the whole models that are not rows of the sweep, beside stock. The weights are random.
 
-    python -m benchmarks.switches [ROWS ...]
+    python -m benchmarks.others [ROWS ...]
 
 With no GPU the models are tiny, and the times mean nothing.
 """
@@ -47,17 +47,36 @@ def deterministic_wan(settings: Settings) -> Iterator[Makers]:
 
 
 @contextmanager
+def replayed_sdxl(settings: Settings) -> Iterator[Makers]:
+    """SDXL with a batch of two, beside stock in one CUDA graph, which waits for no Python."""
+    op = models.families(open_registry(None))["stable-diffusion"]
+    sdxl = models.build(op, settings.device, tiny=settings.tiny)
+    patched = models.twin(sdxl.model)
+    samebits.patch(patched)
+    stock = forwards.forward(sdxl.model, sdxl.inputs)
+    yield {
+        STOCK: lambda: forwards.replayed(stock) if settings.device.type == "cuda" else stock,
+        PATCHED: partial(forwards.forward, patched, sdxl.inputs),
+    }
+
+
+@contextmanager
+def encoding_qwen3(settings: Settings) -> Iterator[Makers]:
+    """Qwen3 4B on a prompt that is padded to 512 tokens, as Flux.2 klein's pipeline calls it."""
+    stock, ids = _qwen3(settings, 512)
+    patched = models.twin(stock)
+    samebits.patch(patched)
+    mask = torch.ones_like(ids)
+    mask[:, ids.shape[1] // 4 :] = 0
+    given = {"input_ids": ids, "attention_mask": mask, "output_hidden_states": True}
+    call = partial(forwards.forward, given=given | {"use_cache": False})
+    yield {STOCK: partial(call, stock), PATCHED: partial(call, patched)}
+
+
+@contextmanager
 def kernelized_qwen3(settings: Settings) -> Iterator[Makers]:
     """Qwen3 4B on 8,192 tokens with all their logits, through `kernelize` and our attention."""
-    sizes, tokens = (_TINY_QWEN3, 32) if settings.tiny else (_QWEN3_4B, 8192)
-    config = transformers.AutoConfig.for_model(
-        "qwen3", num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True, **sizes
-    )
-    automatic: Any = transformers.AutoModelForCausalLM
-    with settings.device:
-        stock = automatic.from_config(config, dtype=torch.bfloat16).eval()
-        ids = torch.randint(config.vocab_size, (1, tokens))
-
+    stock, ids = _qwen3(settings, 8192)
     samebits.register()
     ours, layers = models.twin(stock), samebits.get_kernel("transformers-layers")
     ours.set_attn_implementation("samebits")
@@ -68,15 +87,28 @@ def kernelized_qwen3(settings: Settings) -> Iterator[Makers]:
     yield {STOCK: partial(call, stock), PATCHED: partial(call, ours)}
 
 
+def _qwen3(settings: Settings, tokens: int) -> tuple[Any, torch.Tensor]:
+    sizes, tokens = (_TINY_QWEN3, 32) if settings.tiny else (_QWEN3_4B, tokens)
+    config = transformers.AutoConfig.for_model(
+        "qwen3", num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True, **sizes
+    )
+    automatic: Any = transformers.AutoModelForCausalLM
+    with settings.device:
+        model = automatic.from_config(config, dtype=torch.bfloat16).eval()
+        return model, torch.randint(config.vocab_size, (1, tokens))
+
+
 ROWS: dict[str, Callable[[Settings], AbstractContextManager[Makers]]] = {
     "deterministic-wan": deterministic_wan,
+    "replayed-sdxl": replayed_sdxl,
+    "encoding-qwen3": encoding_qwen3,
     "kernelized-qwen3": kernelized_qwen3,
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Prints a line for each row. Returns 1 if a byte differs from stock's."""
-    parser = argparse.ArgumentParser("python -m benchmarks.switches", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks.others", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROWS", help=f"by default {', '.join(ROWS)}")
     parser.add_argument("--tiny", action="store_true", help="use tiny models")
     options = parser.parse_args(arguments)
