@@ -112,7 +112,7 @@ ops:
     repo_id: samebits/attention
     versions:
       1:
-        source_hash: 0b3030c3a5ac1f2c8ac82b6b3efa25fa8f8650cab2ddf1214309bd1244e5fd48
+        source_hash: ec430fb0834afbec67ca4216ad5a93238067ee6627b0a7f3224f44780a3bc985
         backends: [cpu, cuda]
         functions:
           attention:
@@ -124,7 +124,8 @@ ops:
             - kind: bounded
               tensors: [q.grad, k.grad, v.grad]
               devices: [cuda]
-              bound: 'against fp64: a relative error of at most 0.004, and at most 1.5 times torch''s'
+              bound: 'against fp64: at most 1.5 times torch''s error, and a relative error of at most
+                0.004, or 0.005 where the scores spread as widely as 10'
               unless: [queries that see no key]
             - kind: repeatable
               tensors: [out, q.grad, k.grad, v.grad]
@@ -1059,7 +1060,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 7124736f077990edb1a3744e894e71b05baf423d0b9196ab43bfe7a038c26e2a
+        source_hash: 6fb29457dbe059ed1792b47661e43a37d13f3dcb24f1cd5b5047dfe4b3be812d
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1074,7 +1075,8 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/autoencoder-minimax-h3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/autoencoder-minimax-h3/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json,
+          models/autoencoder-minimax-h3/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   autoencoder-wan:
     path: models/autoencoder-wan
     repo_id: samebits/autoencoder-wan
@@ -1130,7 +1132,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 357abc672fe27ea4a309e61f48a06da48489b02aa6fd31ea5d9238abd352ba4b
+        source_hash: bb6d0ec28c3cb988d7643a14fb32848f256abeb3cb50b40a3283a9ab5f932b4e
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1160,7 +1162,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: a6c7631cb211f4384790e2cea58350549e1a5f2785134888ee8f7bfd19d94639
+        source_hash: 7f1f1dd361025c3a44e5c5b397866c54caa1cb8dbf01ce294c23918239da34da
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1189,7 +1191,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: ce0af8559cb9eec4006295b96507077fb6685c7bc8124257e8b55385559a16ea
+        source_hash: 2ef4e00e1af88b81c5f5be8d7dc7b488a627c53243a13e05b75f6e45b7ce2e07
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1219,7 +1221,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: b4c6b3c73763651de836b210c5973492504d1a2c5ed873a9d7a73167340e5bdd
+        source_hash: 5d875914ba1920faae97191e0c84deceb391bd0761bb267762e176b70ff53911
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1248,7 +1250,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 1d9488b8da4691228bb3859f009003fb5318dd8fc1bb0931b596810e73259315
+        source_hash: 9d91f1d55295bf3f44838382e1bf26d1feec78170bdf434fe1b91acd1ddf573d
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1276,7 +1278,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 8c3d66871a2a382856ed3d0538edffe668e3072117021a7ee6cacd0179ccf8c8
+        source_hash: e0fc11ce2b0d7288832840277f7960cd7b90539c07603761512337ac86c8a60b
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1306,7 +1308,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 7059144d65ff289183c33a8160a15d4de0aea8f564972770cf653e325ce7ede8
+        source_hash: 8f10522dbb6499d1e91907b6fe0677a7a58b7e9ff66b771ebe7ff8448241ceda
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1335,7 +1337,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: da62947f23f02f93eaf4c8075805d9c1a265fcb2c526c85cae8915c884c9a5e3
+        source_hash: 229f50d29a8fdde66c9b4ff76c603ebb0dda883dd2bf8b03e29fa5c729ed48c7
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1385,7 +1387,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: d3143222cdd489ece8f8858a51f3a74270652f4782e0745ab6426e91f7501b26
+        source_hash: 2da02f5ea6055f45400d45cc013ca47d0d1803429ac2fd1a8a02405d1da98058
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1413,11 +1415,12 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 17a80df24580eb83ad4e860bfe950ab8f7f55799f3ed68ca4747fdf969c2247c
+        source_hash: 9bb7a28f5b13f1beff92c7bc639561faf2add6c60502b6b5b4c53c42cf888bde
         backends: [cpu, cuda]
         model:
           title: SD1.5, SDXL
-          classes: ['diffusers.models.unets.unet_2d_condition:UNet2DConditionModel', 'diffusers.models.controlnets.controlnet:ControlNetModel']
+          classes: ['diffusers.models.unets.unet_2d_condition:UNet2DConditionModel', 'diffusers.models.controlnets.controlnet:ControlNetModel',
+            'diffusers.models.controlnets.controlnet_union:ControlNetUnionModel']
           options: {}
         functions:
           layers:
@@ -1432,7 +1435,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: 49b2e63de385ab0c8871400d4d2db6a1047802b85aad5f8d4ec7a8b1bb41df95
+        source_hash: df81146a44112a6d31d44c46205177e76fa148873250556224f7e8749dbf7904
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1488,7 +1491,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: b6b90165dac720e69192f7b71d2bad03e86c860b29b12b173b4432778e9f819b
+        source_hash: 49609db47521d962a74cbdbb193c3f67c927847162d76b9b70c71eeca915eeed
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1584,7 +1587,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: e221e37facd6786ea60fe69493ebaa883daf44cd9213fa205661280e05142397
+        source_hash: dc1c710f44ca52e5dc2c8d55745cd9a849772d5b770994895067b458b5ae18e4
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

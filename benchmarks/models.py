@@ -22,12 +22,14 @@ from samebits.spec import Draw
 from samebits.verify.outcome import Skip
 
 LORA_RANK = 16
+_ONE_FOR_EACH_BLOCK = ("control_hidden_states_scale",)  # So a deeper model needs its default.
 
 # By package: its case, and the depths that are not the defaults of the model's class. Any other
 # package gets its first case of real size, and those defaults.
 CHOSEN: dict[str, tuple[str, dict[str, Any]]] = {
     "flux2": ("klein 4B", {"num_layers": 5, "num_single_layers": 20}),
     "minimax-h3": ("32768", {}),
+    "qwen-image21": ("no cache", {}),
     "sd3": ("3.5 Large", {"num_layers": 38}),
     "wan": ("1.3B", {"num_layers": 30}),
     "wan-vace": ("1.3B", {"num_layers": 30, "vace_layers": list(range(0, 30, 2))}),
@@ -60,7 +62,10 @@ def families(registry: Registry) -> dict[str, Op]:
 def build(op: Op, device: torch.device, *, tiny: bool, shared: bool = False) -> Denoiser:
     """Makes the weights on the device. A tiny model is the spec's first, and keeps its depth."""
     made, depths = shallow(op, device, None, tiny=tiny)
-    return made if tiny else replace(made, model=deepened(made.model, depths, shared=shared))
+    if tiny:
+        return made
+    inputs = {name: x for name, x in made.inputs.items() if name not in _ONE_FOR_EACH_BLOCK}
+    return replace(made, model=deepened(made.model, depths, shared=shared), inputs=inputs)
 
 
 def shallow(

@@ -19,7 +19,7 @@ from .results import PATCHED, REPLAYED, STOCK, Figures
 Call = Callable[[], object]
 Outputs = dict[str, Tensor]
 
-_WARM_UPS = 4
+_WARM_UPS = 5
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,13 @@ def _in_turns(calls: Mapping[str, Call], settings: Settings) -> dict[str, float]
 
 
 def _warm_up(call: Call, settings: Settings) -> int:
-    """Returns how many calls fill a turn. A call that fills one alone is made only once."""
+    """Returns how many calls fill a turn.
+
+    A call that fills one alone is warm once its time has settled. A capture of graphs is slow too.
+    """
+    ms = math.inf
     for _ in range(_WARM_UPS):
-        if (ms := wall_ms(call, settings.device)) > settings.turn_ms:
+        before, ms = ms, wall_ms(call, settings.device)
+        if ms > settings.turn_ms and math.isclose(ms, before, rel_tol=0.03):
             break
     return max(math.ceil(settings.turn_ms / ms), 1)

@@ -141,7 +141,13 @@ def _main(options: argparse.Namespace) -> bool:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     tiny = options.tiny or device.type == "cpu"
     settings = Settings(
-        device, tiny, options.backend, options.without, options.turns, options.turn_ms, options.shared
+        device,
+        tiny,
+        options.backend,
+        options.without,
+        options.turns,
+        options.turn_ms,
+        options.shared,
     )
 
     def so_far() -> list[Result]:

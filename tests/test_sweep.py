@@ -271,6 +271,7 @@ def test_a_deepened_model_has_weights_of_its_own_unless_they_are_shared(benchmar
         ("ltx2", 37.8, (1, 16 * 8 * 12, 128)),
         ("qwen-image", 40.9, (1, 32 * 32, 64)),
         ("wan", 2.8, (1, 16, 21, 30, 52)),
+        ("wan-vace", 4.3, (1, 16, 21, 30, 52)),
         ("z-image", 12.3, (16, 1, 64, 64)),
         ("minimax-h3", 66.3, (1, 7345, 96)),
     ],

@@ -102,7 +102,7 @@ def test_it_keeps_its_bytes(kernel, make, package):
 )
 def test_the_report_names_the_blocks_that_have_no_layer(kernel, make, package, line):
     report = patch(make()[0], family=kernel(package).FAMILY)
-    assert f"  {line}" in str(report).partition("no package serves it:")[2].splitlines()
+    assert f"  {line}" in str(report).partition("No package has a layer for it:")[2].splitlines()
 
 
 def test_a_lora_and_a_compiled_block_do_not_pass_for_blocks_without_a_layer(tiny_of):

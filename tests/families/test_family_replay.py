@@ -23,7 +23,7 @@ from samebits.support.torch_private import stall_gpu
 pytestmark = pytest.mark.usefixtures("without_grad", "lane")
 
 BLOCK = "transformer_blocks.0"
-UNTIL_REPLAYED = 8  # Calls of a tiny model, of which the first few show the pace.
+UNTIL_REPLAYED = 9  # Calls of a tiny model, of which the first few show the pace.
 
 
 def warm(tiny, model, **changed):
@@ -236,6 +236,18 @@ def test_nothing_is_captured_where_the_device_is_the_limit(kernel, lane):
     model = tiny.model()
     report = tiny.patch(model)
     warm(tiny, model)
+    assert (lane.captures, report.replay) == (0, {})
+
+
+def test_one_slow_call_brings_no_graph(kernel, lane):
+    from tiny_families import Tiny
+
+    tiny = Tiny("flux", "bf16", "cpu", kernel("flux").FAMILY)
+    model = tiny.model()
+    model.transformer_blocks.extend(copy.deepcopy(model.transformer_blocks[0]) for _ in range(12))
+    report = tiny.patch(model)
+    for lane.lags in (False, True, True, False, True, True):
+        tiny.run(model)
     assert (lane.captures, report.replay) == (0, {})
 
 

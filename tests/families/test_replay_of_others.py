@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from functools import partialmethod
 
 import pytest
 import torch
@@ -68,7 +69,14 @@ def hooked_rotation(model, monkeypatch):
     monkeypatch.setitem(rotation._forward_hooks, -1, lambda _, given, out: given[:2])
 
 
+def own_table(model, monkeypatch):
+    functions = type(transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS)()
+    functions["sdpa"] = lambda module, query, *_, **__: (query.transpose(1, 2), None)
+    monkeypatch.setattr(sys.modules[type(model).__module__], "ALL_ATTENTION_FUNCTIONS", functions)
+
+
 CHANGES = {
+    "a table of its own": own_table,
     "eager attention": lambda model, _: model.set_attn_implementation("eager"),
     "a scale": lambda model, _: setattr(model.layers[0].self_attn, "scaling", 0.5),
     "another rotation": other_rotation,
@@ -85,6 +93,32 @@ def test_a_change_to_a_text_encoder_takes_effect(encoders, monkeypatch, change):
         CHANGES[change](each, monkeypatch)
     found = run(model).last_hidden_state
     assert (same(found, run(stock).last_hidden_state), same(found, before)) == (True, False)
+
+
+def test_a_forward_that_is_no_function_runs_in_every_call(encoders, monkeypatch):
+    _, model, _, run = encoders
+    calls = []
+    forward = partialmethod(lambda self, x, noted: noted.append(1) or x, noted=calls)
+    monkeypatch.setattr(type(model.layers[0].mlp), "forward", forward)
+    warm(lambda: run(model))
+    assert len(calls) == UNTIL_REPLAYED
+
+
+def test_only_the_layers_of_known_models_get_a_graph(device):
+    sizes = {"hidden_size": 64, "intermediate_size": 32, "vocab_size": 8, "num_hidden_layers": 1}
+    model = transformers.LlamaModel(transformers.LlamaConfig(**sizes)).to(device)
+    assert patch(model).swapped
+    assert "forward" not in vars(model.layers[0])
+
+
+def test_a_configuration_with_no_cache_lets_any_pipelines_call_be_replayed(encoders, launches):
+    stock, model, _, run = encoders
+    model.config.use_cache = False
+    found = warm(lambda: run(model, use_cache=None)).last_hidden_state
+    assert (same(found, run(stock, use_cache=True).last_hidden_state), bool(launches)) == (
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize("asked", [{"use_cache": True}, {"output_attentions": True}])
@@ -147,6 +181,21 @@ def test_a_stage_that_edits_its_arguments_still_does(tiny_of):
     for each in (stock, model):
         each.enable_freeu(0.9, 0.2, 1.3, 1.4)
     assert same(warm(lambda: tiny.run(model)), tiny.run(stock))
+
+
+@pytest.mark.usefixtures("without_cudnn")
+def test_an_adapter_trains_through_both_uses_of_a_stages_result(tiny_of, launches):
+    tiny = tiny_of("stable-diffusion", "fp32")
+    stock, model = tiny.model().requires_grad_(False), tiny.patched().requires_grad_(False)
+    first, second = (torch.ones(2, n, 2, 2, device=tiny.device) for n in (16, 64))
+
+    @torch.enable_grad()
+    def gradient(each):
+        out = tiny.run(each, down_intrablock_additional_residuals=[first.requires_grad_(), second])
+        return torch.autograd.grad(out.square().sum(), first)
+
+    torch.testing.assert_close(warm(lambda: gradient(model)), gradient(stock), rtol=1e-3, atol=1e-4)
+    assert launches
 
 
 def test_a_decoders_transformer_is_replayed(device):

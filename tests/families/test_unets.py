@@ -1,6 +1,10 @@
 """Stable Diffusion's U-Net, which has convolutions and no options, and so tests of its own."""
 
+import copy
+
+import diffusers
 import pytest
+import torch
 from patched import count_ops, offloading, patch, same, skipped_functions
 from tiny_families import cases_of
 from user_features import lora
@@ -23,6 +27,22 @@ def test_every_norm_is_fused_and_the_bytes_stay(tiny_of, case):
     output, ran = count_ops(lambda: tiny.run(model), ["group_norm", "norm_modulate"])
     assert (same(output, expected), report.unfused, report.left) == (True, {}, {})
     assert list(ran.values()) == [norms_in(model, "GroupNorm"), norms_in(model, "LayerNorm")]
+
+
+def test_the_union_controlnet_is_served(tiny_of):
+    tiny = tiny_of(NAME, "a ControlNet")
+    config = {k: v for k, v in tiny.model().config.items() if not k.startswith("_")}
+    sizes = {"num_trans_channel": 16, "num_proj_channel": 16, "addition_time_embed_dim": 8}
+    stock = diffusers.ControlNetUnionModel.from_config(config, **sizes).to(tiny.device).eval()
+    for weight in stock.parameters():
+        weight.normal_(std=0.2)  # Its last convolutions begin as zeros.
+    model = copy.deepcopy(stock)
+    assert "ResnetBlock2D" in patch(model).swapped.values()
+    given = {name: x.float() for name, x in (tiny.values | tiny.fixed).items()}
+    kinds = torch.eye(stock.config.num_control_type, device=tiny.device)[[0, 0]]
+    given |= {"controlnet_cond": [given["controlnet_cond"]], "control_type": kinds}
+    outputs = (each(**given, control_type_idx=[0]) for each in (model, stock))
+    assert same(*(each.mid_block_res_sample for each in outputs))
 
 
 def hooked_activation(model, **_):

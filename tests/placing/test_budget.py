@@ -37,6 +37,18 @@ def test_the_cheapest_means_that_fit_are_used(stack, device, share, expected):
     assert placement.host_bytes <= 0.75 * stack.size
 
 
+def test_a_weight_that_will_stream_is_coded_only_when_it_is_pinned(kernel, device):
+    def held_on_host():
+        weights = (each.weight for each in model.parameters() if hasattr(each, "weight"))
+        return {isinstance(w.held[1], torch.Tensor) for w in weights if w.form.name == "HOST"}
+
+    model = nn.Sequential(*(nn.Linear(128, 128) for _ in range(32))).bfloat16()
+    samebits.place(model, max_memory=size_of(model) / 2, device=device)
+    is_plain = held_on_host()
+    model(torch.ones(1, 128, dtype=torch.bfloat16, device=device))
+    assert (is_plain, held_on_host()) == ({device == "cuda"}, {False})
+
+
 def test_with_no_budget_the_weights_stay_as_they_are(stack, device):
     placement = samebits.place(stack.model, device=device)
     assert same(stack.model(stack.x), stack.stock(stack.x))

@@ -154,6 +154,7 @@ def case(
 
 
 OURS: Arguments = {"repeatable": True, "even_if_slower": True}
+SHARP = "another scale"  # Its scores spread so widely that cuDNN's own gradients are off by 0.0049.
 PORTABLE = OURS | {"portable": True}
 ours = partial(case, options=OURS)
 real = partial(case, options=OURS, full=True, differentiable=False)
@@ -227,7 +228,7 @@ ATTENTION = Function(
         ours("strided channels", (1, 2, 70, 141), layout=lambda x: x.mT.contiguous().mT),
         ours("contiguous", (2, 3, 200, 5), layout=Tensor.contiguous, full=True),
         case("a scale", (1, 24, 1400, 1333), options=OURS | {"scale": 0.3}, full=True),
-        case("another scale", (1, 24, 1400, 1333), options=OURS | {"scale": 0.9}, full=True),
+        case(SHARP, (1, 24, 1400, 1333), options=OURS | {"scale": 0.9}, full=True),
         ours("sequence first", (2, 3, 200, 300), layout=sequence_first, full=True),
         *every_kind(),
         *map(hidden_extreme, "kkkvv", (math.nan, math.inf, 1e7, math.nan, math.inf)),
@@ -270,10 +271,11 @@ ATTENTION = Function(
             GRADS,
             devices=["cuda"],
             bound=Bound(
-                "against fp64: a relative error of at most 0.004, and at most 1.5 times torch's",
+                "against fp64: at most 1.5 times torch's error, and a relative error of at most "
+                "0.004, or 0.005 where the scores spread as widely as 10",
                 exact,
                 times_reference={BF16: 1.5, FP16: 1.5},
-                relative=lambda _: 0.004,
+                relative=lambda case: 0.005 if case.name == SHARP else 0.004,
             ),
             unless=[BLIND],
         ),

@@ -22,27 +22,21 @@ _STYLES = {"verified": "green", "passed": "green", "same": "green", "failed": "r
 
 
 def show_summary(ops: Sequence[Op]) -> None:
-    """Prints a line for each op: its versions, and the status of the newest.
-
-    Model packages that are alike in those share their lines.
-    """
+    """Prints each package's versions and the newest one's status. Those alike share their lines."""
     by_name: dict[str, list[Op]] = defaultdict(list)
     for op in ops:
         by_name[op.name].append(op)
     table = _table("package")
     for name in ("kind", "version", "cpu", "gpu"):
         table.add_column(name)
-    models: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for *earlier, op in by_name.values():
         versions = [f"{v.version}{' pinned' * bool(v.entry.published)}" for v in (op, *earlier)]
         state = ", ".join(versions), _status(op, "cpu"), _status(op, "cuda")
-        if op.entry.model:
-            models[state].append(op.name)
-        else:
-            table.add_row(op.name, "op", *(_coloured(each, each) for each in state))
-    for alike, names in models.items():
-        lines = textwrap.fill(" ".join(names), _NAMES_WIDTH, break_on_hyphens=False)
-        table.add_row(lines, "model", *(_coloured(each, each) for each in alike))
+        groups["model" if op.entry.model else "op", *state].append(op.name)
+    for (kind, *alike), names in groups.items():
+        lines = textwrap.fill(", ".join(names), _NAMES_WIDTH, break_on_hyphens=False)
+        table.add_row(lines, kind, *(_coloured(each, each) for each in alike))
     out.print(table)
     out.print("\n`samebits list NAME` shows its claims and devices, and --all every package's.")
 

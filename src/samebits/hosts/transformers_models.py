@@ -10,7 +10,10 @@ from ..stock.snapshot import home_of
 _RECORDING = "transformers.utils.output_capturing"
 _SDPA, _SDPA_FUNCTION = "transformers.integrations.sdpa_attention", "sdpa_attention_forward"
 
-MODELS = ("transformers.models.", "transformers.activations.")  # Its modules are defined in there.
+# Their modules reach no code through a table but their attention. Others' do, as for experts.
+_HOMES = [f"transformers.models.{name}.modeling_{name}" for name in ("qwen3", "qwen2_5_vl")]
+
+MODELS = tuple(f"{home}." for home in (*_HOMES, "transformers.activations"))
 FOLLOWED = (*MODELS, f"{_SDPA}.")
 
 
@@ -30,8 +33,8 @@ def why_not_sdpa(config: Any) -> str | None:
     """Says why a model with this configuration would not simply call torch's SDPA."""
     if (name := config._attn_implementation) != "sdpa":
         return f"its attention is {name}, and not sdpa"
-    function = sys.modules["transformers.modeling_utils"].ALL_ATTENTION_FUNCTIONS[name]
-    is_stock = function is getattr(sys.modules[_SDPA], _SDPA_FUNCTION)
+    stock, homes = getattr(*sdpa_entry()), filter(None, map(sys.modules.get, _HOMES))
+    is_stock = all(home.ALL_ATTENTION_FUNCTIONS[name] is stock for home in homes)
     return None if is_stock else "transformers' sdpa attention has been replaced"
 
 

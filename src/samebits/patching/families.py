@@ -152,7 +152,7 @@ def _unserved(target: Target, titles: Iterable[str]) -> str:
     *others, last = sorted(titles, key=str.casefold)
     listed = f"{', '.join(others)} and {last}" if others else last
     return (
-        f"there is no model package for {what}. samebits serves diffusers' {listed}. "
+        f"there is no model package for {what}. samebits serves {listed}. "
         'For any other model there is torch.compile(model, backend="samebits"). '
         "For a model package of your own, pass its registry's folder as registry="
     )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..replaying.block import Replay
+from ..replaying.known_code import is_known
 from ..replaying.layout import Unknown
 from ..replaying.pace import Pace
 from ..replaying.state import ATTRIBUTE
@@ -25,7 +26,8 @@ def add_replays(model: Any, options: Mapping[Any, Options]) -> None:
         if block not in options or not options[block].replay:
             continue
         if binding_of(block) is None:
-            if "forward" in vars(block) or not any(map(binding_of, block.modules())):
+            is_stock = is_known(type(block)) and "forward" not in vars(block)
+            if not (is_stock and any(map(binding_of, block.modules()))):
                 continue
             put_forward(block)
         vars(block)[ATTRIBUTE] = Replay(pace, _vet, is_repeatable=options[block].repeatable)

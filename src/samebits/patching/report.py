@@ -100,7 +100,7 @@ class Report:
         sections = {
             "Swapped": self.swapped,
             "Left": self.left,
-            "Left, since no package serves it": self.unserved,
+            "No package has a layer for it": self.unserved,
             "Called, and not fused into a product": self.called,
             "Stock code runs": self.unfused,
             "Attention": self.attention,

@@ -72,7 +72,7 @@ class Budget:
         room = self._total - max(map(self._scratch, self.components), default=0)
         leading = _weights(filter(None, (ref() for ref in self._leading)))
         others = [each for each in self.weights if each not in leading]
-        arrange(list(leading), others, room, pin=False, done=moved)
+        arrange(list(leading), others, room, pin=False, streams_soon=True, done=moved)
         arrange(others, [], room - held(leading), pin=False, done=moved)
 
     def begin(self, component: Component) -> None:

@@ -41,11 +41,13 @@ def arrange(
     room: int,
     *,
     pin: bool,
+    streams_soon: bool = False,
     done: Callable[[], None] = lambda: None,
 ) -> None:
     """Gives weights the best forms that the room allows, for which idle ones leave it.
 
-    It plans twice, since a code's size is known only once it is made.
+    It plans twice, since a code's size is known only once it is made. With `streams_soon`, those
+    that stay on the host stay as they are, since a code would only be copied again to be pinned.
     """
     for is_first in (True, False):
         forms = plan(weights, room)
@@ -55,7 +57,9 @@ def arrange(
         for weight in sorted(forms, key=lambda each: each.size(forms[each]) > each.size()):
             form, before = forms[weight], weight.size()
             can_grow = weight.size(form) - before <= max(free, 0) or form is Form.HOST
-            _move(weight, form if can_grow else weight.form, pin=pin)
+            form = form if can_grow else weight.form
+            if not (streams_soon and form is weight.form is Form.HOST):
+                _move(weight, form, pin=pin)
             free -= weight.size() - before
             if is_first:
                 done()

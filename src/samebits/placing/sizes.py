@@ -9,7 +9,7 @@ _UNITS = {"TB": 10**12, "GB": 10**9, "MB": 10**6, "kB": 10**3}
 
 def parse_size(given: object) -> int:
     """Returns the bytes in a budget. Text needs a unit, since "22" more likely means GB."""
-    is_whole = isinstance(given, int) and not isinstance(given, bool)
+    is_whole = isinstance(given, int | float) and not isinstance(given, bool) and given % 1 == 0
     is_text = isinstance(given, str) and given.strip().lower().endswith("b") and "," not in given
     try:
         size = TypeAdapter(ByteSize).validate_python(given) if is_whole or is_text else 0

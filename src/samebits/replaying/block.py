@@ -47,7 +47,7 @@ class Replay:
         if is_due or (self.is_repeatable and size[1]):
             result = self._served(block, x.device, size, args, kwargs)
         if result is NotImplemented and (has_begun := LANES[x.device.type].mark(x.device)):
-            self._pace.note(size, has_begun)
+            self._pace.note(id(self), size, has_begun)
         return result
 
     def _served(
@@ -102,7 +102,7 @@ class Replay:
         if result is not NotImplemented:
             return result
         if has_begun := LANES[device.type].mark(device):
-            self._pace.note(size, has_begun)
+            self._pace.note(id(self), size, has_begun)
         return function(block, *arguments)
 
     def _scene(self, block: Any, device: torch.device, size: Any) -> Scene | None:

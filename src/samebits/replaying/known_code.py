@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache, partial, partialmethod
 from inspect import getattr_static, getclosurevars
 from itertools import repeat
 from operator import attrgetter, is_
@@ -31,6 +31,7 @@ _FOLLOWED = (
 _LIBRARIES = {"torch", "diffusers", "transformers", "kernels", "peft"}
 _LIBRARIES |= {"numpy", "typing_extensions", "pybind11_builtins"}
 _LIBRARIES |= sys.stdlib_module_names - {"unittest", "__main__"}
+_ENTRIES = "__call__", "forward"
 _code_of = attrgetter("__code__")
 
 
@@ -48,12 +49,12 @@ class KnownCode:
         self._wrapping: set[nn.Module] = set()  # As kernels makes of a function that it may swap.
         self._followed: set[tuple[FunctionType, type | None]] = set()
         for kind in kinds:
-            for name in ("__call__", "forward"):
+            for name in _ENTRIES:
                 self._look_up(kind, name, (), kind)
         for function in functions:
             self._follow(function, None, "a function")
         entries = diffusers.native_entries()
-        if any(kind.__module__.startswith(transformers_models.MODELS) for kind in kinds):
+        if any(f"{kind.__module__}.".startswith(transformers_models.MODELS) for kind in kinds):
             entries.append(transformers_models.sdpa_entry())
         for owner, name in entries:
             self._look_up(owner, name, (), None)
@@ -80,6 +81,8 @@ class KnownCode:
             self._follow(value.fget, kind, name)
         elif callable(value) or isinstance(value, classmethod):
             self._follow(value, kind, name)
+        elif isinstance(value, partialmethod) or (name in _ENTRIES and owner is kind and value):
+            raise Unknown(f"{name} is a {type(value).__name__}, and not stock")
 
     def _follow(self, value: Any, kind: type | None, name: str) -> None:
         value = value.func if isinstance(value, partial) else getattr(value, "__func__", value)

@@ -30,7 +30,12 @@ class Recording:
             arguments, versions = rebuilt(structure, iter(inputs)), list(map(version_of, inputs))
             outputs = list[Tensor]()
             self._structure = flatten(function(*arguments), outputs)
-            self._results, self._outputs = Layout.of(outputs, device)
+            # A caller's edit of a tensor that is returned twice must reach autograd through both.
+            distinct = {id(x): x for x in outputs}
+            self._order = [list(distinct).index(id(x)) for x in outputs]
+            self._results, self._outputs = Layout.of(list(distinct.values()), device)
+            if not _storages(inputs).isdisjoint(_storages(outputs)):
+                raise Unknown("it returns one of its arguments")
             if flatten(arguments, []) != structure or list(map(version_of, inputs)) != versions:
                 raise Unknown("it changes its arguments")
 
@@ -49,4 +54,8 @@ class Recording:
             self._launch()
             for target, source, (_, size) in made:
                 self._lane.copy(target, source, size)
-        return rebuilt(self._structure, iter(tensors))
+        return rebuilt(self._structure, map(tensors.__getitem__, self._order))
+
+
+def _storages(tensors: Sequence[Tensor]) -> set[int]:
+    return {x.untyped_storage().data_ptr() for x in tensors}

@@ -11,9 +11,9 @@ import torch
 from ..hosts.diffusers import attention_backend
 from ..hosts.peft import describe_adapters
 from ..hosts.torch_settings import kernel_settings
+from ..hosts.transformers_models import attention_implementation
 from ..patching.binding import binding_of
 from ..support.torch_private import STOCK_ATTENTION, overridden_kernels
-from ..hosts.transformers_models import attention_implementation
 from .tree import Node
 
 _INHERITED = ("LoRA", "samebits patch", "attention backend")
