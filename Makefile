@@ -45,8 +45,9 @@ format: setup
 
 # Without torch's cache every tensor is an allocation of its own, so memcheck sees each overrun.
 # Importing torch can outlast the time that the sanitizer waits for a first CUDA call.
+# Under racecheck, cuBLAS's kernels for Hopper fault unless they are checked too.
 sanitize: setup
-	for tool in memcheck racecheck; do \
+	for tool in memcheck 'racecheck --kernel-name kns=nvjet'; do \
 	  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
 	    --launch-timeout 300 --target-processes application-only --kernel-name kns=samebits \
 	    $(BIN)/pytest tests/ops -m 'gpu and not provokes and not heavy' || exit 1; \

@@ -24,7 +24,7 @@ class Pattern:
         for name, parameter in shallow.named_parameters():
             weight = parameter.detach()
             if weight.dim() == 2:
-                scales = 0.5 + torch.rand(len(weight), 1, generator=generator)
+                scales = 0.5 + torch.rand(len(weight), 1, generator=generator, device="cpu")
                 weight = weight * scales.to(weight)
             weights[name] = weight.cpu()
         return cls(weights, make)

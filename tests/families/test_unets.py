@@ -24,6 +24,7 @@ def test_every_norm_is_fused_and_the_bytes_stay(tiny_of, case):
     tiny = tiny_of(NAME, case)
     model = tiny.model()
     expected, report = tiny.run(model), patch(model)
+    tiny.run(model)  # On a GPU, each shape's first call is also compared with torch's.
     output, ran = count_ops(lambda: tiny.run(model), ["group_norm", "norm_modulate"])
     assert (same(output, expected), report.unfused, report.left) == (True, {}, {})
     assert list(ran.values()) == [norms_in(model, "GroupNorm"), norms_in(model, "LayerNorm")]

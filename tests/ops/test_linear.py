@@ -289,6 +289,7 @@ def test_the_comparison_takes_torchs_way_for_the_real_weight(
 
 
 @pytest.mark.gpu
+@pytest.mark.provokes  # Under the sanitizer torch has no cache, and a capture may not allocate.
 @pytest.mark.parametrize("is_known", [True, False])
 def test_a_graph_replays_a_chain_on_new_values(op, hopper, monkeypatch, is_known):
     x, weight = hopper(256 * 20, 768), hopper(768, 768) / 28

@@ -49,6 +49,43 @@ def test_a_weight_that_will_stream_is_coded_only_when_it_is_pinned(kernel, devic
     assert (is_plain, held_on_host()) == ({device == "cuda"}, {False})
 
 
+class Decoder(nn.Module):
+    """Notes the bytes that `room` says are free before its last convolution."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Conv2d(1, 64, 1), nn.Conv2d(64, 1, 3)
+        self.idle = nn.Sequential(*(nn.Linear(256, 256) for _ in range(32)))
+        self.room, self.free = None, []
+
+    def forward(self, x):
+        maps = self.first(x)
+        self.free.append(self.room() / maps.nbytes)
+        return self.last(maps)
+
+
+def test_each_new_shape_of_a_decoder_gets_room_for_convolutions_that_no_watch_sees(kernel, device):
+    model = Decoder()
+    budget = int(1.1 * size_of(model))
+    placement = samebits.place(model, max_memory=budget, device=device)
+    model.room = lambda: budget - placement.device_bytes
+    for height, width in [(32, 32)] * 4 + [(16, 64)]:
+        model(torch.ones(1, 1, height, width, device=device))
+    first, *_, settled, other_shape = model.free
+    assert min(first, other_shape) > 24 > 2 * settled
+
+
+def test_a_decoder_that_was_short_of_memory_says_so(kernel, device, monkeypatch, capsys):
+    model = Decoder()
+    model.room = int
+    samebits.place(model, device=device)
+    model(x := torch.ones(1, 1, 8, 8, device=device))
+    assert "short of memory" not in capsys.readouterr().err
+    monkeypatch.setattr(Link, "shortages", lambda _, count=itertools.count(): next(count))  # noqa: B008
+    model(x)
+    assert "was short of memory in Decoder" in capsys.readouterr().err
+
+
 def test_with_no_budget_the_weights_stay_as_they_are(stack, device):
     placement = samebits.place(stack.model, device=device)
     assert same(stack.model(stack.x), stack.stock(stack.x))

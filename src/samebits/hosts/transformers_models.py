@@ -1,20 +1,29 @@
 """What is known of a transformers model's configuration and hooks, which have private names."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from inspect import getclosurevars
 from typing import Any
 
-from ..stock.snapshot import home_of
-
 _RECORDING = "transformers.utils.output_capturing"
+_TABLE = "ALL_ATTENTION_FUNCTIONS"
 _SDPA, _SDPA_FUNCTION = "transformers.integrations.sdpa_attention", "sdpa_attention_forward"
 
-# Their modules reach no code through a table but their attention. Others' do, as for experts.
-_HOMES = [f"transformers.models.{name}.modeling_{name}" for name in ("qwen3", "qwen2_5_vl")]
+_MODELS, _ACTIVATIONS = "transformers.models.", "transformers.activations"
 
-MODELS = tuple(f"{home}." for home in (*_HOMES, "transformers.activations"))
-FOLLOWED = (*MODELS, f"{_SDPA}.")
+FOLLOWED = (_MODELS, f"{_ACTIVATIONS}.", f"{_SDPA}.")
+
+_served: dict[str, None] = {}
+
+
+def note_served(homes: Iterable[str]) -> None:
+    """Takes the Python modules that packages have layers for."""
+    _served.update((home, None) for home in homes if home.startswith(_MODELS))
+
+
+def is_served(kind: type) -> bool:
+    """Tells whether a class is of such a model. Others reach code through tables, as experts do."""
+    return kind.__module__ in _served or kind.__module__ == _ACTIVATIONS
 
 
 def is_configuration(value: Any) -> bool:
@@ -33,8 +42,8 @@ def why_not_sdpa(config: Any) -> str | None:
     """Says why a model with this configuration would not simply call torch's SDPA."""
     if (name := config._attn_implementation) != "sdpa":
         return f"its attention is {name}, and not sdpa"
-    stock, homes = getattr(*sdpa_entry()), filter(None, map(sys.modules.get, _HOMES))
-    is_stock = all(home.ALL_ATTENTION_FUNCTIONS[name] is stock for home in homes)
+    tables = [getattr(sys.modules.get(home), _TABLE, None) for home in list(_served)]
+    is_stock = all(table[name] is getattr(*sdpa_entry()) for table in tables if table)
     return None if is_stock else "transformers' sdpa attention has been replaced"
 
 
@@ -45,7 +54,8 @@ def sdpa_entry() -> tuple[Any, str]:
 
 def recorded_by(hook: Any) -> str | None:
     """Names the outputs, such as "attentions", if it is a hook that collects them on request."""
-    return getclosurevars(hook).nonlocals.get("key") if home_of(hook) == _RECORDING else None
+    is_theirs = getattr(hook, "__globals__", {}).get("__name__") == _RECORDING
+    return getclosurevars(hook).nonlocals.get("key") if is_theirs else None
 
 
 def why_recorded(names: Collection[str]) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..hosts import transformers_models
 from ..replaying.block import Replay
 from ..replaying.known_code import is_known
 from ..replaying.layout import Unknown
@@ -21,7 +22,8 @@ def add_replays(model: Any, options: Mapping[Any, Options]) -> None:
 
     A stage of a U-Net gets one too. Its blocks' own are used where the stage cannot be replayed.
     """
-    pace = Pace()
+    pace, bindings = Pace(), filter(None, map(binding_of, model.modules()))
+    transformers_models.note_served(each.bound.layer.kind.partition(":")[0] for each in bindings)
     for block in dict(blocks_in(model, stages=True)).values() or [model]:
         if block not in options or not options[block].replay:
             continue

@@ -14,6 +14,7 @@ from ..contract.guards import why_not_under_modes
 from ..errors import SamebitsError
 from ..hosts.diffusers_requests import CutShort
 from ..patching.foreign_code import foreign_code
+from ..support.console import warn
 from ..support.torch_private import (
     CALL,
     forward_hooks,
@@ -31,6 +32,11 @@ from .tables import Lookup, Tables
 from .tensor import RUNNING, Placed, Running, linear
 from .watch import Need, Watch
 from .weight import is_out_of_memory
+
+_SHORT = (
+    "{device} was short of memory in {name}. cuDNN may then take other convolutions, whose last "
+    "bits are not those that it gives with more memory"
+)
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -71,9 +77,12 @@ class Caller:
         order = component.orders.setdefault((method, has_grad), [])
         try:
             link.prefetcher = Prefetcher(order, budget.prefetch_limit(component), link.stream())
-            return (self._run_known if kind.is_known else self._run_watched)(
-                component, kind, run, kept
-            )
+            shortages = link.shortages() if kind.maps else 0
+            way = self._run_known if kind.is_known else self._run_watched
+            out = way(component, kind, run, kept)
+            if kind.maps and link.shortages() > shortages:
+                warn(_SHORT.format(name=component.name, device=link.device))
+            return out
         finally:
             if not has_grad:
                 link.prefetcher = None
@@ -93,7 +102,8 @@ class Caller:
         budget, need = self.budget, kind.need
         budget.prepare(component, need.with_margins())
         dataflow = Dataflow(*component.inputs_of(*kept)) if kept else None
-        watch = Watch(need, budget.link.device, partial(budget.make_room, component), dataflow)
+        make_room = partial(budget.make_room, component)
+        watch = Watch(need, budget.link.device, make_room, dataflow, kind.maps)
         need.total = 0
         try:
             with _running(watch), mode_of_this_thread(watch):

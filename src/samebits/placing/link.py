@@ -85,6 +85,11 @@ class Link:
         allowed = int(total * torch.cuda.get_per_process_memory_fraction(self.device))
         return int(min(free + reserved - _FOR_LIBRARIES, allowed) - used)
 
+    def shortages(self) -> int:
+        """Counts the allocations that have failed, also those that a library has got around."""
+        counts = torch.cuda.memory_stats_as_nested_dict(self.device) if self._is_gpu else {}
+        return int(counts.get("num_ooms", 0))
+
     def release_cache(self) -> None:
         self.has_holes = False
         if self._is_gpu:

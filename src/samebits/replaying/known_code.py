@@ -23,7 +23,6 @@ _TORCH_MODULES = (
     *(nn.SiLU, nn.GELU, nn.Mish, nn.ReLU, nn.Tanh, nn.Sigmoid),
     *(nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.ParameterDict),
 )
-_MODELS = (diffusers.MODELS, *transformers_models.MODELS)
 _FOLLOWED = (
     *(diffusers.MODELS, *transformers_models.FOLLOWED),
     *("peft.tuners.", "torch.nn.functional.", "torch.nn.modules."),
@@ -37,7 +36,9 @@ _code_of = attrgetter("__code__")
 
 def is_known(kind: type) -> bool:
     """Tells whether it is a class of modules or processors that a graph can stand in for."""
-    is_of_a_model = f"{kind.__module__}.".startswith(_MODELS)
+    is_of_a_model = kind.__module__.startswith(diffusers.MODELS) or transformers_models.is_served(
+        kind
+    )
     return is_of_a_model or kind in _TORCH_MODULES or name_of(kind) == peft.LORA_LINEAR
 
 
@@ -54,7 +55,7 @@ class KnownCode:
         for function in functions:
             self._follow(function, None, "a function")
         entries = diffusers.native_entries()
-        if any(f"{kind.__module__}.".startswith(transformers_models.MODELS) for kind in kinds):
+        if any(map(transformers_models.is_served, kinds)):
             entries.append(transformers_models.sdpa_entry())
         for owner, name in entries:
             self._look_up(owner, name, (), None)
