@@ -33,10 +33,8 @@ _TINY_QWEN3 = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 
 @contextmanager
 def deterministic_wan(settings: Settings) -> Iterator[Makers]:
     """Wan 1.3B on 32,760 rows in deterministic mode, where torch runs its flash kernel."""
-    op = models.families(open_registry(None))["wan"]
-    wan = models.build(op, settings.device, tiny=settings.tiny)
-    patched = models.twin(wan.model)
-    samebits.patch(patched)
+    wan = _denoiser("wan", settings)
+    patched = _patched(wan.model)
     call = partial(forwards.forward, given=wan.inputs)
     before = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(True)
@@ -49,10 +47,8 @@ def deterministic_wan(settings: Settings) -> Iterator[Makers]:
 @contextmanager
 def replayed_sdxl(settings: Settings) -> Iterator[Makers]:
     """SDXL with a batch of two, beside stock in one CUDA graph, which waits for no Python."""
-    op = models.families(open_registry(None))["stable-diffusion"]
-    sdxl = models.build(op, settings.device, tiny=settings.tiny)
-    patched = models.twin(sdxl.model)
-    samebits.patch(patched)
+    sdxl = _denoiser("stable-diffusion", settings)
+    patched = _patched(sdxl.model)
     stock = forwards.forward(sdxl.model, sdxl.inputs)
     yield {
         STOCK: lambda: forwards.replayed(stock) if settings.device.type == "cuda" else stock,
@@ -64,8 +60,7 @@ def replayed_sdxl(settings: Settings) -> Iterator[Makers]:
 def encoding_qwen3(settings: Settings) -> Iterator[Makers]:
     """Qwen3 4B on a prompt that is padded to 512 tokens, as Flux.2 klein's pipeline calls it."""
     stock, ids = _qwen3(settings, 512)
-    patched = models.twin(stock)
-    samebits.patch(patched)
+    patched = _patched(stock)
     mask = torch.ones_like(ids)
     mask[:, ids.shape[1] // 4 :] = 0
     given = {"input_ids": ids, "attention_mask": mask, "output_hidden_states": True}
@@ -85,6 +80,17 @@ def kernelized_qwen3(settings: Settings) -> Iterator[Makers]:
         kernels.kernelize(ours, mode=kernels.Mode.INFERENCE)
     call = partial(forwards.forward, given={"input_ids": ids, "use_cache": False})
     yield {STOCK: partial(call, stock), PATCHED: partial(call, ours)}
+
+
+def _denoiser(family: str, settings: Settings) -> models.Denoiser:
+    op = models.families(open_registry(None))[family]
+    return models.build(op, settings.device, tiny=settings.tiny)
+
+
+def _patched(model: Any) -> Any:
+    made = models.twin(model)
+    samebits.patch(made)
+    return made
 
 
 def _qwen3(settings: Settings, tokens: int) -> tuple[Any, torch.Tensor]:

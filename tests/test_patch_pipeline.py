@@ -258,7 +258,9 @@ def test_the_error_lists_every_family_once(monkeypatch):
     shipped = SimpleNamespace(select=lambda _: map(Package, ["Oak 2", "elm", "Ash.1"]))
     own = SimpleNamespace(select=lambda _: map(Package, ["Oak 2", "Fir"]), shipped=shipped)
     monkeypatch.setattr(families, "open_registry", lambda _: own)
-    with pytest.raises(SamebitsError, match=r"for Linear\. samebits serves Ash\.1, elm, Fir and Oak 2\. "):
+    with pytest.raises(
+        SamebitsError, match=r"for Linear\. samebits serves Ash\.1, elm, Fir and Oak 2\. "
+    ):
         patch(nn.Linear(1, 1))
 
 

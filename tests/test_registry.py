@@ -40,7 +40,9 @@ def test_the_list_fits_a_screen_and_a_name_shows_the_rest(registry, cli, monkeyp
     monkeypatch.chdir(registry.root)
     lines = cli("list").out.splitlines()
     assert (len(lines) <= 24, max(map(len, lines)) <= 100) == (True, True)
-    assert {word for line in lines for word in line.replace(",", " ").split()} > registry.contents.ops.keys()
+    assert {
+        word for line in lines for word in line.replace(",", " ").split()
+    } > registry.contents.ops.keys()
     one = cli("list", "swiglu").out
     assert ("x.grad: bitwise" in one, "rotary" in one) == (True, False)
     (entry,) = json.loads(cli("list", "swiglu", "--json").out)

@@ -308,7 +308,13 @@ def test_a_deleted_model_is_freed_at_once(stack, device, request):
 
 @pytest.mark.parametrize(
     ("given", "size"),
-    [("22GB", 22 * 10**9), ("22 gb", 22 * 10**9), ("1.5GiB", 3 * 2**29), (4096, 4096)],
+    [
+        ("22GB", 22 * 10**9),
+        ("22 gb", 22 * 10**9),
+        ("1.5GiB", 3 * 2**29),
+        (4096, 4096),
+        (22e9, 22 * 10**9),
+    ],
 )
 def test_a_size_is_read_as_it_is_usually_written(given, size):
     assert parse_size(given) == size
