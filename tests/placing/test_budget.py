@@ -14,6 +14,7 @@ from torch import nn
 
 import samebits
 from samebits import SamebitsError
+from samebits.patching.binding import binding_of
 from samebits.placing.link import Link
 from samebits.placing.sizes import format_size, parse_size
 from samebits.placing.weight import Weight
@@ -49,41 +50,45 @@ def test_a_weight_that_will_stream_is_coded_only_when_it_is_pinned(kernel, devic
     assert (is_plain, held_on_host()) == ({device == "cuda"}, {False})
 
 
-class Decoder(nn.Module):
-    """Notes the bytes that `room` says are free before its last convolution."""
+def test_a_new_convolution_gets_room_for_a_trial_that_no_watch_sees(kernel, device):
+    import diffusers
 
-    def __init__(self):
-        super().__init__()
-        self.first, self.last = nn.Conv2d(1, 64, 1), nn.Conv2d(64, 1, 3)
-        self.idle = nn.Sequential(*(nn.Linear(256, 256) for _ in range(32)))
-        self.room, self.free = None, []
+    vae = diffusers.AutoencoderKL(block_out_channels=(64,), norm_num_groups=4).eval()
+    samebits.patch(vae, family=kernel("autoencoder-kl").FAMILY)
+    op, free = binding_of(vae.decoder).call.ops["convolution"], []
 
-    def forward(self, x):
-        maps = self.first(x)
-        self.free.append(self.room() / maps.nbytes)
-        return self.last(maps)
+    class Planning(nn.Module):
+        """It plans as the decoder's layer does on a GPU."""
 
+        def __init__(self):
+            super().__init__()
+            self.conv = nn.Conv2d(8, 8, 3)
+            self.idle = nn.Sequential(*(nn.Linear(256, 256) for _ in range(64)))
 
-def test_each_new_shape_of_a_decoder_gets_room_for_convolutions_that_no_watch_sees(kernel, device):
-    model = Decoder()
-    budget = int(1.1 * size_of(model))
+        def forward(self, x, side):
+            strides = 8 * side * side, side * side, side, 1
+            op.plan((1, 8, side, side), strides, self.conv.weight, (1, 1), (1, 1), ())
+            free.append((budget - placement.device_bytes) / (8 * side * side * 4))
+            return x
+
+    model = Planning()
+    budget = int(1.2 * size_of(model))
     placement = samebits.place(model, max_memory=budget, device=device)
-    model.room = lambda: budget - placement.device_bytes
-    for height, width in [(32, 32)] * 4 + [(16, 64)]:
-        model(torch.ones(1, 1, height, width, device=device))
-    first, *_, settled, other_shape = model.free
-    assert min(first, other_shape) > 24 > 2 * settled
+    for side in (200, 200, 200, 210):
+        model(torch.ones(1, device=device), side)
+    first, _, settled, other_shape = free
+    assert 10 > max(first, other_shape) >= min(first, other_shape) >= 8 > 2 * settled
 
 
-def test_a_decoder_that_was_short_of_memory_says_so(kernel, device, monkeypatch, capsys):
-    model = Decoder()
-    model.room = int
+@pytest.mark.parametrize("kind", [nn.Conv1d, nn.ConvTranspose1d])
+def test_a_decoder_that_was_short_of_memory_says_so(kernel, device, monkeypatch, capsys, kind):
+    model, x, counts = kind(2, 2, 3), torch.ones(1, 2, 8, device=device), itertools.count()
     samebits.place(model, device=device)
-    model(x := torch.ones(1, 1, 8, 8, device=device))
-    assert "short of memory" not in capsys.readouterr().err
-    monkeypatch.setattr(Link, "shortages", lambda _, count=itertools.count(): next(count))  # noqa: B008
     model(x)
-    assert "was short of memory in Decoder" in capsys.readouterr().err
+    assert "short of memory" not in capsys.readouterr().err
+    monkeypatch.setattr(Link, "shortages", lambda _: next(counts))
+    model(x)
+    assert f"was short of memory in {kind.__name__}" in capsys.readouterr().err
 
 
 def test_with_no_budget_the_weights_stay_as_they_are(stack, device):

@@ -2,8 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..contract.guards import why_not_under_modes
 from ..errors import SamebitsError
 from ..hosts.diffusers_requests import CutShort
+from ..patching.convolutions import LISTENER
 from ..patching.foreign_code import foreign_code
 from ..support.console import warn
 from ..support.torch_private import (
@@ -33,10 +34,7 @@ from .tensor import RUNNING, Placed, Running, linear
 from .watch import Need, Watch
 from .weight import is_out_of_memory
 
-_SHORT = (
-    "{device} was short of memory in {name}. cuDNN may then take other convolutions, whose last "
-    "bits are not those that it gives with more memory"
-)
+_MOST_CONVOLUTIONS = 4096
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -77,15 +75,36 @@ class Caller:
         order = component.orders.setdefault((method, has_grad), [])
         try:
             link.prefetcher = Prefetcher(order, budget.prefetch_limit(component), link.stream())
-            shortages = link.shortages() if kind.maps else 0
             way = self._run_known if kind.is_known else self._run_watched
-            out = way(component, kind, run, kept)
-            if kind.maps and link.shortages() > shortages:
-                warn(_SHORT.format(name=component.name, device=link.device))
-            return out
+            with self._convolving(component, kind.need) if component.convolves else nullcontext():
+                return way(component, kind, run, kept)
         finally:
             if not has_grad:
                 link.prefetcher = None
+
+    @contextmanager
+    def _convolving(self, component: Component, need: Need) -> Iterator[None]:
+        """Makes room for each new convolution's trial, and warns if memory was short even so."""
+        link, seen = self.budget.link, component.convolutions
+
+        def make_room(kind: Hashable, size: int) -> None:
+            if kind not in seen:
+                seen.add(kind)
+                self.budget.make_room(component, need.with_margins() + size)
+
+        shortages, token = link.shortages(), LISTENER.set(make_room)
+        try:
+            yield
+        finally:
+            LISTENER.reset(token)
+            is_short = link.shortages() > shortages
+            if is_short or len(seen) > _MOST_CONVOLUTIONS:  # A trial that failed is made again.
+                seen.clear()
+        if is_short:
+            warn(
+                f"{link.device} was short of memory in {component.name}. cuDNN may then take other "
+                "convolutions, whose last bits are not those that it gives with more memory"
+            )
 
     def _require_room(self, component: Component, need: Need) -> None:
         """Raises if the budget is too small. A request does so after its decoder has run too."""
@@ -102,8 +121,7 @@ class Caller:
         budget, need = self.budget, kind.need
         budget.prepare(component, need.with_margins())
         dataflow = Dataflow(*component.inputs_of(*kept)) if kept else None
-        make_room = partial(budget.make_room, component)
-        watch = Watch(need, budget.link.device, make_room, dataflow, kind.maps)
+        watch = Watch(need, budget.link.device, partial(budget.make_room, component), dataflow)
         need.total = 0
         try:
             with _running(watch), mode_of_this_thread(watch):

@@ -27,6 +27,10 @@ from .weight import Weight
 TIMESTEP_NAMES = ("timestep", "timesteps", "t")
 _SIZES_IN_AN_OCTAVE = 8  # Inputs that are this close in size count as one kind.
 _MOST_KINDS = 256
+_CONVOLUTIONS = (
+    *(nn.Conv1d, nn.Conv2d, nn.Conv3d),
+    *(nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
+)
 
 
 @dataclass
@@ -37,14 +41,12 @@ class Kind:
         setting: What it has in common with calls that differ only in size.
         sample: The same for those that differ only in their prompt.
         size: The elements of its first input.
-        maps: For a model that convolves, the bytes of that input if it is a picture or a video.
         is_known: It need not be watched.
     """
 
     setting: Hashable
     sample: Hashable
     size: int
-    maps: int
     need: Need = field(default_factory=Need)
     is_known: bool = False
 
@@ -57,7 +59,8 @@ class Component:
         fixed: The size of each tensor that stays on the device as it is, by its id.
         nbytes: Of the weights that can move, if all were plain.
         largest: The same of one of those.
-        convolves: It is an autoencoder, or another model with convolutions that is no denoiser.
+        convolves: It has convolutions and is no denoiser, as an autoencoder is.
+        convolutions: The kinds whose trial has had its room.
         blocks: The length of its longest list of modules.
         orders: In which each kind of call uses the weights.
         recent_needs: The activations of its last calls.
@@ -77,8 +80,9 @@ class Component:
         self.tables: dict[Hashable, Tables] = {}
         self._serving: Tables | None = None
         self.blocks = 1
-        has_convolutions = any(isinstance(m, nn.Conv2d | nn.Conv3d) for m in modules_of(module))
+        has_convolutions = any(isinstance(m, _CONVOLUTIONS) for m in modules_of(module))
         self.convolves = has_convolutions and not self.is_denoiser
+        self.convolutions: set[Hashable] = set()
 
     @property
     def is_denoiser(self) -> bool:
@@ -119,15 +123,12 @@ class Component:
         tensors = _tensors((args, kwargs))
         first = _tensors(args[:1] or kwargs.get(next(iter(self._arguments), ""))) or tensors[:1]
         setting, size = self._setting(method, first), 1 + sum(map(Tensor.numel, first))
-        maps = [x for x in first if self.convolves and x.dim() > 3]
-        # cuDNN chooses anew for each shape.
-        sample = setting, _class_of(size), *(x.shape for x in maps)
+        sample = setting, _class_of(size)
         # In rows, a prompt counts for as little as it adds to the activations.
         key = sample, _class_of(1 + sum(math.prod(x.shape[:-1]) for x in tensors)), len(tensors)
         is_as_before = bool(self._kinds) and next(reversed(self._kinds.values())).setting == setting
         if key not in self._kinds:
-            new = Kind(setting, sample, size, sum(x.nbytes for x in maps))
-            self._kinds[key] = self._new_kind(new, negligible)
+            self._kinds[key] = self._new_kind(Kind(setting, sample, size), negligible)
         kind = self._kinds[key] = self._kinds.pop(key)
         if not (is_as_before and kind.is_known):
             self.recount()
@@ -153,7 +154,7 @@ class Component:
             if other.is_known and other.setting == kind.setting and other.need.peak
         )
         need = min(needs, default=negligible + 1)
-        if self.is_denoiser or kind.maps or torch.is_grad_enabled() or need > negligible:
+        if self.is_denoiser or torch.is_grad_enabled() or need > negligible:
             return kind
         return replace(kind, need=Need(hidden=need), is_known=True)
 

@@ -26,12 +26,6 @@ from .tensor import Placed, linear
 from .weight import is_out_of_memory
 
 _LEAST_STEP = 2**28
-# Room beyond the margins, in multiples of the largest tensor. An MLP makes one of four times that.
-# A patched decoder tries torch's convolution where no watch can see it, on an input of up to four
-# times, and with its copies and cuDNN's takes up to twenty. Were that short, torch would silently
-# take a convolution with other bytes, and keep it.
-_AHEAD, _AHEAD_OF_CONVOLUTIONS = 2, 24
-_OVER_MAPS = 160  # The same for an encoder's first, which makes 128 channels of three.
 
 
 @dataclass
@@ -66,7 +60,6 @@ class Watch(TorchDispatchMode):
 
     Args:
         make_room: Takes the bytes to keep free of weights, and tells whether any had to leave.
-        maps: As `Kind` has them.
     """
 
     def __init__(
@@ -75,16 +68,12 @@ class Watch(TorchDispatchMode):
         device: torch.device,
         make_room: Callable[[int], bool],
         dataflow: Dataflow | None,
-        maps: int,
     ) -> None:
         super().__init__()
         self.uses: dict[Placed, set[Use]] = defaultdict(set)
         self._need, self._device, self._make_room = need, device, make_room
         self._dataflow, self._live, self._room, self._is_inside = dataflow, 0, 0, False
         self._storages: dict[int, weakref.ref[Any]] = {}
-        self._ahead = _AHEAD_OF_CONVOLUTIONS if maps else _AHEAD
-        if maps:
-            make_room(_OVER_MAPS * maps)
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -162,7 +151,8 @@ class Watch(TorchDispatchMode):
         return is_dense and tensor.device == self._device
 
     def _keep_room(self) -> bool:
-        wanted = self._need.with_margins() + self._ahead * self._need.largest
+        """Leaves room for a next result of four times the largest, as an MLP or a scaling makes."""
+        wanted = self._need.with_margins() + 2 * self._need.largest
         if wanted <= self._room:
             return False
         self._room = wanted
