@@ -146,6 +146,7 @@ def another_thread_undisturbed():
     assert drawn == [draw() for _ in drawn]
 
 
+@pytest.mark.slow
 def test_a_first_load_passes_under_any_setting_and_disturbs_no_thread(load, gather):
     with ExitStack() as stack:
         for setting in SETTINGS.values():
@@ -156,6 +157,7 @@ def test_a_first_load_passes_under_any_setting_and_disturbs_no_thread(load, gath
     assert "could not be poisoned" not in cached.read_text()
 
 
+@pytest.mark.slow
 def test_a_first_patch_starts_one_process_and_a_second_none(registry, unchecked, started):
     case = registry.op("minimax-h3").spec.function("layers").cases[0]
     model = case.make(Draw("", torch.device(default_backend()), portable=True))["setting"].model
@@ -186,6 +188,7 @@ def test_the_process_starts_beside_the_compiler(load, started, monkeypatch, tmp_
     assert (len(started), len(list(cache_dir().glob("checks/*")))) == (1, 1)
 
 
+@pytest.mark.slow
 def test_two_processes_share_the_checks_and_a_crash_costs_only_its_own(
     registry, unchecked, in_the_check, started, monkeypatch
 ):
@@ -223,6 +226,7 @@ def test_the_warm_up_runs_every_case_on_a_gpu_and_only_imports_on_a_cpu(
     assert ran == {case.name for case in (cases if device == "cuda" else [first])}
 
 
+@pytest.mark.slow
 def test_the_check_sees_the_callers_path_and_ignores_its_variables(
     load, in_the_check, tmp_path, monkeypatch, gather
 ):
@@ -249,6 +253,7 @@ def test_a_process_that_cannot_start_is_no_verdict(load, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:Warning only once")
+@pytest.mark.slow
 def test_a_pass_does_not_cover_a_kernel_that_the_caller_has_replaced(load):
     load()
     with torch.library._scoped_library("aten", "IMPL") as library:
@@ -257,6 +262,7 @@ def test_a_pass_does_not_cover_a_kernel_that_the_caller_has_replaced(load):
             load()
 
 
+@pytest.mark.slow
 def test_a_library_that_has_changed_since_its_import_is_not_checked(load, in_the_check):
     in_the_check("import torch; torch.__version__ = '2.99.0'")
     with pytest.raises(samebits.SamebitsError, match=r"in a new one torch is 2\.99\.0, not "):
@@ -274,6 +280,7 @@ def test_an_edited_file_is_told_from_a_function_replaced_at_run_time(tmp_path, m
     assert [x for x in names if library_code.is_outdated(f"{source.stem}:{x}")] == ["edited"]
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_still_loads(load, gather, capsys):
     (cache_dir() / "checks").touch()
     try:

@@ -43,6 +43,7 @@ def test_what_the_registry_lacks_is_an_error_and_never_a_download(arguments, mes
     assert hub_requests == []
 
 
+@pytest.mark.slow
 def test_the_check_runs_once_and_again_if_its_result_is_damaged(unchecked, capsys):
     def checks():
         samebits.get_kernel("adaln-row-gather", registry=unchecked.root)
@@ -103,6 +104,7 @@ def test_of_ranks_that_start_at_once_one_checks(unchecked):
     assert ([rank.returncode for rank in ranks], printed.count("Checking")) == ([0] * 8, 1)
 
 
+@pytest.mark.slow
 def test_the_check_runs_again_once_torch_has_another_kernel(unchecked, capsys):
     samebits.get_kernel("adaln-row-gather", registry=unchecked.root)
     capsys.readouterr()
@@ -113,6 +115,7 @@ def test_the_check_runs_again_once_torch_has_another_kernel(unchecked, capsys):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a forked process cannot use CUDA")
+@pytest.mark.slow
 def test_a_process_that_is_forked_during_a_load_can_load(unchecked, monkeypatch):
     checking, forking, receive = threading.Event(), threading.Event(), Child.receive
 
@@ -159,6 +162,7 @@ def test_a_fork_inherits_no_lock_from_a_thread_that_is_reading_records(monkeypat
     assert child.exitcode == 0
 
 
+@pytest.mark.slow
 def test_a_thread_that_outlives_the_main_one_can_load(unchecked):
     script = """
 import threading, samebits, torch._dynamo

@@ -74,6 +74,7 @@ def test_a_replaced_function_keeps_running(tiny, halve, name, patched_first):  #
     assert f"{name.rpartition('.')[2]} has been replaced" in reasons[REPLACED[name]]
 
 
+@pytest.mark.slow
 def test_a_float32_rotation_keeps_running_after_a_check_that_passed(tiny, monkeypatch):  # noqa: F811
     model, rotate = tiny.model(), h3._apply_rotary_emb
     samebits.patch(tiny.model())
@@ -176,6 +177,7 @@ def test_another_function_for_the_native_backend_is_never_repeatable(tiny, monke
 
 @pytest.mark.filterwarnings("ignore:Warning only once")
 @pytest.mark.parametrize("patched_first", [False, True])
+@pytest.mark.slow
 def test_a_norm_kernel_that_python_has_swapped_in_keeps_running(tiny, patched_first):  # noqa: F811
     """As torch does itself, where it finds nvidia-cutlass-dsl."""
 

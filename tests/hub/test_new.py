@@ -125,6 +125,7 @@ def own_model(own, cli, edit, monkeypatch):
     return own
 
 
+@pytest.mark.slow
 def test_an_authors_op_their_model_package_and_the_shipped_ones_share_a_process(own_model, capsys):
     function = Registry(own_model).op("own-model").spec.function("layers")
     draw = samebits.spec.Draw("", torch.device("cpu"), portable=True)

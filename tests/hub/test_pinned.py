@@ -147,6 +147,7 @@ def test_with_no_pinned_variant_for_this_machine_it_is_built_here(published, hub
     assert not any("my-op" in path for _, path, _ in hub.requests)
 
 
+@pytest.mark.slow
 def test_two_versions_work_in_one_process_each_checked_by_its_own_spec(
     published, publish, cli, edit, capsys
 ):

@@ -319,6 +319,7 @@ def test_a_bad_card_is_refused_before_anything_is_sent(project, hub, publish, ed
     assert writes(hub) == []
 
 
+@pytest.mark.slow
 def test_variants_of_the_official_builder_are_proved_and_published(project, hub, publish, cli):
     """They have no samebits.json, and `nix build` leaves them with no build folder around them."""
     variant = Path(shutil.copytree(project.variant, project.root / "nix/my-op" / "torch-cpu"))

@@ -36,10 +36,9 @@ _code_of = attrgetter("__code__")
 
 def is_known(kind: type) -> bool:
     """Tells whether it is a class of modules or processors that a graph can stand in for."""
-    is_of_a_model = kind.__module__.startswith(diffusers.MODELS) or transformers_models.is_served(
-        kind
-    )
-    return is_of_a_model or kind in _TORCH_MODULES or name_of(kind) == peft.LORA_LINEAR
+    if kind.__module__.startswith(diffusers.MODELS) or transformers_models.is_served(kind):
+        return True
+    return kind in _TORCH_MODULES or name_of(kind) == peft.LORA_LINEAR
 
 
 class KnownCode:
