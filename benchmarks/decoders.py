@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 
-import samebits
 from samebits.bench.table import markdown, markdown_row
 from samebits.errors import SamebitsError
 from samebits.loading import open_registry
@@ -52,8 +51,7 @@ def row(name: str, case: Case, settings: Settings, *, only_cudnn: bool) -> tuple
         return partial(coder, x=x)
 
     def patched() -> Call:
-        twin = models.twin(coder)
-        samebits.patch(twin)
+        twin = models.patched(coder)
         if only_cudnn:
             _without_the_kernel(twin)
         return partial(twin, x=x)

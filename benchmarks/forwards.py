@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-import samebits
 from samebits.support.nested import leaves
 from samebits.verify.outcome import Skip, needing_memory, summary
 
@@ -47,8 +46,7 @@ class Forward:
         for name, weight in model.named_parameters():
             weight.requires_grad_(self.trains and (not self.has_lora or ".lora_" in name))
         call = partial(step if self.trains else forward, given=given)
-        patched = models.twin(model)
-        samebits.patch(patched)
+        patched = models.patched(model)
         makers: dict[str, Callable[[], Call]] = {
             STOCK: lambda: call(models.twin(model)),
             PATCHED: lambda: call(patched),

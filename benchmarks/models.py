@@ -16,6 +16,7 @@ from accelerate import init_empty_weights  # type: ignore[import-untyped]
 from peft import LoraConfig, inject_adapter_in_model
 from torch import Tensor, nn
 
+import samebits
 from samebits.formats.model import Batch
 from samebits.packages.registry import Op, Registry
 from samebits.spec import Draw
@@ -148,6 +149,13 @@ def twin(model: Any) -> Any:
     """Copies a model's modules, and shares its weights."""
     weights = (*model.parameters(), *model.buffers())
     return copy.deepcopy(model, {id(weight): weight for weight in weights})
+
+
+def patched(model: Any) -> Any:
+    """Returns a twin with the default patch."""
+    made = twin(model)
+    samebits.patch(made)
+    return made
 
 
 def compiled(model: Any, backend: str, dynamic: bool | None) -> Any:

@@ -17,7 +17,7 @@ import torch
 import transformers
 
 import samebits
-from samebits.bench.table import markdown
+from samebits.bench.table import markdown, markdown_row
 from samebits.loading import open_registry
 
 from . import forwards, models
@@ -34,7 +34,7 @@ _TINY_QWEN3 = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 
 def deterministic_wan(settings: Settings) -> Iterator[Makers]:
     """Wan 1.3B on 32,760 rows in deterministic mode, where torch runs its flash kernel."""
     wan = _denoiser("wan", settings)
-    patched = _patched(wan.model)
+    patched = models.patched(wan.model)
     call = partial(forwards.forward, given=wan.inputs)
     before = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(True)
@@ -48,7 +48,7 @@ def deterministic_wan(settings: Settings) -> Iterator[Makers]:
 def replayed_sdxl(settings: Settings) -> Iterator[Makers]:
     """SDXL with a batch of two, beside stock in one CUDA graph, which waits for no Python."""
     sdxl = _denoiser("stable-diffusion", settings)
-    patched = _patched(sdxl.model)
+    patched = models.patched(sdxl.model)
     stock = forwards.forward(sdxl.model, sdxl.inputs)
     yield {
         STOCK: lambda: forwards.replayed(stock) if settings.device.type == "cuda" else stock,
@@ -60,7 +60,7 @@ def replayed_sdxl(settings: Settings) -> Iterator[Makers]:
 def encoding_qwen3(settings: Settings) -> Iterator[Makers]:
     """Qwen3 4B on a prompt that is padded to 512 tokens, as Flux.2 klein's pipeline calls it."""
     stock, ids = _qwen3(settings, 512)
-    patched = _patched(stock)
+    patched = models.patched(stock)
     mask = torch.ones_like(ids)
     mask[:, ids.shape[1] // 4 :] = 0
     given = {"input_ids": ids, "attention_mask": mask, "output_hidden_states": True}
@@ -85,12 +85,6 @@ def kernelized_qwen3(settings: Settings) -> Iterator[Makers]:
 def _denoiser(family: str, settings: Settings) -> models.Denoiser:
     op = models.families(open_registry(None))[family]
     return models.build(op, settings.device, tiny=settings.tiny)
-
-
-def _patched(model: Any) -> Any:
-    made = models.twin(model)
-    samebits.patch(made)
-    return made
 
 
 def _qwen3(settings: Settings, tokens: int) -> tuple[Any, torch.Tensor]:
@@ -133,8 +127,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         stock, ours = figures[STOCK], figures[PATCHED]
         assert stock.ms is not None
         assert ours.ms is not None
-        times = f"{stock.ms:.1f} | {ours.ms:.1f} | {ours.ms / stock.ms:.2f}"
-        print(f"| {name} | {times} | {ours.differing_bytes} of {ours.output_bytes} |", flush=True)
+        times = f"{stock.ms:.1f}", f"{ours.ms:.1f}", f"{ours.ms / stock.ms:.2f}"
+        differing = f"{ours.differing_bytes} of {ours.output_bytes}"
+        print(markdown_row([name, *times, differing]), flush=True)
         differs |= bool(ours.differing_bytes)
     return int(differs)
 

@@ -18,10 +18,10 @@ from torch import Tensor, nn
 from ..hosts import accelerate, diffusers
 from ..hosts.forwards import innermost
 from ..stock.snapshot import home_of
+from ..support.bytecode import names_in, only_observes, stores_anything
 from ..support.torch_private import global_module_hooks
 from ..support.weak_methods import function_of, owner_of
 from .binding import ATTRIBUTE, forward
-from .bytecode import names_in, only_observes, stores_anything
 from .forward_wrappers import is_wrapping, wrapped_forward
 
 State = dict[str, object]  # By a path that a user can follow.

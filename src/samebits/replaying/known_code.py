@@ -1,12 +1,12 @@
 """Follows the code that a block runs, to refuse what is not stock and to notice a replacement."""
 
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from functools import lru_cache, partial, partialmethod
 from inspect import getattr_static, getclosurevars
 from itertools import repeat
 from operator import attrgetter, is_
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ..hosts import diffusers, peft, transformers_models
 from ..hosts.forwards import name_of
 from ..stock.snapshot import home_of
+from ..support.bytecode import names_in
 from ..support.torch_private import hooks_of
 from .layout import Unknown
 
@@ -103,7 +104,7 @@ class KnownCode:
         for wrapped in filter(callable, (vars(value).get("__wrapped__"), *enclosed)):
             self._follow(wrapped, kind, name)
         if f"{home}.".startswith(_FOLLOWED) and home in sys.modules:
-            names = set(_names_in(value.__code__))
+            names = set(names_in(value.__code__))
             for each in names:
                 self._look_up(sys.modules[home], each, names, None)
                 self._look_up(Tensor, each, (), None)
@@ -123,10 +124,3 @@ _code = lru_cache(maxsize=32)(KnownCode)
 
 def _only_calls(module: nn.Module) -> bool:
     return "forward" not in vars(module) and not hooks_of(module)
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for each in code.co_consts:
-        if isinstance(each, CodeType):
-            yield from _names_in(each)
