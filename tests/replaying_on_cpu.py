@@ -38,17 +38,20 @@ def _alias(x):
 
 
 class CpuLane:
-    """Its device never falls behind the host, unless `lags` is set."""
+    """Its device never falls behind the host, unless `lags` is set. Replays take `seconds`."""
 
     def __init__(self):
         self.turn, self.captures, self.launches, self.lags = threading.Lock(), 0, 0, False
-        self.copy = ctypes.memmove
+        self.copy, self.seconds = ctypes.memmove, 0.0
 
     def current(self, device):
         return self
 
     def mark(self, device):
         return lambda: not self.lags
+
+    def timed(self, run):
+        return run(), lambda: self.seconds
 
     def capture(self, enqueue):
         recorder = _Recorder()

@@ -17,6 +17,7 @@ def lane(monkeypatch):
     monkeypatch.setitem(block.LANES, "cpu", made)
     monkeypatch.setattr(guards, "_HARMLESS_MODES", (*guards._HARMLESS_MODES, "replaying_on_cpu"))
     monkeypatch.setattr(block.Lane, "mark", made.mark)  # On a busy GPU too.
+    monkeypatch.setattr(block.Lane, "timed", made.timed)
     if not torch.cuda.is_available():
         monkeypatch.setattr(layout, "_ALIGNMENT", 64)
     return made

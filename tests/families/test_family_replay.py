@@ -239,6 +239,19 @@ def test_nothing_is_captured_where_the_device_is_the_limit(kernel, lane):
     assert (lane.captures, report.replay) == (0, {})
 
 
+def test_graphs_that_lose_to_the_plain_call_are_few_and_go(kernel, lane):
+    from tiny_families import Tiny
+
+    tiny, lane.seconds = Tiny("flux", "bf16", "cpu", kernel("flux").FAMILY), 3600.0
+    model = tiny.model()
+    model.transformer_blocks.extend(copy.deepcopy(model.transformer_blocks[0]) for _ in range(12))
+    stock, report = copy.deepcopy(model), tiny.patch(model)
+    assert same(warm(tiny, model), tiny.run(stock))
+    reason = "not replayed, since its graph takes the GPU longer than its Python takes the host"
+    assert set(report.replay.values()) == {reason}
+    assert 2 <= lane.captures <= 6  # At most three for each class of blocks.
+
+
 def test_one_slow_call_brings_no_graph(kernel, lane):
     from tiny_families import Tiny
 
@@ -293,6 +306,15 @@ def test_a_mark_tells_whether_the_gpu_has_caught_up(monkeypatch):
     assert not has_caught_up()
     torch.cuda.synchronize()
     assert has_caught_up()
+
+
+@pytest.mark.gpu
+def test_a_replay_is_timed_with_no_wait(monkeypatch):
+    monkeypatch.undo()
+    result, seconds = block.Lane.timed(lambda: stall_gpu(1 << 30) or "result")
+    assert (result, seconds()) == ("result", None)
+    torch.cuda.synchronize()
+    assert seconds() > 0.1
 
 
 @pytest.mark.parametrize("end", ["unpatch", "replay=False", "del"])

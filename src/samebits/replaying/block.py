@@ -29,7 +29,7 @@ class Replay:
     """
 
     def __init__(self, pace: Pace, vet: Vet, *, is_repeatable: bool) -> None:
-        self.graphs, self.is_repeatable = Graphs(vet), is_repeatable
+        self.graphs, self.is_repeatable = Graphs(pace, vet), is_repeatable
         self._pace, self._vet = pace, vet
 
     def __call__(self, block: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from ..hosts.torch_settings import kernel_settings
 from ..support.torch_private import count_python_kernels
+from .gain import Gain
 from .lane import Lane, NotNow
 from .layout import Layout, Structure, Unknown, flatten
+from .pace import Pace
 from .recording import Recording
 from .state import State, Vet
 
@@ -41,6 +43,7 @@ class Scene(NamedTuple):
 class _Entry:
     """A kind of call that has been seen."""
 
+    gain: Gain
     used: int = field(default_factory=_clock.__next__)
     recording: Recording | None = None
     refusal: str | None = None
@@ -56,12 +59,12 @@ class Graphs:
         why_not: Why the last call that could have gained was not replayed.
     """
 
-    def __init__(self, vet: Vet) -> None:
+    def __init__(self, pace: Pace, vet: Vet) -> None:
         self.why_not: str | None = None
         self.pauses: dict[Hashable, int] = {}  # The calls left, by size. 0 also keeps looks going.
         self._states: list[State] = []
         self._entries: dict[Hashable, _Entry] = {}
-        self._vet, self._misses, self._debt = vet, 0, 0
+        self._pace, self._vet, self._misses, self._debt = pace, vet, 0, 0
 
     def __len__(self) -> int:
         return sum(entry.recording is not None for entry in self._entries.values())
@@ -98,7 +101,7 @@ class Graphs:
     def replayed(
         self, scene: Scene, state: State, function: Callable[..., Any], *arguments: Any
     ) -> Any:
-        """Returns `function(block, *arguments)` from a graph, or else NotImplemented.
+        """Returns `function(block, *arguments)` from a graph or a timed call, or NotImplemented.
 
         A kind of call is captured when a look finds it again. Earlier captures that have not paid
         put that look off, so only a kind that lasts gets a graph then.
@@ -113,18 +116,22 @@ class Graphs:
         modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), count_python_kernels()
         settings = tuple(kernel_settings(scene.device.type).values())
         key = state, scene.lane, function, structure, layout, modes, settings
-        entry = self._entries.get(key)
+        entry, run = self._entries.get(key), partial(function, scene.block)
         if entry is None:
-            self._add(key)
+            entry = self._add(key, self._pace.gain_of((type(scene.block), function, layout)))
             self._pause(scene, max(self._debt - _COST, self.pauses.get(scene.size, 0)))
+            return entry.gain.plainly(partial(run, *arguments))
+        entry.used, may_pay = next(_clock), entry.gain.may_pay()
+        if may_pay is False:
+            entry.recording = None
+            self.refuse(scene, "its graph takes the GPU longer than its Python takes the host")
+            return entry.gain.plainly(partial(run, *arguments))
+        if entry.recording is None and may_pay:
+            self._capture(entry, scene, state, run, structure, layout)
+        if (recording := entry.recording) is None:
             return NotImplemented
-        entry.used = next(_clock)
-        if entry.recording is None:
-            self._capture(entry, scene, state, partial(function, scene.block), structure, layout)
-            if entry.recording is None:
-                return NotImplemented
         self._debt, self.why_not = max(self._debt - 1, 0), None
-        return entry.recording(addresses)
+        return entry.gain.replayed(scene.lane, partial(recording, addresses))
 
     def _pause(self, scene: Scene, calls: int) -> None:
         """Where the GPU is the limit, it lasts until the host is."""
@@ -135,9 +142,10 @@ class Graphs:
         else:
             self.pauses.pop(scene.size, None)
 
-    def _add(self, key: Hashable) -> None:
-        newest = sorted(self._entries.items(), key=lambda item: -item[1].used)
-        self._entries = dict(newest[: MAX_GRAPHS - 1]) | {key: _Entry()}
+    def _add(self, key: Hashable, gain: Gain) -> _Entry:
+        newest, entry = sorted(self._entries.items(), key=lambda item: -item[1].used), _Entry(gain)
+        self._entries = dict(newest[: MAX_GRAPHS - 1]) | {key: entry}
+        return entry
 
     def _capture(
         self,

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -66,6 +67,15 @@ class Lane:
         event = torch.cuda.Event()
         event.record(torch.cuda.current_stream(device))
         return event.query
+
+    @staticmethod
+    def timed(run: Callable[[], Any]) -> tuple[Any, Callable[[], float | None]]:
+        """Returns its result, and a function for the GPU's seconds, or None until it is through."""
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        result = run()
+        end.record()
+        return result, lambda: start.elapsed_time(end) / 1000 if end.query() else None
 
     def capture(self, enqueue: Callable[[], object]) -> Callable[[], None]:
         """Returns a function that launches what `enqueue` does."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable
 
+from .gain import Gain
+
 # A GPU that is the limit falls further behind with each block. One that has begun so many in a row
 # before the host was through with them needs at most 1.2 of the host's time.
 _STREAK = 6
@@ -20,6 +22,12 @@ class Pace:
         self._has_begun: Callable[[], bool] = bool
         self._streak = 0
         self._waiting: set[Hashable] = set()
+        self._gains: dict[Hashable, Gain] = {}
+
+    def gain_of(self, kind: Hashable) -> Gain:
+        if len(self._gains) > _MAX_WAITING:
+            self._gains = {}
+        return self._gains.setdefault(kind, Gain())
 
     def note(self, block: int, size: Hashable, has_begun: Callable[[], bool]) -> None:
         """Notes the start of a block's plain call, which is the end of the one before."""
