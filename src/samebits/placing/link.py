@@ -118,12 +118,12 @@ class Link:
         start, buffer.used = buffer.used, buffer.used + size
         return data.new_empty(0, device="cpu").set_(memory, start, data.shape, (1,)).copy_(data)
 
-    def upload(self, source: Coded) -> Upload:
-        """Starts a copy, once the compute stream has reached this point and so freed the memory."""
-        stream, done = self.stream(), self._api.Event()
-        data = torch.empty_like(source.data, device=self.device)
+    def upload(self, source: Coded, stream: Any) -> Upload:
+        """Starts a copy, once the current stream has reached this point and so freed the memory."""
+        data, done = torch.empty_like(source.data, device=self.device), self._api.Event()
         upload = Upload(source, replace(source, data=data), done, stream)
-        self._side.wait_stream(stream)
+        done.record(stream)
+        done.wait(self._side)
         try:
             with self._api.stream(self._side):
                 data.copy_(source.data, non_blocking=True)

@@ -37,21 +37,26 @@ class Prefetcher:
     def fetch(self, weight: Weight) -> Tensor:
         """Returns a weight's value on the device."""
         link = weight.link
+        if self._order and weight.held[0] is not Form.HOST:  # No upload ends here, so none begins.
+            self._order.append(weakref.ref(weight))
+            return weight.read(link.device)
         with self._lock:
-            upload = self._take(weakref.ref(weight))
-            if upload and upload.source is weight.held[1] and link.stream() == self._stream:
+            upload, is_ours = self._take(weakref.ref(weight)), link.stream() == self._stream
+            if upload and upload.source is weight.held[1] and is_ours:
                 whole: Tensor = link.codec.decode(upload.arrived())
             else:
                 whole = weight.read(link.device)
             del upload  # The next one takes its memory.
-            self._look_ahead(link)
+            if is_ours:
+                self._look_ahead(link)
         return whole
 
     def skip(self, weight: Weight) -> None:
         """Keeps a weight's place in the order, though this call has a result in its stead."""
         with self._lock:
             self._take(weakref.ref(weight))
-            self._look_ahead(weight.link)
+            if weight.link.stream() == self._stream:
+                self._look_ahead(weight.link)
 
     def _take(self, used: "weakref.ref[Weight]") -> Upload | None:
         """Goes on to this weight's place, and drops the uploads of any that were skipped."""
@@ -73,8 +78,8 @@ class Prefetcher:
             source = weight.pinned if weight and weight.form is Form.HOST else None
             if weight and source and (is_needed := self.will_use(weight)) is not False:
                 is_full = self._uploads and self._waiting_bytes + source.nbytes > self._limit
-                if is_full or not is_needed or link.stream() != self._stream:
+                if is_full or not is_needed:
                     return
-                self._uploads.append((self._seen, link.upload(source)))
+                self._uploads.append((self._seen, link.upload(source, self._stream)))
                 self._waiting_bytes += source.nbytes
             self._seen += 1
