@@ -998,7 +998,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 0659aa274349bfbaf83eb931dbd01dd61ff3d275de60458b7463e1b89e80f6ed
+        source_hash: 935b47be06dad72bd070259f53b978bd0b452ec00d823fa5058d326bde3da6f6
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1020,7 +1020,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 7d71e6e59527e7a6b482a4bb61d308197d2c5bcdf4be3ccea7bdf254d8bd8cf9
+        source_hash: 0e3e2e1f4d054122dec5dc039f1f46e93cfa1c7b45ebd8830eb8d5dc6a38c109
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1040,7 +1040,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: b9c1f89f22e27ae5278a898a546cca6846a5a545361b9bfe6eb4b87e6ec49e3c
+        source_hash: cbd0424ac3e7d47e9da383a8467494fa0a3974ef4063fb4624902a864265b843
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1060,7 +1060,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 6fb29457dbe059ed1792b47661e43a37d13f3dcb24f1cd5b5047dfe4b3be812d
+        source_hash: c880436837c21bb1a165ea6180909f0c8007fc50337076fe79ef97d9ed66541b
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1082,17 +1082,18 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 1c360f25e4e14ab9e26e4d1d11eab1ca25ee3e8ec5b85d6e0e47e844fedd4b2d
+        source_hash: 59c7bfb00003742b915bb769b68ca7713fc17300b9431e1ca43d3b94e8508f95
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
           role: decoder
           classes: ['diffusers.models.autoencoders.autoencoder_kl_wan:WanDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_wan:WanEncoder3d',
-            'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageEncoder3d']
+            'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageDecoder3d', 'diffusers.models.autoencoders.autoencoder_kl_qwenimage:QwenImageEncoder3d',
+            'diffusers.models.autoencoders.autoencoder_kl_qwenimage21:QwenImage21Decoder3d', 'diffusers.models.autoencoders.autoencoder_kl_qwenimage21:QwenImage21Encoder3d']
           options: {}
         functions:
           layers:
-            reference: diffusers' AutoencoderKLWan and AutoencoderKLQwenImage
+            reference: diffusers' AutoencoderKLWan and AutoencoderKLQwenImage and AutoencoderKLQwenImage21
             claims:
             - kind: bitwise
               tensors: [out]
@@ -1103,7 +1104,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: d575eb6ae274b0d6a345f946c16aae19909e2467e58658553dd24d654a2ef257
+        source_hash: 6a3ab7f3f6eda565a760ff86eeb9c4c6dcf4e2e3f0504882988ac6fdedc93db9
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1132,7 +1133,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: bb6d0ec28c3cb988d7643a14fb32848f256abeb3cb50b40a3283a9ab5f932b4e
+        source_hash: ac89eee22c68ffb23261e63f5a0debd7347768478a5f182acbf1c277bc710798
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1162,7 +1163,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 7f1f1dd361025c3a44e5c5b397866c54caa1cb8dbf01ce294c23918239da34da
+        source_hash: 5eac256da92e3169d49bdf5ab43222fbd5a7d18c18a3e449d66f0350b6fd2f21
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1191,7 +1192,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: 2ef4e00e1af88b81c5f5be8d7dc7b488a627c53243a13e05b75f6e45b7ce2e07
+        source_hash: e10809b31a47e22854b4452130172b7539637c2ece1ee7580ade70b1029b9a30
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1221,7 +1222,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 5d875914ba1920faae97191e0c84deceb391bd0761bb267762e176b70ff53911
+        source_hash: 47a5d45e4591748c8d81addfc8fd013060aad05aafd62c0aa12377dc6e98f379
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1250,7 +1251,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: 9d91f1d55295bf3f44838382e1bf26d1feec78170bdf434fe1b91acd1ddf573d
+        source_hash: c73e5612fdaaaecee93be94b05b618d321984a23e06e80d788621d5f087b8403
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1278,7 +1279,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: e0fc11ce2b0d7288832840277f7960cd7b90539c07603761512337ac86c8a60b
+        source_hash: cda6b5c28ec10d3b2e12effe515d5694301fde87790c7c1921034530646d61ce
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1308,7 +1309,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 8f10522dbb6499d1e91907b6fe0677a7a58b7e9ff66b771ebe7ff8448241ceda
+        source_hash: fed777f8182f9ba33ed8c121abe95436a2c8a4c638548e1717d4d09384f9bafb
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1337,7 +1338,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 229f50d29a8fdde66c9b4ff76c603ebb0dda883dd2bf8b03e29fa5c729ed48c7
+        source_hash: 8748b486b1a7929067b8acb5bfd8b4c95bbd32ca811448ed964b86ce641c052f
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1367,7 +1368,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 2bc08fe0d75ea26f7c3a6b0277aa803ad523711814a9622b542fe7c3425d3be2
+        source_hash: 6ecfcc4c4ce0c9e2c12433bda26ff56a4203f858dff181b45e74431db0099f84
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1387,7 +1388,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 2da02f5ea6055f45400d45cc013ca47d0d1803429ac2fd1a8a02405d1da98058
+        source_hash: 6387bad777c403152ac8461b9d604cd8b18a3a5be730e724b3402e870194ea07
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1415,13 +1416,23 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 9bb7a28f5b13f1beff92c7bc639561faf2add6c60502b6b5b4c53c42cf888bde
+        source_hash: a744c2b6e9bb650af5498fbb17764b3c641dd3a30a2a4b86d12305eded61cc61
         backends: [cpu, cuda]
         model:
           title: SD1.5, SDXL
           classes: ['diffusers.models.unets.unet_2d_condition:UNet2DConditionModel', 'diffusers.models.controlnets.controlnet:ControlNetModel',
             'diffusers.models.controlnets.controlnet_union:ControlNetUnionModel']
-          options: {}
+          options:
+            repeatable: {}
+          batches:
+            diffusers.models.unets.unet_2d_condition:UNet2DConditionModel:
+              tensors: [sample, timestep, encoder_hidden_states, class_labels, timestep_cond, attention_mask,
+                cross_attention_kwargs, added_cond_kwargs, down_block_additional_residuals, mid_block_additional_residual,
+                down_intrablock_additional_residuals, encoder_attention_mask]
+              lists: []
+              matrices: []
+              shared: []
+              together: false
         functions:
           layers:
             reference: diffusers' UNet2DConditionModel
@@ -1435,7 +1446,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: df81146a44112a6d31d44c46205177e76fa148873250556224f7e8749dbf7904
+        source_hash: b74fde9c1f9cbb2558c207b557a735d49da5f508d914a4089a62a675df9e4647
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1458,12 +1469,41 @@ ops:
               tensors: [out]
               devices: [cpu, cuda]
         records: [models/wan/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/wan/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+  wan-animate:
+    path: models/wan-animate
+    repo_id: samebits/wan-animate
+    versions:
+      1:
+        source_hash: fc56cc8491523aec3e24e725bbe0631e240736f576f6dfb0a9dc433ddf100f69
+        backends: [cpu, cuda]
+        model:
+          title: Wan Animate
+          classes: ['diffusers.models.transformers.transformer_wan_animate:WanAnimateFaceBlockCrossAttention']
+          options:
+            attention: {temporal-attention: 2}
+            repeatable: {}
+          batches:
+            diffusers.models.transformers.transformer_wan_animate:WanAnimateTransformer3DModel:
+              tensors: [hidden_states, encoder_hidden_states, encoder_hidden_states_image, timestep, pose_hidden_states,
+                face_pixel_values]
+              lists: []
+              matrices: []
+              shared: []
+              together: false
+        functions:
+          layers:
+            reference: diffusers' WanAnimateTransformer3DModel
+            claims:
+            - kind: bitwise
+              tensors: [out]
+              devices: [cpu, cuda]
+        records: []
   wan-vace:
     path: models/wan-vace
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: 8e263bc80dad086c15c428afac6a70ce2b55587d7087a3787c5a2b7af1aa3d6b
+        source_hash: d07af51ddd3fff60c1b9d19080498aab2477d324c9000a2a9589cd68d0008ebe
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1491,7 +1531,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: 49609db47521d962a74cbdbb193c3f67c927847162d76b9b70c71eeca915eeed
+        source_hash: c5dbeee96c495b754edc88b5674c09eb6496cd1e20af64db87fc2da28b38ef80
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1519,7 +1559,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: a5502321a7323bca9034290472ff034b9ba9243c46fc81799c2c6541fbc986b0
+        source_hash: e35f21a0b01ae05f7f6dd1f304a71423c8ba9072194d5b60f0178cf6c4a2ac24
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1587,7 +1627,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: dc1c710f44ca52e5dc2c8d55745cd9a849772d5b770994895067b458b5ae18e4
+        source_hash: 47e3dc81f7456e30c91110cf6b1a4e8e0bb3097c413a1dd7be8e91ec3c97d09d
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

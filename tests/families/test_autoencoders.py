@@ -1,6 +1,7 @@
 """A patched autoencoder keeps its bytes and strides beside all that users do to it."""
 
 import copy
+import sys
 from functools import partial
 
 import peft
@@ -11,6 +12,7 @@ from patched import accelerate_offloading, calls_in, fresh_memory_poisoned, offl
 from tiny_families import cases_of
 
 import samebits
+from samebits.patching.binding import binding_of
 from samebits.spec import Draw
 
 # For each package a case that decodes, and one that encodes.
@@ -22,6 +24,7 @@ CASES = {
     "minimax-h3": ("fp16", "encoding"),
 }
 EVERY = [(name, case) for name, cases in CASES.items() for case in cases]
+EVERY.append(("wan", "Qwen-Image 2.1"))
 DECODING = [(name, cases[0]) for name, cases in CASES.items()]
 
 
@@ -176,6 +179,70 @@ def test_the_stock_code_can_go_on_from_our_frames(device):
     pair.patched.decoder.register_forward_hook(add_hook)
     assert pair.agree()
     assert None in hooked
+
+
+def in_the_package(pair, name):
+    package = binding_of(pair.patched.decoder).bound.layer.forward.__module__.rpartition(".")[0]
+    return sys.modules[f"{package}.{name}"]
+
+
+@pytest.mark.parametrize("case", ["bf16, Qwen-Image", "fp16, Qwen-Image, encoding", "fp32"])
+def test_the_last_chunk_keeps_no_frames(device, monkeypatch, case):
+    pair, left = Pair("wan", case, device), []
+    walk = in_the_package(pair, "blocks").Walk
+    last = walk._last
+
+    def counting(self, *args):
+        out = last(self, *args)
+        frames = [each for each in self.cache.entries if isinstance(each, torch.Tensor)]
+        left.append(len(frames))
+        return out
+
+    monkeypatch.setattr(walk, "_last", counting)
+    assert pair.agree()
+    assert left[-1] <= 2 < min(left[:-1], default=3)  # The two convolutions along time keep theirs.
+
+
+@pytest.mark.parametrize("case", ["fp32", "Wan 2.2"])
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_the_smaller_frames_wait_on_the_host(device, monkeypatch, case, has_hook):
+    pair, parked = Pair("wan", case, device), []
+    parking = in_the_package(pair, "parking")
+    fetch = parking.Parking.fetch
+
+    def spoiling(self):
+        """Whoever reads a place, and not its copy, then gets other bytes."""
+        parked.append([each.device.type for each in self._places.values()])
+        fetch(self)
+        self._side.synchronize() if pair.x.is_cuda else None
+        for place in self._places.values():
+            place.fill_(torch.nan)
+
+    monkeypatch.setattr(parking.Parking, "fetch", spoiling)
+    monkeypatch.setattr(parking, "DEVICES", ("cpu", "cuda"))
+    monkeypatch.setattr(parking, "LEAST_BYTES", 1)
+    if has_hook:
+        pair.patched.decoder.up_blocks[1].resnets[0].conv1.register_forward_hook(lambda *_: None)
+    pair.x = torch.cat([pair.x, pair.x.flip(3)], 2)
+    assert pair.agree()
+    assert parked[1:] == [["cpu"] * len(parked[1])] * 4
+    assert len(parked[1]) > 8
+
+
+@pytest.mark.parametrize("way", ["its own loop", "no clearing"])
+def test_a_stream_of_single_chunks_goes_on_from_the_cache(device, way):
+    pair = Pair("wan", "fp32", device)
+
+    @torch.no_grad()
+    def streamed(vae):
+        vae.clear_cache()
+        chunks = pair.x.split(1, 2)
+        if way == "no clearing":
+            vae.clear_cache = lambda: None
+            return [vae.decode(each).sample for each in chunks]
+        return [vae.decoder(each, feat_cache=vae._feat_map, feat_idx=[0]) for each in chunks]
+
+    assert all(map(same, streamed(pair.patched), streamed(pair.stock)))
 
 
 def test_seamless_padding_is_left_to_the_stock_code(device):

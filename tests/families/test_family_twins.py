@@ -110,6 +110,16 @@ def test_the_twin_of_a_refiner_is_left_as_the_refiner_is(kernel):
     assert "no rotary embedding" in report.left["token_refiner.refiner_blocks.0.attn"]
 
 
+def test_animates_face_adapter_has_a_package_of_its_own():
+    model, inputs = prepared(wan_animate)
+    model.to(torch.bfloat16)
+    inputs = {name: x.to(torch.bfloat16) for name, x in inputs.items()}
+    expected = run(model, inputs)
+    report = patch(model, repeatable=True)
+    assert {BLOCK, ATTENTION, "face_adapter.0"} <= report.swapped.keys()
+    assert same(run(model, inputs), expected)
+
+
 def test_an_attention_with_no_layer_cannot_be_repeatable(kernel):
     model, _ = prepared(wan_animate)
     with pytest.raises(samebits.SamebitsError, match=r"face_adapter\.0 cannot be repeatable"):

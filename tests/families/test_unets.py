@@ -1,11 +1,11 @@
-"""Stable Diffusion's U-Net, which has convolutions and no options, and so tests of its own."""
+"""Stable Diffusion's U-Net, which has convolutions, and so tests of its own."""
 
 import copy
 
 import diffusers
 import pytest
 import torch
-from patched import count_ops, offloading, patch, same, skipped_functions
+from patched import calls_in, count_ops, offloading, patch, same, skipped_functions
 from tiny_families import cases_of
 from user_features import lora
 
@@ -54,7 +54,19 @@ def hooked_norm(model, **_):
     model.get_submodule(RESNET).norm2.register_forward_hook(lambda *call: 2 * call[2])
 
 
+def hooked_convolution(model, **_):
+    model.get_submodule(RESNET).conv1.register_forward_hook(lambda *call: 2 * call[2])
+
+
+def seamless(model, **_):
+    for module in model.modules():
+        module.padding_mode = "circular"
+
+
 FEATURES = {
+    "a hook on a convolution": hooked_convolution,
+    "seamless padding": seamless,
+    "channels last": lambda model, **_: model.to(memory_format=torch.channels_last),
     "LoRA": lora,
     "a hook on an activation": hooked_activation,
     "a hook on a norm": hooked_norm,
@@ -72,6 +84,37 @@ def test_a_feature_keeps_its_bytes(tiny_of, tmp_path, feature):
     for folder, each in (("stock", stock), ("patched", model)):
         FEATURES[feature](each, device=tiny.device, folder=tmp_path / folder)
     assert same(tiny.run(model), tiny.run(stock))
+
+
+def test_a_resnet_calls_none_of_its_convolutions(tiny_of):
+    tiny = tiny_of(NAME)
+    resnet = tiny.patched().get_submodule(RESNET)
+    like = resnet.conv1.weight
+    x, temb = like.new_ones(2, 16, 4, 4), like.new_ones(2, resnet.time_emb_proj.in_features)
+    assert "Conv2d.forward" not in {code.co_qualname for code in calls_in(lambda: resnet(x, temb))}
+
+
+def test_each_sample_gets_its_bytes_alone(tiny_of):
+    tiny = tiny_of(NAME, "fp16, padded")
+    stock, model, given = tiny.model(), tiny.model(), tiny.values | tiny.fixed
+    patch(model, batch_invariant=True)
+    samples = [{name: x[i : i + 1] if x.dim() else x for name, x in given.items()} for i in (0, 1)]
+    assert same(model(**given).sample, torch.cat([stock(**each).sample for each in samples]))
+
+
+def test_a_repeatable_step_has_stocks_output_and_the_same_gradients_twice(tiny_of):
+    tiny = tiny_of(NAME)
+    config = {k: v for k, v in tiny.model().config.items() if not k.startswith("_")}
+    config |= {"block_out_channels": (64, 64)}  # The op has heads of 64, as SDXL does.
+    stock = diffusers.UNet2DConditionModel.from_config(config).to(tiny.device, torch.bfloat16)
+    model = copy.deepcopy(stock)
+    report = patch(model, repeatable=True)
+    assert set(report.attention.values()) == {"exact, repeatable"}
+    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        outputs = [each(**tiny.values, **tiny.fixed).sample for each in (stock, model, model)]
+        first, second = (torch.autograd.grad(x.sum(), [*model.parameters()]) for x in outputs[1:])
+    assert same(outputs[0], outputs[1])
+    assert all(map(same, first, second))
 
 
 def test_the_layers_name_every_function_that_they_keep_from_running(tiny_of):

@@ -55,7 +55,7 @@ def test_a_new_convolution_gets_room_for_a_trial_that_no_watch_sees(kernel, devi
 
     vae = diffusers.AutoencoderKL(block_out_channels=(64,), norm_num_groups=4).eval()
     samebits.patch(vae, family=kernel("autoencoder-kl").FAMILY)
-    op, free = binding_of(vae.decoder).call.ops["convolution"], []
+    call, free = binding_of(vae.decoder).call, []
 
     class Planning(nn.Module):
         """It plans as the decoder's layer does on a GPU."""
@@ -67,7 +67,7 @@ def test_a_new_convolution_gets_room_for_a_trial_that_no_watch_sees(kernel, devi
 
         def forward(self, x, side):
             strides = 8 * side * side, side * side, side, 1
-            op.plan((1, 8, side, side), strides, self.conv.weight, (1, 1), (1, 1), ())
+            call.announce((1, 8, side, side), strides, self.conv.weight, (1, 1), (1, 1), ())
             free.append((budget - placement.device_bytes) / (8 * side * side * 4))
             return x
 

@@ -57,7 +57,10 @@ def convolve(
     padding, plan = padding or conv.padding, None
     if x.like.is_cuda and OP not in call.refused[True]:
         strides = x.layout.strides_for(padded_shape(x.shape, x.zeros))
-        plan = call.ops[OP].plan(x.shape, strides, weight, conv.stride, padding, x.zeros)
+        planned = x.shape, strides, weight, conv.stride, padding, x.zeros
+        if call.announce:
+            call.announce(*planned)
+        plan = call.ops[OP].plan(*planned)
     if plan is None:
         stock = functional.conv2d if len(x.shape) == 4 else functional.conv3d
         whole = functional.pad(x.write(False), x.zeros) if any(x.zeros) else x.write(False)

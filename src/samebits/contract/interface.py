@@ -56,6 +56,7 @@ class Call(NamedTuple):
         repeatable: Every gradient must be the same on every run.
         adapted: The LoRA layers that stand in the place of Linears, and may be skipped like them.
         layer_of: Gives a submodule's layer and its `Call`, if a call would run nothing else.
+        announce: Gets the arguments of each plan of a convolution first, to make room for it.
         beside: None, unless another layer has called this one. That one takes the last projections
             unfinished, and these are projections of its own, which may share a launch.
     """
@@ -69,6 +70,7 @@ class Call(NamedTuple):
     repeatable: bool = False
     adapted: Mapping[nn.Module, Adapted] | None = None
     layer_of: Callable[[Any], tuple[Callable[..., Any], "Call"] | None] | None = None
+    announce: Callable[..., None] | None = None
     beside: Sequence[Any] | None = None
 
 

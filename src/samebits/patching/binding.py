@@ -30,9 +30,9 @@ from ..stock.comparing import compare
 from ..stock.snapshot import FunctionSnapshot
 from ..support.torch_private import in_backward
 from ..support.weak_methods import has_only
-from . import convolutions
 from .adapters import through_adapters
 from .attention import AskedAttention, Redirection, Requirement
+from .convolutions import announce
 from .options import Options
 from .steps import is_exact_step
 
@@ -65,17 +65,14 @@ class BoundLayer:
         native = [name for each in layer.processors[:1] for name in diffusers.native_code(each)]
         native += [f"{each}.__call__" for each in layer.other_processors]
         ops, refused = {**family.required, **family.optional}, dict(family.refused)
-        given: dict[str, Any] = {
-            name: convolutions.Announcing(op) if name == convolutions.OP else op
-            for name, op in ops.items()
-        }
+        call = Call(ops, {False: refused, True: refused}, {})
         return cls(
             layer,
             stock,
             *compare(family, layer),
             Guards(layer, methods_of(family.stock, layer), has_a_layer),
             FunctionSnapshot(native) if native else None,
-            Call(given, {False: refused, True: refused}, {}, is_native=True, layer_of=layer_of),
+            call._replace(is_native=True, layer_of=layer_of, announce=announce),
         )
 
 

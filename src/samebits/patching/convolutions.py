@@ -7,13 +7,10 @@ memory, torch would silently take one with other bytes there, and keep that.
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from math import prod
-from typing import Any
 
 from torch import Tensor
 
 from ..hosts.torch_settings import kernel_settings
-
-OP = "convolution"
 
 Listener = Callable[[Hashable, int], None]  # Takes the kind, and the bytes that its trial needs.
 LISTENER: ContextVar[Listener | None] = ContextVar("samebits_convolutions", default=None)
@@ -21,29 +18,18 @@ LISTENER: ContextVar[Listener | None] = ContextVar("samebits_convolutions", defa
 _COPIES = 4  # The most that a trial holds of each tensor, with those in cuDNN's workspace.
 
 
-class Announcing:
-    """Stands for the op's module."""
-
-    def __init__(self, op: Any) -> None:
-        self._op = op
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._op, name)
-
-    def plan(
-        self,
-        shape: Sequence[int],
-        strides: Sequence[int],
-        weight: Tensor,
-        stride: Sequence[int],
-        padding: Sequence[int],
-        zeros: Sequence[int] = (),
-    ) -> Any:
-        if listener := LISTENER.get():
-            sizes = map(tuple, (shape, strides, weight.shape, stride, padding, zeros))
-            kind = *sizes, weight.dtype, *kernel_settings(weight.device.type).values()
-            listener(kind, _COPIES * _elements(shape, weight, stride, zeros) * weight.itemsize)
-        return self._op.plan(shape, strides, weight, stride, padding, zeros)
+def announce(
+    shape: Sequence[int],
+    strides: Sequence[int],
+    weight: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    zeros: Sequence[int],
+) -> None:
+    if listener := LISTENER.get():
+        sizes = map(tuple, (shape, strides, weight.shape, stride, padding, zeros))
+        kind = *sizes, weight.dtype, *kernel_settings(weight.device.type).values()
+        listener(kind, _COPIES * _elements(shape, weight, stride, zeros) * weight.itemsize)
 
 
 def _elements(

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -76,7 +76,7 @@ class Caller:
         try:
             link.prefetcher = Prefetcher(order, budget.prefetch_limit(component), link.stream())
             way = self._run_known if kind.is_known else self._run_watched
-            with self._convolving(component, kind.need) if component.convolves else nullcontext():
+            with self._convolving(component, kind.need):
                 return way(component, kind, run, kept)
         finally:
             if not has_grad:
@@ -92,12 +92,12 @@ class Caller:
                 seen.add(kind)
                 self.budget.make_room(component, need.with_margins() + size)
 
-        shortages, token = link.shortages(), LISTENER.set(make_room)
+        shortages, token = component.convolves and link.shortages(), LISTENER.set(make_room)
         try:
             yield
         finally:
             LISTENER.reset(token)
-            is_short = link.shortages() > shortages
+            is_short = component.convolves and link.shortages() > shortages
             if is_short or len(seen) > _MOST_CONVOLUTIONS:  # A trial that failed is made again.
                 seen.clear()
         if is_short:

@@ -59,7 +59,7 @@ class Component:
         fixed: The size of each tensor that stays on the device as it is, by its id.
         nbytes: Of the weights that can move, if all were plain.
         largest: The same of one of those.
-        convolves: It has convolutions and is no denoiser, as an autoencoder is.
+        convolves: It has convolutions that are not a denoiser's embedding of patches.
         convolutions: The kinds whose trial has had its room.
         blocks: The length of its longest list of modules.
         orders: In which each kind of call uses the weights.
@@ -80,8 +80,10 @@ class Component:
         self.tables: dict[Hashable, Tables] = {}
         self._serving: Tables | None = None
         self.blocks = 1
-        has_convolutions = any(isinstance(m, _CONVOLUTIONS) for m in modules_of(module))
-        self.convolves = has_convolutions and not self.is_denoiser
+        convolutions = (each for each in modules_of(module) if isinstance(each, _CONVOLUTIONS))
+        self.convolves = any(
+            c.kernel_size != c.stride or not self.is_denoiser for c in convolutions
+        )
         self.convolutions: set[Hashable] = set()
 
     @property

@@ -12,12 +12,11 @@ from ._steps.decoders import (
     Inlined,
     Maps,
     Network,
-    after,
     called,
     convolution,
     convolve,
 )
-from .inputs import OP, normalized, unchanged, upsampled
+from ._steps.decoders.pictures import OP, normalized, resnet_block, unchanged, upsampled
 
 HOME = "diffusers.models.autoencoders.vae"
 _BLOCKS = "diffusers.models.unets.unet_2d_blocks"
@@ -72,20 +71,10 @@ def _runs(network: Network, call: Call, module: Any, x: Tensor) -> bool:
     return not call.ops[OP].why_not_fused(x.device, x.dtype)
 
 
-def _joined(residual: Tensor, branch: Tensor) -> Tensor:
-    return (residual + branch) / 1.0
-
-
 def _resnet(network: Network, call: Call, block: Any, x: Maps, *args: None, **kwargs: None) -> Maps:
     if not network.inlines(call, block, x, "ResnetBlock2D"):
         return called(block, x, *args, **kwargs)
-    branch = _convolve(call, block.conv1, normalized(call, block.norm1, x, keeps=True))
-    residual = x if block.conv_shortcut is None else None
-    branch = _convolve(call, block.conv2, normalized(call, block.norm2, branch), residual=residual)
-    if block.conv_shortcut is not None:
-        x.layout = after(Tensor.contiguous, x.layout) if block.training else x.layout
-        x = convolve(call, block.conv_shortcut, unchanged(call, x))
-    return branch.plus(x, after(_joined, x.layout, branch.layout))
+    return resnet_block(call, block, x)
 
 
 def _middle(network: Network, call: Call, block: Any, x: Maps, *args: None) -> Maps:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
-from torch.nn import functional
 
 from ._steps import Call
-from ._steps.decoders import Maps, Network, after, called, convolve, has_classes
+from ._steps.decoders import Maps, Network, called, has_classes
 from ._steps.decoders.videos import Norm, joined, unchanged
-from .cache import Cache
+from .cache import Cache, padded_convolve
 from .resampling import resample
 
 
@@ -30,6 +29,8 @@ class Walk:
     def decode(self, decoder: Any, x: Tensor, **more: Any) -> Tensor:
         maps = self._block(decoder.mid_block, self._first(decoder.conv_in, x))
         for block in decoder.up_blocks:
+            if self.cache.parking and block is decoder.up_blocks[-1]:
+                self.cache.parking.settle()
             maps = self._block(block, maps, **more)
         return self._last(decoder, maps)
 
@@ -81,8 +82,7 @@ class Walk:
             call, block.conv2, Norm.of(block.norm2), branch, residual=residual
         )
         if residual is None:
-            x.layout = after(functional.pad, x.layout, shortcut._padding)
-            x = convolve(call, shortcut, unchanged(call, x))
+            x = padded_convolve(call, shortcut, unchanged(call, x), shortcut._padding)
         return joined(branch, x)
 
     def _middle(self, block: Any, x: Maps) -> Maps:
@@ -100,7 +100,7 @@ class Walk:
 
 
 def _is_causal(conv: Any) -> bool:
-    return bool(conv._padding == (1, 1, 1, 1, 2, 0) and conv.padding == (0, 0, 0))
+    return bool(conv._padding in ((1, 1, 1, 1, 2, 0), (1, 1, 1, 1)) and not any(conv.padding))
 
 
 def why_not_residual(block: Any) -> str | None:
@@ -112,8 +112,8 @@ def why_not_residual(block: Any) -> str | None:
     }
     is_usual = has_classes(block, nonlinearity="SiLU", dropout="Dropout", **roles)
     shortcut = block.conv_shortcut
-    is_pointwise = (
-        type(shortcut).__name__ == "Identity" or getattr(shortcut, "_padding", ()) == (0,) * 6
+    is_pointwise = type(shortcut).__name__ == "Identity" or not any(
+        getattr(shortcut, "_padding", [1])
     )
     is_usual = is_usual and is_pointwise and _is_causal(block.conv1) and _is_causal(block.conv2)
     return None if is_usual else "it has other modules than Wan's"

@@ -1,4 +1,4 @@
-"""The causal convolutions, and the frames that each keeps for the next chunk of a video."""
+"""The causal convolutions, which read the cache of frames and write it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,17 +10,24 @@ from torch.nn import functional
 from ._steps import Call
 from ._steps.decoders import Input, Layout, Maps, after, called, convolve
 from ._steps.decoders.videos import Norm, layout_after, written
+from .frames import KEPT_FRAMES, in_sequence, last_frames, layout_of, with_layout
+from .parking import Parking
 
-KEPT_FRAMES = 2
-_STOCK_LAYOUT = "_samebits_layout"  # An attribute of the frames that we keep channels-last.
+_ENDED = "the video has ended"  # In place of frames. Unlike None, it makes any reader raise.
 
 
 @dataclass(frozen=True)
 class Cache:
-    """The stock code's own two lists: an entry for each convolution, and the next one's index."""
+    """The stock code's own two lists: an entry for each convolution, and the next one's index.
+
+    Attributes:
+        is_last: Nothing will read the entries after this chunk.
+    """
 
     entries: list[Any]
     cursor: list[int]
+    is_last: bool
+    parking: Parking | None = None
 
     def advance(self) -> int:
         self.cursor[0] += 1
@@ -36,7 +43,7 @@ class Cache:
         return called(block, x, self.entries, self.cursor)
 
     def as_stock(self, index: int) -> Any:
-        if layout := getattr(self.entries[index], _STOCK_LAYOUT, None):
+        if layout := layout_of(self._read(index)):
             self.entries[index] = layout.applied_to(self.entries[index])
         return self.entries[index]
 
@@ -59,12 +66,12 @@ class Cache:
     ) -> Maps:
         """Does the work of a norm, its SiLU and a causal convolution."""
         index, like = self.advance(), x.values.new_empty(0)
-        before = self.entries[index]
+        before = self._read(index)
         layout = whole = layout_after(norm, x)
         shape, zeros, earlier = list(x.values.shape), list(conv._padding), None
         if before is not None:
-            earlier = getattr(before, _STOCK_LAYOUT, None) or Layout.of(before)
-            before, whole = before.to(like.device), after(_in_sequence, earlier, layout)
+            earlier = layout_of(before) or Layout.of(before)
+            before, whole = before.to(like.device), after(in_sequence, earlier, layout)
             shape[2] += before.shape[2]
             zeros[4] -= before.shape[2]
         frames: list[Tensor] = []
@@ -79,30 +86,35 @@ class Cache:
             frames.append(written(call, norm, x, keeps=keeps))
             return frames[0], {"before": before}
 
-        whole = after(functional.pad, whole, tuple(zeros))
-        out = convolve(
-            call,
-            conv,
-            Input(like, tuple(shape), whole, write, tuple(zeros), write_parts),
-            residual=residual,
-        )
+        given = Input(like, tuple(shape), whole, write, write_parts=write_parts)
+        out = padded_convolve(call, conv, given, tuple(zeros), residual)
+        if self.is_last:
+            self.entries[index] = _ENDED
+            return out
         kept = frames.pop()
         if kept.shape[2] < KEPT_FRAMES and before is not None:
-            kept = _in_sequence(before[:, :, -1:], kept)
+            kept = in_sequence(before[:, :, -1:], kept)
         before = self.entries[index] = None  # So that the copy may take its memory.
         kept = kept[:, :, -KEPT_FRAMES:].clone() if kept.shape[2] > KEPT_FRAMES else kept
-        setattr(kept, _STOCK_LAYOUT, after(last_frames, layout, earlier))
-        self.entries[index] = kept
+        self.entries[index] = with_layout(kept, after(last_frames, layout, earlier))
+        if self.parking:
+            self.parking.send(index)
         return out
 
-
-def last_frames(x: Tensor, before: Tensor | None) -> Tensor:
-    """Returns what the stock code keeps."""
-    kept = x[:, :, -KEPT_FRAMES:].clone()
-    if kept.shape[2] < KEPT_FRAMES and before is not None:
-        return _in_sequence(before[:, :, -1].unsqueeze(2).to(kept.device), kept)
-    return kept
+    def _read(self, index: int) -> Any:
+        if self.parking:
+            self.parking.wait_for(index)
+        return self.entries[index]
 
 
-def _in_sequence(first: Tensor, second: Tensor) -> Tensor:
-    return torch.cat([first, second], 2)
+def padded_convolve(
+    call: Call, conv: Any, x: Input, zeros: tuple[int, ...], residual: Maps | None = None
+) -> Maps:
+    """Does a causal convolution's own work. Qwen-Image 2.1's folds the one frame away."""
+    if isinstance(conv, torch.nn.Conv3d):
+        x = x._replace(layout=after(functional.pad, x.layout, zeros), zeros=zeros)
+        return convolve(call, conv, x, residual=residual)
+    layout = after(functional.pad, after(Tensor.squeeze, x.layout, 2), zeros)
+    shape = *x.shape[:2], *x.shape[3:]
+    out = convolve(call, conv, Input(x.like, shape, layout, lambda c: x.write(c)[:, :, 0], zeros))
+    return Maps(out.values.unsqueeze(2), after(Tensor.unsqueeze, out.layout, 2), out.bias)

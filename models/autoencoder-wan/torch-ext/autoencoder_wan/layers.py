@@ -9,10 +9,13 @@ from ._steps.decoders import DROPOUT, IDENTITY, SILU, Inlined, Network, convolut
 from ._steps.decoders.videos import OP, l2_norm
 from .blocks import Walk, why_not_residual
 from .cache import Cache
+from .chunks import chunks_left
+from .parking import parked
 from .resampling import ZEROS
 
 WAN = "diffusers.models.autoencoders.autoencoder_kl_wan"
 QWEN = "diffusers.models.autoencoders.autoencoder_kl_qwenimage"
+QWEN21 = "diffusers.models.autoencoders.autoencoder_kl_qwenimage21"
 Entries = list[Any] | None
 
 
@@ -56,14 +59,32 @@ WAN_DECODER = _decoder(f"{WAN}:Wan", Inlined(f"{WAN}:WanResidualUpBlock"))
 WAN_ENCODER = _network(f"{WAN}:Wan", _ZERO_PAD, Inlined(f"{WAN}:WanResidualDownBlock"))
 QWEN_DECODER = _decoder(f"{QWEN}:QwenImage")
 QWEN_ENCODER = _network(f"{QWEN}:QwenImage", _ZERO_PAD)
+QWEN21_DECODER = _decoder(f"{QWEN21}:QwenImage21", Inlined(f"{QWEN21}:QwenImage21ResidualUpBlock"))
+QWEN21_ENCODER = _network(
+    f"{QWEN21}:QwenImage21", _ZERO_PAD, Inlined(f"{QWEN21}:QwenImage21ResidualDownBlock")
+)
 
 
-def _walk(
-    network: Network, call: Call, module: Any, x: Tensor, entries: Entries, cursor: Entries
-) -> Walk | None:
-    if entries is None or cursor is None or not network.runs(call, module, x) or x.dim() != 5:
-        return None
-    return Walk(network, call, Cache(entries, cursor), network in (WAN_DECODER, WAN_ENCODER))
+def _run(
+    network: Network,
+    call: Call,
+    module: Any,
+    x: Tensor,
+    entries: Entries,
+    cursor: Entries,
+    **more: Any,
+) -> Any:
+    if not entries or cursor is None or not network.runs(call, module, x) or x.dim() != 5:
+        return NotImplemented
+    is_for_pictures = network in (QWEN21_DECODER, QWEN21_ENCODER)
+    if is_for_pictures and (x.shape[2] != 1 or any(each is not None for each in entries)):
+        return NotImplemented
+    left, by_name = chunks_left(module), network not in (QWEN_DECODER, QWEN_ENCODER)
+    if not hasattr(module, "up_blocks"):
+        return Walk(network, call, Cache(entries, cursor, left == 0), by_name).encode(module, x)
+    with parked(entries, x, left) as parking:
+        walk = Walk(network, call, Cache(entries, cursor, left == 0, parking), by_name)
+        return walk.decode(module, x, **more)
 
 
 @layer(WAN, WAN_DECODER.parts)
@@ -75,29 +96,44 @@ def WanDecoder3d(
     feat_idx: Entries = None,
     first_chunk: bool = False,
 ) -> Any:
-    walk = _walk(WAN_DECODER, call, self, x, feat_cache, feat_idx)
-    return walk.decode(self, x, first_chunk=first_chunk) if walk else NotImplemented
+    return _run(WAN_DECODER, call, self, x, feat_cache, feat_idx, first_chunk=first_chunk)
 
 
 @layer(WAN, WAN_ENCODER.parts)
 def WanEncoder3d(
     self: Any, call: Call, x: Tensor, feat_cache: Entries = None, feat_idx: Entries = None
 ) -> Any:
-    walk = _walk(WAN_ENCODER, call, self, x, feat_cache, feat_idx)
-    return walk.encode(self, x) if walk else NotImplemented
+    return _run(WAN_ENCODER, call, self, x, feat_cache, feat_idx)
 
 
 @layer(QWEN, QWEN_DECODER.parts)
 def QwenImageDecoder3d(
     self: Any, call: Call, x: Tensor, feat_cache: Entries = None, feat_idx: Entries = None
 ) -> Any:
-    walk = _walk(QWEN_DECODER, call, self, x, feat_cache, feat_idx)
-    return walk.decode(self, x) if walk else NotImplemented
+    return _run(QWEN_DECODER, call, self, x, feat_cache, feat_idx)
 
 
 @layer(QWEN, QWEN_ENCODER.parts)
 def QwenImageEncoder3d(
     self: Any, call: Call, x: Tensor, feat_cache: Entries = None, feat_idx: Entries = None
 ) -> Any:
-    walk = _walk(QWEN_ENCODER, call, self, x, feat_cache, feat_idx)
-    return walk.encode(self, x) if walk else NotImplemented
+    return _run(QWEN_ENCODER, call, self, x, feat_cache, feat_idx)
+
+
+@layer(QWEN21, QWEN21_DECODER.parts)
+def QwenImage21Decoder3d(
+    self: Any,
+    call: Call,
+    x: Tensor,
+    feat_cache: Entries = None,
+    feat_idx: Entries = None,
+    first_chunk: bool = False,
+) -> Any:
+    return _run(QWEN21_DECODER, call, self, x, feat_cache, feat_idx, first_chunk=first_chunk)
+
+
+@layer(QWEN21, QWEN21_ENCODER.parts)
+def QwenImage21Encoder3d(
+    self: Any, call: Call, x: Tensor, feat_cache: Entries = None, feat_idx: Entries = None
+) -> Any:
+    return _run(QWEN21_ENCODER, call, self, x, feat_cache, feat_idx)

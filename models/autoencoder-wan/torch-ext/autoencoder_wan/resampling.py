@@ -9,7 +9,8 @@ from torch.nn import functional
 from ._steps import Call
 from ._steps.decoders import Input, Layout, Maps, after, convolve
 from ._steps.decoders.videos import unchanged, written
-from .cache import Cache, last_frames
+from .cache import Cache
+from .frames import last_frames
 
 ZEROS = (0, 1, 0, 1)  # Around a frame that is halved.
 _UNSEEN = "Rep"  # The stock code's entry after the first chunk, whose one frame is not doubled.

@@ -23,13 +23,15 @@ from ._steps import (
     project_out,
 )
 from ._steps.attention import GENERIC
+from ._steps.decoders import Maps, convolution
+from ._steps.decoders.pictures import OP, as_stock, resnet_block
 from ._steps.feed_forwards import gated_halves, plain_shells, shell_parts
-from ._steps.linears import Skipped, is_ready
+from ._steps.linears import DROPOUT, Skipped, is_ready
 from ._steps.projections import Branch, launched
 from ._steps.tensors import why_not_op
 from ._steps.timesteps import Timesteps as Timesteps
 
-_OP, _TORCH = "group-norm", "torch.nn.modules.normalization"
+_TORCH = "torch.nn.modules.normalization"
 
 
 class _GroupNorm(Skipped):
@@ -39,12 +41,13 @@ class _GroupNorm(Skipped):
             return call.unskippable[norm]
         if call.load_weights or not norm.affine or norm.bias is None:
             return "its weights are offloaded, or it lacks one"
-        return why_not_op(call, _OP, x, norm.weight, norm.bias)
+        return why_not_op(call, OP, x, norm.weight, norm.bias)
 
 
-_FUSIONS = (Fusion(_OP, ("group_norm", "native_group_norm", "silu")),)
+_FUSIONS = (Fusion(OP, ("group_norm", "native_group_norm", "silu")),)
 _GROUP_NORM = _GroupNorm(f"{_TORCH}:GroupNorm", _FUSIONS)
 _NONLINEARITY = Skipped(SILU.kind)
+_CONVOLUTION = convolution("Conv2d")
 _GEGLU = Skipped("diffusers.models.activations:GEGLU")
 
 
@@ -53,7 +56,7 @@ def _normed(call: Call, norm: Any, x: Tensor, activation: str | None) -> Any:
     if x.dim() != 4 or x.shape[1] != norm.num_channels or _GROUP_NORM.why_not(call, None, norm, x):
         return None
     operands = x, norm.num_groups, norm.weight, norm.bias, norm.eps
-    return call.ops[_OP].group_norm(*operands, activation=activation)
+    return call.ops[OP].group_norm(*operands, activation=activation)
 
 
 def _activated(call: Call, block: Any, norm: Any, x: Tensor) -> Any:
@@ -68,9 +71,31 @@ def GroupNorm(self: Any, call: Call, input: Tensor) -> Any:
     return NotImplemented if out is None else out
 
 
+def _of_time(block: Any, temb: Tensor) -> Any:
+    return block.time_emb_proj(temb if block.skip_time_act else block.nonlinearity(temb))
+
+
+def _can_skip_all(call: Call, block: Any, x: Tensor) -> bool:
+    """Tells whether a resnet may keep its channels last between its convolutions."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or call.unskippable:
+        return False
+    if x.dim() != 4 or not x.numel() or x.shape[1] != block.norm1.num_channels:
+        return False
+    if block.output_scale_factor != 1 or (block.dropout.training and block.dropout.p):
+        return False
+    convolutions = filter(None, (block.conv1, block.conv2, block.conv_shortcut))
+    return not (
+        any(_GROUP_NORM.why_not(call, None, each, x) for each in (block.norm1, block.norm2))
+        or any(_CONVOLUTION.why_not(call, None, each, x) for each in convolutions)
+        or call.ops[OP].why_not_fused(x.device, x.dtype)
+        or not (SILU.may_skip(call, block.nonlinearity) and Maps.of(x).is_regular)
+    )
+
+
 @layer(
     "diffusers.models.resnet",
-    {"norm1": _GROUP_NORM, "norm2": _GROUP_NORM, "nonlinearity": _NONLINEARITY},
+    {"norm1": _GROUP_NORM, "norm2": _GROUP_NORM, "nonlinearity": _NONLINEARITY, "dropout": DROPOUT}
+    | dict.fromkeys(("conv1", "conv2", "conv_shortcut"), _CONVOLUTION),
 )
 def ResnetBlock2D(
     self: Any, call: Call, input_tensor: Tensor, temb: Any, *args: Any, **kwargs: Any
@@ -79,9 +104,12 @@ def ResnetBlock2D(
     is_usual = self.time_embedding_norm == "default" and self.time_emb_proj is not None
     if args or kwargs or resamples or not is_usual:
         return NotImplemented
+    if _can_skip_all(call, self, x) and temb.dim() == 2 and len(temb) in (1, len(x)):
+        of_time = _of_time(self, temb)
+        if of_time.dtype == x.dtype:
+            return as_stock(call, resnet_block(call, self, Maps.of(x), of_time))
     branch = self.conv1(_activated(call, self, self.norm1, x))
-    temb = self.time_emb_proj(temb if self.skip_time_act else self.nonlinearity(temb))
-    branch = _activated(call, self, self.norm2, branch + temb[:, :, None, None])
+    branch = _activated(call, self, self.norm2, branch + _of_time(self, temb)[:, :, None, None])
     branch = self.conv2(self.dropout(branch))
     if self.conv_shortcut is not None:
         x = self.conv_shortcut(x.contiguous() if self.training else x)

@@ -1,4 +1,4 @@
-"""What goes into a convolution: maps as they are, normalized or upsampled."""
+"""The steps of the networks that have a GroupNorm before each convolution."""
 
 from typing import Any
 
@@ -6,10 +6,41 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._steps import Call
-from ._steps.decoders import Input, Maps, after, weights_of
+from ..interface import Call
+from ..tensors import copy_into
+from .convolution import Input, convolve
+from .inlining import weights_of
+from .layouts import Layout, after
+from .maps import Maps
 
 OP = "group-norm"
+
+
+def resnet_block(call: Call, block: Any, x: Maps, of_time: Tensor | None = None) -> Maps:
+    """Does the work of a plain ResnetBlock2D. `of_time` is (N, C), and is added in its middle."""
+    first = normalized(call, block.norm1, x, keeps=True)
+    # GroupNorm sums along the planes. Where a sum comes first, that changes the layout.
+    branch = convolve(call, block.conv1, first, channels_first=of_time is None)
+    if of_time is not None:
+        by_pixel = branch.values.new_empty(branch.values.movedim(1, -1).shape)
+        copy_into(by_pixel, of_time[:, None, None])
+        layout = after(torch.add, branch.layout, Layout.of(of_time[:, :, None, None]))
+        branch = branch.plus(Maps(by_pixel.movedim(-1, 1), layout), layout)
+    second, residual = normalized(call, block.norm2, branch), block.conv_shortcut is None
+    branch = convolve(
+        call, block.conv2, second, residual=x if residual else None, channels_first=True
+    )
+    if not residual:
+        x.layout = after(Tensor.contiguous, x.layout) if block.training else x.layout
+        x = convolve(call, block.conv_shortcut, unchanged(call, x))
+    return branch.plus(x, after(_joined, x.layout, branch.layout))
+
+
+def as_stock(call: Call, x: Maps) -> Tensor:
+    """Does what the method of that name does, with the sums and the transposition in one pass."""
+    is_last = x.layout.strides_for(x.values.shape)[1] == 1
+    x.become(_input(call, x, upsample=False).write(is_last))
+    return x.as_stock()
 
 
 def normalized(call: Call, norm: Any, x: Maps, *, keeps: bool = False) -> Input:
@@ -60,6 +91,10 @@ def _input(call: Call, x: Maps, *, upsample: bool) -> Input:
         return out
 
     return Input(x.values.new_empty(0), tuple(x.values.shape), x.layout, write)
+
+
+def _joined(residual: Tensor, branch: Tensor) -> Tensor:
+    return (residual + branch) / 1.0
 
 
 def _normalized(x: Tensor) -> Tensor:

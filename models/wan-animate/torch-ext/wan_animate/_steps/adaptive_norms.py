@@ -1,0 +1,1 @@
+../../../../_shared/adaptive_norms.py

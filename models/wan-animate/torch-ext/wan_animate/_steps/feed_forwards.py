@@ -1,0 +1,1 @@
+../../../../_shared/feed_forwards.py

@@ -1,0 +1,1 @@
+../../../../_shared/flux_blocks.py

@@ -1,0 +1,1 @@
+../../../../_shared/wan_blocks.py
