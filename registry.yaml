@@ -998,7 +998,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 935b47be06dad72bd070259f53b978bd0b452ec00d823fa5058d326bde3da6f6
+        source_hash: 9f6de07dc147084a934fa2b3a0353fd78d7c41811557be3364a50742e404110a
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1020,7 +1020,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 0e3e2e1f4d054122dec5dc039f1f46e93cfa1c7b45ebd8830eb8d5dc6a38c109
+        source_hash: a972d1621bc79eeb63e4b51234d8aafb1e330d0ba7e036b4a6578162f65be103
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1040,7 +1040,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: cbd0424ac3e7d47e9da383a8467494fa0a3974ef4063fb4624902a864265b843
+        source_hash: dbb810010d24fe7592a86329c856c57530d14c50b712c60a6f3f8f90e9284a10
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1060,7 +1060,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: c880436837c21bb1a165ea6180909f0c8007fc50337076fe79ef97d9ed66541b
+        source_hash: 447bc7db33cdc1a92584c50184725d07b3efe4b43b196b06e9c23d83c6519a4f
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1082,7 +1082,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 59c7bfb00003742b915bb769b68ca7713fc17300b9431e1ca43d3b94e8508f95
+        source_hash: 9f18001756e3ec04056c96c1abdfe2abd06a20edf2f8fe2939175ce55904cf73
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1104,7 +1104,7 @@ ops:
     repo_id: samebits/chroma
     versions:
       1:
-        source_hash: 6a3ab7f3f6eda565a760ff86eeb9c4c6dcf4e2e3f0504882988ac6fdedc93db9
+        source_hash: bf09fef13c8fbfb81bdf44e74c92757c411704f573a028e2e4b93ec4042a0aa2
         backends: [cpu, cuda]
         model:
           title: Chroma
@@ -1133,7 +1133,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: ac89eee22c68ffb23261e63f5a0debd7347768478a5f182acbf1c277bc710798
+        source_hash: 7fb970d7e9fe7a0430f7723705c3490a5515d3bcabd40e135f2737f418cc9882
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1163,7 +1163,7 @@ ops:
     repo_id: samebits/flux2
     versions:
       1:
-        source_hash: 5eac256da92e3169d49bdf5ab43222fbd5a7d18c18a3e449d66f0350b6fd2f21
+        source_hash: 0ebb43fb7bd9a5e34f595d0757f2525a2d1a98f1b3a4f7a83008b9c990b84fa5
         backends: [cpu, cuda]
         model:
           title: Flux.2
@@ -1192,7 +1192,7 @@ ops:
     repo_id: samebits/flux3
     versions:
       1:
-        source_hash: e10809b31a47e22854b4452130172b7539637c2ece1ee7580ade70b1029b9a30
+        source_hash: 27e7ca9817dc4688903b72c48dd4d97ba943d16da72411dca70c2f4ea8869b74
         backends: [cpu, cuda]
         model:
           title: Flux 3
@@ -1222,7 +1222,7 @@ ops:
     repo_id: samebits/hunyuan-video15
     versions:
       1:
-        source_hash: 47a5d45e4591748c8d81addfc8fd013060aad05aafd62c0aa12377dc6e98f379
+        source_hash: 9798c3c847db9603d47a7c914efdcb8883d6a087d54788d7981e36599f135a1f
         backends: [cpu, cuda]
         model:
           title: HunyuanVideo 1.5
@@ -1251,7 +1251,7 @@ ops:
     repo_id: samebits/krea2
     versions:
       1:
-        source_hash: c73e5612fdaaaecee93be94b05b618d321984a23e06e80d788621d5f087b8403
+        source_hash: ca4f03d5bfb256f9567cf0827a012c4ded53d459d76f5683fbadedc331c35f62
         backends: [cpu, cuda]
         model:
           title: Krea 2
@@ -1279,7 +1279,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: cda6b5c28ec10d3b2e12effe515d5694301fde87790c7c1921034530646d61ce
+        source_hash: 582c8b87cb70ac5f32749108c9c10633801323b89a2e3ecc5d88c3e4f8c58db3
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1309,7 +1309,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: fed777f8182f9ba33ed8c121abe95436a2c8a4c638548e1717d4d09384f9bafb
+        source_hash: 6b7cd14a4841be2b94ab14d27319adef4b9e416b6967bf85545485154bf22aa4
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1338,7 +1338,7 @@ ops:
     repo_id: samebits/qwen-image21
     versions:
       1:
-        source_hash: 8748b486b1a7929067b8acb5bfd8b4c95bbd32ca811448ed964b86ce641c052f
+        source_hash: 7a4d3118159657020c39b977eba12e7762d7b22d5bb60a1a90a4771ae3a5e2d1
         backends: [cpu, cuda]
         model:
           title: Qwen-Image 2.1
@@ -1368,7 +1368,7 @@ ops:
     repo_id: samebits/qwen-text
     versions:
       1:
-        source_hash: 6ecfcc4c4ce0c9e2c12433bda26ff56a4203f858dff181b45e74431db0099f84
+        source_hash: c9afe6c7cbeba5058499e631f40e30ee710a4c8c2ba81947cfd760c823ae4ef2
         backends: [cpu, cuda]
         model:
           title: Qwen3, Qwen2.5-VL
@@ -1388,7 +1388,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 6387bad777c403152ac8461b9d604cd8b18a3a5be730e724b3402e870194ea07
+        source_hash: 0f20d7194b62b8470a97fbf1194256561a8283aea917b6a2c942b11830007bdb
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1416,7 +1416,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: a744c2b6e9bb650af5498fbb17764b3c641dd3a30a2a4b86d12305eded61cc61
+        source_hash: 9ebea1c9d68c5ec2551ea8ea9f26bd1e608590825c45926ec18f29c98ecf68d7
         backends: [cpu, cuda]
         model:
           title: SD1.5, SDXL
@@ -1446,7 +1446,7 @@ ops:
     repo_id: samebits/wan
     versions:
       1:
-        source_hash: b74fde9c1f9cbb2558c207b557a735d49da5f508d914a4089a62a675df9e4647
+        source_hash: 543df7804c45f6fc7141f89a954b94ee0dd0928f4f3aea0600a6339ec4bc4072
         backends: [cpu, cuda]
         model:
           title: Wan
@@ -1474,7 +1474,7 @@ ops:
     repo_id: samebits/wan-animate
     versions:
       1:
-        source_hash: fc56cc8491523aec3e24e725bbe0631e240736f576f6dfb0a9dc433ddf100f69
+        source_hash: 91caf61cd866f81bf5d0c17102649be849ec1865c40facab4206daa029a61b0f
         backends: [cpu, cuda]
         model:
           title: Wan Animate
@@ -1503,7 +1503,7 @@ ops:
     repo_id: samebits/wan-vace
     versions:
       1:
-        source_hash: d07af51ddd3fff60c1b9d19080498aab2477d324c9000a2a9589cd68d0008ebe
+        source_hash: fe51a64c46bf5d72e3fcdc6a1bfabe1e3fa17a6b162d8be95d49ae48c53bd726
         backends: [cpu, cuda]
         model:
           title: Wan VACE
@@ -1531,7 +1531,7 @@ ops:
     repo_id: samebits/z-image
     versions:
       1:
-        source_hash: c5dbeee96c495b754edc88b5674c09eb6496cd1e20af64db87fc2da28b38ef80
+        source_hash: 043e807e6d3a49ceb05520b30decbdb519d5830ab8a50af1311200a1ffd67d73
         backends: [cpu, cuda]
         model:
           title: Z-Image
@@ -1559,7 +1559,7 @@ ops:
     repo_id: samebits/z-image-controlnet
     versions:
       1:
-        source_hash: e35f21a0b01ae05f7f6dd1f304a71423c8ba9072194d5b60f0178cf6c4a2ac24
+        source_hash: f3de7544ed085217628532886ae8ce3a10053e7c6e768aa7ee870abbe5809d00
         backends: [cpu, cuda]
         model:
           title: Z-Image ControlNet
@@ -1627,7 +1627,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 47e3dc81f7456e30c91110cf6b1a4e8e0bb3097c413a1dd7be8e91ec3c97d09d
+        source_hash: 6b9c90675263a1510ca03bb9ed3c45c6bffb21cf42e4ea994fa362994e4b257b
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3

@@ -89,16 +89,6 @@ def gated_halves(whole: Projection, formula: str, start: int = 0, *, gate: int =
     return whole | {"columns": halves[gate], "activation": formula, "times": times}
 
 
-def gated_projection(call: Call, module: Any, silu: Any, x: Tensor, *, gate: int = 0) -> Any:
-    """Passes that half of `module(x)` through a SiLU, and multiplies it by the other."""
-    whole = {"module": module, "input": x}
-    is_fusable = is_ready(call, whole) and SILU.may_skip(call, silu)
-    if is_fusable and launched(call, fused := gated_halves(whole, SILU.formula, gate=gate)):
-        return fused["result"]
-    halves = project(call, whole)[0].chunk(2, dim=-1)
-    return SILU(call, silu, halves[gate], halves[1 - gate])
-
-
 def swiglu_parts(path: str, kind: str) -> dict[str, Part]:
     """Names a module of the class `kind` that gates one half of its input with the other."""
     return {path: replace(SILU, kind=kind), f"{path}.gate_fn": SILU}
@@ -114,7 +104,13 @@ def swiglu_feed_forward(call: Call, module: Any, x: Tensor) -> Any:
     """Runs the `linear_in`, `act_fn` and `linear_out` of Flux.2's MLP."""
     if must_call(call, module.act_fn):
         return NotImplemented
-    inner = gated_projection(call, module.linear_in, module.act_fn.gate_fn, x)
+    whole, activation = {"module": module.linear_in, "input": x}, module.act_fn.gate_fn
+    is_fusable = is_ready(call, whole) and SILU.may_skip(call, activation)
+    if is_fusable and launched(call, fused := gated_halves(whole, SILU.formula)):
+        inner = fused["result"]
+    else:
+        gate, value = project(call, whole)[0].chunk(2, dim=-1)
+        inner = SILU(call, activation, gate, value)
     return for_the_caller(call, {"module": module.linear_out, "input": inner})[0]
 
 

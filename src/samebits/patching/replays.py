@@ -22,9 +22,10 @@ def add_replays(model: Any, options: Mapping[Any, Options]) -> None:
 
     A stage of a U-Net gets one too. Its blocks' own are used where the stage cannot be replayed.
     """
-    pace, bindings = Pace(), filter(None, map(binding_of, model.modules()))
+    blocks = list(dict(blocks_in(model, stages=True)).values()) or [model]
+    pace, bindings = Pace(len(blocks)), filter(None, map(binding_of, model.modules()))
     transformers_models.note_served(each.bound.layer.kind.partition(":")[0] for each in bindings)
-    for block in dict(blocks_in(model, stages=True)).values() or [model]:
+    for block in blocks:
         if block not in options or not options[block].replay:
             continue
         if binding_of(block) is None:

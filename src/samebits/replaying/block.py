@@ -110,7 +110,7 @@ class Replay:
         return lane and Scene(block, lane, device, size, bool(self._pace.host_bound.get(size)))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Replay":
-        pace = memo.setdefault(id(self._pace), Pace())
+        pace = memo.setdefault(id(self._pace), Pace(self._pace.blocks))
         return Replay(pace, self._vet, is_repeatable=self.is_repeatable)
 
     def __reduce__(self) -> tuple[Any, ...]:

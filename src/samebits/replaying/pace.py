@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable
 
 from .gain import Gain
 
-# A GPU that is the limit falls further behind with each block. One that has begun so many in a row
-# before the host was through with them needs at most 1.2 of the host's time.
-_STREAK = 6
+# A GPU that is the limit falls further behind with each block. One that has begun n in a row before
+# the host was through with them needs at most 1 + 1 / n of the host's time.
+_LEAST_STREAK, _MOST_STREAK = 6, 16
 _TRUSTED_CALLS, _MAX_SIZES, _MAX_WAITING = 512, 64, 4096
 
 
@@ -17,7 +17,9 @@ class Pace:
     the host, and graphs that it brought would cost every later call their copies.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, blocks: int) -> None:
+        self.blocks = blocks
+        self._needed = min(max(blocks // 3, _LEAST_STREAK), _MOST_STREAK)
         self.host_bound: dict[Hashable, int] = {}
         self._has_begun: Callable[[], bool] = bool
         self._streak = 0
@@ -36,7 +38,7 @@ class Pace:
         if len(self.host_bound) > _MAX_SIZES or len(self._waiting) > _MAX_WAITING:
             self.host_bound, self._waiting = {}, set()
         left, call = max(self.host_bound.get(size, 0) - 1, 0), (block, size)
-        if self._streak < _STREAK:
+        if self._streak < self._needed:
             self._waiting.discard(call)
         elif call in self._waiting:
             left = _TRUSTED_CALLS

@@ -7,20 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._steps import (
-    GATES,
-    RMS,
-    SILU,
-    Call,
-    attend,
-    gate_residual,
-    layer,
-    linears,
-    norm_modulate,
-    project_each,
-)
+from ._steps import GATES, RMS, SILU, Call, attend, gate_residual, layer, norm_modulate
 from ._steps.decoders.videos import OP as CHANNEL_NORM
-from ._steps.feed_forwards import gated_projection
 from ._steps.tensors import why_not_op
 from .encoding import ENCODER, HOME, OP, encode
 
@@ -47,6 +35,7 @@ def _added(call: Call, x: Tensor, branch: Tensor, scale: Tensor) -> Any:
     return gate_residual(call, x, branch, scale.view(1, 1, -1))
 
 
+# cuBLAS is faster than the linear op at these sizes, so the Linears are called.
 @layer(HOME, {"norm1": NORM, "norm2": NORM, "scales": GATES}, calls=("get_parameter_dtype",))
 def MiniMaxH3VideoTransformerBlock(
     self: Any, call: Call, hidden_states: Tensor, rotary_emb: Tables | None = None
@@ -62,7 +51,7 @@ def MiniMaxH3VideoTransformerBlock(
 
 @layer(
     HOME,
-    {"norm_q": HEAD_NORM, "norm_k": HEAD_NORM} | linears("to_q", "to_k", "to_v"),
+    {"norm_q": HEAD_NORM, "norm_k": HEAD_NORM},
     processors=(f"{HOME}:MiniMaxH3VideoAttnProcessor",),
 )
 def MiniMaxH3VideoAttention(
@@ -77,7 +66,7 @@ def MiniMaxH3VideoAttention(
             return NotImplemented
     if why_not_op(call, HEAD_NORM.op, *rotary_emb) or rotary_emb[0].dim() != 4:
         return NotImplemented
-    q, k, v = project_each(call, x, self.to_q, self.to_k, self.to_v)
+    q, k, v = self.to_q(x), self.to_k(x), self.to_v(x)
     # Each sample has tables of its own, so the batch is one long sequence for the op.
     shape, ones = (1, -1, self.heads, self.dim_head), q.new_ones(self.dim_head)
     tables = (each.expand(*x.shape[:2], 1, -1).flatten(0, 2) for each in rotary_emb)
@@ -88,11 +77,12 @@ def MiniMaxH3VideoAttention(
     return self.to_out[0](attend(call, self, q, k, v, None))
 
 
-@layer("diffusers.models.activations", {"activation": SILU} | linears("proj"))
+@layer("diffusers.models.activations", {"activation": SILU})
 def SwiGLU(self: Any, call: Call, hidden_states: Tensor) -> Any:
     if torch.is_grad_enabled():
         return NotImplemented
-    return gated_projection(call, self.proj, self.activation, hidden_states, gate=1)
+    value, gate = self.proj(hidden_states).chunk(2, dim=-1)
+    return SILU(call, self.activation, gate, value)
 
 
 @layer(HOME, ENCODER.parts)

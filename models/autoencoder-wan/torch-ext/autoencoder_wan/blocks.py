@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ._steps import Call
 from ._steps.decoders import Maps, Network, called, has_classes
-from ._steps.decoders.videos import Norm, joined, unchanged
+from ._steps.decoders.videos import Norm, joined, unchanged, written
 from .cache import Cache, padded_convolve
-from .resampling import resample
+from .resampling import resample, spread
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,16 @@ class Walk:
 
     def _beside_shortcut(self, block: Any, sampler: Any, x: Maps, **more: Any) -> Maps:
         shortcut = block.avg_shortcut
-        kept = None if shortcut is None else copy(x).as_stock().clone()
+        is_ours = shortcut is not None and self.network.inlines(self.call, shortcut, x, "DupUp3D")
+        kept: Any
+        if is_ours:
+            kept = written(self.call, None, copy(x))
+        else:
+            kept = None if shortcut is None else copy(x).as_stock().clone()
         for each in (*block.resnets, *[sampler] * (sampler is not None)):
             x = self._block(each, x)
+        if is_ours:
+            return joined(x, spread(shortcut, kept, **more))
         return x if kept is None else joined(x, Maps.of(shortcut(kept, **more)))
 
 

@@ -55,11 +55,17 @@ def _decoder(prefix: str, *more: Inlined) -> Network:
 
 
 _ZERO_PAD = Inlined("torch.nn.modules.padding:ZeroPad2d")
-WAN_DECODER = _decoder(f"{WAN}:Wan", Inlined(f"{WAN}:WanResidualUpBlock"))
+WAN_DECODER = _decoder(
+    f"{WAN}:Wan", Inlined(f"{WAN}:WanResidualUpBlock"), Inlined(f"{WAN}:DupUp3D")
+)
 WAN_ENCODER = _network(f"{WAN}:Wan", _ZERO_PAD, Inlined(f"{WAN}:WanResidualDownBlock"))
 QWEN_DECODER = _decoder(f"{QWEN}:QwenImage")
 QWEN_ENCODER = _network(f"{QWEN}:QwenImage", _ZERO_PAD)
-QWEN21_DECODER = _decoder(f"{QWEN21}:QwenImage21", Inlined(f"{QWEN21}:QwenImage21ResidualUpBlock"))
+QWEN21_DECODER = _decoder(
+    f"{QWEN21}:QwenImage21",
+    Inlined(f"{QWEN21}:QwenImage21ResidualUpBlock"),
+    Inlined(f"{QWEN21}:QwenImage21DupUp3D"),
+)
 QWEN21_ENCODER = _network(
     f"{QWEN21}:QwenImage21", _ZERO_PAD, Inlined(f"{QWEN21}:QwenImage21ResidualDownBlock")
 )

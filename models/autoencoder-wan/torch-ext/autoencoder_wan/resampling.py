@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from ._steps import Call
 from ._steps.decoders import Input, Layout, Maps, after, convolve
-from ._steps.decoders.videos import unchanged, written
+from ._steps.decoders.videos import from_pixels, unchanged, written
+from ._steps.tensors import copy_into
 from .cache import Cache
 from .frames import last_frames
 
@@ -29,6 +30,21 @@ def resample(call: Call, block: Any, x: Maps, cache: Cache) -> Maps:
     stand_in = out.values.as_strided(out.values.shape, out.layout.strides_for(out.values.shape))
     x = Maps(as_video(out.values), Layout.of(as_video(stand_in)), out.bias)
     return _halved_in_time(block.time_conv, x, cache) if block.mode == "downsample3d" else x
+
+
+def spread(shortcut: Any, x: Tensor, first_chunk: bool = False) -> Maps:
+    """Does the work of a DupUp3D, which deals a pixel's channels out to those that it becomes."""
+    samples, _, frames, height, width = x.shape
+    times, side, channels = shortcut.factor_t, shortcut.factor_s, shortcut.out_channels
+    skipped = times - 1 if first_chunk else 0
+    sources = torch.arange(channels * times * side**2, device=x.device) // shortcut.repeats
+    sources = sources.view(channels, times, side, side).movedim(0, -1)
+    if frames == 1:
+        sources, times, skipped = sources[skipped:], times - skipped, 0
+    dealt = x.movedim(1, -1).index_select(-1, sources.flatten()).unflatten(-1, sources.shape)
+    out = x.new_empty(samples, frames, times, height, side, width, side, channels)
+    copy_into(out, dealt.permute(0, 1, 4, 2, 5, 3, 6, 7))
+    return from_pixels(out.view(samples, -1, height * side, width * side, channels)[:, skipped:])
 
 
 def _enlarged(call: Call, x: Maps) -> Input:

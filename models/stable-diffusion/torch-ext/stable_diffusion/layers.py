@@ -26,7 +26,8 @@ from ._steps.attention import GENERIC
 from ._steps.decoders import Maps, convolution
 from ._steps.decoders.pictures import OP, as_stock, resnet_block
 from ._steps.feed_forwards import gated_halves, plain_shells, shell_parts
-from ._steps.linears import DROPOUT, Skipped, is_ready
+from ._steps.guards import also_refusing
+from ._steps.linears import DROPOUT, LINEAR_OP, Skipped, is_ready
 from ._steps.projections import Branch, launched
 from ._steps.tensors import why_not_op
 from ._steps.timesteps import Timesteps as Timesteps
@@ -116,6 +117,11 @@ def ResnetBlock2D(
     return x + branch if self.output_scale_factor == 1 else (x + branch) / self.output_scale_factor
 
 
+def _for_cublas(call: Call) -> Call:
+    """Keeps the linear op from products with so little after them, unless it can fuse a LoRA."""
+    return call if call.adapted else also_refusing(call, ((LINEAR_OP, True, "they are narrow"),))
+
+
 def _feed_forward(call: Call, module: Any, x: Tensor) -> Branch:
     ((geglu, last),) = plain_shells(call, module)
     if geglu is None or "gelu" in vars(geglu) or (call.unskippable and geglu in call.unskippable):
@@ -156,6 +162,7 @@ def BasicTransformerBlock(
     if "gligen" in others or "scale" in others:
         return NotImplemented
     x, text = hidden_states.contiguous(), encoder_hidden_states  # As stock's first sum leaves it.
+    plain = _for_cublas(call)
     for norm, attention, context, mask in (
         (self.norm1, self.attn1, text if self.only_cross_attention else None, attention_mask),
         (self.norm2, self.attn2, text, encoder_attention_mask),
@@ -163,9 +170,9 @@ def BasicTransformerBlock(
         if attention is not None:
             normed, x = norm_modulate(call, LAYER, norm, x, forks=True)
             given: dict[str, Any] = {"encoder_hidden_states": context, "attention_mask": mask}
-            x = added(call, x, deferred(call, attention, normed, **given, **others))
+            x = added(plain, x, deferred(call, attention, normed, **given, **others))
     normed, x = norm_modulate(call, LAYER, self.norm3, x, forks=True)
-    return added(call, x, _feed_forward(call, self.ff, normed))
+    return added(plain, x, _feed_forward(call, self.ff, normed))
 
 
 @layer(
@@ -194,6 +201,7 @@ def Attention(
         mask = self.prepare_attention_mask(mask, context.shape[1], len(x))
         mask = mask.view(len(x), self.heads, -1, mask.shape[-1])
     inputs = (self.to_q, x), (self.to_k, context), (self.to_v, context)
-    q, k, v = project(call, *[{"module": module, "input": given} for module, given in inputs])
+    three = [{"module": module, "input": given} for module, given in inputs]
+    q, k, v = project(call := _for_cublas(call), *three)
     q, k = [torch.unflatten(each, 2, (self.heads, -1)) for each in (q, k)]
     return project_out(call, self, attend(call, self, q, k, v, mask, has_backends=False))
