@@ -1082,7 +1082,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: 9f18001756e3ec04056c96c1abdfe2abd06a20edf2f8fe2939175ce55904cf73
+        source_hash: d931d2b0063857d51c42c95dc0d3e634918377c58abe6ac0494ceed6cc20e1b9
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1133,7 +1133,7 @@ ops:
     repo_id: samebits/flux
     versions:
       1:
-        source_hash: 7fb970d7e9fe7a0430f7723705c3490a5515d3bcabd40e135f2737f418cc9882
+        source_hash: 08b3156972297d2018e99c1aa351fa533179083d7d9a197d3fce95ad404e112f
         backends: [cpu, cuda]
         model:
           title: Flux.1
@@ -1150,6 +1150,13 @@ ops:
               matrices: [img_ids, txt_ids]
               shared: []
               together: true
+            diffusers.models.controlnets.controlnet_flux:FluxControlNetModel:
+              tensors: [hidden_states, controlnet_cond, controlnet_mode, encoder_hidden_states, pooled_projections,
+                timestep, guidance, joint_attention_kwargs, return]
+              lists: []
+              matrices: [img_ids, txt_ids]
+              shared: []
+              together: false
         functions:
           layers:
             reference: diffusers' FluxTransformer2DModel
@@ -1309,7 +1316,7 @@ ops:
     repo_id: samebits/qwen-image
     versions:
       1:
-        source_hash: 6b7cd14a4841be2b94ab14d27319adef4b9e416b6967bf85545485154bf22aa4
+        source_hash: ae3ef86ca6ebcb7c75aea8f985ab8d44b88e4cd0cd010ec801ca50f121cc5ad3
         backends: [cpu, cuda]
         model:
           title: Qwen-Image
@@ -1325,6 +1332,13 @@ ops:
               matrices: []
               shared: []
               together: true
+            diffusers.models.controlnets.controlnet_qwenimage:QwenImageControlNetModel:
+              tensors: [hidden_states, controlnet_cond, encoder_hidden_states, encoder_hidden_states_mask,
+                timestep, joint_attention_kwargs, return]
+              lists: [img_shapes]
+              matrices: []
+              shared: []
+              together: false
         functions:
           layers:
             reference: diffusers' QwenImageTransformer2DModel
@@ -1388,7 +1402,7 @@ ops:
     repo_id: samebits/sd3
     versions:
       1:
-        source_hash: 0f20d7194b62b8470a97fbf1194256561a8283aea917b6a2c942b11830007bdb
+        source_hash: b0ec8866906982a7843fc2a7f335a6389a6322ff21e92591f7b9ef0be1d26155
         backends: [cpu, cuda]
         model:
           title: SD3
@@ -1403,6 +1417,13 @@ ops:
               matrices: []
               shared: []
               together: true
+            diffusers.models.controlnets.controlnet_sd3:SD3ControlNetModel:
+              tensors: [hidden_states, controlnet_cond, encoder_hidden_states, pooled_projections, timestep,
+                joint_attention_kwargs, return]
+              lists: []
+              matrices: []
+              shared: []
+              together: false
         functions:
           layers:
             reference: diffusers' SD3Transformer2DModel
@@ -1416,7 +1437,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 9ebea1c9d68c5ec2551ea8ea9f26bd1e608590825c45926ec18f29c98ecf68d7
+        source_hash: 42ef3e39175c03b6eab57477ccbe8ec4c9d3eced1e8cb6fba9395c93c03416aa
         backends: [cpu, cuda]
         model:
           title: SD1.5, SDXL
@@ -1429,6 +1450,20 @@ ops:
               tensors: [sample, timestep, encoder_hidden_states, class_labels, timestep_cond, attention_mask,
                 cross_attention_kwargs, added_cond_kwargs, down_block_additional_residuals, mid_block_additional_residual,
                 down_intrablock_additional_residuals, encoder_attention_mask]
+              lists: []
+              matrices: []
+              shared: []
+              together: false
+            diffusers.models.controlnets.controlnet:ControlNetModel:
+              tensors: [sample, timestep, encoder_hidden_states, controlnet_cond, class_labels, timestep_cond,
+                attention_mask, cross_attention_kwargs, added_cond_kwargs, return]
+              lists: []
+              matrices: []
+              shared: []
+              together: false
+            diffusers.models.controlnets.controlnet_union:ControlNetUnionModel:
+              tensors: [sample, timestep, encoder_hidden_states, controlnet_cond, class_labels, timestep_cond,
+                attention_mask, cross_attention_kwargs, added_cond_kwargs, control_type, return]
               lists: []
               matrices: []
               shared: []
@@ -1474,7 +1509,7 @@ ops:
     repo_id: samebits/wan-animate
     versions:
       1:
-        source_hash: 91caf61cd866f81bf5d0c17102649be849ec1865c40facab4206daa029a61b0f
+        source_hash: 9f7637f6b4ffde86173c1ddce31c28b85021e2169c55effbe778e3992460793c
         backends: [cpu, cuda]
         model:
           title: Wan Animate
@@ -1627,7 +1662,7 @@ ops:
               devices: [cpu, cuda]
         records: [evidence/records/v2-cpu-x86_64-avx2-torch2.13.json, evidence/records/v2-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
       3:
-        source_hash: 6b9c90675263a1510ca03bb9ed3c45c6bffb21cf42e4ea994fa362994e4b257b
+        source_hash: d4eb9d7d7cb2eb0d598d5e1b9711006aa20eafc5fd7ac43d7803e1270d44bbff
         backends: [cpu, cuda]
         model:
           title: MiniMax-H3
@@ -1645,6 +1680,12 @@ ops:
               shared: [timestep, timestep_indices, token_tags, position_ids, video_indices, audio_indices,
                 text_indices]
               together: true
+            diffusers.models.transformers.transformer_minimax_h3_image:MiniMaxH3ImageTransformer2DModel:
+              tensors: [hidden_states, encoder_hidden_states]
+              lists: []
+              matrices: []
+              shared: [timestep, timestep_indices, token_tags, position_ids, image_indices, text_indices]
+              together: false
         functions:
           layers:
             reference: diffusers' MiniMaxH3Transformer3DModel

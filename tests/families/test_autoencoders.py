@@ -14,6 +14,7 @@ from tiny_families import cases_of
 import samebits
 from samebits.patching.binding import binding_of
 from samebits.spec import Draw
+from samebits.support.torch_private import stall_gpu
 
 # For each package a case that decodes, and one that encodes.
 CASES = {
@@ -227,6 +228,41 @@ def test_the_smaller_frames_wait_on_the_host(device, monkeypatch, case, has_hook
     assert pair.agree()
     assert parked[1:] == [["cpu"] * len(parked[1])] * 4
     assert len(parked[1]) > 8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("late", ["_main", "_side"])
+@pytest.mark.parametrize("step", ["fetch", "send"])
+def test_parked_frames_keep_their_bytes_whichever_stream_is_late(monkeypatch, step, late):
+    pair = Pair("wan", "fp32", "cuda")
+    parking, stalls = in_the_package(pair, "parking"), []
+    usual = getattr(parking.Parking, step)
+
+    def stalled(self, *args):
+        stalls.append(len(self._places))
+        with torch.cuda.stream(getattr(self, late)):
+            stall_gpu(1 << 24)
+        usual(self, *args)
+
+    monkeypatch.setattr(parking, "LEAST_BYTES", 1)
+    pair.x = torch.cat([pair.x, pair.x.flip(3)], 2)
+    assert pair.agree()  # Its trials wait for the GPU.
+    monkeypatch.setattr(parking.Parking, step, stalled)
+    pair.x = -pair.x
+    assert pair.agree()
+    assert max(stalls) > 8
+
+
+def test_frames_stay_where_the_host_cannot_pin_memory(device, monkeypatch):
+    def refusing(size, device):
+        refused.append(size)
+        raise RuntimeError("CUDA error: out of memory")
+
+    pair, refused = Pair("wan", "fp32", device), []
+    for name, value in {"DEVICES": ("cpu", "cuda"), "LEAST_BYTES": 1, "pinned": refusing}.items():
+        monkeypatch.setattr(in_the_package(pair, "parking"), name, value)
+    assert pair.agree()
+    assert refused
 
 
 @pytest.mark.parametrize("way", ["its own loop", "no clearing"])

@@ -72,6 +72,36 @@ def run(model, inputs):
     return torch.cat([out.flatten().float() for out in tree_leaves(model(**inputs))])
 
 
+def sd3_controlnet():
+    sizes = {"joint_attention_dim": 16, "caption_projection_dim": 64, "pooled_projection_dim": 8}
+    given = {name: normal(2, 16, 4, 4) for name in ("hidden_states", "controlnet_cond")}
+    model = diffusers.SD3ControlNetModel(**ONE_HEAD, **sizes)
+    return model, image() | given | {"pooled_projections": normal(2, 8)}, ()
+
+
+def sd_controlnet():
+    blocks = {"down_block_types": ("CrossAttnDownBlock2D",), "block_out_channels": (32,)}
+    sizes = {"cross_attention_dim": 16, "conditioning_embedding_out_channels": (8,)}
+    given = {"sample": normal(2, 4, 4, 4), "controlnet_cond": normal(2, 3, 4, 4)}
+    given |= {"timestep": torch.tensor([7, 6]), "encoder_hidden_states": normal(2, 5, 16)}
+    return diffusers.ControlNetModel(**blocks, **sizes), given, ()
+
+
+@pytest.mark.filterwarnings("ignore:`FluxPosEmbed` is deprecated")
+@pytest.mark.parametrize("make", [flux_controlnet, qwen_controlnet, sd3_controlnet, sd_controlnet])
+@pytest.mark.usefixtures("without_grad")
+def test_a_controlnet_gives_each_sample_its_residuals_alone(make):
+    model, inputs, _ = prepared(make)
+    samples = [
+        {name: x if name.endswith("_ids") else x[i : i + 1] for name, x in inputs.items()}
+        for i in (0, 1)
+    ]
+    alone = [tree_leaves(model(**each)) for each in samples]
+    patch(model, batch_invariant=True)
+    pairs = zip(tree_leaves(model(**inputs)), *alone, strict=True)
+    assert all(same(both, torch.cat(each)) for both, *each in pairs)
+
+
 @pytest.mark.filterwarnings("ignore:`FluxPosEmbed` is deprecated")
 @pytest.mark.parametrize(
     ("make", "package"),

@@ -252,6 +252,24 @@ def test_graphs_that_lose_to_the_plain_call_are_few_and_go(kernel, lane):
     assert 2 <= lane.captures <= 6  # At most three for each class of blocks.
 
 
+def test_slow_first_launches_do_not_lose_the_race(kernel, lane, monkeypatch):
+    from tiny_families import Tiny
+
+    def timed(run):
+        seconds = 0.0 if id(run.func) in launched else 3600.0
+        launched.add(id(run.func))
+        return run(), lambda: seconds
+
+    tiny, launched = Tiny("flux", "bf16", "cpu", kernel("flux").FAMILY), set()
+    monkeypatch.setattr(lane, "timed", timed)
+    monkeypatch.setattr(graphs, "_LONGEST_PAUSE", 2)
+    model = tiny.model()
+    model.transformer_blocks.extend(copy.deepcopy(model.transformer_blocks[0]) for _ in range(4))
+    report = tiny.patch(model)
+    warm(tiny, model)
+    assert set(report.replay.values()) == {"1 graph"}
+
+
 def test_one_slow_call_brings_no_graph(kernel, lane):
     from tiny_families import Tiny
 

@@ -110,6 +110,15 @@ def test_the_twin_of_a_refiner_is_left_as_the_refiner_is(kernel):
     assert "no rotary embedding" in report.left["token_refiner.refiner_blocks.0.attn"]
 
 
+def test_h3s_image_model_gives_each_sample_its_bytes_alone():
+    model, first = prepared(h3_image)
+    second = first | {"hidden_states": -first["hidden_states"]}
+    alone = torch.cat([run(model, each) for each in (first, second)])
+    patch(model, batch_invariant=True)
+    names = "hidden_states", "encoder_hidden_states"
+    assert same(run(model, first | {n: torch.cat([first[n], second[n]]) for n in names}), alone)
+
+
 def test_animates_face_adapter_has_a_package_of_its_own():
     model, inputs = prepared(wan_animate)
     model.to(torch.bfloat16)

@@ -64,8 +64,8 @@ def test_a_new_op_compiles_for_cuda(project, cli):
     ("arguments", "message"),
     [
         (["my-op"], "has my-op already"),
-        (["My_Op"], "cannot name an op"),
-        (["../up"], "cannot name an op"),
+        (["My_Op"], "cannot name a package"),
+        (["../up"], "cannot name a package"),
         (["lambda"], "a word of Python's"),
         (["call"], "uses the name 'call'"),
         (["other", "--triton", "--python"], "choose one of"),

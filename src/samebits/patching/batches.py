@@ -26,6 +26,7 @@ from .matching import classes_of
 from .target import Target
 from .together import Arguments, Modules, Run, Together, are_known, can_try
 
+_RESULT = "return"  # Among a batch's tensors: each list in the result holds tensors of the batch.
 _PLAIN = (bool, int, float, str, type(None))
 _state_of, _first_change = map(torch.compiler.disable, (state_of, first_change))
 
@@ -52,7 +53,8 @@ def add_splits(
             listed = ", ".join(sorted(kind.partition(":")[2] for kind in known))
             raise SamebitsError(
                 f"{component or target.title} cannot be batch-invariant: samebits knows the "
-                f"samples only in the forward of a {listed}. Others need [batches] in model.toml"
+                f"samples only in the forward of a {listed}. Patch such a model alone, or give "
+                "this one [batches] in model.toml"
             )
         for name, batch in models.items():
             split = SampleBySample(name, modules[name], batch)
@@ -204,8 +206,10 @@ class SampleBySample(Wrapper):
         return [part.clone() for part in value.split(1)]
 
     def _join(self, outputs: Sequence[Any]) -> Any:
-        """Joins the samples' outputs. A list among them has an item for each sample."""
+        """Joins the samples' outputs. A list among them usually has an item for each sample."""
         first = outputs[0]
+        if isinstance(first, list) and _RESULT in self.batch.tensors:
+            return [self._join(each) for each in zip(*outputs, strict=True)]
         if isinstance(first, Tensor | list) and any(len(each) != 1 for each in outputs):
             self.requirement.raise_if_required(
                 f"it returns {max(map(len, outputs))} results for one sample, so it holds a "

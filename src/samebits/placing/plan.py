@@ -22,9 +22,8 @@ def plan(weights: Sequence[Weight], room: int) -> dict[Weight, Form]:
     forms = dict.fromkeys(weights, Form.PLAIN)
     excess = sum(weight.size(Form.PLAIN) for weight in forms) - room
     with_tables = [weight for weight in forms if weight.table_bytes]
-    # They save most for the Python of a decoding, and of an upload.
-    largest = sorted(weights, key=lambda each: -each.nbytes)
-    for form, candidates in ((Form.HOST, with_tables), (Form.CODED, largest), (Form.HOST, largest)):
+    largest = sorted(weights, key=lambda each: -each.nbytes)  # They save most for their decoding.
+    for form, candidates in ((Form.HOST, with_tables), (Form.CODED, largest), (Form.HOST, weights)):
         for weight in candidates:
             if excess <= 0:
                 return forms

@@ -8,37 +8,44 @@ from typing import Any
 
 from .lane import Lane
 
-_TRIALS = 3  # A graph's first launch is slow.
-_PLAIN_CALLS = 8
+_FIRST_LAUNCHES, _LATER_LAUNCHES, _PLAIN_CALLS = 3, 2, 8  # So many of each are timed.
 
 
 class Gain:
     """Compares the host's time for a plain call with the GPU's for a replay. The least count.
 
-    All blocks of one class share it, so that only the first few are captured in vain.
+    All blocks of one class share it, so that only the first few are captured in vain. A graph's
+    first launch is slow, so that can win the race and cannot lose it.
     """
 
     def __init__(self) -> None:
         self._plain = deque([math.inf], maxlen=_PLAIN_CALLS)
-        self._replay, self._trials = math.inf, 0
+        self._replay, self._first, self._later = math.inf, 0, 0
         self._timer: Callable[[], float | None] | None = None
 
+    @property
+    def is_lost(self) -> bool:
+        return self._later >= _LATER_LAUNCHES and self.may_pay() is False
+
     def may_pay(self) -> bool | None:
-        """Returns None while the GPU is not through with the replay that will tell."""
+        """Tells whether to capture. None while the GPU is not through with a timed replay."""
         if (timer := self._timer) and (seconds := timer()) is not None:
             self._timer, self._replay = None, min(self._replay, seconds)
-            self._trials += 1
         if self._replay < min(self._plain):
             return True
-        return None if self._timer else self._trials < _TRIALS
+        if self._timer:
+            return None
+        return self._first < _FIRST_LAUNCHES and self._later < _LATER_LAUNCHES
 
     def plainly(self, run: Callable[[], Any]) -> Any:
         start, result = perf_counter(), run()
         self._plain.append(perf_counter() - start)
         return result
 
-    def replayed(self, lane: Lane, run: Callable[[], Any]) -> Any:
-        if self._timer or self._trials >= _TRIALS:
+    def replayed(self, lane: Lane, run: Callable[[], Any], *, is_first: bool) -> Any:
+        is_enough = self._first >= _FIRST_LAUNCHES if is_first else self._later >= _LATER_LAUNCHES
+        if is_enough or self._timer:
             return run()
         result, self._timer = lane.timed(run)
+        self._first, self._later = self._first + is_first, self._later + (not is_first)
         return result

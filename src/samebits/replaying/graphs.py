@@ -118,20 +118,22 @@ class Graphs:
         key = state, scene.lane, function, structure, layout, modes, settings
         entry, run = self._entries.get(key), partial(function, scene.block)
         if entry is None:
-            entry = self._add(key, self._pace.gain_of((type(scene.block), function, layout)))
+            kind: Any = type(scene.block), function, layout
+            entry = self._add(key, self._pace.gain_of(kind))
             self._pause(scene, max(self._debt - _COST, self.pauses.get(scene.size, 0)))
             return entry.gain.plainly(partial(run, *arguments))
         entry.used, may_pay = next(_clock), entry.gain.may_pay()
-        if may_pay is False:
+        is_first = entry.recording is None
+        if may_pay is False and (is_first or entry.gain.is_lost):
             entry.recording = None
             self.refuse(scene, "its graph takes the GPU longer than its Python takes the host")
             return entry.gain.plainly(partial(run, *arguments))
-        if entry.recording is None and may_pay:
+        if is_first and may_pay:
             self._capture(entry, scene, state, run, structure, layout)
         if (recording := entry.recording) is None:
             return NotImplemented
         self._debt, self.why_not = max(self._debt - 1, 0), None
-        return entry.gain.replayed(scene.lane, partial(recording, addresses))
+        return entry.gain.replayed(scene.lane, partial(recording, addresses), is_first=is_first)
 
     def _pause(self, scene: Scene, calls: int) -> None:
         """Where the GPU is the limit, it lasts until the host is."""

@@ -36,7 +36,10 @@ class NewPackage:
         """Raises for a name that cannot be used. `among` is the folder of its kind of package."""
         require_linux()
         if not re.fullmatch(NAME_PATTERN, name) or "--" in name or len(name) > 64:
-            raise SamebitsError(f"{name!r} cannot name an op; use lower-case words, as in my-op")
+            raise SamebitsError(
+                f"{name!r} cannot name a package; use lower-case words, as in my-op, "
+                "with 2 to 64 characters"
+            )
         if keyword.iskeyword(name):
             raise SamebitsError(f"{name!r} is a word of Python's; choose another name")
         check_org(org)

@@ -25,6 +25,8 @@ def chunks_left(network: Any) -> int | None:
     names = frame.f_locals
     clear = getattr(names.get("self"), "clear_cache", None)
     count, index = names.get(_COUNTS.get(frame.f_code.co_name, "")), names.get("i")
+    if isinstance(names, dict):  # Before Python 3.13 it is a copy, which would keep tensors alive.
+        names.clear()
     if getattr(clear, "__globals__", None) is not frame.f_globals or None in (count, index):
         return None
     return int(count - 1 - index)  # type: ignore[operator]

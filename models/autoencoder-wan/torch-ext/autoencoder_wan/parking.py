@@ -60,9 +60,10 @@ class Parking:
         ends = [end for end in accumulate(sizes.values()) if end <= _MOST_BYTES]
         if self._places or not ends:
             return
-        buffer = torch.empty(
-            ends[-1], dtype=torch.uint8, device="cpu", pin_memory=self._device.type == "cuda"
-        )
+        try:
+            buffer = pinned(ends[-1], self._device)
+        except RuntimeError:  # The host has no such memory left, as under WSL.
+            return
         for (index, size), end in zip(sizes.items(), ends, strict=False):
             samples, channels, _, *sides = ours[index].shape
             place = buffer[end - size : end].view(ours[index].dtype)
@@ -101,6 +102,10 @@ def parked(entries: list[Any], x: Tensor, chunks_left: int | None) -> Iterator[P
         yield parking
     finally:
         parking.settle()
+
+
+def pinned(size: int, device: torch.device) -> Tensor:
+    return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda")
 
 
 def _is_like(a: Tensor, b: Tensor) -> bool:

@@ -179,6 +179,7 @@ def BasicTransformerBlock(
     GENERIC,
     PROJECTIONS,
     processors=(f"{GENERIC}:AttnProcessor2_0",),
+    other_processors=(f"{GENERIC}:FusedAttnProcessor2_0",),
     calls=("prepare_attention_mask",),
 )
 def Attention(

@@ -23,8 +23,11 @@ HEADS = Heads(RMS, across=False, rotation="pairs", rotate=lambda x, embedding: x
 
 @layer(
     HOME,
-    {"pre_norm_q": LAYER, "norm_q": HEADS, "norm_k": HEADS}
-    | linears("to_q", "to_k", "to_v", "to_kv", "to_out"),
+    {
+        "pre_norm_q": LAYER,
+        **dict.fromkeys(("norm_q", "norm_k"), HEADS),
+        **linears("to_q", "to_k", "to_v", "to_kv", "to_out"),
+    },
     processors=(f"{HOME}:WanAnimateFaceBlockAttnProcessor",),
 )
 def WanAnimateFaceBlockCrossAttention(
