@@ -1532,7 +1532,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/wan-animate/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json]
+        records: [models/wan-animate/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/wan-animate/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   wan-vace:
     path: models/wan-vace
     repo_id: samebits/wan-vace

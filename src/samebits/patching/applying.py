@@ -37,7 +37,7 @@ def apply(
         asked = {name: asked_of(name, packages.is_denoiser(name)) for name in packages.components}
         if not any(map(packages.is_denoiser, asked)) and _has_options(named):
             raise SamebitsError(
-                f"these options are for a denoiser, and {target.title} has no denoiser with a package"
+                f"these options are for a denoiser, and {target.title} has none with a package"
             )
         families = packages.load(asked, verify, partial(choose, target, asked))
     elif target.is_pipeline:
