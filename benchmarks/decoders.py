@@ -20,6 +20,7 @@ from samebits.loading import open_registry
 from samebits.patching.binding import binding_of
 from samebits.spec import Case, Draw
 from samebits.spec_parts.autoencoders import channels_last
+from samebits.support.console import progress
 from samebits.support.torch_private import lift_recompile_limit
 
 from . import models
@@ -27,6 +28,7 @@ from .race import Call, Settings, race
 from .results import COMPILED, PATCHED, STOCK, Figures, shown
 from .sweep import picked
 
+_MASK = "prepare_causal_attention_mask"  # HunyuanVideo's loop over rows takes too long to trace.
 _HEAD = (
     *("Row", "Stock, ms", "Compiled", "Patched", "Patched over stock", "Bytes that differ"),
     *("Peak GB: stock", "Patched", "Patched over stock"),
@@ -59,6 +61,9 @@ def row(name: str, case: Case, settings: Settings, *, only_cudnn: bool) -> tuple
     def compiled() -> Call:
         own = case.make(Draw("sweep", settings.device, portable=False))["setting"].model
         channels_last(own)
+        for module in own.modules():
+            if hasattr(module, _MASK):
+                setattr(module, _MASK, torch.compiler.disable(getattr(module, _MASK)))
         getattr(own.model, f"{own.method}r").compile(backend=settings.backend, dynamic=False)
         copied.append(sum(weight.nbytes for weight in own.parameters()))
         return partial(own, x=x)
@@ -67,6 +72,8 @@ def row(name: str, case: Case, settings: Settings, *, only_cudnn: bool) -> tuple
     held = torch.cuda.memory_allocated() if x.is_cuda else 0
     figures = race({STOCK: stock, PATCHED: patched, COMPILED: compiled}, settings)
     theirs, ours, peer = figures[STOCK], figures[PATCHED], figures.get(COMPILED, Figures())
+    if peer.missing:
+        progress(f"{name} could not be compiled: {peer.missing}")
     peaks = [
         each.peak_bytes and (each.peak_bytes - held - sum(copied)) / 1e9 for each in (theirs, ours)
     ]

@@ -15,7 +15,8 @@ import samebits
 def test_every_model_package_is_tested():
     packages = {op.name for op in REGISTRY.select(None) if op.entry.model}
     autoencoders = {name for name in packages if name.startswith("autoencoder-")}
-    assert packages - autoencoders == {*EVERY_FAMILY, "minimax-h3", "qwen-text", "stable-diffusion"}
+    with_tests_of_their_own = {"minimax-h3", "qwen-text", "stable-diffusion", "wan-animate"}
+    assert packages - autoencoders == {*EVERY_FAMILY, *with_tests_of_their_own}
 
 
 @pytest.mark.parametrize(

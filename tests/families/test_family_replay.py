@@ -17,7 +17,7 @@ from user_features import linears_in_blocks, lora
 
 import samebits
 from samebits.patching.replays import replay_of
-from samebits.replaying import block, graphs
+from samebits.replaying import block, gain, graphs
 from samebits.support.torch_private import stall_gpu
 
 pytestmark = pytest.mark.usefixtures("without_grad", "lane")
@@ -239,7 +239,7 @@ def test_nothing_is_captured_where_the_device_is_the_limit(kernel, lane):
     assert (lane.captures, report.replay) == (0, {})
 
 
-def test_graphs_that_lose_to_the_plain_call_are_few_and_go(kernel, lane):
+def test_graphs_that_lose_to_the_plain_call_are_few_and_go_for_a_while(kernel, lane, monkeypatch):
     from tiny_families import Tiny
 
     tiny, lane.seconds = Tiny("flux", "bf16", "cpu", kernel("flux").FAMILY), 3600.0
@@ -250,6 +250,13 @@ def test_graphs_that_lose_to_the_plain_call_are_few_and_go(kernel, lane):
     reason = "not replayed, since its graph takes the GPU longer than its Python takes the host"
     assert set(report.replay.values()) == {reason}
     assert 2 <= lane.captures <= 6  # At most three for each class of blocks.
+
+    lane.seconds = 0.0
+    monkeypatch.setattr(gain, "_UNTIL_RETRIED", 1)
+    for module in filter(replay_of, model.modules()):
+        replay_of(module).graphs.pauses.clear()
+    warm(tiny, model)
+    assert list(report.replay.values()).count(reason) == 2  # The first of each class still pauses.
 
 
 def test_slow_first_launches_do_not_lose_the_race(kernel, lane, monkeypatch):
@@ -262,7 +269,6 @@ def test_slow_first_launches_do_not_lose_the_race(kernel, lane, monkeypatch):
 
     tiny, launched = Tiny("flux", "bf16", "cpu", kernel("flux").FAMILY), set()
     monkeypatch.setattr(lane, "timed", timed)
-    monkeypatch.setattr(graphs, "_LONGEST_PAUSE", 2)
     model = tiny.model()
     model.transformer_blocks.extend(copy.deepcopy(model.transformer_blocks[0]) for _ in range(4))
     report = tiny.patch(model)

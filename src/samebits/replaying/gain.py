@@ -9,6 +9,7 @@ from typing import Any
 from .lane import Lane
 
 _FIRST_LAUNCHES, _LATER_LAUNCHES, _PLAIN_CALLS = 3, 2, 8  # So many of each are timed.
+_UNTIL_RETRIED = 128  # Timed plain calls. Other work on the GPU may have slowed the replays.
 
 
 class Gain:
@@ -20,7 +21,7 @@ class Gain:
 
     def __init__(self) -> None:
         self._plain = deque([math.inf], maxlen=_PLAIN_CALLS)
-        self._replay, self._first, self._later = math.inf, 0, 0
+        self._replay, self._first, self._later, self._idle = math.inf, 0, 0, 0
         self._timer: Callable[[], float | None] | None = None
 
     @property
@@ -40,6 +41,9 @@ class Gain:
     def plainly(self, run: Callable[[], Any]) -> Any:
         start, result = perf_counter(), run()
         self._plain.append(perf_counter() - start)
+        self._idle += 1
+        if self._idle >= _UNTIL_RETRIED:
+            self._first = self._later = self._idle = 0
         return result
 
     def replayed(self, lane: Lane, run: Callable[[], Any], *, is_first: bool) -> Any:
@@ -48,4 +52,5 @@ class Gain:
             return run()
         result, self._timer = lane.timed(run)
         self._first, self._later = self._first + is_first, self._later + (not is_first)
+        self._idle = 0
         return result

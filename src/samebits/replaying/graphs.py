@@ -125,8 +125,9 @@ class Graphs:
         entry.used, may_pay = next(_clock), entry.gain.may_pay()
         is_first = entry.recording is None
         if may_pay is False and (is_first or entry.gain.is_lost):
-            entry.recording = None
-            self.refuse(scene, "its graph takes the GPU longer than its Python takes the host")
+            if entry.gain.is_lost:
+                entry.recording = None
+                self.refuse(scene, "its graph takes the GPU longer than its Python takes the host")
             return entry.gain.plainly(partial(run, *arguments))
         if is_first and may_pay:
             self._capture(entry, scene, state, run, structure, layout)
