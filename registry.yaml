@@ -1437,7 +1437,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 42ef3e39175c03b6eab57477ccbe8ec4c9d3eced1e8cb6fba9395c93c03416aa
+        source_hash: 90a9f273d9cdf4882d76c39216d9d35e438816f3b84d7bde6bfb005990b5a8af
         backends: [cpu, cuda]
         model:
           title: SD1.5, SDXL

@@ -195,6 +195,7 @@ def test_a_policy_that_does_not_fit_the_call_warns(h3, op, call, misfit):
     assert "does not fit" in report.last_call[""]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("whole", "by_policy"), [(False, False), (True, False), (False, True)])
 def test_ten_prompt_lengths_compile_no_more_often_than_stock(h3, op, whole, by_policy):
     def compilations(model, call):

@@ -57,6 +57,7 @@ def test_code_makes_a_record_stale_and_prose_does_not(checkout, edit, file, old,
     assert status(checkout) == expected
 
 
+@pytest.mark.slow
 def test_a_comment_in_a_shared_header_makes_no_record_stale(whole, edit):
     edit(whole / "kernels/_shared/core/scalar.h", "#pragma once", "#pragma once  // A note.")
     assert upkeep.sync(Registry(whole)) == [whole / "registry.yaml"]

@@ -70,7 +70,10 @@ def errors(family, name, draws):
 
 # Stock Wan computes its modulations in float32 too. So our gain is small, and it takes many draws
 # to stand out from the rounding's noise.
-@pytest.mark.parametrize(("name", "draws"), [("wan", 512), ("flux", 4), ("qwen-image", 4)])
+@pytest.mark.parametrize(
+    ("name", "draws"),
+    [pytest.param("wan", 512, marks=pytest.mark.slow), ("flux", 4), ("qwen-image", 4)],
+)
 @pytest.mark.usefixtures("without_cudnn")
 def test_a_tiny_model_is_no_further_than_stock(tiny_of, name, draws):
     ours, stock = errors(tiny_of(name), name, draws)

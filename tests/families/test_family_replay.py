@@ -256,7 +256,7 @@ def test_graphs_that_lose_to_the_plain_call_are_few_and_go_for_a_while(kernel, l
     for module in filter(replay_of, model.modules()):
         replay_of(module).graphs.pauses.clear()
     warm(tiny, model)
-    assert list(report.replay.values()).count(reason) == 2  # The first of each class still pauses.
+    assert report.replay["transformer_blocks.12"] == "1 graph"
 
 
 def test_slow_first_launches_do_not_lose_the_race(kernel, lane, monkeypatch):

@@ -76,9 +76,11 @@ def _of_time(block: Any, temb: Tensor) -> Any:
     return block.time_emb_proj(temb if block.skip_time_act else block.nonlinearity(temb))
 
 
-def _can_skip_all(call: Call, block: Any, x: Tensor) -> bool:
+def _can_skip_all(call: Call, block: Any, x: Tensor, temb: Tensor) -> bool:
     """Tells whether a resnet may keep its channels last between its convolutions."""
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or call.unskippable:
+    if torch.compiler.is_compiling() or call.unskippable:
+        return False
+    if torch.is_grad_enabled() and any(t.requires_grad for t in (x, temb, *block.parameters())):
         return False
     if x.dim() != 4 or not x.numel() or x.shape[1] != block.norm1.num_channels:
         return False
@@ -105,9 +107,9 @@ def ResnetBlock2D(
     is_usual = self.time_embedding_norm == "default" and self.time_emb_proj is not None
     if args or kwargs or resamples or not is_usual:
         return NotImplemented
-    if _can_skip_all(call, self, x) and temb.dim() == 2 and len(temb) in (1, len(x)):
+    if _can_skip_all(call, self, x, temb) and temb.dim() == 2 and len(temb) in (1, len(x)):
         of_time = _of_time(self, temb)
-        if of_time.dtype == x.dtype:
+        if of_time.dtype == x.dtype and not of_time.requires_grad:  # As a hook may make it.
             return as_stock(call, resnet_block(call, self, Maps.of(x), of_time))
     branch = self.conv1(_activated(call, self, self.norm1, x))
     branch = _activated(call, self, self.norm2, branch + _of_time(self, temb)[:, :, None, None])
