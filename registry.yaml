@@ -1286,7 +1286,7 @@ ops:
     repo_id: samebits/ltx2
     versions:
       1:
-        source_hash: 44861e0e5dca3cd19a61ca2bac052cba2e92dd211740996cf7a6d4b0308e7161
+        source_hash: 582c8b87cb70ac5f32749108c9c10633801323b89a2e3ecc5d88c3e4f8c58db3
         backends: [cpu, cuda]
         model:
           title: LTX-2
@@ -1475,7 +1475,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/stable-diffusion/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/stable-diffusion/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
+        records: [models/stable-diffusion/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/stable-diffusion/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
   wan:
     path: models/wan
     repo_id: samebits/wan

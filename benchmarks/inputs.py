@@ -15,7 +15,7 @@ from samebits.formats.model import Batch
 
 Inputs = Mapping[str, Any]
 
-_LATENTS = ("hidden_states", "x")
+_LATENTS = ("hidden_states", "x", "sample")
 _TEXT = "encoder_hidden_states"
 _TEXT_MASKS = ("encoder_hidden_states_mask", "encoder_attention_mask")
 
@@ -77,6 +77,8 @@ def _changed(inputs: Inputs, change: Callable[[str, Tensor], Tensor]) -> Inputs:
     def changed(name: str, value: Any) -> Any:
         if isinstance(value, list):
             return [changed(name, each) for each in value]
+        if isinstance(value, dict):
+            return {key: changed(name, each) for key, each in value.items()}
         return change(name, value).contiguous() if isinstance(value, Tensor) else value
 
     return {name: changed(name, value) for name, value in inputs.items()}

@@ -33,6 +33,7 @@ CHOSEN: dict[str, tuple[str, dict[str, Any]]] = {
     "qwen-image21": ("no cache", {}),
     "sd3": ("3.5 Large", {"num_layers": 38}),
     "wan": ("1.3B", {"num_layers": 30}),
+    "wan-animate": ("14B", {"inject_face_latents_blocks": 5}),
     "wan-vace": ("1.3B", {"num_layers": 30, "vace_layers": list(range(0, 30, 2))}),
 }
 

@@ -17,7 +17,7 @@ from samebits import SamebitsError
 from samebits.patching.binding import binding_of
 from samebits.placing.link import Link
 from samebits.placing.sizes import format_size, parse_size
-from samebits.placing.weight import Weight
+from samebits.placing.weight import Form, Weight
 from samebits.support.torch_private import count_dispatch_modes, in_parts
 
 pytestmark = pytest.mark.usefixtures("without_grad")
@@ -89,6 +89,16 @@ def test_a_decoder_that_was_short_of_memory_says_so(kernel, device, monkeypatch,
     monkeypatch.setattr(Link, "shortages", lambda _: next(counts))
     model(x)
     assert f"was short of memory in {kind.__name__}" in capsys.readouterr().err
+
+
+def test_a_training_step_streams_the_largest_weights(device):
+    model = nn.Sequential(*(nn.Linear(*n) for _ in range(16) for n in ((128, 256), (256, 128))))
+    model.extend(nn.Linear(128, 128) for _ in range(32))
+    samebits.place(model, max_memory=int(0.9 * size_of(model)), device=device)
+    with torch.enable_grad():
+        model(torch.ones(1, 128, device=device))
+    weights = [each.weight.weight for each in model]
+    assert {each.nbytes for each in weights if each.form is Form.HOST} == {128 * 256 * 4}
 
 
 def test_with_no_budget_the_weights_stay_as_they_are(stack, device):

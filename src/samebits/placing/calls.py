@@ -66,6 +66,7 @@ class Caller:
         budget, link = self.budget, self.budget.link
         link.begin_call()
         link.prefetcher, has_grad = None, torch.is_grad_enabled()
+        component.trains = has_grad
         kind = component.kind_of(method, *arguments, budget.negligible)
         self._require_room(component, kind.need)
         budget.begin(component)

@@ -61,6 +61,7 @@ class Component:
         largest: The same of one of those.
         convolves: It has convolutions that are not a denoiser's embedding of patches.
         convolutions: The kinds whose trial has had its room.
+        trains: Its last call was under grad.
         blocks: The length of its longest list of modules.
         orders: In which each kind of call uses the weights.
         recent_needs: The activations of its last calls.
@@ -79,7 +80,7 @@ class Component:
         self.recent_needs: deque[int] = deque(maxlen=2)
         self.tables: dict[Hashable, Tables] = {}
         self._serving: Tables | None = None
-        self.blocks = 1
+        self.blocks, self.trains = 1, False
         convolutions = (each for each in modules_of(module) if isinstance(each, _CONVOLUTIONS))
         self.convolves = any(
             c.kernel_size != c.stride or not self.is_denoiser for c in convolutions
@@ -92,8 +93,12 @@ class Component:
 
     @property
     def weights(self) -> list[Weight]:
-        """Lists them in the order in which they leave the device."""
-        return [each.weight for each in self._placed()]
+        """Lists them in the order in which they leave the device.
+
+        A training step waits for Python, so it streams the largest, in the fewest uploads.
+        """
+        weights = [each.weight for each in self._placed()]
+        return sorted(weights, key=lambda each: -each.nbytes) if self.trains else weights
 
     @property
     def result_bytes(self) -> int:

@@ -25,8 +25,6 @@ from ._steps import (
     project,
     project_out,
 )
-from ._steps.guards import also_refusing
-from ._steps.linears import LINEAR_OP
 from ._steps.modulation import modulated
 from ._steps.timesteps import Timesteps as Timesteps
 from .constants import FillingConstants
@@ -37,9 +35,6 @@ _BLOCK_NORMS = (
     *(f"{stream}norm{number}" for stream in ("", "audio_") for number in "123"),
     *("audio_to_video_norm", "video_to_audio_norm"),
 )
-
-# These widths fill cuBLAS's tiles. The linear op then gains only with a GELU or a LoRA inside it.
-_FOR_CUBLAS = ((LINEAR_OP, True, "cuBLAS is faster"),)
 
 
 def _interleaved(x: Tensor, embedding: Any) -> Any:
@@ -70,11 +65,6 @@ def _vectors(table: Tensor, embedding: Tensor, batch: int) -> list[Vectors]:
     return [
         Vectors(*pair) for pair in zip(values, table.to(embedding.device).unbind(), strict=True)
     ]
-
-
-def _added(call: Call, x: Tensor, branch: Any, gate: Vectors | None) -> Any:
-    has_lora = isinstance(branch, dict) and branch.get("call", call).adapted
-    return added(call if has_lora else also_refusing(call, _FOR_CUBLAS), x, branch, gate)
 
 
 def _branch_off(call: Call, norm: Any, x: Tensor, *vectors: Vectors) -> Any:
@@ -122,7 +112,7 @@ def _attend_to_text(
         query_rotary_emb=None,
         attention_mask=mask,
     )
-    return _added(call, x, branch, vectors[2] if vectors else None)
+    return added(call, x, branch, vectors[2] if vectors else None)
 
 
 @layer(
@@ -182,7 +172,7 @@ def LTX2VideoTransformerBlock(
         attention_mask=self_attention_mask,
         **options,
     )
-    video = _added(call, video, branch, of_video[2])
+    video = added(call, video, branch, of_video[2])
     branch, audio = _branch_off(call, self.audio_norm1, audio, *of_audio[:2])
     branch = deferred(
         call,
@@ -192,7 +182,7 @@ def LTX2VideoTransformerBlock(
         attention_mask=audio_self_attention_mask,
         **options,
     )
-    audio = _added(call, audio, branch, of_audio[2])
+    audio = added(call, audio, branch, of_audio[2])
 
     if self.cross_attn_adaln:
         text = _prompt(self.prompt_scale_shift_table, temb_prompt, text, video)
@@ -224,7 +214,7 @@ def LTX2VideoTransformerBlock(
             key_rotary_emb=ca_audio_rotary_emb,
             attention_mask=a2v_cross_attention_mask,
         )
-        video = _added(call, video, branch, _vectors(table[4:], temb_ca_gate, batch)[0])
+        video = added(call, video, branch, _vectors(table[4:], temb_ca_gate, batch)[0])
     if use_v2a_cross_attention:
         branch = deferred(
             call,
@@ -236,12 +226,12 @@ def LTX2VideoTransformerBlock(
             attention_mask=v2a_cross_attention_mask,
         )
         gate = _vectors(audio_table[4:], temb_ca_audio_gate, batch)[0]
-        audio = _added(call, audio, branch, gate)
+        audio = added(call, audio, branch, gate)
 
     branch, video = _branch_off(call, self.norm3, video, *of_video[3:5])
-    video = _added(call, video, feed_forwards(call, (self.ff, branch))[0], of_video[5])
+    video = added(call, video, feed_forwards(call, (self.ff, branch))[0], of_video[5])
     branch, audio = _branch_off(call, self.audio_norm3, audio, *of_audio[3:5])
-    return video, _added(call, audio, feed_forwards(call, (self.audio_ff, branch))[0], of_audio[5])
+    return video, added(call, audio, feed_forwards(call, (self.audio_ff, branch))[0], of_audio[5])
 
 
 @layer(
@@ -273,7 +263,6 @@ def LTX2Attention(
     logits = None if self.to_gate_logits is None else self.to_gate_logits(x)
     inputs = (self.to_q, x), (self.to_k, context), (self.to_v, context)
     three = [{"module": module, "input": given} for module, given in inputs]
-    call = call if call.adapted else also_refusing(call, _FOR_CUBLAS)
     # In each processor's order, which decides the masks of a LoRA's dropout.
     if type(self.processor).__name__ == PERTURBED:
         v, q, k = project(call, three[2], *three[:2])
