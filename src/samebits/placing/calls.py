@@ -93,12 +93,13 @@ class Caller:
                 seen.add(kind)
                 self.budget.make_room(component, need.with_margins() + size)
 
-        shortages, token = component.convolves and link.shortages(), LISTENER.set(make_room)
+        count_shortages = link.shortages if component.convolves else lambda: 0
+        before, token = count_shortages(), LISTENER.set(make_room)
         try:
             yield
         finally:
             LISTENER.reset(token)
-            is_short = component.convolves and link.shortages() > shortages
+            is_short = count_shortages() > before
             if is_short or len(seen) > _MOST_CONVOLUTIONS:  # A trial that failed is made again.
                 seen.clear()
         if is_short:
