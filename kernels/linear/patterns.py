@@ -27,6 +27,7 @@ Found = dict[str, Any]
 HALVES = torch.bfloat16, torch.float16
 # Where the kernel declines, each step is a pass of its own, which Inductor would have fused.
 LEAST_ROWS, LEAST_WIDTH = 1024, 1024
+LEAST_WORK = 2**36  # Multiplications. With fewer, the op's Python takes longer than its kernel.
 
 
 def match(node: Node) -> Match | None:
@@ -129,4 +130,5 @@ def _linear(chain: Chain, node: Node) -> Found:
         )
     )
     require(is_known(tensor(x).numel() >= LEAST_ROWS * tensor(x).shape[-1]))
+    require(is_known(tensor(x).numel() * tensor(weight).shape[0] >= LEAST_WORK))
     return {"input": x, "weight": weight, "bias": bias}

@@ -18,6 +18,7 @@ def at_any_size(monkeypatch):
     monkeypatch.setitem(names, "is_on_hopper", lambda x: True)
     monkeypatch.setitem(names, "LEAST_ROWS", 8)
     monkeypatch.setitem(names, "LEAST_WIDTH", 16)
+    monkeypatch.setitem(names, "LEAST_WORK", 1)
 
 
 def swiglu(x, w, b):
