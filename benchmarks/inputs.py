@@ -18,6 +18,7 @@ Inputs = Mapping[str, Any]
 _LATENTS = ("hidden_states", "x", "sample")
 _TEXT = "encoder_hidden_states"
 _TEXT_MASKS = ("encoder_hidden_states_mask", "encoder_attention_mask")
+_SLOTS, _ROWS_IN_A_SLOT = "img_mask", 4  # It ends with the places of the picture in the prompt.
 
 
 def one_sample(inputs: Inputs, batch: Batch) -> Inputs:
@@ -54,7 +55,11 @@ def _with_fewer_rows(inputs: Inputs, rows: int) -> Inputs:
     sizes: dict[str, Any] = {}
     kept = _quarter(rows)
     if "img_shapes" in inputs:
-        shapes = [[(f, h // 2, w // 2) for f, h, w in each] for each in inputs["img_shapes"]]
+        first = -1 if _SLOTS in inputs else 0  # The pictures inside a prompt stay.
+        shapes = [
+            [*each[:first], *((f, h // 2, w // 2) for f, h, w in each[first:])]
+            for each in inputs["img_shapes"]
+        ]
         sizes, kept = {"img_shapes": shapes}, sum(f * h * w for f, h, w in shapes[0])
     elif "height" in inputs:
         sizes = {side: inputs[side] // 2 for side in ("height", "width")}
@@ -64,6 +69,8 @@ def _with_fewer_rows(inputs: Inputs, rows: int) -> Inputs:
     lengths = {rows + sum(some) for n in range(len(others) + 1) for some in combinations(others, n)}
 
     def shorten(name: str, x: Tensor) -> Tensor:
+        if name == _SLOTS:
+            return x[:, : x.shape[1] - (rows - kept) // _ROWS_IN_A_SLOT]
         has_features = x.is_floating_point() and "timestep" not in name and "mask" not in name
         for axis, length in enumerate(x.shape[:-1] if has_features else x.shape):
             if length in lengths and name not in streams:

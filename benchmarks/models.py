@@ -10,9 +10,9 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
-import diffusers
 import torch
 from accelerate import init_empty_weights  # type: ignore[import-untyped]
+from diffusers.configuration_utils import ConfigMixin
 from peft import LoraConfig, inject_adapter_in_model
 from torch import Tensor, nn
 
@@ -83,7 +83,7 @@ def shallow(
     values = dict(case.make(Draw("sweep", device, portable=False)))
     setting = values.pop("setting")
     model, fixed = setting.model, setting.fixed if hasattr(setting, "fixed") else setting.layout
-    if not isinstance(model, diffusers.ModelMixin):
+    if not isinstance(model, ConfigMixin):
         raise Skip(
             f"its case {case.name!r} is not one model of diffusers', so its depth is unknown"
         )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 import torch
@@ -19,7 +20,8 @@ from .results import PATCHED, REPLAYED, STOCK, Figures
 Call = Callable[[], object]
 Outputs = dict[str, Tensor]
 
-_WARM_UPS = 5
+_WARM_UPS = 4
+_LONG_MS = 1500  # A call so long needs no graph, and evens out the GPU's clock by itself.
 
 
 @dataclass(frozen=True)
@@ -53,16 +55,7 @@ def race(makers: Mapping[str, Callable[[], Call]], settings: Settings) -> dict[s
             call = make()
             call()
             calls[name] = call
-    times = _in_turns(calls, settings)
-    expected = outputs_of(calls[STOCK]())
-    for name, call in calls.items():
-        reset_peak(settings.device)
-        outputs = outputs_of(call())
-        peak_bytes = (
-            None if name == REPLAYED else peak(settings.device)
-        )  # A graph has its own pool.
-        figures[name] = compared(times[name], peak_bytes, outputs, expected)
-    return figures
+    return figures | _timed(calls, settings)
 
 
 @contextmanager
@@ -98,13 +91,40 @@ def peak(device: torch.device) -> int | None:
     return torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None
 
 
-def _in_turns(calls: Mapping[str, Call], settings: Settings) -> dict[str, float]:
-    """Returns each one's median.
+def _timed(calls: Mapping[str, Call], settings: Settings) -> dict[str, Figures]:
+    """Times long calls once. The others take turns, and their bytes are those of a later call."""
+    figures = _once_each(calls, settings.device)
+    times = {name: each.ms or 0 for name, each in figures.items()}
+    if min(times.values()) >= _LONG_MS:
+        return figures
+    times, figures = _in_turns(calls, times, settings), _once_each(calls, settings.device)
+    return {name: each.model_copy(update={"ms": times[name]}) for name, each in figures.items()}
+
+
+def _once_each(calls: Mapping[str, Call], device: torch.device) -> dict[str, Figures]:
+    found: dict[str, tuple[float, int | None, Outputs]] = {}
+    returned: list[object] = []
+
+    def keeping(call: Call) -> None:
+        returned.append(call())
+
+    for name, call in calls.items():
+        reset_peak(device)
+        ms = wall_ms(partial(keeping, call), device)
+        peak_bytes = None if name == REPLAYED else peak(device)  # A graph has its own pool.
+        found[name] = ms, peak_bytes, outputs_of(returned.pop())
+    return {name: compared(*each, expected=found[STOCK][2]) for name, each in found.items()}
+
+
+def _in_turns(
+    calls: Mapping[str, Call], earlier: Mapping[str, float], settings: Settings
+) -> dict[str, float]:
+    """Returns each one's median. `earlier` has the time of its last call.
 
     A turn's calls are back to back: the host waits for the GPU only after the last. Each turn
     begins with another contender, since at its power limit a GPU is faster after a lighter one.
     """
-    loops = {name: _warm_up(call, settings) for name, call in calls.items()}
+    loops = {name: _warm_up(call, earlier[name], settings) for name, call in calls.items()}
     order, times = list(calls), {name: list[float]() for name in calls}
     for _ in range(settings.turns):
         for name in order:
@@ -113,12 +133,11 @@ def _in_turns(calls: Mapping[str, Call], settings: Settings) -> dict[str, float]
     return {name: median(each) for name, each in times.items()}
 
 
-def _warm_up(call: Call, settings: Settings) -> int:
+def _warm_up(call: Call, ms: float, settings: Settings) -> int:
     """Returns how many calls fill a turn.
 
     A call that fills one alone is warm once its time has settled. A capture of graphs is slow too.
     """
-    ms = math.inf
     for _ in range(_WARM_UPS):
         before, ms = ms, wall_ms(call, settings.device)
         if ms > settings.turn_ms and math.isclose(ms, before, rel_tol=0.03):

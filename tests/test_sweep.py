@@ -14,6 +14,7 @@ import samebits
 from samebits.spec import Draw
 
 FAMILIES = ["flux", "hunyuan-video15", "ltx2", "minimax-h3", "qwen-image", "wan", "z-image"]
+FAMILIES += ["qwen-image21", "stable-diffusion"]
 BRIEFLY = ("--tiny", "--turns", "1", "--turn-ms", "0")
 
 
@@ -201,17 +202,25 @@ def test_the_worst_row_is_first(benchmarks):
 
 def test_calls_are_back_to_back_in_turns_and_a_peer_may_fail(benchmarks, monkeypatch):
     def wall_ms(call, device, loop=1):
-        turns.append((int(call()), loop))
-        return 100.0 * turns[-1][0]
+        call()
+        turns.append((called[-1], loop))
+        return 100.0 * called[-1]
 
-    turns = []
+    def taking(tenths):
+        return lambda: lambda: called.append(tenths) or torch.tensor(tenths)
+
+    turns, called = [], []
     monkeypatch.setattr(benchmarks.race, "wall_ms", wall_ms)
-    makers = {"stock": lambda: lambda: torch.tensor(4), "patched": lambda: lambda: torch.tensor(2)}
+    makers = {"stock": taking(4), "patched": taking(2)}
     settings = benchmarks.race.Settings(torch.device("cpu"), True, "", (), 2, 500)
     figures = benchmarks.race.race(makers | {"compiled": lambda: 1 / 0}, settings)
-    assert turns[-4:] == [(4, 2), (2, 3), (2, 3), (4, 2)]
+    assert turns[-6:-2] == [(4, 2), (2, 3), (2, 3), (4, 2)]
     assert (figures["patched"].ms, figures["patched"].differing_bytes) == (200, 1)
     assert figures["compiled"].missing == "ZeroDivisionError: division by zero"
+    called.clear()
+    figures = benchmarks.race.race({"stock": taking(40), "patched": taking(20)}, settings)
+    assert called == [40, 20, 40, 20]
+    assert (figures["patched"].ms, figures["patched"].differing_bytes) == (2000, 1)
 
 
 def test_outputs_that_are_not_finite_prove_nothing(benchmarks):
@@ -270,6 +279,7 @@ def test_a_deepened_model_has_weights_of_its_own_unless_they_are_shared(benchmar
         ("hunyuan-video15", 16.7, (1, 65, 31, 14, 26)),
         ("ltx2", 37.8, (1, 16 * 8 * 12, 128)),
         ("qwen-image", 40.9, (1, 32 * 32, 64)),
+        ("qwen-image21", 14.2, (1, 32 * 32, 64)),
         ("wan", 2.8, (1, 16, 21, 30, 52)),
         ("wan-vace", 4.3, (1, 16, 21, 30, 52)),
         ("z-image", 12.3, (16, 1, 64, 64)),
