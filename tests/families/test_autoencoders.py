@@ -187,6 +187,23 @@ def in_the_package(pair, name):
     return sys.modules[f"{package}.{name}"]
 
 
+def test_after_two_sizes_a_new_one_gets_its_trials_when_it_comes_again(device, monkeypatch):
+    pair, may_try = Pair("kl", "bf16, a batch", device), []
+    pictures = in_the_package(pair, "_steps.decoders.pictures")
+    convolve, x = pictures.convolve, pair.x
+
+    def noting(call, *args, **kwargs):
+        may_try[-1].add("convolution" not in call.refused[True])
+        return convolve(call, *args, **kwargs)
+
+    monkeypatch.setattr(pictures, "convolve", noting)
+    for side in (2, 3, 4, 2, 4, 5):
+        may_try.append(set())
+        pair.x = x.repeat(1, 1, 5, 5)[..., :side, :side].contiguous()
+        assert pair.agree()
+    assert may_try == [{True}, {True}, {False}, {True}, {True}, {False}]
+
+
 @pytest.mark.parametrize("case", ["bf16, Qwen-Image", "fp16, Qwen-Image, encoding", "fp32"])
 def test_the_last_chunk_keeps_no_frames(device, monkeypatch, case):
     pair, left = Pair("wan", case, device), []

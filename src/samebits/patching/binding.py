@@ -32,7 +32,7 @@ from ..support.torch_private import in_backward
 from ..support.weak_methods import has_only
 from .adapters import through_adapters
 from .attention import AskedAttention, Redirection, Requirement
-from .convolutions import announce
+from .convolutions import announce, forward_of
 from .options import Options
 from .steps import is_exact_step
 
@@ -50,6 +50,7 @@ class BoundLayer:
         differences: How their source departs from what was proved.
         native: For an attention module, the code by which stock reaches torch's SDPA.
         call: What the layer may do while nothing stands in its way.
+        run: Runs the layer's forward.
     """
 
     layer: Layer
@@ -59,6 +60,7 @@ class BoundLayer:
     guards: Guards
     native: FunctionSnapshot | None
     call: Call
+    run: Callable[..., Any]
 
     @classmethod
     def of(cls, family: Family, layer: Layer, stock: type[nn.Module]) -> "BoundLayer":
@@ -73,6 +75,7 @@ class BoundLayer:
             Guards(layer, methods_of(family.stock, layer), has_a_layer),
             FunctionSnapshot(native) if native else None,
             call._replace(is_native=True, layer_of=layer_of, announce=announce),
+            forward_of(layer),
         )
 
 
@@ -169,7 +172,7 @@ def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = _as_in_the_forward(self, call)
     if isinstance(call, str):
         return binding.run_stock(self, call, args, kwargs)
-    out = binding.bound.layer.forward(self, call, *args, **kwargs)
+    out = binding.bound.run(self, call, *args, **kwargs)
     return binding.run_stock(self, None, args, kwargs) if out is NotImplemented else out
 
 
@@ -185,7 +188,7 @@ def layer_of(module: Any) -> tuple[Callable[..., Any], Call] | None:
     if any(map(own.get, AROUND_A_FORWARD)) or any(GLOBAL_HOOKS) or not has_a_layer(module):
         return None
     call = binding.examine(module)
-    return None if isinstance(call, str) else (binding.bound.layer.forward, call)
+    return None if isinstance(call, str) else (binding.bound.run, call)
 
 
 def _as_in_the_forward(module: Any, call: Call | str) -> Call | str:

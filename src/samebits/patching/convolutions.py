@@ -1,21 +1,52 @@
-"""Tells `place` of each convolution that a layer is about to plan.
+"""Decides when the convolution op may hold its trials, and tells `place` of each.
 
-The op's first plan of a kind runs torch's convolution where no dispatch mode can see it. Short of
-memory, torch would silently take one with other bytes there, and keep that.
+The op's first plan of a kind is a trial, which costs more than the plan saves in one call. It runs
+torch's convolution where no dispatch mode can see it. Short of memory, torch would silently take
+one with other bytes there, and keep that.
 """
 
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from math import prod
+from typing import Any
+from weakref import WeakKeyDictionary
 
+import torch
 from torch import Tensor
 
+from ..contract.guards import also_refusing
+from ..contract.interface import Call, Layer
 from ..hosts.torch_settings import kernel_settings
 
 Listener = Callable[[Hashable, int], None]  # Takes the kind, and the bytes that its trial needs.
 LISTENER: ContextVar[Listener | None] = ContextVar("samebits_convolutions", default=None)
 
 _COPIES = 4  # The most that a trial holds of each tensor, with those in cuDNN's workspace.
+_OP = "convolution"
+_NOT_YET = ((_OP, True, "this size may not come again"),)
+_TRIED_AT_ONCE, _MOST_SIZES = 2, 1024
+
+_sizes: WeakKeyDictionary[Any, set[Hashable]] = WeakKeyDictionary()  # That each module has seen.
+
+
+def forward_of(layer: Layer) -> Callable[..., Any]:
+    """Returns the layer's forward, which gets the op only for the sizes that are likely to last."""
+    convolves = any(fusion.op == _OP for fusion in layer.fusions)
+    return partial(_sparing_trials, layer.forward) if convolves else layer.forward
+
+
+def _sparing_trials(forward: Any, module: Any, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+    """Trusts a module's first sizes, and any other at its second call."""
+    x = args[0] if args else next(iter(kwargs.values()), None)
+    if not torch.compiler.is_compiling() and type(x) is Tensor:
+        seen = _sizes.setdefault(module, set())
+        if x.shape not in seen and len(seen) >= _TRIED_AT_ONCE:
+            call = also_refusing(call, _NOT_YET)
+        if len(seen) >= _MOST_SIZES:
+            seen.clear()
+        seen.add(x.shape)
+    return forward(module, call, *args, **kwargs)
 
 
 def announce(
