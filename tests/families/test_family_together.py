@@ -9,11 +9,14 @@ import pytest
 import torch
 from patched import same
 from test_family_batches import chosen, invariant, sample
+from test_family_replay import UNTIL_REPLAYED
 from tiny_families import fusions
 from torch import nn
 
 import samebits
 from samebits.patching import together
+from samebits.patching.forward_wrappers import wrappers_of
+from samebits.patching.replays import replay_of
 
 pytestmark = pytest.mark.usefixtures("without_grad")
 
@@ -182,3 +185,30 @@ def test_a_family_runs_a_batch_at_once_unless_it_is_too_small_to_try(
     with samebits.trace(model) as run:
         model(**three)
     assert sum(call.parent is None for call in run.trace.calls) == 3
+
+
+def test_a_graph_repeats_the_parts_that_it_was_recorded_with(tiny_of, lane, monkeypatch):
+    def trial(modules, given, size, whole, apart):
+        linears = (i for i, m in enumerate(modules) if m is modules[0].get_submodule(split))
+        return {i: frozenset([torch.Size([size, modules[i].in_features])]) for i in linears}
+
+    def swayed(self, *call):
+        return in_parts(self, *call) * (1 + len(self.shapes))
+
+    def run(model):
+        return [sample(model, three, 2) for _ in range(UNTIL_REPLAYED)][-1]
+
+    split, in_parts = "transformer_blocks.0.norm1.linear", together._InParts.__call__
+    monkeypatch.setattr(together, "_trial", trial)
+    monkeypatch.setattr(together._InParts, "__call__", swayed)
+    family = tiny_of("flux")
+    three = chosen(family.fixed | family.values, [0, 1, 1])
+    model, plain = invariant(family), invariant(family)
+    samebits.patch(plain, replay=False, family=family.layers)
+    assert same(run(model), run(plain))
+    assert len(replay_of(model.transformer_blocks[0]).graphs) == 1
+    (wrapper,) = wrappers_of(model)
+    for splits in wrapper._together._found.values():
+        splits.update(dict.fromkeys(splits, frozenset()))
+    assert same(run(model), run(family.model()))
+    assert not same(run(model), run(plain))

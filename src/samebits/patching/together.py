@@ -8,6 +8,7 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -30,7 +31,8 @@ from ..support.torch_private import (
 Arguments = Mapping[str, Any]
 Modules = Sequence[nn.Module]  # All of a model's, beginning with itself.
 Run = Callable[[Arguments], Any]
-Splits = dict[int, set[torch.Size]]  # By a module's index, the inputs that it takes one by one.
+Shapes = frozenset[torch.Size]
+Splits = dict[int, Shapes]  # By a module's index, the inputs that it takes one by one.
 
 # On a CPU, even an elementwise function can depend on an element's place, and too rarely to find.
 DEVICES = ("cuda",)
@@ -74,7 +76,7 @@ class Together:
             if kind is not None and kind not in self._found and not _has_dead_branch(modules):
                 self._found[kind] = _trial(modules, given, size, whole, apart)
             if (splits := self._found.get(kind)) is not None:
-                arounds = {modules[i]: partial(_in_parts, size, each) for i, each in splits.items()}
+                arounds = {modules[i]: _InParts(size, each) for i, each in splits.items()}
                 with suppress(torch.OutOfMemoryError), _around(arounds):
                     return whole(given)
                 self._found[kind] = None
@@ -117,7 +119,7 @@ def _trial(modules: Modules, given: Arguments, size: int, whole: Run, apart: Run
     given = tree_map_only(Tensor, noise.in_place_of_states, dict(given))
     judged = [m for m in modules if not any(True for _ in m.children()) and _computes(m)]
     alone: dict[nn.Module, list[torch.Size]] = {module: [] for module in judged}
-    splits: dict[nn.Module, set[torch.Size]] = {}
+    splits: dict[nn.Module, Shapes] = {}
     verdicts: dict[Hashable, bool] = {}
 
     def note(module: nn.Module, call: Any, args: tuple[Any, ...], kwargs: Arguments) -> Any:
@@ -133,8 +135,8 @@ def _trial(modules: Modules, given: Arguments, size: int, whole: Run, apart: Run
         if is_batch == (x.shape in alone[module]):  # The other case is an input that all share.
             raise ValueError("the input cannot be divided among the samples")
         if is_batch and not _is_invariant(module, x, size, noise, verdicts):
-            splits.setdefault(module, set()).add(x.shape)
-        return _in_parts(size, splits.get(module, set()), call, args, kwargs)
+            splits[module] = splits.get(module, frozenset()) | {x.shape}
+        return _InParts(size, splits.get(module, frozenset()))(call, args, kwargs)
 
     def require_enough(call: Any, args: tuple[Any, ...], kwargs: Arguments) -> Any:
         result = call(*args, **kwargs)
@@ -214,24 +216,28 @@ def _probe(x: Tensor, weight: Tensor, bias: Tensor | None, size: int, noise: _No
         weight=noise.like(weight),
         bias=None if bias is None else noise.like(bias),
     )
-    inputs = (noise.like(x) for _ in range(count))
+    inputs, in_parts = (noise.like(x) for _ in range(count)), _InParts(size, frozenset([x.shape]))
     return count <= _MOST_PROBES and all(
-        torch.equal(linear(each), _in_parts(size, {x.shape}, linear, (each,), {}))
-        for each in inputs
+        torch.equal(linear(each), in_parts(linear, (each,), {})) for each in inputs
     )
 
 
-def _in_parts(
-    size: int, shapes: set[torch.Size], call: Any, args: tuple[Any, ...], kwargs: Arguments
-) -> Any:
-    if args[0].shape not in shapes:
-        return call(*args, **kwargs)
-    return torch.cat([call(part) for part in args[0].chunk(size)])
+@dataclass(frozen=True)
+class _InParts:
+    """Makes a call once for each of `size` samples, if its input has one of the shapes."""
+
+    size: int
+    shapes: Shapes
+
+    def __call__(self, call: Any, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+        if args[0].shape not in self.shapes:
+            return call(*args, **kwargs)
+        return torch.cat([call(part) for part in args[0].chunk(self.size)])
 
 
 @contextmanager
 def _around(arounds: Mapping[nn.Module, intercept.Around]) -> Iterator[None]:
-    """Intercepts this thread's calls of the modules."""
+    """Intercepts this thread's calls of the modules. A graph can repeat only `_InParts`."""
     owner = threading.get_ident()
 
     def if_own(around: intercept.Around, call: Any, args: Any, kwargs: Any) -> Any:
@@ -240,7 +246,8 @@ def _around(arounds: Mapping[nn.Module, intercept.Around]) -> Iterator[None]:
 
     with ExitStack() as stack:
         for module, around in arounds.items():
-            stack.enter_context(intercept.intercepted(module, partial(if_own, around)))
+            effect = around if isinstance(around, _InParts) else None
+            stack.enter_context(intercept.intercepted(module, partial(if_own, around), effect))
         yield
 
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from ..hosts import diffusers, peft, transformers_models
 from ..stock.snapshot import FunctionSnapshot
+from ..support.intercept import effects_on
 from ..support.kernels_private import KERNEL_FUNCTIONS
 from ..support.torch_private import CALL, COMPILED_CALL, HOOK_ATTRIBUTES, hooks_of, modules_of
 from ..support.weak_methods import function_of, is_weak
@@ -24,7 +25,7 @@ from .layout import PLAIN, SCALARS, Unknown
 
 ATTRIBUTE = "_samebits_replay"  # On a block.
 
-_HEAVY = {"_modules", "_parameters", "_buffers", ATTRIBUTE, KERNEL_FUNCTIONS}
+_HEAVY = {"_modules", "_parameters", "_buffers", ATTRIBUTE, CALL, KERNEL_FUNCTIONS}
 _NOT_OF_THE_BLOCK = _HEAVY | HOOK_ATTRIBUTES  # Its own hooks run around its graph.
 _children, _tensors = itemgetter("_modules"), itemgetter("_parameters", "_buffers")
 _form = attrgetter("shape", "dtype", "requires_grad")
@@ -95,6 +96,7 @@ class State:
             *(kinds, list(_flat(tables)), list(map(len, chain(tables, self._lists)))),
             *(list(map(each, plain)) for each in (Tensor.data_ptr, Tensor.stride, _form)),
             list(map(id, _flat(map(dict.values, map(_children, own))))),
+            effects_on(modules),
         ]
         values = [
             *compress(_flat(map(dict.values, own)), self._is_light),
@@ -146,7 +148,7 @@ def _require_known(module: Any, device: torch.device) -> None:
     kind, own = type(module).__name__, vars(module)
     if not is_known(type(module)):
         raise Unknown(f"it has a {kind}, whose code is not known")
-    if any(callable(own.get(name)) for name in (CALL, COMPILED_CALL)):
+    if own.get(COMPILED_CALL) or (CALL in own and not any(effects_on([module]))):
         raise Unknown(f"its {kind} is compiled, placed or traced")
     if module.training and own.get("p" if isinstance(module, nn.Dropout) else "attention_dropout"):
         raise Unknown("it draws random numbers")

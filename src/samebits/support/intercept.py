@@ -4,7 +4,8 @@ Fused layers, and torch's own fast paths, step aside where they find a hook or a
 This is neither: it stands in for the method that runs those, on the one instance.
 """
 
-from collections.abc import Callable, Collection, Iterator
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
@@ -22,9 +23,20 @@ Around = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 _surrounded: dict[int, Around] = {}  # By the id of a module. A copy of one is not among them.
 
 
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.effects: dict[int, Hashable] = {}
+
+
+_thread = _Thread()
+
+
 @contextmanager
-def intercepted(module: nn.Module, around: Around) -> Iterator[None]:
-    """Has `around` make each call. It gets the module's own call and its arguments."""
+def intercepted(module: nn.Module, around: Around, effect: Hashable = None) -> Iterator[None]:
+    """Has `around` make each call. It gets the module's own call and its arguments.
+
+    With an `effect`, it only launches kernels, and on this thread the same ones for equal effects.
+    """
     if id(module) in _surrounded:
         raise SamebitsError("the model, or a part of it, is being traced already")
     name = call_attribute(module)
@@ -35,13 +47,20 @@ def intercepted(module: nn.Module, around: Around) -> Iterator[None]:
 
     _surrounded[id(module)] = around
     ours = vars(module)[name] = call_own if own else MethodType(_call, module)
+    effects = _thread.effects
+    effects[id(module)] = None if own else effect
     try:
         yield
     finally:
-        del _surrounded[id(module)]
+        del _surrounded[id(module)], effects[id(module)]
         if vars(module).get(name) is ours:
             del vars(module)[name]
             vars(module).update({name: own} if own else {})
+
+
+def effects_on(modules: Iterable[nn.Module]) -> list[Hashable]:
+    """Returns for each the effect that this thread has intercepted it with, or None."""
+    return list(map(_thread.effects.get, map(id, modules)))
 
 
 def call_attribute(module: nn.Module) -> str:
