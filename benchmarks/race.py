@@ -121,25 +121,30 @@ def _in_turns(
 ) -> dict[str, float]:
     """Returns each one's median. `earlier` has the time of its last call.
 
-    A turn's calls are back to back: the host waits for the GPU only after the last. Each turn
-    begins with another contender, since at its power limit a GPU is faster after a lighter one.
+    A turn's calls are back to back: the host waits for the GPU only after the last. At its power
+    limit a GPU is faster after a lighter load, such as stock's. So stock has all its turns first,
+    and the others go back and forth.
     """
-    loops = {name: _warm_up(call, earlier[name], settings) for name, call in calls.items()}
-    order, times = list(calls), {name: list[float]() for name in calls}
+    loops = {name: _warm_up(name, call, earlier[name], settings) for name, call in calls.items()}
+    _, *others = calls
+    order = [STOCK] * settings.turns
     for _ in range(settings.turns):
-        for name in order:
-            times[name].append(wall_ms(calls[name], settings.device, loops[name]))
-        order.append(order.pop(0))
+        others.reverse()
+        order += others
+    times = {name: list[float]() for name in calls}
+    for name in order:
+        times[name].append(wall_ms(calls[name], settings.device, loops[name]))
     return {name: median(each) for name, each in times.items()}
 
 
-def _warm_up(call: Call, ms: float, settings: Settings) -> int:
+def _warm_up(name: str, call: Call, ms: float, settings: Settings) -> int:
     """Returns how many calls fill a turn.
 
-    A call that fills one alone is warm once its time has settled. A capture of graphs is slow too.
+    A call that fills one alone is warm once its time has settled. A patch's is not, since it may
+    yet capture graphs.
     """
     for _ in range(_WARM_UPS):
         before, ms = ms, wall_ms(call, settings.device)
-        if ms > settings.turn_ms and math.isclose(ms, before, rel_tol=0.03):
+        if name != PATCHED and ms > settings.turn_ms and math.isclose(ms, before, rel_tol=0.03):
             break
     return max(math.ceil(settings.turn_ms / ms), 1)

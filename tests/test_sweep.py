@@ -211,10 +211,10 @@ def test_calls_are_back_to_back_in_turns_and_a_peer_may_fail(benchmarks, monkeyp
 
     turns, called = [], []
     monkeypatch.setattr(benchmarks.race, "wall_ms", wall_ms)
-    makers = {"stock": taking(4), "patched": taking(2)}
+    makers = {"stock": taking(4), "patched": taking(2), "replayed": taking(1)}
     settings = benchmarks.race.Settings(torch.device("cpu"), True, "", (), 2, 500)
     figures = benchmarks.race.race(makers | {"compiled": lambda: 1 / 0}, settings)
-    assert turns[-6:-2] == [(4, 2), (2, 3), (2, 3), (4, 2)]
+    assert turns[-9:-3] == [(4, 2), (4, 2), (1, 5), (2, 3), (2, 3), (1, 5)]
     assert (figures["patched"].ms, figures["patched"].differing_bytes) == (200, 1)
     assert figures["compiled"].missing == "ZeroDivisionError: division by zero"
     called.clear()
