@@ -19,6 +19,7 @@ from ..contract.interface import parallel_config
 from ..hosts import diffusers, peft
 from ..hosts.forwards import name_of
 from ..hosts.torch_settings import kernel_settings
+from ..replaying.plain import without_replay
 from ..support import intercept
 from ..support.nested import leaves
 from ..support.torch_private import (
@@ -74,7 +75,8 @@ class Together:
         try:
             kind = _kind_of(modules, given)
             if kind is not None and kind not in self._found and not _has_dead_branch(modules):
-                self._found[kind] = _trial(modules, given, size, whole, apart)
+                with without_replay():  # A block that it has refused would wait long for a graph.
+                    self._found[kind] = _trial(modules, given, size, whole, apart)
             if (splits := self._found.get(kind)) is not None:
                 arounds = {modules[i]: _InParts(size, each) for i, each in splits.items()}
                 with suppress(torch.OutOfMemoryError), _around(arounds):
