@@ -998,7 +998,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 9f6de07dc147084a934fa2b3a0353fd78d7c41811557be3364a50742e404110a
+        source_hash: 7edaa70e8bade8baa9b61139f218889737682b97bfb6c2934491f76fd845a2c2
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1020,7 +1020,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: a972d1621bc79eeb63e4b51234d8aafb1e330d0ba7e036b4a6578162f65be103
+        source_hash: 75c68534c9c3f1c6fbdedffa75cbb482cd7b81d171809617516c35875463c331
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1040,7 +1040,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: dbb810010d24fe7592a86329c856c57530d14c50b712c60a6f3f8f90e9284a10
+        source_hash: 36ddb62841ade02b99f0d549260e58b318a4224ba800937e921615e6b96e335f
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1060,7 +1060,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 447bc7db33cdc1a92584c50184725d07b3efe4b43b196b06e9c23d83c6519a4f
+        source_hash: 0b2e4d0804d3a7af0445e3c00a006fee3fbcc5b33f003a886ccd4308d31eb914
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1082,7 +1082,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: d931d2b0063857d51c42c95dc0d3e634918377c58abe6ac0494ceed6cc20e1b9
+        source_hash: c33fb01affbe505578500de7fb2b3fe28d8142679b9bd06b08c78f5dee778601
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1437,7 +1437,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 90a9f273d9cdf4882d76c39216d9d35e438816f3b84d7bde6bfb005990b5a8af
+        source_hash: 28afebf5f1e0070aa96a89b8f3b41e8e712a88565c3ccdb8a7bdc632450f45f8
         backends: [cpu, cuda]
         model:
           title: SD1.5, SDXL

@@ -67,7 +67,12 @@ def convolve(
         whole = x.layout.applied_to(whole)
         return Maps.of(stock(whole, weight, bias, conv.stride, padding))
     if not plan.is_kernel:
-        values = plan(x.write(True), weight)
+        # For 1 x 1 taps torch multiplies the planes as they are, and so transposes nothing.
+        if channels_first and weight.shape[2:] == (1, 1) and strides[1] > 1 and not any(x.zeros):
+            planes = x.layout.applied_to(x.write(False))
+            values = functional.conv2d(planes, weight, None, conv.stride, padding)
+        else:
+            values = plan(x.write(True), weight)
         return Maps(values, Layout.of(values, plan.strides), bias)
     values, more = x.write_parts() if x.write_parts else (x.write(True), {})
     width = padded_shape(x.shape, x.zeros)[-1] + 2 * padding[-1] - 2

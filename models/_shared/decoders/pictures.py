@@ -32,7 +32,7 @@ def resnet_block(call: Call, block: Any, x: Maps, of_time: Tensor | None = None)
     )
     if not residual:
         x.layout = after(Tensor.contiguous, x.layout) if block.training else x.layout
-        x = convolve(call, block.conv_shortcut, unchanged(call, x))
+        x = convolve(call, block.conv_shortcut, unchanged(call, x), channels_first=True)
     return branch.plus(x, after(_joined, x.layout, branch.layout))
 
 
