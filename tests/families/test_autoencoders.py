@@ -3,6 +3,7 @@
 import copy
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import peft
 import pytest
@@ -187,8 +188,13 @@ def in_the_package(pair, name):
     return sys.modules[f"{package}.{name}"]
 
 
-def test_after_two_sizes_a_new_one_gets_its_trials_when_it_comes_again(device, monkeypatch):
+@pytest.mark.parametrize("is_placed", [False, True])
+def test_after_two_sizes_a_new_one_waits_for_its_trials_unless_placed(
+    device, monkeypatch, is_placed
+):
     pair, may_try = Pair("kl", "bf16, a batch", device), []
+    if is_placed:
+        samebits.place(pair.patched.cpu(), device=device)
     pictures = in_the_package(pair, "_steps.decoders.pictures")
     convolve, x = pictures.convolve, pair.x
 
@@ -201,7 +207,30 @@ def test_after_two_sizes_a_new_one_gets_its_trials_when_it_comes_again(device, m
         may_try.append(set())
         pair.x = x.repeat(1, 1, 5, 5)[..., :side, :side].contiguous()
         assert pair.agree()
-    assert may_try == [{True}, {True}, {False}, {True}, {True}, {False}]
+    assert may_try == [{True}, {True}, {is_placed}, {True}, {True}, {is_placed}]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_shortcut_gets_its_planes_as_they_are(monkeypatch, dtype):
+    pair, convolve, seen = Pair("kl", "bf16, a batch", "cuda"), torch.nn.functional.conv2d, []
+    pair.x = pair.x.to(dtype)
+    for model in (pair.stock, pair.patched):
+        model.to(dtype)
+    assert pair.agree()
+    (shortcut,) = filter(
+        None, (block.resnets[0].conv_shortcut for block in pair.patched.decoder.up_blocks)
+    )
+
+    def noting(x, weight, bias, *more):
+        if weight is shortcut.weight:
+            seen.append((x.is_contiguous(), bias))
+        return convolve(x, weight, bias, *more)
+
+    steps = in_the_package(pair, "_steps.decoders.convolution")
+    monkeypatch.setattr(steps, "functional", SimpleNamespace(conv2d=noting))
+    assert pair.agree()
+    assert seen == [(True, None)]  # The next step adds the bias.
 
 
 @pytest.mark.parametrize("case", ["bf16, Qwen-Image", "fp16, Qwen-Image, encoding", "fp32"])

@@ -353,6 +353,23 @@ def test_launches_that_wait_in_the_queue_each_keep_their_addresses(kernel, launc
 
 
 @pytest.mark.gpu
+def test_a_graph_outlasts_the_memory_of_its_earlier_arguments(kernel, launches):
+    from tiny_families import Tiny
+
+    tiny = Tiny("flux", "bf16", "cuda", kernel("flux").FAMILY)
+    model = tiny.patched()
+    warm(tiny, model)
+    for n in range(2, 6):
+        with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
+            launches.clear()
+            x = tiny.values["hidden_states"] * n
+            assert same(tiny.run(model, hidden_states=x), tiny.run(tiny.model(), hidden_states=x))
+            assert launches
+            del x
+        torch.cuda.empty_cache()
+
+
+@pytest.mark.gpu
 def test_a_mark_tells_whether_the_gpu_has_caught_up(monkeypatch):
     monkeypatch.undo()
     stall_gpu(1 << 30)

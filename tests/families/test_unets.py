@@ -9,6 +9,8 @@ from patched import calls_in, count_ops, offloading, patch, same, skipped_functi
 from tiny_families import cases_of
 from user_features import lora
 
+from samebits.patching.binding import binding_of
+
 NAME = "stable-diffusion"
 RESNET = "down_blocks.0.resnets.0"
 
@@ -28,6 +30,11 @@ def test_every_norm_is_fused_and_the_bytes_stay(tiny_of, case):
     output, ran = count_ops(lambda: tiny.run(model), ["group_norm", "norm_modulate"])
     assert (same(output, expected), report.unfused, report.left) == (True, {}, {})
     assert list(ran.values()) == [norms_in(model, "GroupNorm"), norms_in(model, "LayerNorm")]
+
+
+def test_a_resnet_of_any_size_gets_its_trials_at_once(tiny_of):
+    bound = binding_of(tiny_of(NAME).patched().get_submodule(RESNET)).bound
+    assert bound.run is bound.layer.forward
 
 
 def test_the_union_controlnet_is_served(tiny_of):

@@ -31,15 +31,22 @@ _sizes: WeakKeyDictionary[Any, set[Hashable]] = WeakKeyDictionary()  # That each
 
 
 def forward_of(layer: Layer) -> Callable[..., Any]:
-    """Returns the layer's forward, which gets the op only for the sizes that are likely to last."""
-    convolves = any(fusion.op == _OP for fusion in layer.fusions)
-    return partial(_sparing_trials, layer.forward) if convolves else layer.forward
+    """Returns the layer's forward. A whole network's gets the op only for sizes that may last.
+
+    A U-Net's block gets it at once, since the next step has the same size.
+    """
+    anywhere = (part for name, part in layer.parts.items() if name.startswith("*"))
+    is_network = any(fusion.op == _OP for part in anywhere for fusion in part.fusions)
+    return partial(_sparing_trials, layer.forward) if is_network else layer.forward
 
 
 def _sparing_trials(forward: Any, module: Any, call: Call, /, *args: Any, **kwargs: Any) -> Any:
-    """Trusts a module's first sizes, and any other at its second call."""
+    """Trusts a module's first sizes, and any other at its second call.
+
+    `place` takes a size's peak from its first call, so there all are trusted.
+    """
     x = args[0] if args else next(iter(kwargs.values()), None)
-    if not torch.compiler.is_compiling() and type(x) is Tensor:
+    if not torch.compiler.is_compiling() and type(x) is Tensor and not LISTENER.get():
         seen = _sizes.setdefault(module, set())
         if x.shape not in seen and len(seen) >= _TRIED_AT_ONCE:
             call = also_refusing(call, _NOT_YET)

@@ -18,7 +18,7 @@ from .pace import Pace
 from .recording import Recording
 from .state import State, Vet
 
-MAX_STATES, MAX_GRAPHS = 4, 8
+MAX_GRAPHS = 8
 _MAX_BYTES = 256 << 20  # Of a call's arguments.
 _COST = 12  # A capture takes as long as so many replays save, where they save little.
 _LONGEST_PAUSE, _MAX_SIZES = 64, 64
@@ -95,7 +95,7 @@ class Graphs:
         except Unknown as reason:
             self.why_not = str(reason)
             return None
-        self._states = [state, *states[: MAX_STATES - 1]]
+        self._states = [state, *states[: MAX_GRAPHS - 1]]
         return state
 
     def replayed(
