@@ -181,7 +181,7 @@ ops:
     repo_id: samebits/exact-inductor
     versions:
       1:
-        source_hash: 6b37df602f37c8e094139310e50796d7ffc3bea0c2d378d74b6951f18149f106
+        source_hash: da3b3edcf91791b977b28aa01d6d5a0f70b3772b664f7902b75556cc1e99bde7
         backends: [cpu, cuda]
         functions:
           allowed:

@@ -36,3 +36,15 @@ def test_the_backend_keeps_the_bytes(norm):
     compiled = torch.compile(model, backend="samebits", options={"strict": True})
     assert torch.equal(compiled(x), model(x))
     assert samebits.compile_report().graphs[-1].registry == {"group-norm": 1}
+
+
+@pytest.mark.slow
+def test_a_decoders_middle_block_compiles_for_one_picture():
+    from diffusers.models.unets.unet_2d_blocks import UNetMidBlock2D
+
+    block = UNetMidBlock2D(64, None, attention_head_dim=64).to("cuda", torch.bfloat16)
+    x = drawn(1, 64, 12, 10, device="cuda", dtype=torch.bfloat16)
+    torch.compiler.reset()
+    compiled = torch.compile(block, backend="samebits", options={"strict": True})
+    assert torch.equal(compiled(x), block(x))
+    assert samebits.compile_report().graphs[-1].registry["group-norm"] >= 4

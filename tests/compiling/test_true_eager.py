@@ -208,17 +208,15 @@ def test_a_graph_that_another_backend_hands_on_is_refused():
         torch.compile(torch.sin, backend=lambda graph, inputs: backend(graph, inputs))(floats(8))
 
 
-@pytest.mark.filterwarnings("ignore:samebits")
 def test_a_later_convolution_finds_eagers_layout_in_a_batch_of_one(without_grad):
     """The stride of the batch's axis decides whether torch takes a tensor for channels-last."""
 
     def after_attention(rows, residual):
-        return (rows.transpose(1, 2).reshape(residual.shape) + residual) / 1
+        summed = rows.transpose(1, 2).reshape(residual.shape) + residual
+        return 2 - (summed / 1 * 3 + 0.5 - 1)
 
     inputs, convolve = (floats(1, 64, 16), floats(1, 16, 8, 8)), nn.Conv2d(16, 4, 3)
-    actual, expected = (
-        convolve(f(*inputs))
-        for f in (torch.compile(after_attention, backend="samebits"), after_attention)
-    )
+    compiled = torch.compile(after_attention, backend="samebits", options={"strict": True})
+    actual, expected = (convolve(f(*inputs)) for f in (compiled, after_attention))
     assert actual.stride() == expected.stride()
     assert same(actual, expected)

@@ -17,6 +17,13 @@ from .allowed import aten
 # Tracing replaces these with Python formulas that round otherwise.
 _REPLACED = ("upsample_", "_upsample_", "dropout", "cudnn_batch_norm", "softshrink", "hardshrink")
 _KEYS = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
+_WITH_A_NUMBER = (
+    aten.add.Tensor,
+    aten.sub.Tensor,
+    aten.rsub.Scalar,
+    aten.mul.Tensor,
+    aten.div.Tensor,
+)
 
 
 @contextmanager
@@ -40,6 +47,9 @@ def as_eager_runs() -> Iterator[None]:
         for op in (aten.view.default, aten._unsafe_view.default):
             stack.callback(rules.__setitem__, op, rules[op])
             rules[op] = partial(_view_with_eagers_strides, rules[op])
+        for op in set(_WITH_A_NUMBER) - rules.keys():
+            stack.callback(rules.pop, op)
+            rules[op] = _number_with_eagers_strides
         _forget_fake_results()
         yield
 
@@ -56,10 +66,23 @@ def _view_with_eagers_strides(
 ) -> Any:
     """Gives an axis of size 1 eager's stride, which can make a convolution channels-last."""
     view = rule(mode, op, x, *shape)
-    if not (x.dim() and any(type(size) is int and size == 1 for size in view.shape)):
+    if not (x.dim() and _has_unit_axis(view)):
         return view
     strides = fake_impls._compute_stride(x.shape, x.stride(), view.shape)
     return view if strides is None else x.as_strided(view.shape, strides)
+
+
+def _number_with_eagers_strides(mode: Any, op: Any, x: Any, y: Any, *_: Any, **__: Any) -> Any:
+    """Does so for arithmetic with a number, which eager broadcasts as it would a tensor."""
+    is_real = isinstance(x, torch.Tensor) and x.is_floating_point() and type(y) in (int, float)
+    if not (is_real and _has_unit_axis(x)):
+        return NotImplemented
+    with mode:
+        return x + x.new_empty([1] * x.dim())
+
+
+def _has_unit_axis(x: Any) -> bool:
+    return any(type(size) is int and size == 1 for size in x.shape)
 
 
 def _forget_fake_results() -> None:
