@@ -998,7 +998,7 @@ ops:
     repo_id: samebits/autoencoder-hunyuan-video15
     versions:
       1:
-        source_hash: 7edaa70e8bade8baa9b61139f218889737682b97bfb6c2934491f76fd845a2c2
+        source_hash: d875ae43e43ce078e1a6fd8b00276e34ff5687d6c6ee64244c0f1efadd6c3fff
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLHunyuanVideo15
@@ -1020,7 +1020,7 @@ ops:
     repo_id: samebits/autoencoder-kl
     versions:
       1:
-        source_hash: 75c68534c9c3f1c6fbdedffa75cbb482cd7b81d171809617516c35875463c331
+        source_hash: ab564c1366a9a06dbe16397ff36f70b7b696b580263c585c687983eeb0a830c2
         backends: [cpu, cuda]
         model:
           title: AutoencoderKL
@@ -1040,7 +1040,7 @@ ops:
     repo_id: samebits/autoencoder-ltx2
     versions:
       1:
-        source_hash: 36ddb62841ade02b99f0d549260e58b318a4224ba800937e921615e6b96e335f
+        source_hash: ac10da4b4d379dc4de9f8396fce2ac0b7c75b822b4086e21c7383394aa4b4b9f
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLLTX2Video
@@ -1060,7 +1060,7 @@ ops:
     repo_id: samebits/autoencoder-minimax-h3
     versions:
       1:
-        source_hash: 0b2e4d0804d3a7af0445e3c00a006fee3fbcc5b33f003a886ccd4308d31eb914
+        source_hash: 9afc6207a84dced21bb41c0b408b1c33e897319e6b575129d315843d5f736bc6
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLMiniMaxH3
@@ -1082,7 +1082,7 @@ ops:
     repo_id: samebits/autoencoder-wan
     versions:
       1:
-        source_hash: c33fb01affbe505578500de7fb2b3fe28d8142679b9bd06b08c78f5dee778601
+        source_hash: a4894ed5b744670f0150543f62c3feea263dd7c548586a9c8642f74e0071c123
         backends: [cpu, cuda]
         model:
           title: AutoencoderKLWan
@@ -1437,7 +1437,7 @@ ops:
     repo_id: samebits/stable-diffusion
     versions:
       1:
-        source_hash: 28afebf5f1e0070aa96a89b8f3b41e8e712a88565c3ccdb8a7bdc632450f45f8
+        source_hash: fb126d4e26070ebd749f5205d9f500db0a9d5aea034a05a2fe76579b5fd9e10a
         backends: [cpu, cuda]
         model:
           title: SD1.5, SDXL

@@ -179,7 +179,7 @@ def test_each_component_gets_its_own_layers_and_only_a_denoiser_the_options(h3):
     assert [name for name in report.swapped if name.startswith("vae")] == ["vae.1"]
     assert (pipeline.vae[1](None), report.batch_invariant) == ("theirs", ["transformer"])
     assert report.approximate
-    with pytest.raises(SamebitsError, match="are for a denoiser, and Sequential has none"):
+    with pytest.raises(SamebitsError, match=r"attention= is for a denoiser, .* in Sequential"):
         patch(pipeline.vae, attention="int8")
 
 

@@ -208,9 +208,21 @@ WRONG = {
         "values: subnormals",
         "y is not bitwise",
     ),
-    "strides ignored": (altered(ignoring_strides), "layout: transposed", f"with x so: y: {FIRST}"),
-    "slices ignored": (altered(ignoring_strides), "layout: sliced", f"with x so: y: {FIRST}"),
-    "stride 0 ignored": (altered(ignoring_strides), "layout: expanded", f"with x so: y: {FIRST}"),
+    "strides ignored": (
+        altered(ignoring_strides),
+        "layout: transposed",
+        f"with x in that layout: y: {FIRST}",
+    ),
+    "slices ignored": (
+        altered(ignoring_strides),
+        "layout: sliced",
+        f"with x in that layout: y: {FIRST}",
+    ),
+    "stride 0 ignored": (
+        altered(ignoring_strides),
+        "layout: expanded",
+        f"with x in that layout: y: {FIRST}",
+    ),
     "a gradient's strides ignored": (
         altered(backward=ignoring_strides),
         "layout: gradient of a sum",

@@ -141,7 +141,15 @@ def test_a_lora_on_the_convolutions_is_called_and_reported(name):
         peft.inject_adapter_in_model(config, model)
     pair.patched.load_state_dict(pair.stock.state_dict())
     assert pair.agree()
-    assert any("does not know" in reason for reason in pair.report.unfused.values())
+    assert any("holds a peft.tuners.lora" in reason for reason in pair.report.unfused.values())
+
+
+@pytest.mark.parametrize(("name", "case"), DECODING[:4])
+def test_under_autocast_the_report_names_each_network_once(name, case):
+    report = (pair := Pair(name, case, "cpu")).report
+    with torch.autocast("cpu"):
+        assert report.unfused == dict.fromkeys(("encoder", "decoder"), "autocast is on")
+    assert pair.agree()
 
 
 @pytest.mark.parametrize(

@@ -47,12 +47,13 @@ class Inlined:
                 return "its weight is of a subclass"
             if weight.dtype != x.dtype:
                 return f"its weight is {weight.dtype}, beside activations in {x.dtype}"
-        inside = dict(module.named_children())
+        inside = list(module.children())
         # One that has lists of blocks calls whichever of them it must.
-        if not any(isinstance(each, nn.ModuleList) for each in inside.values()):
-            for name, each in inside.items():
+        if not any(isinstance(each, nn.ModuleList) for each in inside):
+            for each in inside:
                 if call.unskippable.get(each) == UNKNOWN_CLASS:
-                    return f"its {name} is of a class that the layer does not know"
+                    kind = f"{type(each).__module__}.{type(each).__name__}"
+                    return f"it holds a {kind}, which the layer does not know"
         return self.obstacle(module)
 
     @property

@@ -35,9 +35,9 @@ def apply(
     if family is None:
         packages = Packages.serving(target, registry)
         asked = {name: asked_of(name, packages.is_denoiser(name)) for name in packages.components}
-        if not any(map(packages.is_denoiser, asked)) and _has_options(named):
+        if not any(map(packages.is_denoiser, asked)) and (option := _denoisers_option(named)):
             raise SamebitsError(
-                f"these options are for a denoiser, and {target.title} has none with a package"
+                f"{option}= is for a denoiser, and samebits serves no denoiser in {target.title}"
             )
         families = packages.load(asked, verify, partial(choose, target, asked))
     elif target.is_pipeline:
@@ -102,6 +102,8 @@ def _kept(module: Any) -> Options | None:
     return replace(binding.options, batch_invariant=own.batch_invariant) if own else binding.options
 
 
-def _has_options(named: Mapping[str, Any]) -> bool:
-    options = Options().updated(named)
-    return bool(options.kind or options.batch_invariant)
+def _denoisers_option(named: Mapping[str, Any]) -> str | None:
+    """Names the first that is on, of the options that only a denoiser takes."""
+    options = vars(Options().updated(named))
+    names = "attention", "temporal_bias", "policy", "repeatable", "batch_invariant"
+    return next((name for name in names if options[name] not in (None, False)), None)

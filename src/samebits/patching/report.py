@@ -193,7 +193,9 @@ def _unfused(module: Any, of_linears: bool) -> dict[str, str | None]:
     for path, part, skipped in _parts_in(binding, module):
         if (part.kind == LINEAR or bool(part.kind and not part.fusions)) == of_linears:
             found[path] = part.why_not(call, module, skipped, x)
-    return found
+    reasons = set(found.values())
+    is_network = all(path.startswith("*") for path in binding.bound.layer.parts)
+    return {"": reasons.pop()} if is_network and len(reasons) == 1 else found
 
 
 def _parts_in(binding: Binding, module: Any) -> Iterator[tuple[str, Part, Any]]:

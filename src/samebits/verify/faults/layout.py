@@ -79,7 +79,7 @@ def _laid_out(subject: Subject, layouts: list[Layout]) -> None:
         names = [name for name, t in tensors_of(inputs).items() if t.dim() and t.numel()]
         for layout in layouts:
             for chosen in (*([name] for name in names), names):
-                with during(f"with {_label(inputs, chosen)} so"):
+                with during(f"with {_label(inputs, chosen)} in that layout"):
                     _require_as_contiguous(subject, case, changed(inputs, layout, chosen))
 
     subject.on_each_probe(check)
@@ -118,7 +118,10 @@ def far_strides(subject: Subject) -> None:
     if not names:
         raise Skip(f"case {case.name} has no tensor of several rows")
     for name in names:
-        with needing_memory(), during(f"case {case.name}: with {_label(inputs, [name])} so"):
+        with (
+            needing_memory(),
+            during(f"case {case.name}: with {_label(inputs, [name])} spread out"),
+        ):
             _require_as_contiguous(subject, case, changed(inputs, spread, [name]))
 
 
