@@ -222,7 +222,7 @@ def test_after_two_sizes_a_new_one_waits_for_its_trials_unless_placed(
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 def test_a_shortcut_gets_its_planes_as_they_are(monkeypatch, dtype):
     pair, convolve, seen = Pair("kl", "bf16, a batch", "cuda"), torch.nn.functional.conv2d, []
-    pair.x = pair.x.to(dtype)
+    pair.x = pair.x[:1].to(dtype)  # In a batch, the stock code has its channels last by then.
     for model in (pair.stock, pair.patched):
         model.to(dtype)
     assert pair.agree()
