@@ -42,7 +42,7 @@ class CpuLane:
 
     def __init__(self):
         self.turn, self.captures, self.launches, self.lags = threading.Lock(), 0, 0, False
-        self.seconds = 0.0
+        self.copy, self.seconds = ctypes.memmove, 0.0
 
     def current(self, device):
         return self
@@ -56,20 +56,16 @@ class CpuLane:
     def capture(self, enqueue):
         recorder = _Recorder()
         with mode_of_this_thread(recorder):
-            inputs, outputs = enqueue()
+            enqueue()
         self.captures += 1
 
-        def launch(addresses):
+        def launch():
             self.launches += 1
-            with self.turn, torch.no_grad(), torch.autocast("cpu", enabled=False):
-                for (target, size), source in zip(inputs, addresses, strict=False):
-                    ctypes.memmove(target, source, size)
+            with torch.no_grad(), torch.autocast("cpu", enabled=False):
                 for op, given, made in recorder.ops:
                     out = op(*given[0], **given[1]) if op else ()
                     fresh = [x for x in tree_leaves(out) if isinstance(x, torch.Tensor)]
                     for target, source in zip(made, fresh, strict=True) if op else ():
                         target.copy_(source)
-                for (source, size), target in zip(outputs, addresses[len(inputs) :], strict=True):
-                    ctypes.memmove(target, source, size)
 
         return launch

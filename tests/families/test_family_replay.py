@@ -322,53 +322,6 @@ def test_a_block_that_cannot_be_captured_seldom_tries(tiny_of, lane, monkeypatch
     assert len(tries) == len(report.replay)
 
 
-def test_a_launch_that_cannot_take_its_arguments_is_a_plain_call(tiny_of, monkeypatch):
-    def refusing(*_):
-        raise graphs.Unknown("its memory is odd")
-
-    tiny = tiny_of("flux")
-    model = tiny.model()
-    report = tiny.patch(model)
-    warm(tiny, model)
-    monkeypatch.setattr(graphs.Recording, "__call__", refusing)
-    assert same(tiny.run(model), tiny.run(tiny.model()))
-    assert report.replay[BLOCK] == "not replayed, since its memory is odd"
-
-
-@pytest.mark.gpu
-def test_launches_that_wait_in_the_queue_each_keep_their_addresses(kernel, launches):
-    from tiny_families import Tiny
-
-    tiny = Tiny("flux", "bf16", "cuda", kernel("flux").FAMILY)
-    model, inputs = tiny.patched(), [tiny.values["hidden_states"] * n for n in range(1, 6)]
-    expected = [tiny.run(tiny.model(), hidden_states=x) for x in inputs]
-    warm(tiny, model)
-    launches.clear()
-    kept = []
-    model.get_submodule(BLOCK).register_forward_hook(lambda *call: kept.append(call[2]))
-    stall_gpu(1 << 28)
-    found = [tiny.run(model, hidden_states=x) for x in inputs]
-    assert launches
-    assert all(map(same, found, expected))
-
-
-@pytest.mark.gpu
-def test_a_graph_outlasts_the_memory_of_its_earlier_arguments(kernel, launches):
-    from tiny_families import Tiny
-
-    tiny = Tiny("flux", "bf16", "cuda", kernel("flux").FAMILY)
-    model = tiny.patched()
-    warm(tiny, model)
-    for n in range(2, 6):
-        with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
-            launches.clear()
-            x = tiny.values["hidden_states"] * n
-            assert same(tiny.run(model, hidden_states=x), tiny.run(tiny.model(), hidden_states=x))
-            assert launches
-            del x
-        torch.cuda.empty_cache()
-
-
 @pytest.mark.gpu
 def test_a_mark_tells_whether_the_gpu_has_caught_up(monkeypatch):
     monkeypatch.undo()

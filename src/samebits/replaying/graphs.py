@@ -134,11 +134,7 @@ class Graphs:
         if (recording := entry.recording) is None:
             return NotImplemented
         self._debt, self.why_not = max(self._debt - 1, 0), None
-        try:
-            return entry.gain.replayed(scene.lane, partial(recording, addresses), is_first=is_first)
-        except Unknown as reason:
-            self.refuse(scene, reason)
-            return NotImplemented
+        return entry.gain.replayed(scene.lane, partial(recording, addresses), is_first=is_first)
 
     def _pause(self, scene: Scene, calls: int) -> None:
         """Where the GPU is the limit, it lasts until the host is."""

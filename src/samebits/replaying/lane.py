@@ -1,12 +1,12 @@
 """What all the graphs that run on one CUDA stream share: their memory, and whose turn it is.
 
-A graph begins by copying its inputs in, and ends by copying its outputs out. So nothing in its
-memory outlives a launch, and every graph can use the same addresses.
+A graph's inputs are copied in just before it runs, and its outputs are copied out just after. So
+nothing in its memory outlives a turn, and every graph can use the same addresses.
 """
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -42,7 +42,8 @@ def _is_ours(device: torch.device) -> bool:
 
 class Lane:
     def __init__(self, device: int, stream: int) -> None:
-        self._turn = threading.Lock()
+        self.turn = threading.Lock()
+        self.copy = partial(driver.copy, stream=stream)
         self._device, self._stream = device, stream
         self._side = torch.cuda.ExternalStream(driver.new_stream(), device)
         self._pool: Callable[[], _Pool | None] = lambda: None
@@ -76,10 +77,8 @@ class Lane:
         end.record()
         return result, lambda: start.elapsed_time(end) / 1000 if end.query() else None
 
-    def capture(
-        self, enqueue: Callable[[], tuple[driver.Spans, driver.Spans]]
-    ) -> Callable[[Sequence[int]], None]:
-        """Returns a function that launches what `enqueue` does, as a `Graph` has it."""
+    def capture(self, enqueue: Callable[[], object]) -> Callable[[], None]:
+        """Returns a function that launches what `enqueue` does."""
         free, total = torch.cuda.mem_get_info(self._device)
         allowed = total * torch.cuda.get_per_process_memory_fraction(self._device)
         if allowed < total:
@@ -97,9 +96,8 @@ class Lane:
                     graph = driver.Graph(enqueue, self._side.cuda_stream)
         return partial(self._launch, graph, pool)
 
-    def _launch(self, graph: driver.Graph, kept: _Pool, addresses: Sequence[int]) -> None:
-        with self._turn:
-            graph.launch(addresses, self._stream)
+    def _launch(self, graph: driver.Graph, kept: _Pool) -> None:
+        graph.launch(self._stream)
 
     def _give_cublas_its_workspaces(self) -> None:
         """Puts them in memory that stays ours. torch keeps them for a stream, but may drop them."""
