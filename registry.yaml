@@ -1475,7 +1475,7 @@ ops:
             - kind: bitwise
               tensors: [out]
               devices: [cpu, cuda]
-        records: [models/stable-diffusion/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/stable-diffusion/evidence/records/v1-nvidia-h200-torch2.11-cu13.json]
+        records: [models/stable-diffusion/evidence/records/v1-cpu-x86_64-avx512-torch2.13.json, models/stable-diffusion/evidence/records/v1-nvidia-h100-80gb-hbm3-torch2.11-cu13.json]
   wan:
     path: models/wan
     repo_id: samebits/wan
