@@ -64,8 +64,13 @@ def _with_fewer_rows(inputs: Inputs, rows: int) -> Inputs:
     elif "height" in inputs:
         sizes = {side: inputs[side] // 2 for side in ("height", "width")}
         kept = rows // (inputs["height"] * inputs["width"]) * sizes["height"] * sizes["width"]
-    streams = {name: x for name, x in inputs.items() if name.endswith("_hidden_states")}
-    others = [x.shape[1] for x in streams.values() if isinstance(x, Tensor)]
+    streams = {
+        name: x.shape[1]
+        for name, x in inputs.items()
+        if name.endswith("_hidden_states") and isinstance(x, Tensor)
+        if name == _TEXT or x.shape[1] != rows  # A given picture of the same size shrinks too.
+    }
+    others = list(streams.values())
     lengths = {rows + sum(some) for n in range(len(others) + 1) for some in combinations(others, n)}
 
     def shorten(name: str, x: Tensor) -> Tensor:

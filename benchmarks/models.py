@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle
@@ -19,6 +19,7 @@ from torch import Tensor, nn
 import samebits
 from samebits.formats.model import Batch
 from samebits.packages.registry import Op, Registry
+from samebits.patching.blocks import blocks_in
 from samebits.spec import Draw
 from samebits.verify.outcome import Skip
 
@@ -55,10 +56,8 @@ class Denoiser:
 
 def families(registry: Registry) -> dict[str, Op]:
     """Finds the packages of denoisers, by name."""
-    models = {op: op.entry.model for op in registry.select(None) if op.entry.model}
-    # Read as data, so that the sweep can also time a commit whose packages have no role.
-    roles = {op: model.model_dump().get("role") for op, model in models.items()}
-    return {op.name: op for op, role in roles.items() if role in (None, "denoiser")}
+    every = registry.select(None)
+    return {op.name: op for op in every if op.entry.model and op.entry.model.is_denoiser}
 
 
 def build(op: Op, device: torch.device, *, tiny: bool, shared: bool = False) -> Denoiser:
@@ -127,18 +126,9 @@ def repeating(make: Callable[[], Any], weights: Mapping[str, Tensor], *, shared:
     return deep.eval().requires_grad_(False)
 
 
-def blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """Yields the outermost modules that stand in a list, and have parts of their own."""
-    for child in module.children():
-        if isinstance(module, nn.ModuleList) and not isinstance(child, nn.ModuleList):
-            yield from [child] if any(True for _ in child.children()) else []
-        else:
-            yield from blocks(child)
-
-
 def add_lora(model: Any) -> None:
     """Adds one to every linear of the blocks. Neither of its matrices is zero."""
-    inside = {module for block in blocks(model) for module in block.modules()}
+    inside = {module for _, block in blocks_in(model) for module in block.modules()}
     names = [name for name, m in model.named_modules() if m in inside and type(m) is nn.Linear]
     config = LoraConfig(
         r=LORA_RANK, lora_alpha=LORA_RANK, target_modules=names, init_lora_weights=False
@@ -162,7 +152,7 @@ def patched(model: Any) -> Any:
 def compiled(model: Any, backend: str, dynamic: bool | None) -> Any:
     """Returns a twin with each block compiled."""
     made = twin(model)
-    for block in blocks(made):
+    for _, block in blocks_in(made):
         block.compile(backend=backend, dynamic=dynamic)
     return made
 

@@ -256,6 +256,24 @@ def test_a_padded_batch_has_two_unlike_samples(benchmarks, registry, family, lat
     assert first > second > 0
 
 
+def test_every_family_takes_the_small_padded_inputs(benchmarks, registry):
+    row = benchmarks.forwards.Forward(False, False, is_large=False, is_padded=True)
+    for name, op in benchmarks.models.families(registry).items():
+        if name != "z-image-controlnet":  # Its case is two models in one, which the sweep skips.
+            denoiser = benchmarks.models.build(op, torch.device("cpu"), tiny=True)
+            latents = benchmarks.inputs._latents_name(denoiser.inputs)
+            small, whole = row.inputs_for(denoiser)[latents], denoiser.inputs[latents]
+            assert len(small) == 2
+            assert small[0].numel() < whole[0].numel(), name
+
+
+def test_a_unet_is_compiled_block_by_block_and_not_a_resolution_at_once(benchmarks, registry):
+    unet = benchmarks.models.build(registry.op("stable-diffusion"), torch.device("cpu"), tiny=True)
+    peer = benchmarks.models.compiled(unet.model, "eager", dynamic=False)
+    compiled = {type(each).__name__ for each in peer.modules() if each._compiled_call_impl}
+    assert compiled == {"ResnetBlock2D", "BasicTransformerBlock"}
+
+
 def test_a_deepened_model_has_weights_of_its_own_unless_they_are_shared(benchmarks, registry):
     shallow = benchmarks.models.build(registry.op("wan"), torch.device("cpu"), tiny=True)
     deep = benchmarks.models.deepened(shallow.model, {"num_layers": 5})
