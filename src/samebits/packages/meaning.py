@@ -21,10 +21,13 @@ _CXX_TOKEN = re.compile(
 )
 
 
-@cache
 def meaning(name: str, content: bytes) -> str:
     """Hashes a file's code. One that is neither Python nor C++ counts byte for byte."""
-    suffix = PurePosixPath(name).suffix
+    return _meaning(PurePosixPath(name).suffix, content)
+
+
+@cache  # Not by name, since a shared file has another in each package.
+def _meaning(suffix: str, content: bytes) -> str:
     if suffix in _CXX_SUFFIXES:
         return sha256_hex(b"\0".join(_tokens(content)))
     if suffix in (".py", ".pyi"):
